@@ -1,0 +1,89 @@
+// Package sandbox is the vocabulary of the runtime: what a sandbox is made of,
+// what runs in it, and the interface that every driver implements. Its values
+// are plain data, so that they can cross a process boundary.
+package sandbox
+
+import (
+	"fmt"
+	"strings"
+)
+
+// The guest's layout, the same under every driver.
+const (
+	// ServerUID is the user and group of a hosted server and of its install.
+	ServerUID = 1000
+	// ServerDir is the server's own folder and its working directory.
+	ServerDir = "/srv/server"
+	// ServerHome is the server's home. It, ServerDir and /tmp are all that
+	// ServerUID can write to.
+	ServerHome = "/home/server"
+	// DefaultPath is PATH for a process that sets none.
+	DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+)
+
+// Limits bound one sandbox.
+type Limits struct {
+	MemoryMB int     `json:"memory_mb"`
+	CPUs     float64 `json:"cpus"`
+	// Processes counts processes and threads together.
+	Processes int `json:"processes"`
+	// DiskMB is the size of the private overlay, /tmp included.
+	DiskMB int `json:"disk_mb"`
+}
+
+// Runtime names the language runtime whose generators a copy must reseed.
+type Runtime string
+
+// The runtimes. Binary can't be reseeded.
+const (
+	Node   Runtime = "node"
+	Python Runtime = "python"
+	Binary Runtime = "binary"
+)
+
+// Process is a program to run in a guest.
+type Process struct {
+	// Argv[0] is looked up on the process's own PATH, or relative to Dir.
+	Argv []string `json:"argv"`
+	// Env is added to PATH, HOME, USER and LANG, and may replace them.
+	Env map[string]string `json:"env,omitempty"`
+	// Dir defaults to ServerDir.
+	Dir string `json:"dir,omitempty"`
+	// Root runs it as the guest's root instead of ServerUID.
+	Root bool `json:"root,omitempty"`
+}
+
+// Exit is how a guest's process ended.
+type Exit struct {
+	Code int `json:"code"`
+	// Signal is the number of the signal that ended it, or 0.
+	Signal int `json:"signal,omitempty"`
+}
+
+// OK reports whether the process exited with status 0.
+func (e Exit) OK() bool { return e == Exit{} }
+
+func (e Exit) String() string {
+	if e.Signal != 0 {
+		return fmt.Sprintf("was killed by signal %d", e.Signal)
+	}
+	return fmt.Sprintf("exited with status %d", e.Code)
+}
+
+// Ended says why a sandbox no longer serves. Both fields may be shown to its
+// tenant, as text.
+type Ended struct {
+	// Reason is a sentence, such as "The server exited with status 1."
+	Reason string `json:"reason"`
+	// Stderr is the end of the server's standard error.
+	Stderr string `json:"stderr,omitempty"`
+}
+
+func (e *Ended) Error() string { return strings.TrimSpace(e.Reason + "\n" + e.Stderr) }
+
+// Egress is what a sandbox may reach. The zero value reaches nothing.
+type Egress struct {
+	// Registries are the operator's package registries, as host:port. They may
+	// resolve to private addresses, as a company's mirror does.
+	Registries []string `json:"registries,omitempty"`
+}
