@@ -1,0 +1,145 @@
+// Package postgres opens Bulkhead's database: an outside server, or a cluster
+// of its own in the data folder.
+//
+// Its own cluster runs while any process has it open. The first to open it
+// starts it and the last to close it stops it, so an admin command and `serve`
+// may overlap in any order. A cluster that outlived a killed process is
+// adopted, and one that died is started again by the next connection.
+package postgres
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
+	gormpostgres "gorm.io/driver/postgres"
+	"gorm.io/gorm"
+	"gorm.io/gorm/logger"
+)
+
+const (
+	maxConns       = 20
+	connectTimeout = 15 * time.Second
+)
+
+// Config says which database to open.
+type Config struct {
+	// DataDir holds Bulkhead's own cluster. It is unused when URL is set.
+	DataDir string
+	// URL is the connection string of an outside server.
+	URL string
+	Log *slog.Logger
+	// Disposable trades durability for speed and ties the cluster's life to
+	// this process. It is for tests.
+	Disposable bool
+}
+
+// DB is three views of one connection pool.
+type DB struct {
+	Gorm *gorm.DB
+	SQL  *sql.DB
+	Pool *pgxpool.Pool
+
+	cluster *cluster // nil unless this DB keeps a cluster running
+	closing sync.Once
+}
+
+// Open connects to the database, creating and starting the cluster if needed.
+// It applies no migrations. No error contains the URL's password.
+func Open(ctx context.Context, cfg Config) (*DB, error) {
+	if cfg.Log == nil {
+		cfg.Log = slog.Default()
+	}
+	if cfg.URL != "" {
+		return openOutside(ctx, cfg.URL)
+	}
+	own, err := joinCluster(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	pool, err := own.poolConfig()
+	if err != nil {
+		return nil, errors.Join(err, own.leave())
+	}
+	db, err := connect(ctx, pool)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("connect to PostgreSQL in %s: %w", own.dir, err), own.leave())
+	}
+	db.cluster = own
+	return db, nil
+}
+
+func openOutside(ctx context.Context, url string) (*DB, error) {
+	pool, err := pgxpool.ParseConfig(url)
+	if err != nil {
+		// The parser quotes its input, and can't find the password in text that it can't parse.
+		return nil, errors.New("the database URL can't be used: write it as postgres://USER:PASSWORD@HOST:PORT/DATABASE, " +
+			"percent-encode special characters in the password, and check its options and the files that they name")
+	}
+	if !strings.Contains(url, "pool_max_conns") {
+		pool.MaxConns = maxConns
+	}
+	if pool.MaxConns < 4 {
+		return nil, errors.New("pool_max_conns in the database URL must be at least 4: the job queue and migrations each hold a connection")
+	}
+	if pool.ConnConfig.ConnectTimeout == 0 {
+		pool.ConnConfig.ConnectTimeout = connectTimeout
+	}
+	db, err := connect(ctx, pool)
+	if err != nil {
+		return nil, fmt.Errorf("connect to the PostgreSQL server in the database URL: %w", err)
+	}
+	return db, nil
+}
+
+func connect(ctx context.Context, cfg *pgxpool.Config) (*DB, error) {
+	pool, err := pgxpool.NewWithConfig(context.WithoutCancel(ctx), cfg)
+	if err != nil {
+		return nil, err
+	}
+	if err := pool.Ping(ctx); err != nil {
+		pool.Close()
+		return nil, err
+	}
+	db := &DB{Pool: pool, SQL: stdlib.OpenDBFromPool(pool)}
+	db.Gorm, err = gorm.Open(gormpostgres.New(gormpostgres.Config{Conn: db.SQL}), &gorm.Config{
+		// Gorm's log prints statements with their values, which may be secret.
+		Logger:                 logger.Discard,
+		TranslateError:         true,
+		SkipDefaultTransaction: true,
+		DisableAutomaticPing:   true,
+		NowFunc:                func() time.Time { return time.Now().UTC().Truncate(time.Microsecond) },
+	})
+	if err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return db, nil
+}
+
+// Sibling connects to another database of the same server. Close it before db.
+func (db *DB) Sibling(ctx context.Context, name string) (*DB, error) {
+	cfg := db.Pool.Config()
+	cfg.ConnConfig.Database = name
+	return connect(ctx, cfg)
+}
+
+// Close waits for connections in use, then stops the cluster unless another
+// process has it open. Later calls do nothing.
+func (db *DB) Close() error {
+	var err error
+	db.closing.Do(func() {
+		err = db.SQL.Close()
+		db.Pool.Close()
+		if db.cluster != nil {
+			err = errors.Join(err, db.cluster.leave())
+		}
+	})
+	return err
+}

@@ -1,0 +1,205 @@
+package tenants
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"gorm.io/gorm"
+
+	"bulkhead/internal/fault"
+)
+
+// KeyRole says what a key is for.
+type KeyRole string
+
+// An agent key calls MCP servers. An admin key also manages its tenant.
+const (
+	RoleAgent KeyRole = "agent"
+	RoleAdmin KeyRole = "admin"
+)
+
+// Limits on keys.
+const (
+	MaxKeysPerTenant = 10_000
+	MaxServersPerKey = 1000
+)
+
+const (
+	tokenPrefix = "bh_"
+	tokenBytes  = 24
+	tokenLength = len(tokenPrefix) + 2*tokenBytes
+	// shownLength is how much of a token is kept, for people to recognise it by.
+	shownLength = len(tokenPrefix) + 6
+)
+
+// KeySpec describes a key to create.
+type KeySpec struct {
+	Name string
+	// Role is RoleAgent if empty.
+	Role KeyRole
+	// Servers are the names that the key may call: nil is all, empty is none.
+	// They need not exist yet.
+	Servers []string
+	// ExpiresAt is nil for a key that lasts until it is revoked.
+	ExpiresAt *time.Time
+}
+
+// Key is an API key, without its token.
+type Key struct {
+	ID       string
+	TenantID string
+	Name     string
+	Role     KeyRole
+	// Prefix is the start of the token.
+	Prefix     string
+	Servers    []string `gorm:"serializer:json"`
+	CreatedAt  time.Time
+	ExpiresAt  *time.Time
+	LastUsedAt *time.Time
+}
+
+// Expired reports whether the key's time had run out at now.
+func (k Key) Expired(now time.Time) bool { return k.ExpiresAt != nil && !k.ExpiresAt.After(now) }
+
+type keyRow struct {
+	Key
+	TokenHash []byte
+}
+
+func unrevokedKeys(db *gorm.DB) *gorm.DB { return db.Table("api_keys").Where("revoked_at IS NULL") }
+
+func errNoKey() error {
+	return fault.New(fault.NotFound, "key_not_found", "There is no such key. It may have been revoked.")
+}
+
+func (spec KeySpec) check(now time.Time) error {
+	if err := checkLabel("name", spec.Name); err != nil {
+		return err
+	}
+	switch {
+	case spec.Role != RoleAgent && spec.Role != RoleAdmin:
+		return fault.BadField("role", `A key's role is "agent" or "admin".`)
+	case spec.Role == RoleAdmin && spec.Servers != nil:
+		return fault.BadField("servers", "An admin key can't be limited to some servers, because it can make itself a key without the limit. Use an agent key.")
+	case len(spec.Servers) > MaxServersPerKey:
+		return fault.BadField("servers", "A key may list up to %d servers.", MaxServersPerKey)
+	case spec.ExpiresAt != nil && !spec.ExpiresAt.After(now):
+		return fault.BadField("expires_at", "The expiry is in the past.")
+	case spec.ExpiresAt != nil && spec.ExpiresAt.After(now.AddDate(100, 0, 0)):
+		return fault.BadField("expires_at", "The expiry is over 100 years away. Leave it out for a key that never expires.")
+	}
+	for i, server := range spec.Servers {
+		if err := CheckName(fmt.Sprintf("servers.%d", i), server); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// CreateKey returns a new key and its token, which can't be had again.
+func (s *Store) CreateKey(ctx context.Context, tenantID string, spec KeySpec) (key Key, token string, err error) {
+	spec.Name, spec.Role = strings.TrimSpace(spec.Name), cmp.Or(spec.Role, RoleAgent)
+	if err := spec.check(time.Now()); err != nil {
+		return Key{}, "", err
+	}
+	if !isID(tenantID) {
+		return Key{}, "", errNoTenant()
+	}
+	secret := make([]byte, tokenBytes)
+	_, _ = rand.Read(secret) // It never fails.
+	token = tokenPrefix + hex.EncodeToString(secret)
+	// 192 random bits can't be guessed, so a fast hash is enough.
+	hash := sha256.Sum256([]byte(token))
+	row := keyRow{TokenHash: hash[:], Key: Key{
+		ID: newID(), TenantID: tenantID, Name: spec.Name, Role: spec.Role, Prefix: token[:shownLength], Servers: slices.Clone(spec.Servers),
+	}}
+	slices.Sort(row.Servers)
+	row.Servers = slices.Compact(row.Servers)
+	if spec.ExpiresAt != nil {
+		row.ExpiresAt = new(timestamp(*spec.ExpiresAt))
+	}
+	err = s.db.WithContext(ctx).Transaction(func(tx *gorm.DB) error {
+		// Locking the tenant makes the count hold under concurrent requests.
+		locked := tx.Exec("SELECT FROM tenants WHERE id = ? FOR NO KEY UPDATE", tenantID)
+		if locked.Error != nil || locked.RowsAffected == 0 {
+			return cmp.Or(locked.Error, errNoTenant())
+		}
+		var count int64
+		if err := unrevokedKeys(tx).Where("tenant_id = ?", tenantID).Count(&count).Error; err != nil {
+			return err
+		}
+		if count >= MaxKeysPerTenant {
+			return fault.New(fault.Conflict, "too_many_keys", "A tenant may have %d keys. Revoke some that are expired or unused.", MaxKeysPerTenant)
+		}
+		return tx.Table("api_keys").Create(&row).Error
+	})
+	if err != nil {
+		return Key{}, "", fmt.Errorf("create a key: %w", err)
+	}
+	return row.Key, token, nil
+}
+
+// Keys returns up to limit of the tenant's unrevoked keys, newest first,
+// starting after the key whose ID is after, if that is not empty.
+func (s *Store) Keys(ctx context.Context, tenantID, after string, limit int) ([]Key, error) {
+	query := unrevokedKeys(s.db.WithContext(ctx)).Where("tenant_id = ?", tenantID)
+	if after != "" {
+		if !isID(after) {
+			return nil, fault.BadField("cursor", "This cursor is not from a list of keys.")
+		}
+		query = query.Where("id < ?", after)
+	}
+	var rows []keyRow
+	if err := query.Order("id DESC").Limit(limit).Find(&rows).Error; err != nil {
+		return nil, fmt.Errorf("list keys: %w", err)
+	}
+	keys := make([]Key, len(rows))
+	for i, row := range rows {
+		keys[i] = s.withLastUse(row)
+	}
+	return keys, nil
+}
+
+// Key returns one of the tenant's unrevoked keys.
+func (s *Store) Key(ctx context.Context, tenantID, id string) (Key, error) {
+	if !isID(id) {
+		return Key{}, errNoKey()
+	}
+	var row keyRow
+	err := unrevokedKeys(s.db.WithContext(ctx)).Where("tenant_id = ? AND id = ?", tenantID, id).Take(&row).Error
+	if errors.Is(err, gorm.ErrRecordNotFound) {
+		return Key{}, errNoKey()
+	}
+	if err != nil {
+		return Key{}, fmt.Errorf("read a key: %w", err)
+	}
+	return s.withLastUse(row), nil
+}
+
+// RevokeKey ends a key for good. Its Grant is done when RevokeKey returns.
+func (s *Store) RevokeKey(ctx context.Context, tenantID, id string) error {
+	if !isID(id) {
+		return errNoKey()
+	}
+	// A caller who hangs up must not leave the key revoked on disk but alive in memory.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
+	defer cancel()
+	result := unrevokedKeys(s.db.WithContext(ctx)).Where("tenant_id = ? AND id = ?", tenantID, id).Update("revoked_at", time.Now())
+	// After an error the outcome is unknown, so the next use must ask the database.
+	s.endGrant(tenantID, id)
+	if result.Error != nil {
+		return fmt.Errorf("revoke a key: %w", result.Error)
+	}
+	if result.RowsAffected == 0 {
+		return errNoKey()
+	}
+	return nil
+}

@@ -1,0 +1,63 @@
+// Package tenants knows who is calling: tenants, the people who belong to
+// them, their sign-ins and their API keys.
+//
+// Passwords and keys are stored only as hashes. Revoking a key or a sign-in
+// takes effect before the call returns. Whatever belongs to a tenant is looked
+// up under that tenant's ID, so another tenant's object is simply not found.
+package tenants
+
+import (
+	"context"
+	"crypto/sha256"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+	"gorm.io/gorm"
+)
+
+// Store holds tenants and their API keys. It is safe for concurrent use.
+type Store struct {
+	db   *gorm.DB
+	log  *slog.Logger
+	stop context.CancelFunc
+	done chan struct{}
+
+	mu     sync.RWMutex
+	grants map[[sha256.Size]byte]*Grant
+	// ended holds grants whose last use may not be stored yet.
+	ended []*Grant
+	// revocations lets a lookup see that one happened while it read the database.
+	revocations uint64
+}
+
+// NewStore returns a store on a migrated database; log may be nil. Close it
+// before the database.
+func NewStore(db *gorm.DB, log *slog.Logger) *Store {
+	if log == nil {
+		log = slog.Default()
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	s := &Store{db: db, log: log, stop: stop, done: make(chan struct{}), grants: map[[sha256.Size]byte]*Grant{}}
+	go s.recordUses(ctx)
+	return s
+}
+
+// Close writes the keys' last uses and ends the store's background work.
+func (s *Store) Close() {
+	s.stop()
+	<-s.done
+}
+
+// newID returns an ID that sorts by age, so that lists can page by ID alone.
+func newID() string { return uuid.Must(uuid.NewV7()).String() }
+
+// isID keeps text that PostgreSQL would refuse as a uuid out of queries.
+func isID(text string) bool {
+	id, err := uuid.Parse(text)
+	return err == nil && id.String() == text
+}
+
+// timestamp is t as PostgreSQL will give it back.
+func timestamp(t time.Time) time.Time { return t.UTC().Truncate(time.Microsecond) }
