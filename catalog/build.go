@@ -1,0 +1,94 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"bulkhead/catalog/install"
+)
+
+// build takes a version through its stages: install, bake, and inspect a
+// restored copy, which is also the trial of the snapshot.
+func (s *Service) build(ctx context.Context, build *runningBuild) (outcome, error) {
+	tenantID, log := build.row.TenantID, build.log
+	log.step("Building version %d on %s", build.row.Version, s.runtime.Driver().Name)
+	version, err := s.findVersion(ctx, tenantID, build.row.ServerID, build.row.Version)
+	if err != nil {
+		return outcome{}, err
+	}
+	if !build.row.Reinstall && s.installer.Usable(tenantID, version.installed) {
+		log.step("The source has not changed, so its install is reused")
+	} else if version.installed, err = s.install(ctx, build, version); err != nil {
+		return outcome{}, err
+	}
+
+	template := version.template()
+	log.step("Starting the server and taking its snapshot")
+	baked, err := s.runtime.Bake(ctx, tenantID, template)
+	if err != nil {
+		return outcome{}, err
+	}
+	if baked.Why != "" {
+		log.step("The snapshot is taken before the server starts: %s", baked.Why)
+	}
+
+	log.step("Restoring a copy and asking for its tools")
+	box, err := s.runtime.Launch(ctx, tenantID, template)
+	if err != nil {
+		return outcome{}, err
+	}
+	defer box.Destroy()
+	inspection, err := inspect(ctx, box, s.config.AnswerTimeout, log)
+	if err != nil {
+		return outcome{}, err
+	}
+	inspection.SnapshotTaken, inspection.SnapshotReason = SnapshotAfterStart, baked.Why
+	if baked.BeforeStart {
+		inspection.SnapshotTaken = SnapshotBeforeStart
+	}
+	return outcome{template, inspection}, nil
+}
+
+// install makes the layer of a version's source, and stores it with the source.
+func (s *Service) install(ctx context.Context, build *runningBuild, version version) (install.Result, error) {
+	tenantID := build.row.TenantID
+	var row sourceRow
+	if err := s.of(ctx, tenantID).Take(&row, version.sourceID).Error; err != nil {
+		return install.Result{}, fmt.Errorf("read source: %w", err)
+	}
+	var source Source
+	var lock *install.Lock
+	if err := errors.Join(decode(row.Source, &source), decode(row.Lock, &lock)); err != nil {
+		return install.Result{}, fmt.Errorf("read source: %w", err)
+	}
+	job := install.Job{Tenant: tenantID, Output: build.log, Step: build.log.step}
+
+	var result install.Result
+	var err error
+	if source.Type == SourceFiles {
+		var files map[string][]byte
+		if files, err = source.contents(); err == nil {
+			result, err = s.installer.Files(ctx, job, files, source.Runtime, source.Command)
+		}
+	} else {
+		result, err = s.installer.Package(ctx, job, install.Request{
+			Type: source.Type, Package: source.Package, Version: source.Version, Bin: source.Bin,
+			Lock: lock, Previous: version.installed.Packages,
+			SaveLock: func(lock install.Lock) error { return s.saveLock(ctx, tenantID, row.ID, lock) },
+		})
+	}
+	if err != nil {
+		return result, err
+	}
+	return result, s.of(ctx, tenantID).Model(&sourceRow{ID: row.ID}).Update("install", encode(result)).Error
+}
+
+func (s *Service) saveLock(ctx context.Context, tenantID string, sourceID int64, lock install.Lock) error {
+	saved := s.of(ctx, tenantID).Model(&sourceRow{ID: sourceID}).Where("lock IS NULL OR lock = ''").
+		Updates(map[string]any{"lock": encode(lock), "resolved_version": lock.Version})
+	if saved.Error == nil && saved.RowsAffected == 0 {
+		return errors.New("the source was locked by another build")
+	}
+	return saved.Error
+}

@@ -1,0 +1,192 @@
+package catalog
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"bulkhead/internal/fault"
+	"bulkhead/internal/plaintext"
+	"bulkhead/runtime/sandbox"
+)
+
+// The source types.
+const (
+	SourceNPM   = "npm"
+	SourcePyPI  = "pypi"
+	SourceFiles = "files"
+)
+
+// The moments at which a server's snapshot can be taken.
+const (
+	SnapshotAuto        = "auto"
+	SnapshotBeforeStart = "before-start"
+	// SnapshotAfterStart is only ever an outcome of SnapshotAuto.
+	SnapshotAfterStart = "after-start"
+)
+
+// MaxDefinitionBytes bounds a definition's JSON: 64 MiB of files in base64,
+// with room for the rest.
+const MaxDefinitionBytes = 96 << 20
+
+// Definition is what a tenant says about a server. Start from NewDefinition or
+// ParseDefinition, which fill in the defaults.
+type Definition struct {
+	Name      string            `json:"name"`
+	Source    Source            `json:"source"`
+	Args      []string          `json:"args"`
+	Env       map[string]string `json:"env"`
+	Transport Transport         `json:"transport"`
+	Isolation string            `json:"isolation"`
+	Snapshot  string            `json:"snapshot"`
+	Pool      Pool              `json:"pool"`
+	Limits    sandbox.Limits    `json:"limits"`
+	Timeouts  Timeouts          `json:"timeouts"`
+}
+
+// Source says where a server's code comes from.
+type Source struct {
+	Type string `json:"type"`
+
+	// Package is the npm or PyPI name. A PyPI name may carry [extras].
+	Package string `json:"package,omitempty"`
+	// Version is a version, a range or an npm tag. Empty means the newest.
+	Version string `json:"version,omitempty"`
+	// Bin chooses among the package's programs, where it has several.
+	Bin string `json:"bin,omitempty"`
+
+	Runtime     sandbox.Runtime   `json:"runtime,omitempty"`
+	Files       map[string]string `json:"files,omitempty"`
+	FilesBase64 map[string]string `json:"files_base64,omitempty"`
+	Command     []string          `json:"command,omitempty"`
+}
+
+// Transport is how a server speaks MCP.
+type Transport struct {
+	Type string `json:"type"`
+}
+
+// Pool is how many restored copies wait for a session.
+type Pool struct {
+	// Warm is the number of spares while the server is in use.
+	Warm int `json:"warm"`
+	// Min is the number of spares kept when it is not.
+	Min int `json:"min"`
+}
+
+// Timeouts bound a session and its calls.
+type Timeouts struct {
+	// IdleSeconds is how long a session may go without a request.
+	IdleSeconds int `json:"idle_seconds"`
+	// CallSeconds is how long the server may take over one request.
+	CallSeconds int `json:"call_seconds"`
+}
+
+// NewDefinition returns a definition that lacks only a name and a source.
+func NewDefinition() Definition {
+	return Definition{
+		Args:      []string{},
+		Env:       map[string]string{},
+		Transport: Transport{Type: "stdio"},
+		Isolation: "session",
+		Snapshot:  SnapshotAuto,
+		Pool:      Pool{Warm: 1},
+		Limits:    sandbox.Limits{MemoryMB: 512, CPUs: 1, Processes: 256, DiskMB: 256},
+		Timeouts:  Timeouts{IdleSeconds: 900, CallSeconds: 300},
+	}
+}
+
+// reservedFields belong to the definition's format but are not implemented.
+// Ignoring one would promise a protection that isn't there.
+var reservedFields = []string{"pinning", "sampling", "subprocesses", "build", "mounts", "egress", "secrets"}
+
+// ParseDefinition reads and checks a definition's JSON. Unknown, repeated and
+// wrongly cased fields are errors.
+func ParseDefinition(data []byte) (Definition, error) {
+	fields, err := parseObject(data)
+	if err != nil {
+		return Definition{}, err
+	}
+	def := NewDefinition()
+	targets := map[string]any{
+		"name": &def.Name, "source": &def.Source, "args": &def.Args, "env": &def.Env,
+		"transport": &def.Transport, "isolation": &def.Isolation, "snapshot": &def.Snapshot,
+		"pool": &def.Pool, "limits": &def.Limits, "timeouts": &def.Timeouts,
+	}
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		target, known := targets[name]
+		switch {
+		case slices.Contains(reservedFields, name):
+			return Definition{}, unsupported(name, "%q is not supported by this version of Bulkhead. Remove it.", name)
+		case !known:
+			return Definition{}, unknownField(name)
+		case fields[name].Kind() == 'n':
+			continue
+		}
+		if err := json.Unmarshal(fields[name], target, json.RejectUnknownMembers(true)); err != nil {
+			return Definition{}, fieldError(name, fields[name], err)
+		}
+	}
+	return def, def.Validate()
+}
+
+func parseObject(data []byte) (map[string]jsontext.Value, error) {
+	if len(data) > MaxDefinitionBytes {
+		return nil, fault.New(fault.TooLarge, "too_large", "A definition may be at most %d MiB.", MaxDefinitionBytes>>20)
+	}
+	var fields map[string]jsontext.Value
+	err := json.Unmarshal(data, &fields)
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		return nil, fault.New(fault.Malformed, "malformed_json", "The body is not valid JSON at byte %d: %v.", syntax.ByteOffset, syntax.Err)
+	}
+	if err != nil || fields == nil {
+		return nil, fault.New(fault.Malformed, "malformed_json", "The body must be a JSON object.")
+	}
+	return fields, nil
+}
+
+func fieldError(name string, value jsontext.Value, err error) error {
+	// The fields of an unsupported type are unknown too, but the type is the cause.
+	var typed struct {
+		Type string `json:"type"`
+	}
+	if json.Unmarshal(value, &typed) == nil && typed.Type != "" {
+		if name == "source" && checkSourceType(typed.Type) != nil {
+			return checkSourceType(typed.Type)
+		}
+		if name == "transport" && checkTransport(typed.Type) != nil {
+			return checkTransport(typed.Type)
+		}
+	}
+	semantic, ok := errors.AsType[*json.SemanticError](err)
+	if !ok {
+		return fault.BadField(name, "%s can't be read.", name).Because(err)
+	}
+	path := plaintext.Head(strings.Join(append([]string{name}, slices.Collect(semantic.JSONPointer.Tokens())...), "."), 200)
+	if errors.Is(err, json.ErrUnknownName) {
+		return unknownField(path)
+	}
+	want := "an object"
+	if semantic.GoType != nil {
+		kinds := map[string]string{"string": "a string", "int": "a whole number", "float64": "a number", "slice": "a list"}
+		if kind, ok := kinds[semantic.GoType.Kind().String()]; ok {
+			want = kind
+		}
+	}
+	return fault.BadField(path, "%s must be %s.", path, want)
+}
+
+func unknownField(path string) error {
+	path = plaintext.Head(path, 200)
+	return fault.BadField(path, "A server definition has no field %q.", path)
+}
+
+func unsupported(field, format string, args ...any) error {
+	err := fault.BadField(field, format, args...)
+	err.Code = "unsupported"
+	return err
+}

@@ -1,0 +1,235 @@
+package catalog
+
+import (
+	"bytes"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+
+	jsonpatch "github.com/evanphx/json-patch/v5"
+	"github.com/google/uuid"
+	"gorm.io/gorm"
+
+	"bulkhead/internal/fault"
+)
+
+// keptBuilds is how many of a server's builds keep their log.
+const keptBuilds = 10
+
+// Create adds a server and queues its first build. Like the other changes, it
+// returns the server's Summary.
+func (s *Service) Create(ctx context.Context, tenantID string, def Definition) (*Server, error) {
+	if err := def.Validate(); err != nil {
+		return nil, err
+	}
+	return s.changeServer(ctx, tenantID, def.Name, func(ctx context.Context) error {
+		s.mu.RLock()
+		count, taken := len(s.servers[tenantID]), s.servers[tenantID][def.Name] != nil
+		s.mu.RUnlock()
+		if taken {
+			conflict := fault.New(fault.Conflict, "server_exists", "A server named %q already exists. Choose another name, or edit that one.", def.Name)
+			conflict.Field = "name"
+			return conflict
+		}
+		if count >= s.config.MaxServers {
+			return fault.New(fault.Conflict, "too_many_servers", "A tenant may have at most %d servers. Delete one first.", s.config.MaxServers)
+		}
+		server := serverRow{ID: uuid.NewString(), TenantID: tenantID, Name: def.Name}
+		server.tune(def)
+		return s.commit(ctx, &server, func(tx *gorm.DB) error {
+			if err := tx.Create(&server).Error; err != nil {
+				return err
+			}
+			sourceID, err := addSource(tx, server, def.Source, 0)
+			if err != nil {
+				return err
+			}
+			return s.addVersion(ctx, tx, &server, sourceID, def)
+		})
+	})
+}
+
+// Update replaces a server's definition. A change to the pool or the timeouts
+// applies at once; any other makes a new version and queues its build.
+func (s *Service) Update(ctx context.Context, tenantID, name string, def Definition) (*Server, error) {
+	return s.edit(ctx, tenantID, name, func(Definition) (Definition, error) { return def, def.Validate() })
+}
+
+// Patch applies a JSON merge patch (RFC 7396) to a server's definition, with the
+// effects of Update. A null brings back a field's default.
+func (s *Service) Patch(ctx context.Context, tenantID, name string, patch []byte) (*Server, error) {
+	if _, err := parseObject(patch); err != nil {
+		return nil, err
+	}
+	return s.edit(ctx, tenantID, name, func(old Definition) (Definition, error) {
+		merged, err := jsonpatch.MergePatch(encode(old), patch)
+		if err != nil {
+			return old, fault.New(fault.Malformed, "malformed_json", "The body is not a JSON merge patch.").Because(err)
+		}
+		return ParseDefinition(merged)
+	})
+}
+
+// Resize sets the size of a server's pool. Nothing is rebuilt.
+func (s *Service) Resize(ctx context.Context, tenantID, name string, size Pool) (*Server, error) {
+	return s.edit(ctx, tenantID, name, func(def Definition) (Definition, error) {
+		def.Pool = size
+		return def, def.Validate()
+	})
+}
+
+func (s *Service) edit(ctx context.Context, tenantID, name string, revise func(Definition) (Definition, error)) (*Server, error) {
+	return s.changeServer(ctx, tenantID, name, func(ctx context.Context) error {
+		old, err := s.Get(ctx, tenantID, name)
+		if err != nil {
+			return err
+		}
+		def, err := revise(old.Definition)
+		if err != nil {
+			return err
+		}
+		if def.Name != name {
+			return fault.BadField("name", "A server can't be renamed, because its name is in its URL. Add a new server instead.")
+		}
+		server, err := s.findServer(ctx, tenantID, name)
+		if err != nil {
+			return err
+		}
+		current, err := s.findVersion(ctx, tenantID, server.ID, server.Version)
+		if err != nil {
+			return err
+		}
+		server.tune(def)
+		newSource := !bytes.Equal(encode(def.Source), encode(old.Source))
+		return s.commit(ctx, &server, func(tx *gorm.DB) (err error) {
+			if !newSource && bytes.Equal(encode(def.settings()), encode(old.settings())) {
+				return nil
+			}
+			sourceID := current.sourceID
+			if newSource {
+				// Choosing another program of the same package is not an upgrade.
+				var lockFrom int64
+				if def.Source.Type == old.Source.Type && def.Source.Package == old.Source.Package && def.Source.Version == old.Source.Version {
+					lockFrom = current.sourceID
+				}
+				if sourceID, err = addSource(tx, server, def.Source, lockFrom); err != nil {
+					return err
+				}
+			}
+			return s.addVersion(ctx, tx, &server, sourceID, def)
+		})
+	})
+}
+
+// Rebuild installs the server's newest version again, from its lock.
+func (s *Service) Rebuild(ctx context.Context, tenantID, name string) (*Server, error) {
+	return s.changeServer(ctx, tenantID, name, func(ctx context.Context) error {
+		server, err := s.findServer(ctx, tenantID, name)
+		if err != nil {
+			return err
+		}
+		return s.commit(ctx, &server, func(tx *gorm.DB) error { return s.queueNewest(ctx, tx, &server, true) })
+	})
+}
+
+// Delete removes a server, stops its builds and ends its sessions.
+func (s *Service) Delete(ctx context.Context, tenantID, name string) error {
+	return s.change(ctx, tenantID, func(ctx context.Context) error {
+		server, err := s.findServer(ctx, tenantID, name)
+		if err != nil {
+			return err
+		}
+		if err := s.of(ctx, tenantID).Delete(&server).Error; err != nil {
+			return fmt.Errorf("delete server: %w", err)
+		}
+		s.retire(server)
+		s.cancelBuilds(func(build buildRow) bool { return build.ServerID == server.ID })
+		return nil
+	})
+}
+
+func (s *Service) changeServer(ctx context.Context, tenantID, name string, apply func(context.Context) error) (server *Server, err error) {
+	err = s.change(ctx, tenantID, func(ctx context.Context) error {
+		if err := apply(ctx); err != nil {
+			return err
+		}
+		server, err = s.Summary(ctx, tenantID, name)
+		return err
+	})
+	return server, err
+}
+
+// commit runs write and saves server in one transaction, then brings memory in
+// line. The tenant's lock is held.
+func (s *Service) commit(ctx context.Context, server *serverRow, write func(tx *gorm.DB) error) error {
+	previousBuild := server.BuildID
+	err := s.db.WithContext(ctx).Transaction(func(tx *gorm.DB) error {
+		if err := write(tx); err != nil {
+			return err
+		}
+		return tx.Where("tenant_id = ?", server.TenantID).Select("*").Updates(server).Error
+	})
+	if err != nil {
+		return fmt.Errorf("save server %s: %w", server.Name, err)
+	}
+	s.publish(*server, func(live *served) { live.building = live.building || server.BuildID != previousBuild })
+	if server.BuildID != previousBuild {
+		s.cancelBuilds(func(build buildRow) bool { return build.ID == previousBuild })
+	}
+	return nil
+}
+
+// addSource stores a source, with the lock of the source lockFrom if that isn't 0.
+func addSource(tx *gorm.DB, server serverRow, source Source, lockFrom int64) (int64, error) {
+	var row sourceRow
+	if lockFrom != 0 {
+		if err := tx.Where("tenant_id = ?", server.TenantID).Select("lock", "resolved_version").Take(&row, lockFrom).Error; err != nil {
+			return 0, err
+		}
+	}
+	row.TenantID, row.ServerID, row.Source = server.TenantID, server.ID, encode(source)
+	source.Files, source.FilesBase64 = nil, nil
+	row.Summary = encode(source)
+	err := tx.Create(&row).Error
+	return row.ID, err
+}
+
+func (s *Service) addVersion(ctx context.Context, tx *gorm.DB, server *serverRow, sourceID int64, def Definition) error {
+	server.Version++
+	row := versionRow{TenantID: server.TenantID, ServerID: server.ID, Number: server.Version, SourceID: sourceID, Settings: encode(def.settings())}
+	if err := tx.Create(&row).Error; err != nil {
+		return err
+	}
+	return s.queueNewest(ctx, tx, server, false)
+}
+
+// queueNewest makes a new build the one that decides the server's status.
+func (s *Service) queueNewest(ctx context.Context, tx *gorm.DB, server *serverRow, reinstall bool) error {
+	err := tx.Model(&buildRow{}).Where("tenant_id = ? AND id = ? AND status = ?", server.TenantID, server.BuildID, Building).
+		Update("status", superseded).Error
+	if err != nil {
+		return err
+	}
+	if server.BuildID, err = s.queue(ctx, tx, *server, server.Version, reinstall); err != nil {
+		return err
+	}
+	return tx.Exec(`
+		DELETE FROM server_builds WHERE id IN (
+			SELECT id FROM server_builds WHERE tenant_id = ? AND server_id = ? AND status <> ? ORDER BY id DESC OFFSET ?)`,
+		server.TenantID, server.ID, Building, keptBuilds).Error
+}
+
+// queue adds a build and its job, which commit or vanish together.
+func (s *Service) queue(ctx context.Context, tx *gorm.DB, server serverRow, version int, reinstall bool) (int64, error) {
+	build := buildRow{TenantID: server.TenantID, ServerID: server.ID, Version: version, Reinstall: reinstall, Status: Building}
+	if err := tx.Create(&build).Error; err != nil {
+		return 0, err
+	}
+	sqlTx, ok := tx.Statement.ConnPool.(*sql.Tx)
+	if !ok {
+		return 0, errors.New("a build can be queued only inside a plain transaction")
+	}
+	_, err := s.jobs.InsertTx(ctx, sqlTx, buildArgs{TenantID: server.TenantID, BuildID: build.ID}, nil)
+	return build.ID, err
+}

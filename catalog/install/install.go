@@ -1,0 +1,177 @@
+// Package install turns a server's source into a read-only layer.
+//
+// A package is resolved once, to a Lock that pins every dependency by hash and
+// names no registry. Every install, the first included, installs from the lock,
+// and fails with the difference if it can't. Package managers and whatever they
+// run execute only in a sandbox that reaches the registries and nothing else.
+package install
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+
+	"bulkhead/runtime/pool"
+	"bulkhead/runtime/sandbox"
+)
+
+// Package is one pinned package.
+type Package struct {
+	Name    string `json:"name"`
+	Version string `json:"version"`
+	Hash    string `json:"hash"`
+}
+
+func (p Package) String() string { return p.Name + "@" + p.Version }
+
+// Lock is a resolved dependency tree. It is a stored format.
+type Lock struct {
+	// Version is the resolved version of the package that was asked for.
+	Version  string    `json:"version"`
+	Packages []Package `json:"packages"`
+	// NPM is the package-lock.json of an npm source.
+	NPM json.RawMessage `json:"npm,omitempty"`
+}
+
+// Result is an install and how to start it. It is a stored format.
+type Result struct {
+	Layer string `json:"layer"`
+	// Base is the base image that the layer was made on.
+	Base    string            `json:"base"`
+	Argv    []string          `json:"argv"`
+	Env     map[string]string `json:"env,omitempty"`
+	Runtime sandbox.Runtime   `json:"runtime"`
+	// Packages lists what npm installed. A lock also holds optional packages,
+	// such as those for other platforms.
+	Packages []string `json:"packages,omitempty"`
+}
+
+// Failure is a failed build, in words that its tenant may see. It is a stored
+// format.
+type Failure struct {
+	Reason  string   `json:"reason"`
+	Stderr  string   `json:"stderr,omitempty"`
+	Blocked []string `json:"blocked_hosts,omitempty"`
+}
+
+func (f *Failure) Error() string { return f.Reason }
+
+// Failf returns a Failure with a formatted reason.
+func Failf(format string, args ...any) *Failure {
+	return &Failure{Reason: fmt.Sprintf(format, args...)}
+}
+
+// Job is whom an install is for and where it reports.
+type Job struct {
+	Tenant string
+	// Output takes the package manager's output, from several goroutines.
+	Output io.Writer
+	// Step announces a stage.
+	Step func(format string, args ...any)
+}
+
+// Request asks for an npm or PyPI package. Its names are already validated.
+type Request struct {
+	Type, Package, Version, Bin string
+	// Lock is nil the first time. SaveLock then gets the new lock before anything
+	// is installed.
+	Lock     *Lock
+	SaveLock func(Lock) error
+	// Previous is the last install's Result.Packages, which this one must match.
+	Previous []string
+}
+
+// Installer installs sources. It is safe for concurrent use.
+type Installer struct {
+	runtime *pool.Manager
+	limits  sandbox.Limits
+	host    Registries
+	index   *indexClient
+
+	mu sync.Mutex
+	// defaults are the registries that the base image's tools use by default, by
+	// source type.
+	defaults map[string]*url.URL
+}
+
+// New returns an Installer whose sandboxes have the given limits.
+func New(runtime *pool.Manager, registries Registries, limits sandbox.Limits) *Installer {
+	return &Installer{runtime: runtime, limits: limits, host: registries, index: newIndexClient(registries.CABundle), defaults: map[string]*url.URL{}}
+}
+
+// Usable reports whether an earlier install can still be run.
+func (in *Installer) Usable(tenant string, result Result) bool {
+	return result.Layer != "" && result.Base == in.runtime.BaseID() && in.runtime.HasLayer(tenant, result.Layer)
+}
+
+// Package installs an npm or PyPI package.
+func (in *Installer) Package(ctx context.Context, job Job, request Request) (Result, error) {
+	if request.Type == "npm" {
+		return in.npm(ctx, job, request)
+	}
+	return in.pypi(ctx, job, request)
+}
+
+// Files puts files, all executable, in the server's folder.
+func (in *Installer) Files(ctx context.Context, job Job, files map[string][]byte, runtime sandbox.Runtime, command []string) (Result, error) {
+	job.Step("Copying %d files", len(files))
+	shop, err := in.open(ctx, job, nil, nil)
+	if err != nil {
+		return Result{}, err
+	}
+	defer shop.close()
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		if err := shop.write(ctx, sandbox.ServerDir+"/"+name, 0o755, files[name]); err != nil {
+			return Result{}, err
+		}
+	}
+	argv := slices.Clone(command)
+	if _, own := files[argv[0]]; own && !strings.Contains(argv[0], "/") {
+		argv[0] = "./" + argv[0]
+	}
+	return shop.save(ctx, Result{Argv: argv, Runtime: runtime})
+}
+
+// chooseProgram picks the program to start from those that a package installs.
+func chooseProgram(request Request, usual string, programs []string) (string, error) {
+	slices.Sort(programs)
+	listed := strings.Join(programs[:min(len(programs), 20)], ", ")
+	switch {
+	case len(programs) == 0:
+		return "", Failf("%s has no program to run. It may be a library, not an MCP server.", request.Package)
+	case request.Bin != "" && !slices.Contains(programs, request.Bin):
+		return "", Failf("%s has no program named %q. Set source.bin to one of: %s.", request.Package, request.Bin, listed)
+	case request.Bin != "":
+		return request.Bin, nil
+	case len(programs) == 1:
+		return programs[0], nil
+	case slices.Contains(programs, usual):
+		return usual, nil
+	}
+	return "", Failf("%s has several programs. Set source.bin to one of: %s.", request.Package, listed)
+}
+
+// explain rewords a failed install whose output shows that the registry no longer
+// has what the lock pins. Both npm and pip print the hash that they wanted.
+func explain(failure *Failure, lock Lock) {
+	var changed, missing []string
+	for _, p := range lock.Packages {
+		if digest := strings.TrimPrefix(p.Hash, "sha256:"); digest != "" && (strings.Contains(failure.Stderr, "wanted "+digest) || strings.Contains(failure.Stderr, "Expected sha256 "+digest)) {
+			changed = append(changed, fmt.Sprintf("%s does not have the locked hash %s", p, p.Hash))
+		}
+		if strings.Contains(failure.Stderr, "No matching version found for "+p.String()+".") ||
+			strings.Contains(failure.Stderr, "'"+p.String()+"' is not in this registry") ||
+			strings.Contains(failure.Stderr, "No matching distribution found for "+p.Name+"=="+p.Version+"\n") {
+			missing = append(missing, p.String()+" is no longer there")
+		}
+	}
+	if differences := append(changed, missing...); len(differences) > 0 {
+		failure.Reason = "The registry differs from the lock: " + strings.Join(differences, "; ") + "."
+	}
+}

@@ -1,0 +1,190 @@
+package install
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"path"
+	"runtime"
+	"slices"
+	"strings"
+
+	"bulkhead/runtime/sandbox"
+)
+
+const (
+	manifestPath = sandbox.ServerDir + "/package.json"
+	npmLockPath  = sandbox.ServerDir + "/package-lock.json"
+	modulesDir   = sandbox.ServerDir + "/node_modules/"
+)
+
+// nodePackage is the npm package that holds Node itself for this architecture.
+var nodePackage = "node-linux-" + strings.Replace(runtime.GOARCH, "amd64", "x64", 1)
+
+func (in *Installer) npm(ctx context.Context, job Job, request Request) (Result, error) {
+	registry, err := in.registry(ctx, job, "npm", in.host.NPM)
+	if err != nil {
+		return Result{}, err
+	}
+	hosts := hostSet{}
+	hosts.add(registry)
+	env := map[string]string{
+		"npm_config_registry": registry.String(), "npm_config_omit_lockfile_registry_resolved": "true",
+		"npm_config_audit": "false", "npm_config_fund": "false", "npm_config_update_notifier": "false",
+		"npm_config_progress": "false", "npm_config_fetch_retry_mintimeout": "1000", "npm_config_fetch_retry_maxtimeout": "5000",
+	}
+	for scope, address := range in.host.NPMScopes {
+		hosts.add(address)
+		env["npm_config_"+scope+":registry"] = address.String()
+	}
+	scope, _, _ := strings.Cut(request.Package, "/")
+	home := cmp.Or(in.host.NPMScopes[scope], registry)
+	if _, err := in.index.npmVersions(ctx, home, request.Package, hosts); errors.Is(err, errNotListed) {
+		return Result{}, Failf("The npm registry has no package named %s. Check its spelling.", request.Package)
+	} else if err != nil {
+		return Result{}, err
+	}
+
+	shop, err := in.open(ctx, job, hosts.list(), env)
+	if err != nil {
+		return Result{}, err
+	}
+	defer shop.close()
+	if request.Lock == nil {
+		lock, err := in.resolveNPM(ctx, shop, registry, request)
+		if err != nil {
+			return Result{}, err
+		}
+		if err := request.SaveLock(lock); err != nil {
+			return Result{}, fmt.Errorf("store the lock: %w", err)
+		}
+		request.Lock = &lock
+	}
+	return installNPM(ctx, shop, request)
+}
+
+// resolveNPM makes the lock. It unpacks no package and runs no script.
+func (in *Installer) resolveNPM(ctx context.Context, shop *workshop, registry *url.URL, request Request) (Lock, error) {
+	add := func(spec string) (npmTree, []byte, error) {
+		shop.job.Step("Resolving %s", spec)
+		_, err := shop.run(ctx, "Resolving "+spec, "npm", "install", "--package-lock-only", "--ignore-scripts", "--save-exact", "--", spec)
+		if failure, ok := errors.AsType[*Failure](err); ok && strings.Contains(failure.Stderr, "No matching version found for "+spec+".") {
+			failure.Reason = fmt.Sprintf("The npm registry has no version that matches %s.", spec)
+		}
+		if err != nil {
+			return nil, nil, err
+		}
+		document, err := shop.read(ctx, npmLockPath)
+		if err != nil {
+			return nil, nil, err
+		}
+		tree, err := parseNPMTree(document)
+		return tree, document, err
+	}
+	if err := writeManifest(ctx, shop, nil); err != nil {
+		return Lock{}, err
+	}
+	tree, document, err := add(request.Package + "@" + cmp.Or(request.Version, "latest"))
+	if err != nil {
+		return Lock{}, err
+	}
+	have, err := shop.capture(ctx, "Reading Node's version", "node", "--version")
+	if err != nil {
+		return Lock{}, err
+	}
+	if have = strings.TrimSpace(have); !tree.runsOn(have) {
+		offered, err := in.index.npmVersions(ctx, registry, nodePackage, hostSet{})
+		if err != nil && !errors.Is(err, errNotListed) {
+			return Lock{}, err
+		}
+		if newer := tree.newerNode(have, offered); newer == "" {
+			shop.job.Step("No newer Node suits every package's engines, so Node %s is used", have)
+		} else if tree, document, err = add(nodePackage + "@" + newer); err != nil {
+			return Lock{}, err
+		}
+	}
+	return tree.lock(request.Package, document)
+}
+
+func writeManifest(ctx context.Context, shop *workshop, dependencies map[string]string) error {
+	manifest, err := json.Marshal(struct {
+		Name         string            `json:"name"`
+		Private      bool              `json:"private"`
+		Dependencies map[string]string `json:"dependencies,omitempty"`
+	}{"hosted-server", true, dependencies})
+	if err != nil {
+		return err
+	}
+	return shop.write(ctx, manifestPath, 0o644, manifest)
+}
+
+func installNPM(ctx context.Context, shop *workshop, request Request) (Result, error) {
+	lock := *request.Lock
+	tree, err := parseNPMTree(lock.NPM)
+	if err != nil {
+		return Result{}, err
+	}
+	program, err := tree.program(request)
+	if err != nil {
+		return Result{}, err
+	}
+	if err := errors.Join(writeManifest(ctx, shop, tree[""].Dependencies), shop.write(ctx, npmLockPath, 0o644, lock.NPM)); err != nil {
+		return Result{}, err
+	}
+	shop.job.Step("Installing %s@%s from its lock of %d packages", request.Package, lock.Version, len(lock.Packages))
+	_, err = shop.run(ctx, "The install", "npm", "ci", "--foreground-scripts")
+	if failure, ok := errors.AsType[*Failure](err); ok {
+		explain(failure, lock)
+	}
+	if err != nil {
+		return Result{}, err
+	}
+
+	// npm drops an optional package that fails, even on its hash, and succeeds.
+	document, err := shop.read(ctx, modulesDir+".package-lock.json")
+	if err != nil {
+		return Result{}, err
+	}
+	installed, err := parseNPMTree(document)
+	if err != nil {
+		return Result{}, err
+	}
+	names := installed.names()
+	if difference := compareInstalls(request.Previous, names); difference != "" {
+		return Result{}, Failf("The install differs from the first one made from this lock: %s.", difference)
+	}
+
+	node := "node"
+	if _, own := tree[""].Dependencies[nodePackage]; own {
+		node = modulesDir + nodePackage + "/bin/node"
+	}
+	result, err := shop.launcher(ctx, path.Join(modulesDir, request.Package, program), sandbox.Node, node)
+	if err != nil {
+		return Result{}, err
+	}
+	result.Packages, result.Env = names, map[string]string{"PATH": modulesDir + ".bin:" + sandbox.DefaultPath}
+	return shop.save(ctx, result)
+}
+
+// compareInstalls names what one sorted list has and the other lacks.
+func compareInstalls(before, now []string) string {
+	if len(before) == 0 {
+		return ""
+	}
+	differences := map[string]bool{}
+	for _, side := range []struct {
+		from, in []string
+		verb     string
+	}{{before, now, " is missing"}, {now, before, " is new"}} {
+		for _, name := range side.from {
+			if _, found := slices.BinarySearch(side.in, name); !found {
+				differences[name+side.verb] = true
+			}
+		}
+	}
+	return strings.Join(slices.Sorted(maps.Keys(differences)), "; ")
+}

@@ -1,0 +1,197 @@
+package install
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"bulkhead/runtime/sandbox"
+)
+
+// Registries are the operator's package registries. A nil address stands for the
+// package manager's own default.
+type Registries struct {
+	NPM *url.URL
+	// NPMScopes maps a scope, with its @, to its own registry.
+	NPMScopes map[string]*url.URL
+	PyPI      *url.URL
+	// PyPIExtra are pip's extra indexes.
+	PyPIExtra []*url.URL
+	// CABundle holds, as PEM, the authorities that builds trust.
+	CABundle []byte
+}
+
+// HostRegistries reads the host's npm and pip settings from the files and
+// variables that those tools read, so neither has to be installed. Credentials
+// are left out, since an install script could read them.
+func HostRegistries() (Registries, error) {
+	npm, pip := npmSettings(), pipSettings()
+	registries := Registries{NPMScopes: map[string]*url.URL{}}
+	var failed error
+	parse := func(setting, address string) *url.URL {
+		if address == "" {
+			return nil
+		}
+		parsed, err := parseRegistry(address)
+		if err != nil {
+			failed = errors.Join(failed, fmt.Errorf("the host's %s setting: %w", setting, err))
+		}
+		return parsed
+	}
+	registries.NPM, registries.PyPI = parse("npm registry", npm["registry"]), parse("pip index-url", pip["index-url"])
+	for key, address := range npm {
+		if scope, ok := strings.CutSuffix(key, ":registry"); ok && strings.HasPrefix(scope, "@") && address != "" {
+			registries.NPMScopes[scope] = parse("npm "+key, address)
+		}
+	}
+	for _, address := range strings.Fields(pip["extra-index-url"]) {
+		registries.PyPIExtra = append(registries.PyPIExtra, parse("pip extra-index-url", address))
+	}
+	seen := map[string]bool{}
+	system := cmp.Or(os.Getenv("SSL_CERT_FILE"), "/etc/ssl/certs/ca-certificates.crt")
+	for _, file := range []string{system, "/etc/pki/tls/certs/ca-bundle.crt", os.Getenv("NODE_EXTRA_CA_CERTS"), npm["cafile"], pip["cert"]} {
+		if pem, err := os.ReadFile(file); err == nil && !seen[file] {
+			seen[file] = true
+			registries.CABundle = append(append(registries.CABundle, pem...), '\n')
+		}
+	}
+	return registries, failed
+}
+
+// parseRegistry returns an address with no credentials and a final slash.
+func parseRegistry(address string) (*url.URL, error) {
+	parsed, err := url.Parse(strings.TrimSpace(address))
+	if err != nil || parsed.Hostname() == "" || parsed.Scheme != "http" && parsed.Scheme != "https" {
+		return nil, errors.New("it is not an http or https address") // The address may hold a password.
+	}
+	return &url.URL{Scheme: parsed.Scheme, Host: parsed.Host, Path: strings.TrimRight(parsed.Path, "/") + "/"}, nil
+}
+
+func npmSettings() map[string]string {
+	home, _ := os.UserHomeDir() // With no home there is no user's file to read.
+	env := environment("npm_config_")
+	global := "/etc/npmrc"
+	if node, err := exec.LookPath("node"); err == nil && filepath.Dir(node) != "/usr/bin" {
+		global = filepath.Join(node, "../../etc/npmrc")
+	}
+	settings := map[string]string{}
+	for _, file := range []string{cmp.Or(env["globalconfig"], global), cmp.Or(env["userconfig"], filepath.Join(home, ".npmrc"))} {
+		text, _ := os.ReadFile(file) // A missing file holds no settings.
+		for key, value := range parseINI(string(text))[""] {
+			settings[key] = os.ExpandEnv(strings.Trim(value, `"'`))
+		}
+	}
+	for key, value := range env {
+		settings[key] = value
+	}
+	return settings
+}
+
+func pipSettings() map[string]string {
+	home, _ := os.UserHomeDir() // With no home there is no user's file to read.
+	user := cmp.Or(os.Getenv("XDG_CONFIG_HOME"), filepath.Join(home, ".config"))
+	files := []string{"/etc/xdg/pip/pip.conf", "/etc/pip.conf", filepath.Join(home, ".pip/pip.conf"), filepath.Join(user, "pip/pip.conf"), os.Getenv("PIP_CONFIG_FILE")}
+	if os.Getenv("PIP_CONFIG_FILE") == os.DevNull {
+		files = nil // pip's way to switch every file off
+	}
+	settings := map[string]string{}
+	for _, section := range []string{"global", "install"} {
+		for _, file := range files {
+			text, _ := os.ReadFile(file) // A missing file holds no settings.
+			for key, value := range parseINI(string(text))[section] {
+				settings[strings.ReplaceAll(key, "_", "-")] = value
+			}
+		}
+	}
+	for key, value := range environment("pip_") {
+		settings[key] = value
+	}
+	return settings
+}
+
+// environment returns the variables with a prefix, named as in a settings file.
+func environment(prefix string) map[string]string {
+	settings := map[string]string{}
+	for _, entry := range os.Environ() {
+		name, value, _ := strings.Cut(entry, "=")
+		if key, ok := strings.CutPrefix(strings.ToLower(name), prefix); ok && value != "" {
+			settings[strings.ReplaceAll(key, "_", "-")] = value
+		}
+	}
+	return settings
+}
+
+// parseINI returns values by section and key. In a section, an indented line
+// continues the value above it.
+func parseINI(text string) map[string]map[string]string {
+	sections := map[string]map[string]string{"": {}}
+	var section, key string
+	for raw := range strings.Lines(text) {
+		line := strings.TrimSpace(raw)
+		switch {
+		case line == "" || line[0] == '#' || line[0] == ';':
+		case line[0] == '[':
+			section, key = strings.Trim(line, "[]"), ""
+			if sections[section] == nil {
+				sections[section] = map[string]string{}
+			}
+		case section != "" && key != "" && (raw[0] == ' ' || raw[0] == '\t') && !strings.Contains(line, "="):
+			sections[section][key] += " " + line
+		default:
+			name, value, _ := strings.Cut(line, "=")
+			key = strings.TrimSpace(name)
+			sections[section][key] = strings.TrimSpace(value)
+		}
+	}
+	return sections
+}
+
+// pipDefault prints the index that the pip inside a new venv would use.
+const pipDefault = `
+import ensurepip, glob, os, sys
+for folder in ("/usr/share/python-wheels", os.path.join(os.path.dirname(ensurepip.__file__), "_bundled")):
+    sys.path += glob.glob(folder + "/pip-*.whl")
+from pip._internal.models.index import PyPI
+print(PyPI.simple_url)
+`
+
+var printedAddress = regexp.MustCompile(`https?://\S+`)
+
+// registry returns the configured address, or asks the base image's own tool for
+// its default, in a sandbox that holds no tenant code.
+func (in *Installer) registry(ctx context.Context, job Job, kind string, configured *url.URL) (*url.URL, error) {
+	in.mu.Lock()
+	known := cmp.Or(configured, in.defaults[kind])
+	in.mu.Unlock()
+	if known != nil {
+		return known, nil
+	}
+	shop, err := in.open(ctx, job, nil, map[string]string{"npm_config_update_notifier": "false", "PATH": sandbox.DefaultPath})
+	if err != nil {
+		return nil, err
+	}
+	defer shop.close()
+	argv := []string{"npm", "config", "get", "registry"}
+	if kind == "pypi" {
+		argv = []string{"python3", "-c", pipDefault}
+	}
+	printed, err := shop.capture(ctx, "Finding the default registry", argv...)
+	if err != nil {
+		return nil, err
+	}
+	address, err := parseRegistry(printedAddress.FindString(printed))
+	if err != nil {
+		return nil, fmt.Errorf("the default %s registry: %w", kind, err)
+	}
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.defaults[kind] = address
+	return address, nil
+}

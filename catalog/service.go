@@ -1,0 +1,176 @@
+// Package catalog keeps each tenant's server definitions and turns them into
+// pools of restored copies: it resolves and locks a package, installs it in a
+// sandbox, inspects it, bakes its snapshot and offers it.
+//
+// It promises that a version never changes once made, that a rebuild installs
+// what was locked or fails, that a failed edit leaves the last good version
+// serving, and that a build survives a restart. Route and Claim, which are on
+// the path of a session, answer from memory.
+//
+// One process serves a database at a time.
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/riverqueue/river"
+	"github.com/riverqueue/river/riverdriver/riverdatabasesql"
+	"gorm.io/gorm"
+
+	"bulkhead/catalog/install"
+	"bulkhead/internal/postgres"
+	"bulkhead/runtime/pool"
+	"bulkhead/runtime/sandbox"
+)
+
+// Config is what a Service needs. Only DB and Runtime are required.
+type Config struct {
+	DB      *postgres.DB
+	Runtime *pool.Manager
+	Log     *slog.Logger
+
+	// Registries defaults to the host's npm and pip settings.
+	Registries *install.Registries
+	// Builds is how many builds run at once. The default is 3.
+	Builds int
+	// BuildLimits bound an install's sandbox. The default is 2 GiB of memory,
+	// 2 CPUs, 1,024 processes and 4 GiB of disk.
+	BuildLimits sandbox.Limits
+	// BuildTimeout bounds a whole build. The default is 20 minutes.
+	BuildTimeout time.Duration
+	// AnswerTimeout bounds the inspection of a started server. The default is
+	// 30 seconds.
+	AnswerTimeout time.Duration
+	// MaxServers is the most servers that a tenant may have. The default is 500.
+	MaxServers int
+}
+
+// Service is the catalog. It is safe for concurrent use.
+type Service struct {
+	config    Config
+	db        *gorm.DB
+	runtime   *pool.Manager
+	installer *install.Installer
+	jobs      *river.Client[*sql.Tx]
+	// tenantLocks holds a *sync.Mutex for each tenant. It keeps a change to the
+	// database and the matching change to servers in one order.
+	tenantLocks sync.Map
+
+	mu       sync.RWMutex
+	servers  map[string]map[string]*served // by tenant and name
+	running  map[int64]*runningBuild
+	watchers map[string]chan struct{} // by tenant
+}
+
+// New returns a Service that runs no builds and serves nothing until Start.
+func New(config Config) (*Service, error) {
+	config.Log = cmp.Or(config.Log, slog.Default())
+	config.Builds = cmp.Or(config.Builds, 3)
+	config.BuildLimits = cmp.Or(config.BuildLimits, sandbox.Limits{MemoryMB: 2048, CPUs: 2, Processes: 1024, DiskMB: 4096})
+	config.BuildTimeout = cmp.Or(config.BuildTimeout, 20*time.Minute)
+	config.AnswerTimeout = cmp.Or(config.AnswerTimeout, 30*time.Second)
+	config.MaxServers = cmp.Or(config.MaxServers, 500)
+	if config.Registries == nil {
+		registries, err := install.HostRegistries()
+		if err != nil {
+			return nil, err
+		}
+		config.Registries = &registries
+	}
+	s := &Service{
+		config: config, db: config.DB.Gorm, runtime: config.Runtime,
+		installer: install.New(config.Runtime, *config.Registries, config.BuildLimits),
+		servers:   map[string]map[string]*served{},
+		running:   map[int64]*runningBuild{},
+		watchers:  map[string]chan struct{}{},
+	}
+	workers := river.NewWorkers()
+	river.AddWorker(workers, river.WorkFunc(s.workBuild))
+	river.AddWorker(workers, river.WorkFunc(s.workCollect))
+	var err error
+	s.jobs, err = river.NewClient(riverdatabasesql.NewWithPgxListener(config.DB.SQL, config.DB.Pool), &river.Config{
+		Queues:     map[string]river.QueueConfig{buildQueue: {MaxWorkers: config.Builds}, upkeepQueue: {MaxWorkers: 1}},
+		Workers:    workers,
+		Logger:     slog.New(warningsOnly{config.Log.Handler()}),
+		JobTimeout: config.BuildTimeout + time.Minute,
+		// Start requeues a dead run's builds. River's own rescue is the backstop.
+		RescueStuckJobsAfter: config.BuildTimeout + 5*time.Minute,
+		PeriodicJobs: []*river.PeriodicJob{river.NewPeriodicJob(river.PeriodicInterval(collectInterval),
+			func() (river.JobArgs, *river.InsertOpts) { return collectArgs{}, nil }, nil)},
+	})
+	if err != nil {
+		return nil, fmt.Errorf("set up the build queue: %w", err)
+	}
+	return s, nil
+}
+
+// Start offers the servers that were serving, and resumes builds.
+func (s *Service) Start(ctx context.Context) error {
+	// Whatever is marked as running belongs to a process that has died.
+	err := s.db.WithContext(ctx).Exec(
+		`UPDATE river_job SET state = 'available', scheduled_at = now() WHERE kind = ? AND state IN ('running', 'retryable', 'scheduled')`,
+		buildArgs{}.Kind()).Error
+	if err != nil {
+		return fmt.Errorf("requeue interrupted builds: %w", err)
+	}
+	if err := s.restore(ctx); err != nil {
+		return fmt.Errorf("load the servers: %w", err)
+	}
+	if err := s.jobs.Start(context.WithoutCancel(ctx)); err != nil {
+		return fmt.Errorf("start the build queue: %w", err)
+	}
+	return nil
+}
+
+// Close interrupts the running builds, which the next Start resumes. Call it
+// before closing the runtime.
+func (s *Service) Close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), 15*time.Second)
+	defer cancel()
+	return s.jobs.StopAndCancel(ctx)
+}
+
+// Changed returns a channel that is closed when one of the tenant's servers is
+// next added, edited or deleted, or one of its builds starts or ends. Take the
+// channel first and read the state second, so that no change is missed.
+func (s *Service) Changed(tenantID string) <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.watchers[tenantID] == nil {
+		s.watchers[tenantID] = make(chan struct{})
+	}
+	return s.watchers[tenantID]
+}
+
+func (s *Service) notify(tenantID string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if watcher := s.watchers[tenantID]; watcher != nil {
+		close(watcher)
+		delete(s.watchers, tenantID)
+	}
+}
+
+// change runs one change to a tenant's servers. A caller that leaves can't
+// interrupt it between the commit and the update of memory.
+func (s *Service) change(ctx context.Context, tenantID string, apply func(context.Context) error) error {
+	stored, _ := s.tenantLocks.LoadOrStore(tenantID, new(sync.Mutex))
+	lock := stored.(*sync.Mutex)
+	lock.Lock()
+	defer lock.Unlock()
+	defer s.notify(tenantID)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+	defer cancel()
+	return apply(ctx)
+}
+
+// warningsOnly keeps River's routine messages out of the operator's log.
+type warningsOnly struct{ slog.Handler }
+
+func (warningsOnly) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelWarn }

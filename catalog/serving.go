@@ -1,0 +1,193 @@
+package catalog
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/riverqueue/river"
+	"gorm.io/gorm"
+
+	"bulkhead/internal/fault"
+	"bulkhead/runtime/pool"
+)
+
+// Route is what the gateway knows of a server.
+type Route struct {
+	TenantID string
+	ServerID string
+	Name     string
+	// Version is the version that new sessions get, or 0 for none.
+	Version     int
+	Driver      string
+	IdleTimeout time.Duration
+	CallTimeout time.Duration
+	// Deleted is closed when the server is deleted.
+	Deleted <-chan struct{}
+}
+
+// served is a server as memory holds it. A published value never changes.
+type served struct {
+	route    Route
+	pool     Pool
+	building bool
+	// template is nil while there is nothing to make copies of.
+	template *pool.Template
+	deleted  chan struct{}
+}
+
+// Route finds a server without touching the database.
+func (s *Service) Route(tenantID, name string) (Route, error) {
+	server := s.lookup(tenantID, name)
+	if server == nil {
+		return Route{}, notFound(name)
+	}
+	return server.route, nil
+}
+
+// Claim takes a copy of the server for one session. The caller destroys it.
+func (s *Service) Claim(ctx context.Context, route Route) (*pool.Sandbox, error) {
+	server := s.lookup(route.TenantID, route.Name)
+	switch {
+	case server == nil || server.route.ServerID != route.ServerID:
+		return nil, notFound(route.Name)
+	case server.template == nil && server.building:
+		err := fault.New(fault.Unavailable, "server_building", "Server %q is being built. Try again shortly.", route.Name)
+		err.RetryAfter = 5 * time.Second
+		return nil, err
+	case server.template == nil:
+		return nil, fault.New(fault.Unavailable, "server_failed", "Server %q failed to build. Its page in the dashboard has the reason.", route.Name)
+	}
+	return s.runtime.Claim(ctx, route.TenantID, route.Name)
+}
+
+func (s *Service) lookup(tenantID, name string) *served {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.servers[tenantID][name]
+}
+
+// publish brings memory and the server's pool in line with its row. The tenant's
+// lock is held.
+func (s *Service) publish(row serverRow, adjust func(*served)) {
+	old := s.lookup(row.TenantID, row.Name)
+	if old == nil {
+		old = &served{deleted: make(chan struct{})}
+	}
+	next := *old
+	next.pool = Pool{row.PoolWarm, row.PoolMin}
+	next.route = Route{
+		TenantID: row.TenantID, ServerID: row.ID, Name: row.Name, Version: row.ServingVersion, Driver: s.runtime.Driver().Name,
+		IdleTimeout: time.Duration(row.IdleSeconds) * time.Second, CallTimeout: time.Duration(row.CallSeconds) * time.Second,
+		Deleted: next.deleted,
+	}
+	adjust(&next)
+	if next.template != nil && (next.template != old.template || next.pool != old.pool) {
+		s.runtime.Offer(row.TenantID, row.Name, *next.template, pool.Size{Warm: next.pool.Warm, Min: next.pool.Min})
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.servers[row.TenantID] == nil {
+		s.servers[row.TenantID] = map[string]*served{}
+	}
+	s.servers[row.TenantID][row.Name] = &next
+}
+
+func (s *Service) retire(row serverRow) {
+	s.mu.Lock()
+	server := s.servers[row.TenantID][row.Name]
+	delete(s.servers[row.TenantID], row.Name)
+	s.mu.Unlock()
+	s.runtime.Withdraw(row.TenantID, row.Name)
+	if server != nil {
+		close(server.deleted)
+	}
+}
+
+// restore loads every tenant's servers at start-up.
+func (s *Service) restore(ctx context.Context) error {
+	var rows []serverRow
+	if err := s.db.WithContext(ctx).Find(&rows).Error; err != nil {
+		return err
+	}
+	for _, row := range rows {
+		if err := s.change(ctx, row.TenantID, func(ctx context.Context) error { return s.restoreServer(ctx, row) }); err != nil {
+			return fmt.Errorf("server %s: %w", row.Name, err)
+		}
+	}
+	return nil
+}
+
+// restoreServer offers a server's serving version, or queues its reinstall when
+// its layer is gone or was made on another base image.
+func (s *Service) restoreServer(ctx context.Context, server serverRow) error {
+	var pending []int
+	err := s.of(ctx, server.TenantID).Model(&buildRow{}).Where("server_id = ? AND status = ?", server.ID, Building).Pluck("version", &pending).Error
+	if err != nil {
+		return err
+	}
+	s.publish(server, func(live *served) { live.building = len(pending) > 0 })
+	if server.ServingVersion == 0 {
+		return nil
+	}
+	serving, err := s.findVersion(ctx, server.TenantID, server.ID, server.ServingVersion)
+	if err != nil {
+		return err
+	}
+	if s.installer.Usable(server.TenantID, serving.installed) {
+		s.publish(server, func(live *served) { live.template = new(serving.template()) })
+		return nil
+	}
+	for _, version := range pending {
+		if version == server.ServingVersion {
+			return nil
+		}
+	}
+	err = s.commit(ctx, &server, func(tx *gorm.DB) error {
+		if server.ServingVersion == server.Version {
+			return s.queueNewest(ctx, tx, &server, false)
+		}
+		// The newest version keeps its own status while the older one is put back.
+		_, err := s.queue(ctx, tx, server, server.ServingVersion, false)
+		return err
+	})
+	s.publish(server, func(live *served) { live.building = true })
+	return err
+}
+
+const (
+	upkeepQueue     = "upkeep"
+	collectInterval = 15 * time.Minute
+)
+
+type collectArgs struct{}
+
+func (collectArgs) Kind() string { return "catalog.collect" }
+
+func (collectArgs) InsertOpts() river.InsertOpts {
+	return river.InsertOpts{Queue: upkeepQueue, MaxAttempts: 1}
+}
+
+// workCollect lets the runtime remove the layers and snapshots that no server's
+// serving or newest version needs.
+func (s *Service) workCollect(ctx context.Context, _ *river.Job[collectArgs]) error {
+	var rows []serverRow
+	if err := s.db.WithContext(ctx).Find(&rows).Error; err != nil {
+		return err
+	}
+	keep := map[string][]pool.Template{}
+	for _, row := range rows {
+		newest, err := s.findVersion(ctx, row.TenantID, row.ID, row.Version)
+		if err != nil {
+			return err
+		}
+		if newest.installed.Layer != "" {
+			keep[row.TenantID] = append(keep[row.TenantID], newest.template())
+		}
+		if live := s.lookup(row.TenantID, row.Name); live != nil && live.template != nil {
+			keep[row.TenantID] = append(keep[row.TenantID], *live.template)
+		}
+	}
+	s.runtime.Collect(keep)
+	return nil
+}

@@ -1,0 +1,221 @@
+package catalog
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"gorm.io/gorm"
+
+	"bulkhead/catalog/install"
+	"bulkhead/internal/fault"
+	"bulkhead/runtime/pool"
+	"bulkhead/runtime/sandbox"
+)
+
+type serverRow struct {
+	ID             string
+	TenantID       string
+	Name           string
+	Version        int
+	ServingVersion int
+	BuildID        int64
+	PoolWarm       int
+	PoolMin        int
+	IdleSeconds    int
+	CallSeconds    int
+	CreatedAt      time.Time
+	UpdatedAt      time.Time
+}
+
+func (serverRow) TableName() string { return "servers" }
+
+func (r *serverRow) tune(def Definition) {
+	r.PoolWarm, r.PoolMin = def.Pool.Warm, def.Pool.Min
+	r.IdleSeconds, r.CallSeconds = def.Timeouts.IdleSeconds, def.Timeouts.CallSeconds
+}
+
+type sourceRow struct {
+	ID              int64
+	TenantID        string
+	ServerID        string
+	Source          []byte
+	Summary         []byte
+	Lock            []byte
+	ResolvedVersion string
+	Install         []byte
+}
+
+func (sourceRow) TableName() string { return "server_sources" }
+
+type versionRow struct {
+	TenantID   string
+	ServerID   string
+	Number     int
+	SourceID   int64
+	Settings   []byte
+	Inspection []byte
+	CreatedAt  time.Time
+}
+
+func (versionRow) TableName() string { return "server_versions" }
+
+// superseded is the status of a build that a newer one replaced.
+const superseded Status = "superseded"
+
+type buildRow struct {
+	ID        int64
+	TenantID  string
+	ServerID  string
+	Version   int
+	Reinstall bool
+	Status    Status
+	Failure   []byte
+	Log       []byte
+	LogOffset int64
+	CreatedAt time.Time
+	EndedAt   *time.Time
+}
+
+func (buildRow) TableName() string { return "server_builds" }
+
+// settings is the part of a definition, beside its source, that a version fixes.
+type settings struct {
+	Args      []string          `json:"args,omitempty"`
+	Env       map[string]string `json:"env,omitempty"`
+	Transport Transport         `json:"transport"`
+	Isolation string            `json:"isolation"`
+	Snapshot  string            `json:"snapshot"`
+	Limits    sandbox.Limits    `json:"limits"`
+}
+
+func (d Definition) settings() settings {
+	return settings{d.Args, d.Env, d.Transport, d.Isolation, d.Snapshot, d.Limits}
+}
+
+// version is one version of a server, with its source's newest install.
+type version struct {
+	sourceID  int64
+	settings  settings
+	installed install.Result
+}
+
+// template is what the runtime needs to make copies of the version.
+func (v version) template() pool.Template {
+	env := map[string]string{}
+	for _, set := range []map[string]string{v.installed.Env, v.settings.Env} {
+		for name, value := range set {
+			env[name] = value
+		}
+	}
+	return pool.Template{
+		Layers:      []string{v.installed.Layer},
+		Limits:      v.settings.Limits,
+		Process:     sandbox.Process{Argv: append(append([]string{}, v.installed.Argv...), v.settings.Args...), Env: env},
+		Runtime:     v.installed.Runtime,
+		BeforeStart: v.settings.Snapshot == SnapshotBeforeStart,
+	}
+}
+
+// of scopes a query to one tenant.
+func (s *Service) of(ctx context.Context, tenantID string) *gorm.DB {
+	return s.db.WithContext(ctx).Where("tenant_id = ?", tenantID)
+}
+
+func (s *Service) findServer(ctx context.Context, tenantID, name string) (serverRow, error) {
+	var rows []serverRow
+	if isText(name) {
+		if err := s.of(ctx, tenantID).Where("name = ?", name).Find(&rows).Error; err != nil {
+			return serverRow{}, fmt.Errorf("read server: %w", err)
+		}
+	}
+	if len(rows) == 0 {
+		return serverRow{}, notFound(name)
+	}
+	return rows[0], nil
+}
+
+func (s *Service) findVersion(ctx context.Context, tenantID, serverID string, number int) (version, error) {
+	var row struct {
+		SourceID          int64
+		Settings, Install []byte
+	}
+	err := s.db.WithContext(ctx).Raw(`
+		SELECT v.source_id, v.settings, s.install
+		FROM server_versions v JOIN server_sources s ON s.id = v.source_id
+		WHERE v.tenant_id = ? AND v.server_id = ? AND v.number = ?`, tenantID, serverID, number).Take(&row).Error
+	if err != nil {
+		return version{}, fmt.Errorf("read version %d: %w", number, err)
+	}
+	v := version{sourceID: row.SourceID}
+	return v, errors.Join(decode(row.Settings, &v.settings), decode(row.Install, &v.installed))
+}
+
+// describe reads the servers that match a condition on servers s, by name.
+// sourceColumn is "source", or "summary" to leave out the files.
+func (s *Service) describe(ctx context.Context, tenantID, sourceColumn, condition, value string, limit int) ([]Server, error) {
+	var rows []struct {
+		Row                                   serverRow `gorm:"embedded"`
+		Source, Settings, Inspection, Failure []byte
+		ResolvedVersion                       string
+		Status                                Status
+	}
+	err := s.db.WithContext(ctx).Raw(`
+		SELECT s.*, src.`+sourceColumn+` AS source, src.resolved_version, v.settings, serving.inspection, b.status, b.failure
+		FROM servers s
+		JOIN server_versions v ON v.server_id = s.id AND v.number = s.version
+		JOIN server_sources src ON src.id = v.source_id
+		JOIN server_builds b ON b.id = s.build_id
+		LEFT JOIN server_versions serving ON serving.server_id = s.id AND serving.number = s.serving_version
+		WHERE s.tenant_id = ? AND `+condition+` ORDER BY s.name LIMIT ?`, tenantID, value, limit).Scan(&rows).Error
+	if err != nil {
+		return nil, fmt.Errorf("read servers: %w", err)
+	}
+	servers := make([]Server, len(rows))
+	for i, joined := range rows {
+		row := joined.Row
+		server := Server{
+			ID: row.ID, Definition: NewDefinition(), Status: joined.Status, Driver: s.runtime.Driver().Name,
+			Version: row.Version, ServingVersion: row.ServingVersion, ResolvedVersion: joined.ResolvedVersion,
+			Inspection: Inspection{Tools: []Tool{}}, CreatedAt: row.CreatedAt.UTC(), UpdatedAt: row.UpdatedAt.UTC(),
+		}
+		var failure install.Failure
+		err := errors.Join(decode(joined.Source, &server.Source), decode(joined.Settings, &server.Definition),
+			decode(joined.Inspection, &server.Inspection), decode(joined.Failure, &failure))
+		if err != nil {
+			return nil, fmt.Errorf("read server %s: %w", row.Name, err)
+		}
+		server.Name, server.Pool = row.Name, Pool{row.PoolWarm, row.PoolMin}
+		server.Timeouts = Timeouts{row.IdleSeconds, row.CallSeconds}
+		server.Error, server.Stderr, server.BlockedHosts = failure.Reason, failure.Stderr, failure.Blocked
+		if server.Status == Failed && row.ServingVersion != 0 {
+			server.Error += fmt.Sprintf(" Version %d is still serving.", row.ServingVersion)
+		}
+		servers[i] = server
+	}
+	return servers, nil
+}
+
+func notFound(name string) error {
+	return fault.New(fault.NotFound, "server_not_found", "There is no server named %.64q.", name)
+}
+
+// decode reads a stored document. A NULL column leaves into as it is.
+func decode(data []byte, into any) error {
+	if len(data) == 0 {
+		return nil
+	}
+	return json.Unmarshal(data, into)
+}
+
+// encode writes a document of this package's own types, which can't fail once
+// they are validated.
+func encode(document any) []byte {
+	data, err := json.Marshal(document)
+	if err != nil {
+		panic(fmt.Sprintf("catalog: encode %T: %v", document, err))
+	}
+	return data
+}

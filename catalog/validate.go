@@ -1,0 +1,216 @@
+package catalog
+
+import (
+	"encoding/base64"
+	"io/fs"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"bulkhead/internal/fault"
+	"bulkhead/runtime/sandbox"
+	"bulkhead/tenants"
+)
+
+// The limits of a definition.
+const (
+	MaxWarm = 32
+
+	maxFiles      = 10_000
+	maxFilesBytes = 64 << 20
+	maxPathBytes  = 1024
+	maxListItems  = 256
+	maxValueBytes = 64 << 10
+	maxListBytes  = 256 << 10
+)
+
+// None of these lets a name or a version read as a flag, a path or a URL.
+var (
+	npmName     = regexp.MustCompile(`^(@[A-Za-z0-9][\w.~-]*/[\w][\w.~-]*|[A-Za-z0-9][\w.~-]*)$`)
+	npmVersion  = regexp.MustCompile(`^([\w^~<>=*][\w.+^~<>=*| -]*)?$`)
+	pypiName    = regexp.MustCompile(`^[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?(\[[\w.-]+(,[\w.-]+)*\])?$`)
+	pypiVersion = regexp.MustCompile(`^([0-9v~<>=!][\w.+!~<>=*, -]*)?$`)
+	archiveName = regexp.MustCompile(`(?i)\.(tgz|tar|tar\.gz|whl|zip)$`)
+	binName     = regexp.MustCompile(`^(\w[\w.+-]*)?$`)
+	envName     = regexp.MustCompile(`^[A-Za-z_][\w.-]{0,254}$`)
+)
+
+// Validate returns a fault that names the first field in error.
+func (d Definition) Validate() error {
+	if err := tenants.CheckName("name", d.Name); err != nil {
+		return err
+	}
+	for _, err := range []error{d.Source.validate(), checkList("args", d.Args), checkEnv(d.Env), checkTransport(d.Transport.Type)} {
+		if err != nil {
+			return err
+		}
+	}
+	switch d.Isolation {
+	case "session":
+	case "call", "key", "tenant":
+		return unsupported("isolation", `Isolation %q is not supported by this version of Bulkhead. Use "session".`, d.Isolation)
+	default:
+		return fault.BadField("isolation", `isolation must be "session".`)
+	}
+	if d.Snapshot != SnapshotAuto && d.Snapshot != SnapshotBeforeStart {
+		return fault.BadField("snapshot", "snapshot must be %q or %q.", SnapshotAuto, SnapshotBeforeStart)
+	}
+	for _, r := range []struct {
+		field            string
+		value, low, high int
+	}{
+		{"pool.warm", d.Pool.Warm, 0, MaxWarm},
+		{"pool.min", d.Pool.Min, 0, MaxWarm},
+		{"limits.memory_mb", d.Limits.MemoryMB, 64, 64 << 10},
+		{"limits.processes", d.Limits.Processes, 16, 8192},
+		{"limits.disk_mb", d.Limits.DiskMB, 8, 64 << 10},
+		{"timeouts.idle_seconds", d.Timeouts.IdleSeconds, 1, 7 * 24 * 3600},
+		{"timeouts.call_seconds", d.Timeouts.CallSeconds, 1, 24 * 3600},
+	} {
+		if r.value < r.low || r.value > r.high {
+			return fault.BadField(r.field, "%s must be between %d and %d, not %d.", r.field, r.low, r.high, r.value)
+		}
+	}
+	if inRange := d.Limits.CPUs >= 0.1 && d.Limits.CPUs <= 64; !inRange {
+		return fault.BadField("limits.cpus", "limits.cpus must be between 0.1 and 64, not %g.", d.Limits.CPUs)
+	}
+	if d.Pool.Min > d.Pool.Warm {
+		return fault.BadField("pool.min", "pool.min (%d) can't be more than pool.warm (%d).", d.Pool.Min, d.Pool.Warm)
+	}
+	return nil
+}
+
+func checkTransport(kind string) error {
+	switch kind {
+	case "stdio":
+		return nil
+	case "http", "sse":
+		return unsupported("transport.type", `Transport %q is not supported by this version of Bulkhead. Use "stdio".`, kind)
+	}
+	return fault.BadField("transport.type", `transport.type must be "stdio".`)
+}
+
+func checkSourceType(kind string) error {
+	switch kind {
+	case SourceNPM, SourcePyPI, SourceFiles:
+		return nil
+	case "oci", "mcpb", "remote", "git":
+		return unsupported("source.type", `Source type %q is not supported by this version of Bulkhead. Use "npm", "pypi" or "files".`, kind)
+	}
+	return fault.BadField("source.type", `source.type must be "npm", "pypi" or "files".`)
+}
+
+func (s Source) validate() error {
+	if err := checkSourceType(s.Type); err != nil {
+		return err
+	}
+	if s.Type == SourceFiles {
+		return s.validateFiles()
+	}
+	if s.Runtime != "" || len(s.Files)+len(s.FilesBase64)+len(s.Command) > 0 {
+		return fault.BadField("source", `runtime, files, files_base64 and command belong to a "files" source, not to %q.`, s.Type)
+	}
+	name, version, example := npmName, npmVersion, "@scope/name"
+	if s.Type == SourcePyPI {
+		name, version, example = pypiName, pypiVersion, "name or name[extra]"
+	}
+	switch {
+	case len(s.Package) > 214 || !name.MatchString(s.Package) || archiveName.MatchString(s.Package):
+		return fault.BadField("source.package", "source.package must be a package's name, such as %s, in at most 214 characters. A version goes in source.version.", example)
+	case len(s.Version) > 128 || !version.MatchString(s.Version) || archiveName.MatchString(s.Version):
+		return fault.BadField("source.version", "source.version must be a version or a range, such as 1.2.3 or >=1.2, in at most 128 characters. Leave it out for the newest.")
+	case len(s.Bin) > 214 || !binName.MatchString(s.Bin):
+		return fault.BadField("source.bin", "source.bin must be the name of one of the package's programs, with no path.")
+	}
+	return nil
+}
+
+func (s Source) validateFiles() error {
+	switch {
+	case s.Package != "" || s.Version != "" || s.Bin != "":
+		return fault.BadField("source", `package, version and bin belong to an "npm" or "pypi" source, not to "files".`)
+	case s.Runtime != sandbox.Node && s.Runtime != sandbox.Python && s.Runtime != sandbox.Binary:
+		return fault.BadField("source.runtime", `source.runtime must be "node", "python" or "binary".`)
+	case len(s.Command) == 0 || s.Command[0] == "":
+		return fault.BadField("source.command", `source.command must say how to start the server, such as ["node", "server.js"].`)
+	}
+	if err := checkList("source.command", s.Command); err != nil {
+		return err
+	}
+	_, err := s.contents()
+	return err
+}
+
+// contents returns a files source's files by path, decoded and checked.
+func (s Source) contents() (map[string][]byte, error) {
+	if count := len(s.Files) + len(s.FilesBase64); count == 0 || count > maxFiles {
+		return nil, fault.BadField("source.files", "A files source holds between 1 and %d files, not %d.", maxFiles, count)
+	}
+	files := map[string][]byte{}
+	for name, text := range s.Files {
+		if !utf8.ValidString(text) {
+			return nil, fault.BadField("source.files", "%.200q is not UTF-8 text. Put it in source.files_base64.", name)
+		}
+		files[name] = []byte(text)
+	}
+	for name, encoded := range s.FilesBase64 {
+		if _, twice := files[name]; twice {
+			return nil, fault.BadField("source.files_base64", "%.200q is in both files and files_base64.", name)
+		}
+		data, err := base64.StdEncoding.DecodeString(encoded)
+		if err != nil {
+			return nil, fault.BadField("source.files_base64", "%.200q is not standard base64: %v.", name, err)
+		}
+		files[name] = data
+	}
+	total := 0
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		tooLong := len(name) > maxPathBytes || slices.ContainsFunc(strings.Split(name, "/"), func(part string) bool { return len(part) > 255 })
+		if name == "." || !fs.ValidPath(name) || !isText(name) || tooLong {
+			return nil, fault.BadField("source.files", `%.200q must be a relative path with no "." or "..", in at most %d bytes and 255 for each part.`, name, maxPathBytes)
+		}
+		for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
+			if _, clash := files[dir]; clash {
+				return nil, fault.BadField("source.files", "%q is both a file and a folder.", dir)
+			}
+		}
+		total += len(files[name])
+	}
+	if total > maxFilesBytes {
+		err := fault.New(fault.TooLarge, "too_large", "The files add up to %d bytes. The limit is %d MiB.", total, maxFilesBytes>>20)
+		err.Field = "source.files"
+		return nil, err
+	}
+	return files, nil
+}
+
+func checkEnv(env map[string]string) error {
+	pairs := make([]string, 0, len(env))
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		if !envName.MatchString(name) {
+			return fault.BadField("env", "%.200q is not a variable name. Use letters, digits and underscores, and don't start with a digit.", name)
+		}
+		pairs = append(pairs, name+"="+env[name])
+	}
+	return checkList("env", pairs)
+}
+
+// checkList checks strings that end up in an execve call.
+func checkList(field string, values []string) error {
+	total := 0
+	for _, value := range values {
+		if !isText(value) || len(value) > maxValueBytes {
+			return fault.BadField(field, "Each entry of %s must be UTF-8 text with no NUL, in at most %d KiB.", field, maxValueBytes>>10)
+		}
+		total += len(value)
+	}
+	if len(values) > maxListItems || total > maxListBytes {
+		return fault.BadField(field, "%s may have at most %d entries and %d KiB in all.", field, maxListItems, maxListBytes>>10)
+	}
+	return nil
+}
+
+func isText(s string) bool { return utf8.ValidString(s) && !strings.ContainsRune(s, 0) }

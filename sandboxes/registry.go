@@ -1,0 +1,153 @@
+package sandboxes
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"gorm.io/gorm"
+
+	"bulkhead/internal/fault"
+	"bulkhead/internal/plaintext"
+)
+
+// logsLimit is how many sandboxes Logs returns.
+const logsLimit = 20
+
+// Config is what a Registry needs.
+type Config struct {
+	DB  *gorm.DB
+	Log *slog.Logger
+	// Retention is how long an ended record is kept. The default is 7 days.
+	Retention time.Duration
+	// KeepPerServer is the most ended records kept for one server. The default
+	// is 1,000.
+	KeepPerServer int
+}
+
+// Registry holds the records.
+type Registry struct {
+	config Config
+	wake   chan struct{}
+	stop   context.CancelFunc
+	done   chan struct{}
+
+	mu sync.Mutex
+	// entries holds, by tenant and ID, the records that are live or whose end
+	// is not stored yet.
+	entries map[string]map[string]*Entry
+	dirty   map[*Entry]struct{}
+}
+
+// New ends the records that an earlier run left open, and starts the writer.
+func New(ctx context.Context, config Config) (*Registry, error) {
+	config.Log = cmp.Or(config.Log, slog.Default())
+	config.Retention = cmp.Or(config.Retention, 7*24*time.Hour)
+	config.KeepPerServer = cmp.Or(config.KeepPerServer, 1000)
+	r := &Registry{
+		config: config, wake: make(chan struct{}, 1), done: make(chan struct{}),
+		entries: map[string]map[string]*Entry{}, dirty: map[*Entry]struct{}{},
+	}
+	err := config.DB.WithContext(ctx).Model(&Record{}).Where("ended_at IS NULL").
+		Updates(map[string]any{"state": Ended, "ended_at": time.Now(), "end_reason": "Bulkhead stopped unexpectedly."}).Error
+	if err != nil {
+		return nil, fmt.Errorf("end an earlier run's sandbox records: %w", err)
+	}
+	if err := r.prune(ctx); err != nil {
+		return nil, fmt.Errorf("remove old sandbox records: %w", err)
+	}
+	ctx, r.stop = context.WithCancel(context.WithoutCancel(ctx))
+	go r.write(ctx)
+	return r, nil
+}
+
+// Close stores what is still unwritten. Close the gateway first.
+func (r *Registry) Close() error {
+	r.stop()
+	<-r.done
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	return r.flush(ctx)
+}
+
+// Open starts the record of a sandbox that a session has claimed.
+func (r *Registry) Open(record Record, control Control) *Entry {
+	now := time.Now().UTC()
+	record.State, record.CreatedAt, record.LastUsedAt = Running, now, now
+	record.KeyName = plaintext.Clean(record.KeyName)
+	entry := &Entry{registry: r, control: control, record: record}
+	r.mu.Lock()
+	if r.entries[record.TenantID] == nil {
+		r.entries[record.TenantID] = map[string]*Entry{}
+	}
+	r.entries[record.TenantID][record.ID] = entry
+	r.mu.Unlock()
+	r.changed(entry)
+	return entry
+}
+
+// Live returns the running sandboxes of one server, or of the whole tenant when
+// serverID is empty, newest first.
+func (r *Registry) Live(tenantID, serverID string) []Record {
+	return slices.DeleteFunc(r.inMemory(tenantID, serverID, false), func(record Record) bool { return record.State != Running })
+}
+
+// Logs returns a server's newest sandboxes with their standard error: the
+// running ones, then those that ended last.
+func (r *Registry) Logs(ctx context.Context, tenantID, serverID string) ([]Record, error) {
+	records := r.inMemory(tenantID, serverID, true)
+	var stored []Record
+	err := r.config.DB.WithContext(ctx).Omit("handshake_params", "handshake_result").
+		Where("tenant_id = ? AND server_id = ? AND ended_at IS NOT NULL", tenantID, serverID).
+		Order("ended_at DESC").Limit(logsLimit).Find(&stored).Error
+	if err != nil {
+		return nil, fmt.Errorf("read sandbox records: %w", err)
+	}
+	for _, record := range stored {
+		if i := slices.IndexFunc(records, func(have Record) bool { return have.ID == record.ID }); i >= 0 {
+			records[i] = record
+		} else {
+			records = append(records, record)
+		}
+	}
+	slices.SortStableFunc(records, func(a, b Record) int {
+		if a.EndedAt != nil && b.EndedAt != nil {
+			return b.EndedAt.Compare(*a.EndedAt)
+		}
+		return cmp.Compare(b.State, a.State) // Running sorts after Ended.
+	})
+	return records[:min(len(records), logsLimit)], nil
+}
+
+// Stop ends a running sandbox and its session.
+func (r *Registry) Stop(tenantID, id string) error {
+	r.mu.Lock()
+	entry := r.entries[tenantID][id]
+	r.mu.Unlock()
+	if entry == nil || entry.snapshot(false).State != Running {
+		return fault.New(fault.NotFound, "sandbox_not_found", "There is no running sandbox %.64q.", id)
+	}
+	entry.control.Stop("An administrator stopped the sandbox.")
+	return nil
+}
+
+func (r *Registry) inMemory(tenantID, serverID string, withLog bool) []Record {
+	r.mu.Lock()
+	var entries []*Entry
+	for _, entry := range r.entries[tenantID] {
+		if serverID == "" || entry.record.ServerID == serverID { // ServerID never changes.
+			entries = append(entries, entry)
+		}
+	}
+	r.mu.Unlock()
+	records := make([]Record, len(entries))
+	for i, entry := range entries {
+		records[i] = entry.snapshot(withLog)
+	}
+	slices.SortFunc(records, func(a, b Record) int { return b.CreatedAt.Compare(a.CreatedAt) })
+	return records
+}
