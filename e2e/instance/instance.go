@@ -1,0 +1,184 @@
+// Package instance runs the real bulkhead binary and talks to it as a user
+// would. The end-to-end tests and the benchmark are built on it.
+package instance
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+)
+
+const stopTimeout = time.Minute
+
+// Options say how to run an instance.
+type Options struct {
+	Binary  string
+	DataDir string
+	// Args go to `serve` and to `admin`, and ServeArgs to `serve` alone.
+	Args, ServeArgs []string
+	// Env is added to this process's environment.
+	Env []string
+}
+
+// Instance is one run of `bulkhead serve`.
+type Instance struct {
+	Options
+	// URL is http://127.0.0.1:PORT.
+	URL string
+
+	process *exec.Cmd
+	exited  chan struct{}
+	exitErr error
+	output  transcript
+	link    chan string
+}
+
+var (
+	listening = regexp.MustCompile(`Listening on (http://\S+)`)
+	anyLink   = regexp.MustCompile(`http://\S+/setup\S+`)
+)
+
+// Start runs `bulkhead serve` on a free loopback port, in a process group of its
+// own, and waits until it listens.
+func Start(ctx context.Context, options Options) (*Instance, error) {
+	i := &Instance{Options: options, exited: make(chan struct{}), link: make(chan string, 1)}
+	// The process outlives ctx, which bounds only the start.
+	i.process = i.command(context.WithoutCancel(ctx), append([]string{"serve", "--listen", "127.0.0.1:0"}, options.ServeArgs...)...)
+	i.process.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	stdout, writer, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	i.process.Stdout, i.process.Stderr, i.process.WaitDelay = writer, &i.output, time.Second
+	if err := errors.Join(i.process.Start(), writer.Close()); err != nil {
+		return nil, errors.Join(fmt.Errorf("start %s (make build makes it): %w", options.Binary, err), stdout.Close())
+	}
+	go func() {
+		i.exitErr = i.process.Wait()
+		close(i.exited)
+	}()
+	address := make(chan string, 1)
+	go i.scan(stdout, address)
+	select {
+	case i.URL = <-address:
+		return i, nil
+	case <-i.exited:
+		return nil, fmt.Errorf("bulkhead ended before it listened: %w\n%s", i.exitErr, i.Output())
+	case <-ctx.Done():
+		return nil, errors.Join(fmt.Errorf("bulkhead did not listen: %w\n%s", ctx.Err(), i.Output()), i.Stop())
+	}
+}
+
+func (i *Instance) scan(stdout *os.File, address chan<- string) {
+	defer func() { _ = stdout.Close() }() // It is only read.
+	offer := func(to chan<- string, value string) {
+		select {
+		case to <- value:
+		default:
+		}
+	}
+	for lines := bufio.NewScanner(stdout); lines.Scan(); {
+		_, _ = fmt.Fprintln(&i.output, lines.Text()) // A transcript can't fail.
+		if match := listening.FindStringSubmatch(lines.Text()); match != nil {
+			offer(address, match[1])
+		} else if link := anyLink.FindString(lines.Text()); link != "" {
+			offer(i.link, link)
+		}
+	}
+}
+
+func (i *Instance) command(ctx context.Context, args ...string) *exec.Cmd {
+	command := exec.CommandContext(ctx, i.Binary, append(append(args, "--data-dir", i.DataDir), i.Args...)...)
+	command.Env = append(os.Environ(), i.Env...)
+	return command
+}
+
+// SetupLink waits for the link that creates the first account. Call it once.
+func (i *Instance) SetupLink(ctx context.Context) (string, error) {
+	select {
+	case link := <-i.link:
+		return link, nil
+	case <-ctx.Done():
+		return "", fmt.Errorf("bulkhead printed no first-account link: %w\n%s", ctx.Err(), i.Output())
+	}
+}
+
+// PID is the process's id.
+func (i *Instance) PID() int { return i.process.Process.Pid }
+
+// Output is all that the process has printed.
+func (i *Instance) Output() string { return i.output.String() }
+
+// Stop does what Ctrl-C does, and returns an error unless the exit is clean. It
+// does nothing to an instance that has ended.
+func (i *Instance) Stop() error {
+	select {
+	case <-i.exited:
+		return nil
+	default:
+	}
+	if err := syscall.Kill(-i.PID(), syscall.SIGINT); err != nil {
+		return err
+	}
+	select {
+	case <-i.exited:
+		if i.exitErr != nil {
+			return fmt.Errorf("after Ctrl-C: %w\n%s", i.exitErr, i.Output())
+		}
+		return nil
+	case <-time.After(stopTimeout):
+		return errors.Join(fmt.Errorf("bulkhead ignored Ctrl-C for %v\n%s", stopTimeout, i.Output()), i.Kill())
+	}
+}
+
+// Kill does what kill -9 does. The process's children are left as they are.
+func (i *Instance) Kill() error {
+	err := i.process.Process.Kill()
+	<-i.exited
+	return err
+}
+
+// CreateTenant runs `bulkhead admin create-tenant`.
+func (i *Instance) CreateTenant(ctx context.Context, slug string) (*Tenant, error) {
+	command := i.command(ctx, "admin", "create-tenant", slug)
+	var stderr strings.Builder
+	command.Stderr = &stderr
+	printed, err := command.Output()
+	if err != nil {
+		return nil, fmt.Errorf("create tenant %s: %w\n%s", slug, err, &stderr)
+	}
+	var created struct {
+		Key string `json:"api_key"`
+	}
+	if err := json.Unmarshal(printed, &created); err != nil {
+		return nil, fmt.Errorf("create tenant %s: %w", slug, err)
+	}
+	return &Tenant{URL: i.URL, Slug: slug, Key: created.Key}, nil
+}
+
+type transcript struct {
+	mu   sync.Mutex
+	text bytes.Buffer
+}
+
+func (t *transcript) Write(p []byte) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.text.Write(p)
+}
+
+func (t *transcript) String() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.text.String()
+}
