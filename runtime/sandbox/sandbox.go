@@ -70,13 +70,23 @@ func (e Exit) String() string {
 	return fmt.Sprintf("exited with status %d", e.Code)
 }
 
-// Ended says why a sandbox no longer serves. Both fields may be shown to its
+// Ended says why a sandbox no longer serves. All of it may be shown to its
 // tenant, as text.
 type Ended struct {
 	// Reason is a sentence, such as "The server exited with status 1."
 	Reason string `json:"reason"`
 	// Stderr is the end of the server's standard error.
 	Stderr string `json:"stderr,omitempty"`
+	// OutOfMemory is set if the memory limit was the cause.
+	OutOfMemory bool `json:"out_of_memory,omitempty"`
+}
+
+// Stopped is the end of a sandbox that was destroyed on purpose.
+func Stopped() *Ended { return &Ended{Reason: "The sandbox was stopped."} }
+
+// OutOfMemory is the end of a sandbox that went over its memory limit.
+func OutOfMemory(limits Limits) *Ended {
+	return &Ended{OutOfMemory: true, Reason: fmt.Sprintf("The sandbox ran out of memory: its limit is %d MB. Raise limits.memory_mb if it needs more.", limits.MemoryMB)}
 }
 
 func (e *Ended) Error() string { return strings.TrimSpace(e.Reason + "\n" + e.Stderr) }

@@ -1,0 +1,34 @@
+// Command bulkhead-guest is PID 1 of every sandbox. Its argument names the driver.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+
+	"bulkhead/runtime/guest/agent"
+)
+
+var platforms = map[string]func() (agent.Platform, error){
+	"gvisor": agent.GVisor,
+}
+
+func main() {
+	fmt.Fprintln(os.Stderr, "bulkhead-guest:", run())
+	os.Exit(1)
+}
+
+func run() error {
+	// The agent kills and mounts freely, which is safe only in a sandbox of its own.
+	if os.Getpid() != 1 || len(os.Args) != 2 || platforms[os.Args[1]] == nil {
+		return errors.New("this program is started by Bulkhead, inside a sandbox")
+	}
+	// It only moves bytes, and in a guest waking a second thread costs more than that.
+	runtime.GOMAXPROCS(1)
+	platform, err := platforms[os.Args[1]]()
+	if err != nil {
+		return err
+	}
+	return agent.Run(platform)
+}

@@ -1,0 +1,52 @@
+package egress
+
+import (
+	"net"
+	"strings"
+
+	"github.com/miekg/dns"
+)
+
+const (
+	answerTTL = 5 // seconds
+	maxQuery  = 1500
+)
+
+// answerQuery returns a function that answers one query. Answers need no I/O,
+// so one goroutine serves a tenant, and a flood slows only that tenant.
+func (g *Gate) answerQuery() func() error {
+	packet := make([]byte, maxQuery)
+	return func() error {
+		n, from, err := g.tenant.DNS.ReadFrom(packet)
+		if err != nil {
+			return err
+		}
+		if p := g.passOf(from.(*net.UDPAddr).AddrPort()); p != nil {
+			if reply := p.answer(packet[:n]); reply != nil {
+				_, _ = g.tenant.DNS.WriteTo(reply, from) // The sandbox may be gone.
+			}
+		}
+		return nil
+	}
+}
+
+// answer returns nil for a packet that is not a query.
+func (p *Pass) answer(packet []byte) []byte {
+	var query, reply dns.Msg
+	if query.Unpack(packet) != nil || query.Response || len(query.Question) != 1 {
+		return nil
+	}
+	reply.SetReply(&query)
+	reply.RecursionAvailable = true
+	question := query.Question[0]
+	address, allowed := p.resolve(strings.TrimSuffix(strings.ToLower(question.Name), "."))
+	switch {
+	case !allowed:
+		reply.Rcode = dns.RcodeNameError
+	case question.Qtype == dns.TypeA:
+		header := dns.RR_Header{Name: question.Name, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: answerTTL}
+		reply.Answer = []dns.RR{&dns.A{Hdr: header, A: address.AsSlice()}}
+	}
+	packed, _ := reply.Pack()
+	return packed
+}

@@ -1,0 +1,137 @@
+// Package agent is PID 1 of every sandbox. It builds the root filesystem, owns
+// the server's pipes and does the operations of package wire for the host.
+//
+// It listens and the host dials, so it holds nothing that a snapshot would
+// break. It is not a security boundary: the host distrusts it like the rest
+// of the guest.
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+
+	"bulkhead/runtime/guest/wire"
+	"bulkhead/runtime/sandbox"
+)
+
+// Platform is what differs between the kernels that the agent runs on.
+type Platform interface {
+	// Accept returns the host's next connection.
+	Accept() (net.Conn, error)
+	// Mount provides /dev, /proc, /sys, wire.ScratchDir and the layers.
+	Mount(layers int, limits sandbox.Limits) error
+	// Adopt sets the kernel's clock, generator and address.
+	Adopt(wire.Identity) error
+}
+
+type agent struct {
+	platform Platform
+	children *children
+	hooks    *hooks
+
+	mu     sync.Mutex
+	conns  map[*wire.Conn]bool
+	server *server
+}
+
+// Run serves the host until the platform fails.
+func Run(platform Platform) error {
+	a := &agent{platform: platform, children: newChildren(), hooks: newHooks(), conns: map[*wire.Conn]bool{}}
+	for {
+		raw, err := platform.Accept()
+		if err != nil {
+			return err
+		}
+		conn := wire.NewConn(raw)
+		a.mu.Lock()
+		a.conns[conn] = true
+		a.mu.Unlock()
+		go a.serve(conn)
+	}
+}
+
+// rest is the part of an operation that follows its Reply.
+type rest func() error
+
+func (a *agent) serve(conn *wire.Conn) {
+	defer func() {
+		_ = conn.Close()
+		a.mu.Lock()
+		delete(a.conns, conn)
+		a.mu.Unlock()
+	}()
+	var req wire.Request
+	if conn.Receive(&req) != nil {
+		return
+	}
+	var reply wire.Reply
+	then, err := a.begin(conn, req, &reply)
+	if err != nil {
+		reply.Error = err.Error()
+	}
+	// From here on, the host learns of a failure by the connection ending early.
+	// The rest runs even if the host has left, because it frees what begin took.
+	_ = conn.Send(reply)
+	if then != nil {
+		_ = then()
+	}
+}
+
+func (a *agent) begin(conn *wire.Conn, req wire.Request, reply *wire.Reply) (rest, error) {
+	switch req.Op {
+	case wire.OpSetup:
+		return nil, a.setup(req.Layers, req.Limits)
+	case wire.OpRefresh:
+		if err := a.platform.Adopt(req.Identity); err != nil {
+			return nil, err
+		}
+		return nil, a.hooks.reseed(req.Patience)
+	case wire.OpQuiesce:
+		a.closeAllBut(conn)
+		return nil, nil
+	case wire.OpStart:
+		return nil, a.start(req.Process)
+	case wire.OpSettle, wire.OpAttach, wire.OpWatch:
+		return a.beginOnServer(conn, req, reply)
+	case wire.OpExec:
+		return a.exec(conn, req.Process)
+	case wire.OpWrite:
+		return writeFile(conn, req.Path, req.Mode)
+	case wire.OpRead:
+		return readFile(conn, req.Path)
+	case wire.OpPack:
+		return a.pack(conn)
+	case wire.OpDial:
+		return dialPort(conn, req.Port)
+	}
+	return nil, fmt.Errorf("unknown operation %q", req.Op)
+}
+
+func (a *agent) beginOnServer(conn *wire.Conn, req wire.Request, reply *wire.Reply) (rest, error) {
+	a.mu.Lock()
+	s := a.server
+	a.mu.Unlock()
+	switch {
+	case s == nil:
+		return nil, errors.New("no server was started")
+	case req.Op == wire.OpSettle:
+		return nil, s.settle(a.hooks, req.Patience, reply)
+	case req.Op == wire.OpAttach:
+		return func() error { return s.stream.Serve(conn) }, nil
+	}
+	kept, next, _ := s.stderr.Since(req.Offset)
+	reply.Offset = next - int64(len(kept))
+	return func() error { return s.watch(conn, reply.Offset) }, nil
+}
+
+func (a *agent) closeAllBut(keep *wire.Conn) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for conn := range a.conns {
+		if conn != keep {
+			_ = conn.Close()
+		}
+	}
+}

@@ -1,0 +1,148 @@
+package agent
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+
+	"bulkhead/runtime/sandbox"
+)
+
+// children starts processes and reaps them, orphans too, as PID 1 must.
+type children struct {
+	mu      sync.Mutex
+	waiting map[int]*child
+}
+
+// child is a process that leads its own session and process group.
+type child struct {
+	pid                   int
+	stdin, stdout, stderr *os.File
+	exited                chan struct{}
+	exit                  sandbox.Exit // set before exited is closed
+}
+
+func newChildren() *children {
+	c := &children{waiting: map[int]*child{}}
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGCHLD)
+	go func() {
+		for range signals {
+			c.reap()
+		}
+	}()
+	return c
+}
+
+func (c *children) reap() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for {
+		var status syscall.WaitStatus
+		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
+		if errors.Is(err, syscall.EINTR) {
+			continue
+		}
+		if pid <= 0 {
+			return
+		}
+		ended := c.waiting[pid]
+		if ended == nil {
+			continue
+		}
+		delete(c.waiting, pid)
+		ended.exit = sandbox.Exit{Code: status.ExitStatus()}
+		if status.Signaled() {
+			ended.exit = sandbox.Exit{Code: 128 + int(status.Signal()), Signal: int(status.Signal())}
+		}
+		close(ended.exited)
+	}
+}
+
+// start runs process with env. The caller closes the child's three pipes.
+func (c *children) start(process sandbox.Process, env map[string]string) (*child, error) {
+	if len(process.Argv) == 0 {
+		return nil, errors.New("the command is empty")
+	}
+	dir := cmp.Or(process.Dir, sandbox.ServerDir)
+	program, err := lookPath(process.Argv[0], env["PATH"], dir)
+	if err != nil {
+		return nil, err
+	}
+	attr := &syscall.ProcAttr{Dir: dir, Sys: &syscall.SysProcAttr{Setsid: true}}
+	if !process.Root {
+		attr.Sys.Credential = &syscall.Credential{Uid: sandbox.ServerUID, Gid: sandbox.ServerUID}
+	}
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		attr.Env = append(attr.Env, name+"="+env[name])
+	}
+	started := &child{exited: make(chan struct{})}
+	for i, ours := range []**os.File{&started.stdin, &started.stdout, &started.stderr} {
+		read, write, err := os.Pipe()
+		if err != nil {
+			started.close()
+			return nil, err
+		}
+		theirs := write
+		if *ours = read; i == 0 {
+			*ours, theirs = write, read
+		}
+		defer func() { _ = theirs.Close() }()
+		// Opening /dev/stderr checks the pipe's owner.
+		_ = theirs.Chown(sandbox.ServerUID, sandbox.ServerUID)
+		attr.Files = append(attr.Files, theirs.Fd())
+	}
+	// The lock keeps the reaper from finding an exit before its waiter.
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if started.pid, err = syscall.ForkExec(program, process.Argv, attr); err != nil {
+		started.close()
+		return nil, fmt.Errorf("run %s: %w", program, err)
+	}
+	c.waiting[started.pid] = started
+	return started, nil
+}
+
+func (c *child) close() {
+	_, _, _ = c.stdin.Close(), c.stdout.Close(), c.stderr.Close()
+}
+
+func (c *child) killGroup() { _ = syscall.Kill(-c.pid, syscall.SIGKILL) }
+
+// killAll ends every process but the agent.
+func killAll() { _ = syscall.Kill(-1, syscall.SIGKILL) }
+
+// environment is process's own variables over the defaults of its user.
+func environment(process sandbox.Process) map[string]string {
+	env := map[string]string{"PATH": sandbox.DefaultPath, "LANG": "C.UTF-8", "HOME": sandbox.ServerHome, "USER": "server"}
+	if process.Root {
+		env["HOME"], env["USER"] = "/root", "root"
+	}
+	maps.Copy(env, process.Env)
+	return env
+}
+
+// lookPath finds a program as a shell would for a process in dir.
+func lookPath(name, search, dir string) (string, error) {
+	if strings.Contains(name, "/") {
+		return name, nil
+	}
+	for _, folder := range filepath.SplitList(search) {
+		if !filepath.IsAbs(folder) {
+			folder = filepath.Join(dir, folder)
+		}
+		candidate := filepath.Join(folder, name)
+		if info, err := os.Stat(candidate); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
+			return candidate, nil
+		}
+	}
+	return "", fmt.Errorf("there is no program %q on the PATH (%s)", name, search)
+}

@@ -1,0 +1,90 @@
+package agent
+
+import (
+	"errors"
+	"io"
+	"strings"
+	"time"
+
+	"bulkhead/internal/tail"
+	"bulkhead/runtime/guest/wire"
+	"bulkhead/runtime/sandbox"
+)
+
+const (
+	stderrKept = 32 << 10
+	// stderrPause bounds what a flood of stderr costs the host: the rest is dropped.
+	stderrPause = 20 * time.Millisecond
+	// drainTime is how long a dead server's output may wait for a slow reader.
+	drainTime = 5 * time.Second
+)
+
+// server is the hosted process. It runs whether or not a host is attached.
+type server struct {
+	*child
+	stream *wire.Stream
+	stderr *tail.Buffer
+	// drained is closed once the server has exited and its output has been sent.
+	drained chan struct{}
+}
+
+func (a *agent) start(process sandbox.Process) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.server != nil {
+		return errors.New("the server was already started")
+	}
+	env := environment(process)
+	env["NODE_OPTIONS"] = strings.TrimSpace("--require " + wire.PreloadDir + "/reseed.cjs " + env["NODE_OPTIONS"])
+	env["PYTHONPATH"] = strings.TrimSuffix(wire.PreloadDir+"/python:"+env["PYTHONPATH"], ":")
+	c, err := a.children.start(process, env)
+	if err != nil {
+		return err
+	}
+	s := &server{child: c, stream: wire.NewStream(), stderr: tail.New(stderrKept), drained: make(chan struct{})}
+	a.server = s
+	go func() { _, _ = io.Copy(&patientWriter{w: c.stdin}, s.stream) }()
+	relayed := make(chan struct{})
+	go func() {
+		c.relay(s.stream, s.stderr)
+		s.stream.CloseWrite()
+		close(relayed)
+	}()
+	go func() {
+		<-c.exited
+		select {
+		case <-relayed:
+		case <-time.After(drainTime):
+		}
+		close(s.drained)
+	}()
+	return nil
+}
+
+func (s *server) watch(conn *wire.Conn, offset int64) error {
+	left := make(chan struct{})
+	go func() {
+		_, _, _ = conn.ReadFrame()
+		close(left)
+	}()
+	for ended := false; ; {
+		kept, next, changed := s.stderr.Since(offset)
+		offset = next
+		if _, err := conn.Writer(wire.Stderr).Write(kept); err != nil {
+			return err
+		}
+		if ended {
+			return conn.Send(s.exit)
+		}
+		if len(kept) == stderrKept {
+			time.Sleep(stderrPause)
+		}
+		select {
+		case <-changed:
+		case <-s.drained:
+			ended = true
+		case <-left:
+			return nil
+		}
+	}
+}

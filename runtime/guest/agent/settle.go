@@ -1,0 +1,104 @@
+package agent
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"bulkhead/runtime/guest/wire"
+)
+
+// A kernel has no event for "this pipe was emptied" or "these processes are
+// idle", so settling polls. It happens once per bake.
+const (
+	settleTick = 10 * time.Millisecond
+	idleTime   = 150 * time.Millisecond
+)
+
+// settle finds the moment for the snapshot without speaking to the server. It
+// writes one space, which is only whitespace before the first JSON message:
+// once that is gone from the pipe, the server is listening.
+func (s *server) settle(h *hooks, patience time.Duration, reply *wire.Reply) error {
+	_, _ = s.stdin.WriteString(" ") // If the server is gone, its exit is reported below.
+	var listening, busy time.Time
+	var ticks uint64
+	for listening.IsZero() || time.Since(busy) < idleTime && time.Since(listening) < patience {
+		select {
+		case <-s.drained:
+			reply.Exit = &s.exit
+			return nil
+		case <-time.After(settleTick):
+		}
+		if listening.IsZero() {
+			left, err := unread(s.stdin)
+			if err != nil {
+				return err
+			}
+			if left == 0 {
+				listening, busy = time.Now(), time.Now()
+			}
+			continue
+		}
+		var now uint64
+		for _, p := range processes() {
+			now += p.ticks
+		}
+		if now != ticks {
+			ticks, busy = now, time.Now()
+		}
+	}
+	for _, p := range processes() {
+		if !h.has(p.pid) {
+			reply.Unseedable = fmt.Sprintf("it runs %q, whose random numbers can't be reseeded", p.name)
+			return nil
+		}
+	}
+	if err := h.reseed(patience); err != nil {
+		reply.Unseedable = err.Error()
+	}
+	return nil
+}
+
+type processState struct {
+	pid   int
+	name  string
+	ticks uint64 // of CPU time used
+}
+
+// processes lists the living processes but the agent and the kernel's threads.
+func processes() []processState {
+	// Fields of /proc/PID/stat, counted from the one after the name.
+	const state, parent, userTime, systemTime = 0, 1, 11, 12
+	var list []processState
+	paths, _ := filepath.Glob("/proc/[0-9]*/stat")
+	for _, path := range paths {
+		stat, err := os.ReadFile(path)
+		opening, closing := bytes.IndexByte(stat, '('), bytes.LastIndexByte(stat, ')')
+		if err != nil || opening < 0 || closing < opening {
+			continue
+		}
+		fields := bytes.Fields(stat[closing+1:])
+		if len(fields) <= systemTime || string(fields[state]) == "Z" || isKernel(string(fields[parent])) {
+			continue
+		}
+		pid, _ := strconv.Atoi(string(bytes.TrimSpace(stat[:opening])))
+		user, _ := strconv.ParseUint(string(fields[userTime]), 10, 64)
+		system, _ := strconv.ParseUint(string(fields[systemTime]), 10, 64)
+		list = append(list, processState{pid, string(stat[opening+1 : closing]), user + system})
+	}
+	return list
+}
+
+// isKernel reports whether a process with this parent is the agent or a kernel
+// thread: those have no parent, or one that has none and isn't the agent.
+func isKernel(parent string) bool {
+	if parent == "0" || parent == "1" {
+		return parent == "0"
+	}
+	stat, _ := os.ReadFile("/proc/" + parent + "/stat")
+	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
+	return len(fields) > 1 && string(fields[1]) == "0"
+}

@@ -1,0 +1,216 @@
+// Package guest is the host's side of the guest agent, whose own code is in
+// agent and whose protocol is in wire.
+//
+// Nothing that the agent says is trusted: every call ends with its context,
+// every reply is bounded, and its text is only ever text.
+package guest
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"syscall"
+	"time"
+
+	"bulkhead/internal/tail"
+	"bulkhead/runtime/guest/wire"
+	"bulkhead/runtime/sandbox"
+)
+
+// maxText bounds a sentence from the agent.
+const maxText = 2048
+
+// Refusal is an operation that the agent could not do, in the agent's words,
+// which name only paths of the guest.
+type Refusal string
+
+func (r Refusal) Error() string { return string(r) }
+
+// ErrTooLarge is returned when the guest sends more than the caller's limit.
+var ErrTooLarge = errors.New("the guest sent more than the limit")
+
+// Broken reports whether err is that of a connection to a guest that has gone.
+func Broken(err error) bool {
+	for _, sign := range []error{io.EOF, io.ErrUnexpectedEOF, syscall.ECONNRESET, syscall.ECONNREFUSED, syscall.EPIPE} {
+		if errors.Is(err, sign) {
+			return true
+		}
+	}
+	return false
+}
+
+// Client talks to the agent of one machine. It is safe for concurrent use.
+type Client struct {
+	dial func(context.Context) (net.Conn, error)
+}
+
+// NewClient returns a client that opens its connections with dial.
+func NewClient(dial func(context.Context) (net.Conn, error)) *Client { return &Client{dial} }
+
+// open starts an operation and runs then, if set, on its connection. Cancelling
+// ctx ends both. On success the caller owns the connection, free of ctx.
+func (c *Client) open(ctx context.Context, req wire.Request, then func(*wire.Conn, wire.Reply) error) (*wire.Conn, error) {
+	raw, err := c.dial(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("guest %s: %w", req.Op, err)
+	}
+	conn := wire.NewConn(raw)
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	var reply wire.Reply
+	if err = conn.Send(req); err == nil {
+		reply, err = receiveReply(conn)
+	}
+	if err == nil && then != nil {
+		err = then(conn, reply)
+	}
+	if !stop() {
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		_ = conn.Close()
+		return nil, fmt.Errorf("guest %s: %w", req.Op, err)
+	}
+	return conn, nil
+}
+
+// call is open for an operation that is over when it returns.
+func (c *Client) call(ctx context.Context, req wire.Request, then func(*wire.Conn, wire.Reply) error) error {
+	conn, err := c.open(ctx, req, then)
+	if err == nil {
+		_ = conn.Close()
+	}
+	return err
+}
+
+func receiveReply(conn *wire.Conn) (reply wire.Reply, err error) {
+	if err := conn.Receive(&reply); err != nil {
+		return reply, err
+	}
+	if reply.Error != "" {
+		return reply, Refusal(sentence(reply.Error))
+	}
+	return reply, nil
+}
+
+func sentence(s string) string { return tail.Text(s[:min(len(s), maxText)]) }
+
+// Setup gives a freshly booted guest its root filesystem and limits.
+func (c *Client) Setup(ctx context.Context, spec sandbox.Spec) error {
+	return c.call(ctx, wire.Request{Op: wire.OpSetup, Layers: len(spec.Layers), Limits: spec.Limits}, nil)
+}
+
+// Refresh gives the guest the time, fresh entropy and its address, and returns
+// once every process of a started server has reseeded. Each gets patience to do so.
+func (c *Client) Refresh(ctx context.Context, link sandbox.Link, patience time.Duration) error {
+	identity := wire.Identity{UnixNano: time.Now().UnixNano(), Entropy: make([]byte, 64), Address: link.Address, Gateway: link.Gateway}
+	_, _ = rand.Read(identity.Entropy) // It never fails.
+	return c.call(ctx, wire.Request{Op: wire.OpRefresh, Identity: identity, Patience: patience}, nil)
+}
+
+// Quiesce returns once the guest holds no connection, which a snapshot requires.
+func (c *Client) Quiesce(ctx context.Context) error {
+	return c.call(ctx, wire.Request{Op: wire.OpQuiesce}, func(conn *wire.Conn, _ wire.Reply) error {
+		if _, _, err := conn.ReadFrame(); err == nil {
+			return errors.New("the agent did not hang up")
+		}
+		return nil
+	})
+}
+
+// Start starts the server. A machine has one.
+func (c *Client) Start(ctx context.Context, process sandbox.Process) error {
+	return c.call(ctx, wire.Request{Op: wire.OpStart, Process: process}, nil)
+}
+
+// Settled is the state of a server that has finished starting.
+type Settled struct {
+	// Exit is set if the server ended instead.
+	Exit *sandbox.Exit
+	// Unseedable, if set, says why copies of it would share random numbers.
+	Unseedable string
+}
+
+// Settle waits until the server reads its stdin and has gone idle.
+func (c *Client) Settle(ctx context.Context, patience time.Duration) (settled Settled, err error) {
+	err = c.call(ctx, wire.Request{Op: wire.OpSettle, Patience: patience}, func(_ *wire.Conn, reply wire.Reply) error {
+		settled = Settled{Exit: reply.Exit, Unseedable: sentence(reply.Unseedable)}
+		return nil
+	})
+	return settled, err
+}
+
+// Exec runs a process to its end. Any of its streams may be nil. Cancelling ctx,
+// or a failed write to stdout or stderr, kills it with its children.
+func (c *Client) Exec(ctx context.Context, process sandbox.Process, stdin io.Reader, stdout, stderr io.Writer) (exit sandbox.Exit, err error) {
+	err = c.call(ctx, wire.Request{Op: wire.OpExec, Process: process}, func(conn *wire.Conn, _ wire.Reply) error {
+		go func() {
+			// A process may end without reading its input, so these errors mean nothing.
+			if stdin != nil {
+				_, _ = io.Copy(conn.Writer(wire.Data), stdin)
+			}
+			_ = conn.WriteFrame(wire.End, nil)
+		}()
+		return conn.ReceiveOutput(orDiscard(stdout), orDiscard(stderr), &exit)
+	})
+	return exit, err
+}
+
+func orDiscard(w io.Writer) io.Writer {
+	if w == nil {
+		return io.Discard
+	}
+	return w
+}
+
+// WriteFile creates a file and its parents, all owned by the server's user.
+func (c *Client) WriteFile(ctx context.Context, path string, mode fs.FileMode, content io.Reader) error {
+	return c.call(ctx, wire.Request{Op: wire.OpWrite, Path: path, Mode: mode}, func(conn *wire.Conn, _ wire.Reply) error {
+		if err := conn.SendAll(content); err != nil {
+			return err
+		}
+		_, err := receiveReply(conn)
+		return err
+	})
+}
+
+// ReadFile copies a regular file of at most limit bytes to w.
+func (c *Client) ReadFile(ctx context.Context, path string, w io.Writer, limit int64) error {
+	return c.download(ctx, wire.Request{Op: wire.OpRead, Path: path}, w, limit)
+}
+
+// Pack ends the guest's processes and copies what they wrote outside /tmp to w,
+// as an erofs image of at most limit bytes. The host never parses it.
+func (c *Client) Pack(ctx context.Context, w io.Writer, limit int64) error {
+	return c.download(ctx, wire.Request{Op: wire.OpPack}, w, limit)
+}
+
+func (c *Client) download(ctx context.Context, req wire.Request, w io.Writer, limit int64) error {
+	return c.call(ctx, req, func(conn *wire.Conn, _ wire.Reply) error {
+		return conn.ReceiveAll(&limitedWriter{w, limit})
+	})
+}
+
+type limitedWriter struct {
+	w    io.Writer
+	left int64
+}
+
+func (l *limitedWriter) Write(p []byte) (int, error) {
+	if l.left -= int64(len(p)); l.left < 0 {
+		return 0, ErrTooLarge
+	}
+	return l.w.Write(p)
+}
+
+// DialPort connects to a TCP port on the guest's loopback.
+func (c *Client) DialPort(ctx context.Context, port uint16) (net.Conn, error) {
+	conn, err := c.open(ctx, wire.Request{Op: wire.OpDial, Port: port}, nil)
+	if err != nil {
+		return nil, err
+	}
+	return conn, nil
+}

@@ -1,0 +1,14 @@
+// Package preload holds the scripts that the guest agent loads into a server's
+// Node and Python processes, so that each copy of a snapshot has its own random
+// numbers. The Node script needs native/reseed.c, which `make build` compiles.
+package preload
+
+import "embed"
+
+// Files is the content of wire.PreloadDir, but for the compiled addon.
+//
+//go:embed reseed.cjs python/sitecustomize.py
+var Files embed.FS
+
+// Addon is the compiled addon's file name, beside the binaries and in the guest.
+const Addon = "reseed.node"

@@ -1,0 +1,56 @@
+"""Loaded into every Python process of a hosted server, before its code.
+
+A snapshot clones each generator's state. This reseeds them when the guest agent asks.
+"""
+
+import _socket
+import _thread
+import importlib.machinery
+import importlib.util
+import os
+import sys
+
+
+def _reseed() -> None:
+    if "random" in sys.modules:
+        sys.modules["random"].seed()
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed()
+    if "_ssl" in sys.modules:
+        sys.modules["_ssl"].RAND_add(os.urandom(48), 48.0)
+
+
+def _serve(agent: _socket.socket) -> None:
+    try:
+        while agent.recv(1):
+            _reseed()
+            agent.sendall(b"k")
+    except OSError:
+        pass
+    finally:
+        agent.close()
+
+
+def _register() -> None:
+    agent = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+    try:
+        agent.connect("/run/reseed.sock")
+        agent.sendall(b"%d\n" % os.getpid())
+    except OSError:
+        # The agent finds this process unregistered, and snapshots before the start.
+        agent.close()
+        return
+    # A bare thread: it keeps no process alive, and `threading` doesn't list it.
+    _thread.start_new_thread(_serve, (agent,))
+
+
+def _run_hidden_sitecustomize() -> None:
+    """Runs the module of this name that this one comes before on the path."""
+    here = os.path.dirname(__file__)
+    spec = importlib.machinery.PathFinder.find_spec(__name__, [p for p in sys.path if p != here])
+    if spec and spec.loader:
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+
+
+_register()
+_run_hidden_sitecustomize()

@@ -1,0 +1,97 @@
+package guest
+
+import (
+	"context"
+	"io"
+	"sync"
+
+	"bulkhead/internal/tail"
+	"bulkhead/runtime/guest/wire"
+	"bulkhead/runtime/sandbox"
+)
+
+// stderrKept is how much of a server's standard error the host remembers.
+const stderrKept = 32 << 10
+
+// Server is the host's hold on a guest's server. Its Stdio stays usable through
+// any number of Detach and Attach calls, which are not called concurrently.
+type Server struct {
+	client *Client
+	stream *wire.Stream
+	stderr *tail.Buffer
+	offset int64 // of the next byte of stderr; owned by the watching goroutine
+
+	exited chan struct{}
+	once   sync.Once
+	exit   sandbox.Exit
+
+	linkDone  <-chan struct{}
+	watch     *wire.Conn
+	watchDone chan struct{}
+}
+
+// NewServer returns a detached hold on the server of c's guest.
+func NewServer(c *Client) *Server {
+	return &Server{client: c, stream: wire.NewStream(), stderr: tail.New(stderrKept), exited: make(chan struct{})}
+}
+
+// Attach connects to the server's pipes, where the last attachment left off.
+func (s *Server) Attach(ctx context.Context) error {
+	watch, err := s.client.open(ctx, wire.Request{Op: wire.OpWatch, Offset: s.offset}, func(_ *wire.Conn, reply wire.Reply) error {
+		s.offset = reply.Offset
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	done := make(chan struct{})
+	s.watch, s.watchDone = watch, done
+	go func() {
+		defer close(done)
+		defer func() { _ = watch.Close() }()
+		var exit sandbox.Exit
+		if watch.ReceiveOutput(io.Discard, stderrWriter{s}, &exit) == nil {
+			s.once.Do(func() { s.exit = exit; close(s.exited) })
+		}
+	}()
+	_, err = s.client.open(ctx, wire.Request{Op: wire.OpAttach}, func(conn *wire.Conn, _ wire.Reply) (err error) {
+		s.linkDone, err = s.stream.Connect(conn)
+		return err
+	})
+	return err
+}
+
+type stderrWriter struct{ *Server }
+
+func (w stderrWriter) Write(p []byte) (int, error) {
+	w.offset += int64(len(p))
+	return w.stderr.Write(p)
+}
+
+// Detach hangs up, leaving the guest with an exact account of what was read.
+func (s *Server) Detach(ctx context.Context) error {
+	_ = s.watch.Close()
+	<-s.watchDone
+	go s.stream.Detach() // A guest that doesn't read would block it.
+	select {
+	case <-s.linkDone:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// Finish is called once the machine is gone. Stdio returns the rest, then io.EOF.
+func (s *Server) Finish() { s.stream.Finish() }
+
+// Stdio is the server's standard input and output.
+func (s *Server) Stdio() io.ReadWriter { return s.stream }
+
+// Stderr is the end of the server's standard error.
+func (s *Server) Stderr() string { return s.stderr.String() }
+
+// Exited is closed once the server has ended and its last output is on its way.
+func (s *Server) Exited() <-chan struct{} { return s.exited }
+
+// Exit is how the server ended. It may be called once Exited is closed.
+func (s *Server) Exit() sandbox.Exit { return s.exit }

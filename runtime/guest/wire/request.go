@@ -1,0 +1,92 @@
+package wire
+
+import (
+	"io/fs"
+	"net/netip"
+	"time"
+
+	"bulkhead/runtime/sandbox"
+)
+
+// Op names an operation.
+type Op string
+
+// The operations. Unless its comment says more, one ends with its Reply.
+const (
+	// OpSetup builds the root filesystem from Layers and applies Limits. It is
+	// the first operation after a boot.
+	OpSetup Op = "setup"
+	// OpRefresh gives the guest its Identity, and reseeds the server's generators.
+	OpRefresh Op = "refresh"
+	// OpQuiesce closes every connection, this one last, so that a snapshot holds none.
+	OpQuiesce Op = "quiesce"
+	// OpStart starts Process as the server, whose pipes the agent owns.
+	OpStart Op = "start"
+	// OpSettle waits until the server reads its stdin and is idle, without sending
+	// it a message. The Reply has Exit if it ended instead, or Unseedable.
+	OpSettle Op = "settle"
+	// OpAttach turns the connection into the link of the server's Stream.
+	OpAttach Op = "attach"
+	// OpWatch sends the server's stderr from Offset on, then its Exit.
+	OpWatch Op = "watch"
+	// OpExec runs Process: Data and End go in; Data, Stderr and its Exit come out.
+	// Closing the connection first kills its process group.
+	OpExec Op = "exec"
+	// OpWrite receives Data and End into Path, and sends a second Reply.
+	OpWrite Op = "write"
+	// OpRead sends Path as Data and End.
+	OpRead Op = "read"
+	// OpPack ends every process, and sends what was written outside /tmp as an
+	// erofs image, in Data and End.
+	OpPack Op = "pack"
+	// OpDial turns the connection into a raw one to Port on the guest's loopback.
+	OpDial Op = "dial"
+)
+
+// Request opens an operation. Each Op reads the fields that its comment names.
+type Request struct {
+	Op       Op              `json:"op"`
+	Layers   int             `json:"layers,omitzero"`
+	Limits   sandbox.Limits  `json:"limits,omitzero"`
+	Identity Identity        `json:"identity,omitzero"`
+	Process  sandbox.Process `json:"process,omitzero"`
+	Offset   int64           `json:"offset,omitzero"`
+	Path     string          `json:"path,omitzero"`
+	Mode     fs.FileMode     `json:"mode,omitzero"`
+	Port     uint16          `json:"port,omitzero"`
+	// Patience is how long OpRefresh and OpSettle wait for each of the server's
+	// processes to reseed, and the longest that OpSettle waits for idleness.
+	Patience time.Duration `json:"patience,omitzero"`
+}
+
+// Identity is what sets one copy of a snapshot apart from the others.
+type Identity struct {
+	UnixNano int64        `json:"unix_nano"`
+	Entropy  []byte       `json:"entropy"`
+	Address  netip.Prefix `json:"address"`
+	Gateway  netip.Addr   `json:"gateway"`
+}
+
+// Reply answers a Request.
+type Reply struct {
+	Error string        `json:"error,omitzero"`
+	Exit  *sandbox.Exit `json:"exit,omitzero"`
+	// Unseedable says why copies of the started server would share random numbers.
+	Unseedable string `json:"unseedable,omitzero"`
+	// Offset is where OpWatch starts, which is later than asked if bytes were dropped.
+	Offset int64 `json:"offset,omitzero"`
+}
+
+// The system image's layout. A driver that mounts the layers and the disk itself
+// puts them at LayersDir/0, LayersDir/1, … and ScratchDir.
+const (
+	AgentPath  = "/bulkhead-guest"
+	LayersDir  = "/layers"
+	ScratchDir = "/scratch"
+	// MergedDir is where the agent assembles the root filesystem.
+	MergedDir = "/merged"
+	// TopLayerDir lies over every image, and holds PreloadDir and the resolver's settings.
+	TopLayerDir = "/top"
+	// PreloadDir is where a server finds the files of runtime/guest/preload.
+	PreloadDir = "/.bulkhead"
+)

@@ -1,0 +1,184 @@
+package gvisor
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"bulkhead/internal/tail"
+	"bulkhead/internal/undo"
+	"bulkhead/runtime/cgroup"
+	"bulkhead/runtime/host"
+	"bulkhead/runtime/sandbox"
+)
+
+const (
+	// kernelMB is allowed on top of a sandbox's memory, for gVisor's own.
+	kernelMB = 64
+	// kernelTasks is allowed on top of the host tasks that a guest's processes need.
+	kernelTasks = 256
+	// tasksPerProcess covers a guest process's stubs and a thread in the sentry.
+	tasksPerProcess = 4
+	// startCPUs is what runsc may use to start a sandbox. It is also the fewest
+	// processors that gVisor shows a guest, so raising a limit to it changes nothing else.
+	startCPUs = 2
+)
+
+type machine struct {
+	driver  *Driver
+	id      string
+	link    sandbox.Link
+	runDir  string
+	diskDir string
+	cgroup  *cgroup.Group
+	// console is what runsc, gVisor's kernel and the agent print.
+	console *tail.Buffer
+	limits  atomic.Pointer[sandbox.Limits]
+	release undo.Stack
+
+	stop  sync.Once
+	done  chan struct{}
+	ended *sandbox.Ended
+}
+
+// New implements sandbox.Driver.
+func (d *Driver) New(_ context.Context, id string, link sandbox.Link) (_ sandbox.Machine, err error) {
+	m := &machine{
+		driver: d, id: id, link: link, runDir: filepath.Join(d.runDir, id), diskDir: filepath.Join(d.diskDir, id),
+		console: tail.New(4096), done: make(chan struct{}),
+	}
+	defer m.release.OnError(&err)
+	m.release.Push(func() error { return errors.Join(os.RemoveAll(m.runDir), os.RemoveAll(m.diskDir)) })
+	if err := errors.Join(os.MkdirAll(filepath.Join(m.runDir, "root"), 0o755), os.Mkdir(m.diskDir, 0o755)); err != nil {
+		return nil, err
+	}
+	if m.cgroup, err = d.cgroups.Child(id); err != nil {
+		return nil, err
+	}
+	m.release.Push(m.cgroup.Remove)
+	return m, nil
+}
+
+func (m *machine) Boot(ctx context.Context, spec sandbox.Spec) error {
+	return m.start(ctx, spec, "run")
+}
+
+func (m *machine) Restore(ctx context.Context, spec sandbox.Spec, dir string) error {
+	return m.start(ctx, spec, "restore", "--image-path="+dir)
+}
+
+func (m *machine) runsc(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, m.driver.runsc, slices.Concat(flags, []string{"--root=" + m.runDir}, args, []string{m.id})...)
+	// None of our environment, and none of our terminal's signals.
+	cmd.Env = []string{}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	return cmd
+}
+
+func (m *machine) start(ctx context.Context, spec sandbox.Spec, args ...string) error {
+	limits := spec.Limits
+	m.limits.Store(&limits)
+	err := errors.Join(m.cgroup.LimitMemory(limits.MemoryMB+kernelMB), m.cgroup.LimitCPU(max(limits.CPUs, startCPUs)), m.cgroup.LimitTasks(limits.Processes*tasksPerProcess+kernelTasks))
+	if err != nil {
+		return fmt.Errorf("limit the sandbox: %w", err)
+	}
+	config, err := json.Marshal(m.ociSpec(spec))
+	if err != nil {
+		return err
+	}
+	if err := os.WriteFile(filepath.Join(m.runDir, "config.json"), config, 0o600); err != nil {
+		return err
+	}
+	door, err := openDoor(m.doorPath())
+	if err != nil {
+		return err
+	}
+	defer func() { _ = door.Close() }()
+	printed, console, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	consoleEnded := make(chan struct{})
+	go func() {
+		_, _ = io.Copy(m.console, printed)
+		_ = printed.Close()
+		close(consoleEnded)
+	}()
+
+	pidFile := filepath.Join(m.runDir, "pid")
+	cmd := m.runsc(ctx, append(args, "--detach", "--bundle="+m.runDir, "--pid-file="+pidFile)...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = door, console, console
+	if err := errors.Join(cmd.Run(), console.Close()); err != nil {
+		if m.cgroup.Remove() == nil {
+			<-consoleEnded
+		}
+		return fmt.Errorf("runsc %s: %w: %s", args[0], err, strings.TrimSpace(m.console.String()))
+	}
+	return errors.Join(m.cgroup.LimitCPU(limits.CPUs), m.watch(pidFile))
+}
+
+// watch closes done when the sentry, which is gVisor's kernel, has exited.
+func (m *machine) watch(pidFile string) error {
+	text, err := os.ReadFile(pidFile)
+	if err != nil {
+		return err
+	}
+	pid, err := strconv.Atoi(string(text))
+	if err != nil {
+		return fmt.Errorf("read runsc's pid file: %w", err)
+	}
+	sentry, err := host.OpenProcess(pid)
+	if err != nil {
+		return fmt.Errorf("the sandbox stopped at once: %w: %s", err, m.console)
+	}
+	go func() {
+		_ = sentry.Wait(time.Time{})
+		_ = sentry.Close()
+		m.end(&sandbox.Ended{Reason: "The sandbox stopped unexpectedly."})
+	}()
+	return nil
+}
+
+func (m *machine) end(why *sandbox.Ended) {
+	m.stop.Do(func() {
+		m.ended = why
+		if limits := m.limits.Load(); limits != nil && m.cgroup.OutOfMemory() {
+			m.ended = sandbox.OutOfMemory(*limits)
+		}
+		close(m.done)
+	})
+}
+
+func (m *machine) doorPath() string { return filepath.Join(m.runDir, "door") }
+
+func (m *machine) Dial(ctx context.Context) (net.Conn, error) { return dialDoor(ctx, m.doorPath()) }
+
+func (m *machine) Snapshot(ctx context.Context, dir string) error {
+	// Only an uncompressed checkpoint can be loaded while the guest already runs.
+	out, err := m.runsc(ctx, "checkpoint", "--leave-running", "--compression=none", "--image-path="+dir).CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("runsc checkpoint: %w: %s", err, out)
+	}
+	return nil
+}
+
+func (m *machine) Done() <-chan struct{} { return m.done }
+func (m *machine) Err() *sandbox.Ended   { return m.ended }
+
+func (m *machine) Destroy() error {
+	m.end(sandbox.Stopped())
+	return m.release.Run()
+}

@@ -1,0 +1,205 @@
+package pool
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"bulkhead/runtime/guest"
+	"bulkhead/runtime/host"
+	"bulkhead/runtime/image"
+	"bulkhead/runtime/sandbox"
+)
+
+// Template is a server as the runtime sees it. Equal templates of one tenant
+// share a snapshot.
+type Template struct {
+	// Layers are IDs from SaveLayer, lowest first, above the base image.
+	Layers  []string        `json:"layers"`
+	Limits  sandbox.Limits  `json:"limits"`
+	Process sandbox.Process `json:"process"`
+	Runtime sandbox.Runtime `json:"runtime"`
+	// BeforeStart takes the snapshot before the server starts, so that each copy
+	// starts its own. A server that can't be reseeded gets this anyway.
+	BeforeStart bool `json:"before_start"`
+}
+
+// Baked says when a template's snapshot was taken.
+type Baked struct {
+	BeforeStart bool `json:"before_start"`
+	// Why, if the template didn't ask for that, completes "The snapshot was taken
+	// before the server's start, because …".
+	Why string `json:"why,omitempty"`
+}
+
+// BootSpec is a sandbox with no server, such as one for an install.
+type BootSpec struct {
+	Layers []string
+	Limits sandbox.Limits
+	Egress sandbox.Egress
+}
+
+// Boot starts a sandbox from nothing.
+func (m *Manager) Boot(ctx context.Context, tenant string, boot BootSpec) (*Sandbox, error) {
+	spec, err := m.spec(tenant, boot.Layers, boot.Limits)
+	if err != nil {
+		return nil, err
+	}
+	return m.create(ctx, tenant, spec, boot.Egress, false, func(ctx context.Context, s *Sandbox) error {
+		if err := s.blank.machine.Boot(ctx, spec); err != nil {
+			return err
+		}
+		if err := s.guest.Setup(ctx, spec); err != nil {
+			return err
+		}
+		return s.guest.Refresh(ctx, s.blank.link.Link, m.patience())
+	})
+}
+
+// patience is how long something in a guest may take that should take no time.
+func (m *Manager) patience() time.Duration { return m.cfg.StartTimeout / 12 }
+
+// snapshotKey covers everything that a snapshot depends on.
+func (m *Manager) snapshotKey(tenant string, t Template) string {
+	encoded, _ := json.Marshal(t) // Plain data.
+	return host.Digest(tenant, m.Driver().Fingerprint, image.ID(m.cfg.Images.System), m.BaseID(), string(encoded))[:32]
+}
+
+// Bake makes sure that t has a snapshot. If the server exits, or never reads its
+// standard input, the error is a *sandbox.Ended. A snapshot taken before the start
+// says nothing about the server: Launch it to find out.
+func (m *Manager) Bake(ctx context.Context, tenant string, t Template) (Baked, error) {
+	snap, err := m.snapshot(ctx, tenant, t)
+	if err != nil {
+		return Baked{}, err
+	}
+	return snap.Baked, nil
+}
+
+func (m *Manager) snapshot(ctx context.Context, tenant string, t Template) (*snapshot, error) {
+	return m.snapshots.get(ctx, m.snapshotKey(tenant, t), func(ctx context.Context, dir string) (Baked, error) {
+		baked := Baked{BeforeStart: t.BeforeStart}
+		if !t.BeforeStart && t.Runtime != sandbox.Node && t.Runtime != sandbox.Python {
+			baked = Baked{BeforeStart: true, Why: "only Node's and Python's random numbers can be reseeded"}
+		}
+		if !baked.BeforeStart {
+			unseedable, err := m.bake(ctx, tenant, t, dir, true)
+			if err != nil || unseedable == "" {
+				return baked, err
+			}
+			baked = Baked{BeforeStart: true, Why: unseedable}
+		}
+		_, err := m.bake(ctx, tenant, t, dir, false)
+		return baked, err
+	})
+}
+
+// bake writes a snapshot to dir, unless it returns why the started server is unseedable.
+func (m *Manager) bake(ctx context.Context, tenant string, t Template, dir string, started bool) (unseedable string, err error) {
+	s, err := m.Boot(ctx, tenant, BootSpec{Layers: t.Layers, Limits: t.Limits})
+	if err != nil {
+		return "", err
+	}
+	defer s.Destroy()
+	if started {
+		if unseedable, err = s.settle(ctx, t.Process); err != nil || unseedable != "" {
+			return unseedable, err
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, m.cfg.StartTimeout)
+	defer cancel()
+	return "", s.call(ctx, func(ctx context.Context) error {
+		if started {
+			if err := s.server.Detach(ctx); err != nil {
+				return err
+			}
+		}
+		if err := s.guest.Quiesce(ctx); err != nil {
+			return err
+		}
+		return s.blank.machine.Snapshot(ctx, dir)
+	})
+}
+
+// settle starts the server and waits until it is ready for a client.
+func (s *Sandbox) settle(ctx context.Context, process sandbox.Process) (unseedable string, err error) {
+	timeout := s.manager.cfg.StartTimeout
+	limited, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var settled guest.Settled
+	err = s.call(limited, func(ctx context.Context) (err error) {
+		if err := s.startServer(ctx, process); err != nil {
+			return err
+		}
+		settled, err = s.guest.Settle(ctx, s.manager.patience())
+		return err
+	})
+	switch {
+	case err != nil && ctx.Err() == nil && limited.Err() != nil:
+		s.end(&sandbox.Ended{Reason: fmt.Sprintf("The server did not read its standard input within %s. It must speak MCP over stdio.", timeout)})
+	case err != nil || settled.Exit == nil:
+		return settled.Unseedable, err
+	}
+	select {
+	case <-s.done: // With the end of its stderr.
+		return "", s.ended
+	case <-limited.Done():
+		s.Destroy()
+		return "", s.ended
+	}
+}
+
+func (s *Sandbox) startServer(ctx context.Context, process sandbox.Process) error {
+	err := s.guest.Start(ctx, process)
+	if refusal, ok := errors.AsType[guest.Refusal](err); ok {
+		return &sandbox.Ended{Reason: fmt.Sprintf("The server could not be started: %s.", refusal)}
+	}
+	if err != nil {
+		return err
+	}
+	return s.server.Attach(ctx)
+}
+
+// Launch restores one copy of t outside any pool, baking it first if need be.
+func (m *Manager) Launch(ctx context.Context, tenant string, t Template) (*Sandbox, error) {
+	return m.launch(ctx, tenant, t, false)
+}
+
+// unusable is a failure that a new snapshot might cure.
+type unusable struct{ error }
+
+func (m *Manager) launch(ctx context.Context, tenant string, t Template, spare bool) (*Sandbox, error) {
+	spec, err := m.spec(tenant, t.Layers, t.Limits)
+	if err != nil {
+		return nil, err
+	}
+	for rebaked := false; ; rebaked = true {
+		snap, err := m.snapshot(ctx, tenant, t)
+		if err != nil {
+			return nil, err
+		}
+		s, err := m.create(ctx, tenant, spec, sandbox.Egress{}, spare, func(ctx context.Context, s *Sandbox) error {
+			return s.restore(ctx, snap, t.Process)
+		})
+		if _, bad := errors.AsType[unusable](err); !bad || rebaked {
+			return s, err
+		}
+		m.cfg.Log.Warn("a snapshot could not be restored, and is baked again", "error", err)
+		m.snapshots.discard(snap)
+	}
+}
+
+func (s *Sandbox) restore(ctx context.Context, snap *snapshot, process sandbox.Process) error {
+	if err := s.blank.machine.Restore(ctx, s.spec, snap.dir); err != nil {
+		return unusable{err}
+	}
+	if err := s.guest.Refresh(ctx, s.blank.link.Link, s.manager.patience()); err != nil {
+		return unusable{err}
+	}
+	if snap.BeforeStart {
+		return s.startServer(ctx, process)
+	}
+	return s.server.Attach(ctx)
+}

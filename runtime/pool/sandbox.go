@@ -1,0 +1,249 @@
+package pool
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"time"
+
+	"bulkhead/internal/undo"
+	"bulkhead/runtime/egress"
+	"bulkhead/runtime/guest"
+	"bulkhead/runtime/sandbox"
+)
+
+// errStopped is the cause with which a sandbox is destroyed on purpose.
+var errStopped = sandbox.Stopped()
+
+// Sandbox is one running guest. It is safe for concurrent use, and ends by itself
+// when its server or its machine does.
+type Sandbox struct {
+	manager *Manager
+	tenant  *tenant
+	spec    sandbox.Spec
+	blank   *blank
+	pass    *egress.Pass
+	guest   *guest.Client
+	server  *guest.Server
+	release undo.Stack
+
+	pool *pool // the pool that it is in or came from; guarded by Manager.mu
+	warm bool
+
+	life  context.Context // its cause is the *sandbox.Ended that ended it
+	end   context.CancelCauseFunc
+	ended *sandbox.Ended // set before done is closed
+	done  chan struct{}
+	gone  chan struct{} // closed when the host is rid of it
+}
+
+// create makes a sandbox, and calls start to bring it up within the start timeout.
+func (m *Manager) create(ctx context.Context, tenant string, spec sandbox.Spec, policy sandbox.Egress, spare bool, start func(context.Context, *Sandbox) error) (_ *Sandbox, err error) {
+	s := &Sandbox{manager: m, spec: spec, done: make(chan struct{}), gone: make(chan struct{})}
+	s.life, s.end = context.WithCancelCause(context.Background())
+	starting, failed := make(chan struct{}), true
+	m.mu.Lock()
+	open := m.background(func() {
+		<-starting
+		s.run(failed)
+	})
+	if open {
+		m.live[s] = true
+	}
+	m.mu.Unlock()
+	if !open {
+		return nil, errClosed
+	}
+	defer func() {
+		failed = err != nil
+		if close(starting); failed {
+			<-s.gone
+		}
+	}()
+
+	ctx, cancel := s.bind(ctx)
+	defer cancel()
+	if err := m.reserve(ctx, tenant, spec.Limits.MemoryMB, spare); err != nil {
+		return nil, err
+	}
+	s.release.Do(func() { m.unreserve(tenant, spec.Limits.MemoryMB) })
+	if s.tenant, err = m.hold(tenant); err != nil {
+		return nil, err
+	}
+	s.release.Do(func() { m.release(s.tenant) })
+
+	ctx, cancel = context.WithTimeoutCause(ctx, m.cfg.StartTimeout, fmt.Errorf("the sandbox did not start within %s", m.cfg.StartTimeout))
+	defer cancel()
+	if s.blank, err = m.takeBlank(ctx, s.tenant); err != nil {
+		return nil, err
+	}
+	s.release.Push(s.blank.release.Run)
+	s.pass = s.tenant.gate.Admit(s.blank.link.Address.Addr(), policy)
+	s.release.Do(s.pass.Close)
+	s.guest = guest.NewClient(s.blank.machine.Dial)
+	s.server = guest.NewServer(s.guest)
+	if err := start(ctx, s); err != nil {
+		if ctx.Err() != nil {
+			return nil, context.Cause(ctx)
+		}
+		return nil, err
+	}
+	return s, nil
+}
+
+// bind returns a context that also ends with the sandbox.
+func (s *Sandbox) bind(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(s.life, func() { cancel(context.Cause(s.life)) })
+	return ctx, func() {
+		stop()
+		cancel(nil)
+	}
+}
+
+// run waits for the sandbox's end, and then frees all that it held.
+func (s *Sandbox) run(failedToStart bool) {
+	m := s.manager
+	if !failedToStart {
+		s.await()
+	}
+	s.end(errStopped)
+	ended := *context.Cause(s.life).(*sandbox.Ended) //nolint:errorlint // end is given nothing else.
+	if s.server != nil {
+		m.logFailure("destroy a machine", s.blank.machine.Destroy())
+		if why := s.blank.machine.Err(); why.OutOfMemory {
+			ended = *why
+		}
+		ended.Stderr = s.server.Stderr()
+		s.server.Finish()
+	}
+	s.ended = &ended
+	m.mu.Lock()
+	delete(m.live, s)
+	if s.pool != nil {
+		s.pool.forget(s)
+	}
+	m.mu.Unlock()
+	close(s.done)
+	m.logFailure("clean up after a sandbox", s.release.Run())
+	close(s.gone)
+}
+
+func (s *Sandbox) await() {
+	// Like a refill, this waits so as not to slow the sandbox's first call.
+	prepare := time.NewTimer(refillDelay)
+	defer prepare.Stop()
+	for {
+		select {
+		case <-prepare.C:
+			s.manager.prepareNext(s.tenant)
+			continue
+		case <-s.life.Done():
+		case <-s.blank.machine.Done():
+			s.end(s.blank.machine.Err())
+		case <-s.server.Exited():
+			s.end(&sandbox.Ended{Reason: fmt.Sprintf("The server %s.", s.server.Exit())})
+		}
+		return
+	}
+}
+
+// ID is unique, and made of lower-case letters and digits.
+func (s *Sandbox) ID() string { return s.blank.id }
+
+// Warm reports whether the sandbox was a spare when it was claimed.
+func (s *Sandbox) Warm() bool { return s.warm }
+
+// Stdio is the server's standard input and output. Read returns io.EOF after the
+// server's last byte, usually a moment before Done is closed: a caller that wants
+// the reason waits for Done instead of calling Destroy at once.
+func (s *Sandbox) Stdio() io.ReadWriter { return s.server.Stdio() }
+
+// Stderr is the last 32 KiB of the server's standard error, as valid text.
+func (s *Sandbox) Stderr() string { return s.server.Stderr() }
+
+// Blocked lists the names and addresses that the sandbox was refused.
+func (s *Sandbox) Blocked() []string { return s.pass.Blocked() }
+
+// Done is closed once the sandbox has stopped.
+func (s *Sandbox) Done() <-chan struct{} { return s.done }
+
+// Ended says why the sandbox stopped. It is nil until Done is closed.
+func (s *Sandbox) Ended() *sandbox.Ended {
+	select {
+	case <-s.done:
+		return s.ended
+	default:
+		return nil
+	}
+}
+
+// Destroy stops the sandbox, and returns when the host is rid of it. It may be repeated.
+func (s *Sandbox) Destroy() {
+	s.end(errStopped)
+	<-s.gone
+}
+
+// explain replaces the error of a broken connection with the *sandbox.Ended that
+// broke it, which follows within moments if that was the cause.
+func (s *Sandbox) explain(ctx context.Context, err error) error {
+	if !guest.Broken(err) && s.life.Err() == nil {
+		return err
+	}
+	select {
+	case <-s.done:
+		return s.ended
+	case <-ctx.Done():
+	case <-time.After(s.manager.patience()):
+	}
+	return err
+}
+
+// call runs an operation of the guest's that ends with ctx or with the sandbox.
+func (s *Sandbox) call(ctx context.Context, operation func(context.Context) error) error {
+	bound, cancel := s.bind(ctx)
+	defer cancel()
+	if err := operation(bound); err != nil {
+		return s.explain(ctx, err)
+	}
+	return nil
+}
+
+// Exec runs a process to its end. Any of its streams may be nil. Cancelling ctx
+// kills it. If the sandbox ends first, the error is a *sandbox.Ended.
+func (s *Sandbox) Exec(ctx context.Context, process sandbox.Process, stdin io.Reader, stdout, stderr io.Writer) (exit sandbox.Exit, err error) {
+	err = s.call(ctx, func(ctx context.Context) (err error) {
+		exit, err = s.guest.Exec(ctx, process, stdin, stdout, stderr)
+		return err
+	})
+	return exit, err
+}
+
+// WriteFile creates a file and its parents, all owned by sandbox.ServerUID.
+func (s *Sandbox) WriteFile(ctx context.Context, path string, mode fs.FileMode, content io.Reader) error {
+	return s.call(ctx, func(ctx context.Context) error { return s.guest.WriteFile(ctx, path, mode, content) })
+}
+
+// ReadFile copies a regular file of at most limit bytes to w.
+func (s *Sandbox) ReadFile(ctx context.Context, path string, w io.Writer, limit int64) error {
+	return s.call(ctx, func(ctx context.Context) error { return s.guest.ReadFile(ctx, path, w, limit) })
+}
+
+// DialPort connects to a TCP port on the guest's loopback.
+func (s *Sandbox) DialPort(ctx context.Context, port uint16) (conn net.Conn, err error) {
+	err = s.call(ctx, func(ctx context.Context) (err error) {
+		conn, err = s.guest.DialPort(ctx, port)
+		return err
+	})
+	return conn, err
+}
+
+// SaveLayer ends the sandbox's processes, and stores all that was written outside
+// /tmp as a layer of its tenant's. The guest's disk needs room for a second copy.
+func (s *Sandbox) SaveLayer(ctx context.Context) (id string, err error) {
+	return s.manager.cfg.Images.AddLayer(s.tenant.key, func(w io.Writer) error {
+		return s.call(ctx, func(ctx context.Context) error { return s.guest.Pack(ctx, w, int64(s.spec.Limits.DiskMB)<<20) })
+	})
+}

@@ -1,0 +1,200 @@
+// Package runtimetest gives tests the real runtime. It needs root, and the
+// programs that `make build` puts in bin/.
+package runtimetest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"bulkhead/runtime/gvisor"
+	"bulkhead/runtime/host"
+	"bulkhead/runtime/image"
+	"bulkhead/runtime/pool"
+	"bulkhead/runtime/sandbox"
+)
+
+// Limits are enough for a small Node or Python server.
+var Limits = sandbox.Limits{MemoryMB: 256, CPUs: 1, Processes: 64, DiskMB: 64}
+
+// Root is the top folder of the checkout.
+func Root(t testing.TB) string {
+	t.Helper()
+	dir, err := os.Getwd()
+	for ; err == nil && dir != "/"; dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+			return dir
+		}
+	}
+	t.Fatalf("no go.mod above the working folder: %v", err)
+	return ""
+}
+
+// BinDir is the folder that `make build` fills.
+func BinDir(t testing.TB) string { return filepath.Join(Root(t), "bin") }
+
+var shared struct {
+	once sync.Once
+	dir  string
+	err  error
+}
+
+// sharedImages builds the shared images once for all test binaries.
+func sharedImages(t testing.TB) string {
+	t.Helper()
+	if os.Geteuid() != 0 {
+		t.Fatal("sandboxes need root: use `make test`, or `go test -exec 'sudo -E'`")
+	}
+	root := Root(t)
+	shared.once.Do(func() {
+		shared.dir = filepath.Join(root, ".cache", "images")
+		shared.err = withLock(shared.dir+".lock", func() error {
+			_, err := image.Open(context.Background(), shared.dir, filepath.Join(root, "bin"), os.Stderr)
+			return err
+		})
+	})
+	if shared.err != nil {
+		t.Fatalf("%v\nHas `make build` been run?", shared.err)
+	}
+	return shared.dir
+}
+
+func withLock(path string, f func() error) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	lock, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	if err = unix.Flock(int(lock.Fd()), unix.LOCK_EX); err == nil {
+		err = f()
+	}
+	return errors.Join(err, lock.Close())
+}
+
+// SeedDataDir puts the shared images in a data folder, which saves building them.
+func SeedDataDir(t testing.TB, dir string) {
+	t.Helper()
+	from, to := sharedImages(t), filepath.Join(dir, "images")
+	entries, err := os.ReadDir(from)
+	err = errors.Join(err, os.MkdirAll(to, 0o700))
+	for _, entry := range entries {
+		if !strings.HasSuffix(entry.Name(), ".erofs") {
+			continue
+		}
+		source, target := filepath.Join(from, entry.Name()), filepath.Join(to, entry.Name())
+		failed := os.Link(source, target)
+		if errors.Is(failed, unix.EXDEV) {
+			failed = os.Symlink(source, target)
+		}
+		if !errors.Is(failed, os.ErrExist) {
+			err = errors.Join(err, failed)
+		}
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// NewInstance returns an instance in a new data folder, and its images.
+func NewInstance(t testing.TB) (host.Instance, *image.Store) {
+	t.Helper()
+	instance, err := host.NewInstance(t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	SeedDataDir(t, instance.DataDir)
+	images, err := image.Open(t.Context(), filepath.Join(instance.DataDir, "images"), BinDir(t), os.Stderr)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return instance, images
+}
+
+// OpenDriver opens a driver for an instance.
+type OpenDriver func(testing.TB, host.Instance) (sandbox.Driver, error)
+
+// GVisor opens the driver that runs everywhere.
+func GVisor(t testing.TB, instance host.Instance) (sandbox.Driver, error) {
+	return gvisor.Open(instance, BinDir(t))
+}
+
+// New returns a runtime on gVisor that is closed when the test ends. Each of
+// change may edit its configuration.
+func New(t testing.TB, change ...func(*pool.Config)) *pool.Manager {
+	t.Helper()
+	return NewOn(t, GVisor, change...)
+}
+
+// NewOn is New for any driver. The test fails if the runtime leaves anything on the host.
+func NewOn(t testing.TB, open OpenDriver, change ...func(*pool.Config)) *pool.Manager {
+	t.Helper()
+	instance, images := NewInstance(t)
+	driver, err := open(t, instance)
+	if err != nil {
+		t.Fatal(err)
+	}
+	cfg := pool.Config{Driver: driver, Images: images, SnapshotDir: filepath.Join(instance.DataDir, "snapshots"), Log: slog.New(slog.NewTextHandler(t.Output(), nil))}
+	for _, edit := range change {
+		edit(&cfg)
+	}
+	manager, err := pool.New(cfg)
+	if err != nil {
+		t.Fatal(errors.Join(err, driver.Close()))
+	}
+	t.Cleanup(func() {
+		manager.Close()
+		if left := Processes(instance); len(left) > 0 {
+			t.Errorf("processes outlived their sandboxes: %v", left)
+		}
+		if err := driver.Close(); err != nil {
+			t.Error(err)
+		}
+		if left := Leftovers(instance); len(left) > 0 {
+			t.Errorf("left on the host: %v", left)
+		}
+	})
+	return manager
+}
+
+// Processes lists the pids of the living processes in an instance's cgroups.
+func Processes(instance host.Instance) []string {
+	var pids []string
+	paths, _ := filepath.Glob("/proc/[0-9]*")
+	for _, path := range paths {
+		groups, _ := os.ReadFile(path + "/cgroup")
+		status, _ := os.ReadFile(path + "/status")
+		if strings.Contains(string(groups), "/"+instance.Name+"/") && strings.Contains(string(status), "VmRSS:") {
+			pids = append(pids, filepath.Base(path))
+		}
+	}
+	return pids
+}
+
+// Leftovers lists the processes, cgroups, mounts and run-time files of an instance.
+func Leftovers(instance host.Instance) []string {
+	var left []string
+	for _, pid := range Processes(instance) {
+		left = append(left, "process "+pid)
+	}
+	for _, pattern := range []string{"/sys/fs/cgroup/" + instance.Name, "/sys/fs/cgroup/*/" + instance.Name, instance.RunDir()} {
+		found, _ := filepath.Glob(pattern)
+		left = append(left, found...)
+	}
+	mounts, _ := os.ReadFile("/proc/self/mounts")
+	for line := range strings.Lines(string(mounts)) {
+		if strings.Contains(line, instance.Name) || strings.Contains(line, instance.DataDir+"/") {
+			left = append(left, fmt.Sprintf("mount %q", line))
+		}
+	}
+	return left
+}

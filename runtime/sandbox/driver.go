@@ -1,0 +1,89 @@
+package sandbox
+
+import (
+	"context"
+	"net"
+	"net/netip"
+)
+
+// Driver makes machines. Every driver passes the suite in runtime/conformance.
+// Opening a driver removes whatever an earlier run of the same instance left.
+type Driver interface {
+	Info() DriverInfo
+	// New prepares an empty machine on link. It does all the work that doesn't
+	// depend on what the machine will run, so that it can be done ahead of demand.
+	New(ctx context.Context, id string, link Link) (Machine, error)
+	// Close releases the driver's host resources. Destroy its machines first.
+	Close() error
+}
+
+// DriverInfo describes a driver.
+type DriverInfo struct {
+	Name string
+	// Fingerprint changes whenever the driver could no longer restore its older
+	// snapshots: with its version, its guest kernel or the CPU.
+	Fingerprint string
+	// Link is the kind of network link that its machines need.
+	Link LinkKind
+}
+
+// Machine is one isolated kernel with the guest agent as PID 1. Boot or Restore
+// is called once, and the machine outlives that call's context. All methods but
+// those two are safe for concurrent use.
+type Machine interface {
+	Boot(ctx context.Context, spec Spec) error
+	// Restore continues from a snapshot taken of a machine with the same spec.
+	// Many machines may restore one folder, which must not change while they run.
+	Restore(ctx context.Context, spec Spec, dir string) error
+	// Dial opens a new connection to the guest agent.
+	Dial(ctx context.Context) (net.Conn, error)
+	// Snapshot writes memory and disk to the empty folder dir, and the machine
+	// runs on. No connection to the agent may be open.
+	Snapshot(ctx context.Context, dir string) error
+	// Done is closed once the machine has stopped, for whatever reason.
+	Done() <-chan struct{}
+	// Err says why the machine stopped. It may be called once Done is closed.
+	Err() *Ended
+	// Destroy kills the machine and frees all that it held. It may be repeated.
+	Destroy() error
+}
+
+// Spec is what a machine is made of.
+type Spec struct {
+	// System is the host path of the image that holds the guest agent.
+	System string
+	// Layers are the host paths of read-only erofs images, lowest first.
+	Layers []string
+	Limits Limits
+}
+
+// MaxLayers is the most layers that a machine can have.
+const MaxLayers = 8
+
+// LinkKind is how a machine attaches to its tenant's network namespace.
+type LinkKind int
+
+// The kinds of link.
+const (
+	// Veth is a namespace of the machine's own, holding one end of a veth pair.
+	Veth LinkKind = iota
+	// Tap is a tap device in the tenant's namespace.
+	Tap
+)
+
+// Link is a machine's only network interface.
+type Link struct {
+	// Namespace is a path at which the namespace that holds Device can be opened.
+	Namespace string
+	Device    string
+	// Address is the guest's address in its /30, and Gateway is the other one.
+	Address netip.Prefix
+	Gateway netip.Addr
+}
+
+// Every link has the same two hardware addresses. Each is a segment of its own,
+// and a restored guest finds the neighbour that it remembers.
+const (
+	GuestMAC   = "02:62:68:00:00:02"
+	GatewayMAC = "02:62:68:00:00:01"
+)
