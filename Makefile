@@ -1,0 +1,85 @@
+# Binaries land in bin/, and everything else that is fetched or built in .cache/.
+
+GVISOR_VERSION    := v0.0.0-20261203234649-79e94b173005
+GVISOR_TOOLCHAIN  := go1.27.3
+GOLANGCI_VERSION  := v2.15.0
+
+# Extra flags for `make run` and `make bench`.
+ARGS ?=
+VERSION ?= $(shell git describe --always --dirty 2>/dev/null || echo unknown)
+
+GOLANGCI := .cache/tools/golangci-lint-$(GOLANGCI_VERSION)
+GVISOR   := .cache/gvisor-$(GVISOR_VERSION)
+VENV     := .cache/venv
+CLIENTS  := e2e/clients
+AS_ROOT  := $(CURDIR)/scripts/as-root
+PYTHON_SOURCE = $(shell git ls-files '*.py' | grep -v /testdata/)
+
+.PHONY: run setup build test lint generate bench fuzz clean packages test-packages
+.NOTPARALLEL:
+.DELETE_ON_ERROR:
+
+run: build
+	@$(AS_ROOT) bin/bulkhead serve $(ARGS)
+
+setup: packages $(GVISOR)/runsc
+	@mkdir -p bin
+	@cp -alf $(GVISOR)/. bin/
+
+packages:
+	@scripts/install-packages run
+
+$(GVISOR)/runsc:
+	scripts/build-gvisor $(GVISOR_VERSION) $(GVISOR_TOOLCHAIN) $(GVISOR)
+
+build: setup bin/reseed.node
+	CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags='-s -w' -o bin/ ./cmd/bulkhead-guest
+	go build -ldflags='-X main.version=$(VERSION)' -o bin/ ./cmd/bulkhead
+
+bin/reseed.node: runtime/guest/preload/native/reseed.c
+	$(CC) -O2 -Wall -Wextra -Werror -shared -fPIC -nostdlib -fno-stack-protector -o $@ $<
+
+test-packages:
+	@scripts/install-packages run test
+
+$(GOLANGCI):
+	GOBIN=$(CURDIR)/$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
+	mv $(@D)/golangci-lint $@
+
+$(VENV)/installed: $(CLIENTS)/requirements.txt scripts/requirements.txt
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet $(addprefix -r ,$^)
+	touch $@
+
+$(CLIENTS)/node_modules/.package-lock.json: $(CLIENTS)/package-lock.json
+	scripts/install-clients $(CLIENTS)
+
+generate:
+	go tool templ generate -path views
+
+lint: test-packages $(GOLANGCI) $(VENV)/installed
+	go tool templ generate -check -path views
+	go mod tidy -diff
+	go vet ./...
+	$(GOLANGCI) run
+	$(VENV)/bin/ruff check --quiet
+	$(VENV)/bin/ruff format --check --quiet
+	$(VENV)/bin/mypy $(PYTHON_SOURCE)
+
+# The tests depend on bin/, which Go's test cache doesn't see.
+test: test-packages build lint $(CLIENTS)/node_modules/.package-lock.json
+	PATH="$(CURDIR)/.cache/node/bin:$$PATH" go test -race -count=1 -timeout=20m -exec $(AS_ROOT) ./...
+
+bench: test-packages build $(CLIENTS)/node_modules/.package-lock.json
+	go build -o bin/ ./cmd/bulkhead-bench
+	PATH="$(CURDIR)/.cache/node/bin:$$PATH" $(AS_ROOT) bin/bulkhead-bench $(ARGS)
+
+# `make test` runs each fuzz target on its seeds. This searches for more.
+FUZZ_TIME ?= 20s
+fuzz:
+	@git grep -o '^func Fuzz[A-Za-z]*' -- '*_test.go' | while IFS=': ' read -r file _ name; do \
+		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZ_TIME) "./$$(dirname "$$file")" || exit; \
+	done
+
+clean:
+	$(AS_ROOT) rm -rf bin .cache $(CLIENTS)/node_modules
