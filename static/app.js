@@ -1,0 +1,79 @@
+// What HTML and htmx can't do alone: copying, dialogs, and polite live updates.
+"use strict";
+
+let toastTimer;
+function toast(message) {
+  const box = document.getElementById("toast");
+  box.textContent = message;
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => (box.textContent = ""), 6000);
+}
+
+async function copy(button) {
+  const source = button.closest(".copyable").querySelector("code");
+  try {
+    await navigator.clipboard.writeText(source.textContent);
+  } catch {
+    // Browsers offer the clipboard API only over HTTPS and on localhost.
+    getSelection().selectAllChildren(source);
+    if (!document.execCommand("copy")) return toast("The text is selected. Copy it with your keyboard.");
+  }
+  button.textContent = "Copied";
+  setTimeout(() => (button.textContent = "Copy"), 1500);
+}
+
+function closeMenus(except) {
+  for (const menu of document.querySelectorAll(".menu[open]")) {
+    if (!menu.contains(except)) menu.open = false;
+  }
+}
+
+document.addEventListener("click", ({ target }) => {
+  closeMenus(target);
+  const button = target.closest("button");
+  if (!button) return;
+  if ("copy" in button.dataset) copy(button);
+  if ("opens" in button.dataset) document.getElementById(button.dataset.opens).showModal();
+  if ("adds" in button.dataset) {
+    const row = document.getElementById(button.dataset.adds).content.firstElementChild.cloneNode(true);
+    button.before(row);
+    row.querySelector("input").focus();
+  }
+});
+
+document.addEventListener("keydown", ({ key, target }) => {
+  if (key !== "Escape") return;
+  target.closest(".menu")?.querySelector("summary").focus();
+  closeMenus(null);
+});
+
+// A live region is replaced only if it changed, and never while it is in use.
+document.addEventListener("htmx:oobBeforeSwap", ({ detail }) => {
+  const { target, fragment } = detail;
+  const fresh = fragment.getElementById?.(target.id) ?? fragment;
+  const selection = getSelection();
+  const inUse =
+    (!selection.isCollapsed && selection.containsNode(target, true)) ||
+    target.querySelector("dialog[open]") ||
+    [...target.querySelectorAll(".log, .table")].some((box) => box.scrollTop || box.scrollLeft);
+  if (inUse || fresh.innerHTML === target.innerHTML) detail.shouldSwap = false;
+});
+
+function showFirstError() {
+  const invalid = document.querySelector('[aria-invalid="true"], form .notice.bad');
+  invalid?.closest("details")?.setAttribute("open", "");
+  invalid?.focus();
+}
+
+document.addEventListener("htmx:afterSettle", ({ detail }) => {
+  if (detail.xhr.status === 422) showFirstError();
+});
+document.addEventListener("htmx:sendError", () => toast("Bulkhead is not answering. What you see may be out of date."));
+document.addEventListener("htmx:responseError", ({ detail }) => toast(detail.xhr.responseText.slice(0, 400)));
+
+document.addEventListener("DOMContentLoaded", () => {
+  showFirstError();
+  // Reloading must not repeat a form's POST, or the notice that followed it.
+  const address = document.body.dataset.address;
+  if (address) history.replaceState(null, "", address);
+});

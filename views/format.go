@@ -1,0 +1,111 @@
+package views
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	"bulkhead/catalog"
+	"bulkhead/internal/plaintext"
+)
+
+const maxSchemaBytes = 16 << 10
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	if strings.HasSuffix(noun, "x") {
+		noun += "e"
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+func relative(t, now time.Time) string {
+	const day = 24 * time.Hour
+	gap, format := now.Sub(t), "%s ago"
+	if gap < 0 {
+		gap, format = -gap, "in %s"
+	}
+	switch {
+	case gap < time.Minute && t.After(now):
+		return "in under a minute"
+	case gap < time.Minute:
+		return "just now"
+	case gap < time.Hour:
+		return fmt.Sprintf(format, count(int(gap/time.Minute), "minute"))
+	case gap < day:
+		return fmt.Sprintf(format, count(int(gap/time.Hour), "hour"))
+	case gap < 100*day:
+		return fmt.Sprintf(format, count(int(gap.Round(day)/day), "day"))
+	}
+	return t.UTC().Format("2 Jan 2006")
+}
+
+func size(bytes int) string {
+	switch {
+	case bytes < 1<<10:
+		return count(bytes, "byte")
+	case bytes < 1<<20:
+		return fmt.Sprintf("%.1f KiB", float64(bytes)/(1<<10))
+	}
+	return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20))
+}
+
+var sourceTypes = map[string]string{catalog.SourceNPM: "npm", catalog.SourcePyPI: "PyPI", catalog.SourceFiles: "Files"}
+
+// sourceName is the package and its version, or the command that runs the files.
+func sourceName(s catalog.Server) string {
+	if s.Source.Type == catalog.SourceFiles {
+		return plaintext.Head(strings.Join(s.Source.Command, " "), 80)
+	}
+	if version := cmp.Or(s.ResolvedVersion, s.Source.Version); version != "" {
+		return s.Source.Package + "@" + version
+	}
+	return s.Source.Package
+}
+
+func capital(word string) string {
+	if word == "" {
+		return ""
+	}
+	return strings.ToUpper(word[:1]) + word[1:]
+}
+
+// schema lays out a tool's schema. Indenting multiplies the size of deeply
+// nested JSON, so a large schema stays on one line.
+func schema(raw json.RawMessage) string {
+	var out bytes.Buffer
+	if len(raw) > maxSchemaBytes/4 || json.Indent(&out, raw, "", "  ") != nil {
+		return clip(string(raw), maxSchemaBytes)
+	}
+	return clip(out.String(), maxSchemaBytes)
+}
+
+func clip(text string, limit int) string {
+	if len(text) > limit {
+		return plaintext.Head(text, limit) + "…"
+	}
+	return plaintext.Clean(text)
+}
+
+// browserName shortens a User-Agent. Order matters: each one names its ancestors.
+func browserName(agent string) string {
+	first := func(pairs ...string) string {
+		for i := 0; i < len(pairs); i += 2 {
+			if strings.Contains(agent, pairs[i]) {
+				return pairs[i+1]
+			}
+		}
+		return ""
+	}
+	browser := first("Edg/", "Edge", "Firefox/", "Firefox", "Chrome/", "Chrome", "Safari/", "Safari")
+	system := first("Android", "Android", "iPhone", "iOS", "iPad", "iPadOS", "Windows", "Windows", "Mac OS", "macOS", "Linux", "Linux")
+	if browser == "" || system == "" {
+		return cmp.Or(browser, clip(agent, 60), "Unknown browser")
+	}
+	return browser + " on " + system
+}

@@ -1,0 +1,79 @@
+// Package views renders the dashboard. Each page takes one typed value and
+// reads nothing else. All text goes through templ's escaping, and no page has
+// an inline script or style, so a server's words can never become markup.
+package views
+
+//go:generate go tool templ generate
+
+import (
+	"bulkhead/internal/fault"
+	"bulkhead/tenants"
+)
+
+// Frame is what surrounds every page.
+type Frame struct {
+	Driver       string
+	DriverReason string
+	// Account is the zero value when no one is signed in.
+	Account tenants.Account
+	Tenants []tenants.Membership
+	// Tenant is the zero value on pages that belong to no tenant.
+	Tenant tenants.Tenant
+	// Notice confirms what the person just did.
+	Notice string
+	// Address, if set, replaces the page's URL in the browser's history.
+	Address string
+}
+
+// Path is the address of one of the current tenant's pages.
+func (f Frame) Path(rest string) string { return TenantPath(f.Tenant.Slug) + rest }
+
+// ServerPath is the address of one of a server's pages.
+func (f Frame) ServerPath(name, rest string) string { return f.Path("/servers/" + name + rest) }
+
+// TenantPath is the root of a tenant's pages.
+func TenantPath(slug string) string { return "/t/" + slug }
+
+// Form is what was typed into a form, and why it was refused.
+type Form struct {
+	// Values are keyed by the inputs' names, which are the API's field paths.
+	Values map[string]string
+	Err    *fault.Error
+}
+
+// errorOf returns the message that belongs beside one input.
+func (f Form) errorOf(name string) string {
+	if f.Err != nil && f.Err.Field == name {
+		return f.Err.Message
+	}
+	return ""
+}
+
+// strayError returns the message that belongs beside no input.
+func (f Form) strayError() string {
+	if f.Err == nil {
+		return ""
+	}
+	if _, beside := f.Values[f.Err.Field]; beside {
+		return ""
+	}
+	return f.Err.Message
+}
+
+// input describes one labelled control.
+type input struct {
+	Name, Label, Hint string
+	// Type is an <input> type, "code" for one line in a fixed font, or "lines".
+	Type        string
+	Placeholder string
+	Attrs       map[string]any
+}
+
+type option struct{ Value, Label string }
+
+// Endpoint is the two addresses of one server.
+type Endpoint struct {
+	Server string
+	// URL is the one more likely to work from where the person is.
+	URL, OtherURL string
+}

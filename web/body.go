@@ -1,0 +1,123 @@
+package web
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+
+	"bulkhead/catalog"
+	"bulkhead/internal/fault"
+)
+
+const (
+	// maxBodyBytes bounds every body but a server's definition.
+	maxBodyBytes = 64 << 10
+	bodyTimeout  = 30 * time.Second
+
+	// A definition over largeBodyBytes needs one of maxUploads slots, because
+	// reading and storing it takes several times its size in memory.
+	largeBodyBytes = 1 << 20
+	maxUploads     = 3
+	uploadTimeout  = 15 * time.Minute
+)
+
+// read returns up to limit+1 bytes of the body.
+func (v *visit) read(start []byte, limit int64, timeout time.Duration) ([]byte, error) {
+	// A writer without deadlines is a test's, and has no slow client.
+	control := http.NewResponseController(v.writer)
+	_ = control.SetReadDeadline(time.Now().Add(timeout))
+	body := bytes.NewBuffer(start)
+	if _, err := body.ReadFrom(io.LimitReader(v.Body, limit+1-int64(len(start)))); err != nil {
+		return nil, fault.New(fault.Malformed, "incomplete_body", "The request's body was cut short, or took over %s to arrive.", timeout).Because(err)
+	}
+	_ = control.SetReadDeadline(time.Time{})
+	return body.Bytes(), nil
+}
+
+func (v *visit) smallBody() ([]byte, error) {
+	body, err := v.read(nil, maxBodyBytes, bodyTimeout)
+	if len(body) > maxBodyBytes {
+		return nil, fault.New(fault.TooLarge, "too_large", "This request's body may be at most %d KiB.", maxBodyBytes>>10)
+	}
+	return body, err
+}
+
+func (v *visit) form() (url.Values, error) {
+	body, err := v.smallBody()
+	if err != nil {
+		return nil, err
+	}
+	values, err := url.ParseQuery(string(body))
+	if err != nil {
+		return nil, errBadForm(err)
+	}
+	return values, nil
+}
+
+func errBadForm(cause error) error {
+	return fault.New(fault.Malformed, "malformed_form", "The form could not be read. Reload the page and send it again.").Because(cause)
+}
+
+// withDefinitionBody calls use with a body that may hold a server's files.
+func (s *site) withDefinitionBody(v *visit, use func(body []byte) error) error {
+	tooLarge := fault.New(fault.TooLarge, "too_large", "A server's definition may be at most %d MiB, and its files 64 MiB.", catalog.MaxDefinitionBytes>>20)
+	if v.ContentLength > catalog.MaxDefinitionBytes {
+		return tooLarge
+	}
+	body, err := v.read(nil, largeBodyBytes, uploadTimeout)
+	if err != nil {
+		return err
+	}
+	if len(body) > largeBodyBytes {
+		release, err := s.uploads.take(v.Context(), v.tenantID())
+		if err != nil {
+			return err
+		}
+		defer release()
+		if body, err = v.read(body, catalog.MaxDefinitionBytes, uploadTimeout); err != nil {
+			return err
+		}
+		if len(body) > catalog.MaxDefinitionBytes {
+			return tooLarge
+		}
+	}
+	return use(body)
+}
+
+// uploadSlots queues large uploads. A tenant holds one slot at most, so its
+// slow uploads can't keep other tenants waiting.
+type uploadSlots struct {
+	all chan struct{}
+	// byTenant holds a chan struct{} of capacity 1 for each tenant.
+	byTenant sync.Map
+}
+
+func newUploadSlots() *uploadSlots { return &uploadSlots{all: make(chan struct{}, maxUploads)} }
+
+func (u *uploadSlots) take(ctx context.Context, tenantID string) (release func(), err error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	stored, _ := u.byTenant.LoadOrStore(tenantID, make(chan struct{}, 1))
+	own := stored.(chan struct{})
+	select {
+	case own <- struct{}{}:
+		select {
+		case u.all <- struct{}{}:
+			return func() { <-u.all; <-own }, nil
+		case <-ctx.Done():
+			<-own
+		}
+	case <-ctx.Done():
+	}
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return nil, ctx.Err()
+	}
+	busy := fault.New(fault.Throttled, "too_many_uploads", "Other large uploads are still in progress. Try again when they are done.")
+	busy.RetryAfter = 30 * time.Second
+	return nil, busy
+}

@@ -1,0 +1,109 @@
+package web
+
+import (
+	"fmt"
+	"net/http"
+	"net/url"
+	"runtime/debug"
+	"slices"
+	"strings"
+
+	"github.com/gofiber/fiber/v2"
+
+	"bulkhead/internal/fault"
+	"bulkhead/tenants"
+)
+
+const contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+	"form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+
+func securityHeaders(c *fiber.Ctx) error {
+	c.Set("Content-Security-Policy", contentSecurityPolicy)
+	c.Set("X-Content-Type-Options", "nosniff")
+	c.Set("Cross-Origin-Opener-Policy", "same-origin")
+	c.Set("Cross-Origin-Resource-Policy", "same-origin")
+	// Under "no-referrer", browsers would send "Origin: null" with our own forms.
+	c.Set("Referrer-Policy", "same-origin")
+	c.Set("Cache-Control", "no-store")
+	return c.Next()
+}
+
+func recoverPanics(c *fiber.Ctx) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	return c.Next()
+}
+
+func (s *site) requireAdminKey(c *fiber.Ctx) error {
+	v := visitOf(c)
+	scheme, token, _ := strings.Cut(v.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		token = ""
+	}
+	grant, err := s.Tenants.Authenticate(v.Context(), strings.TrimSpace(token))
+	if err != nil {
+		return err
+	}
+	if grant.Key.Role != tenants.RoleAdmin {
+		return fault.New(fault.Forbidden, "admin_key_required", "This is an agent key, which can only call MCP servers. The REST API needs an admin key.")
+	}
+	v.frame.Tenant = grant.Tenant
+	return c.Next()
+}
+
+func (s *site) requireOrigin(c *fiber.Ctx) error {
+	v := visitOf(c)
+	if v.Method == http.MethodGet || v.Method == http.MethodHead || slices.Equal(v.Header.Values("Origin"), []string{s.origin(v)}) {
+		return c.Next()
+	}
+	return fault.New(fault.Forbidden, "wrong_origin", "Nothing was changed, because this request did not come from a page of %s.", s.origin(v))
+}
+
+func (s *site) requirePerson(c *fiber.Ctx) error {
+	v := visitOf(c)
+	person, err := s.Accounts.Identify(v.Context(), s.cookie(v, signInCookie))
+	if fault.Is(err, fault.Unauthenticated) {
+		if v.Method == http.MethodGet && v.URL.Path != "/" && !v.fromHTMX() {
+			return redirect(c, "/sign-in?next="+url.QueryEscape(v.URL.RequestURI()))
+		}
+		if v.Method == http.MethodPost && v.fromHTMX() {
+			// Leaving the page would lose what was typed into it.
+			return fault.New(fault.Forbidden, "signed_out", "You were signed out. Sign in again in another tab, then send this form again.")
+		}
+		return redirect(c, "/sign-in")
+	}
+	if err != nil {
+		return err
+	}
+	if v.frame.Tenants, err = s.Accounts.Memberships(v.Context(), person.Account); err != nil {
+		return err
+	}
+	v.person, v.frame.Account = person, person.Account
+	v.frame.Driver, v.frame.DriverReason = s.Driver, s.DriverReason
+	return c.Next()
+}
+
+func (s *site) requireMember(c *fiber.Ctx) error {
+	v := visitOf(c)
+	tenant, ok := v.tenantNamed(c.Params("tenant"))
+	if !ok {
+		return fault.New(fault.NotFound, "tenant_not_found", "You belong to no tenant of that name.")
+	}
+	v.frame.Tenant = tenant
+	if !v.fromHTMX() && s.cookie(v, tenantCookie) != tenant.Slug {
+		s.setCookie(v, tenantCookie, tenant.Slug, tenants.SignInLifetime)
+	}
+	return c.Next()
+}
+
+func (v *visit) tenantNamed(slug string) (tenants.Tenant, bool) {
+	for _, membership := range v.frame.Tenants {
+		if membership.Slug == slug {
+			return membership.Tenant, true
+		}
+	}
+	return tenants.Tenant{}, false
+}

@@ -1,0 +1,156 @@
+package web
+
+import (
+	"time"
+
+	"github.com/gofiber/fiber/v2"
+
+	"bulkhead/internal/fault"
+	"bulkhead/tenants"
+	"bulkhead/views"
+)
+
+func (s *site) setupPage(c *fiber.Ctx) error {
+	v := visitOf(c)
+	form := typed(v.URL.Query(), "token")
+	if err := s.Accounts.CheckSetupToken(v.Context(), form.Values["token"]); err != nil {
+		return err
+	}
+	return render(c, views.Setup(v.frame, form))
+}
+
+func (s *site) setup(c *fiber.Ctx) error {
+	v := visitOf(c)
+	values, err := v.form()
+	if err != nil {
+		return err
+	}
+	account, err := s.Accounts.CreateFirst(v.Context(), values.Get("token"), values.Get("email"), values.Get("password"))
+	if fault.Is(err, fault.Invalid) {
+		form := typed(values, "token", "email")
+		form.Values["password"] = "" // A password is never sent back.
+		s.refuse(c, &form, err)
+		return render(c, views.Setup(v.frame, form))
+	}
+	if err != nil {
+		return err
+	}
+	return s.admit(c, account, "/")
+}
+
+func (s *site) signInPage(c *fiber.Ctx) error {
+	v := visitOf(c)
+	token, err := s.Accounts.SetupToken(v.Context())
+	if err != nil {
+		return err
+	}
+	if token != "" {
+		return render(c, views.AwaitingSetup(v.frame))
+	}
+	return render(c, views.SignIn(v.frame, typed(v.URL.Query(), "next")))
+}
+
+func (s *site) signIn(c *fiber.Ctx) error {
+	v := visitOf(c)
+	values, err := v.form()
+	if err != nil {
+		return err
+	}
+	account, err := s.Accounts.CheckPassword(v.Context(), values.Get("email"), values.Get("password"), v.address())
+	if err != nil {
+		form := typed(values, "email", "next")
+		s.refuse(c, &form, err)
+		return render(c, views.SignIn(v.frame, form))
+	}
+	return s.admit(c, account, localPath(values.Get("next")))
+}
+
+func (s *site) admit(c *fiber.Ctx, account tenants.Account, next string) error {
+	v := visitOf(c)
+	token, err := s.Accounts.StartSignIn(v.Context(), account.ID, tenants.Browser{Address: v.address(), UserAgent: v.UserAgent()})
+	if err != nil {
+		return err
+	}
+	s.setCookie(v, signInCookie, token, tenants.SignInLifetime)
+	return redirect(c, next)
+}
+
+func (s *site) dismiss(c *fiber.Ctx) error {
+	s.setCookie(visitOf(c), signInCookie, "", -time.Second)
+	return redirect(c, "/sign-in")
+}
+
+func (s *site) signOut(c *fiber.Ctx) error {
+	v := visitOf(c)
+	if err := s.Accounts.SignOut(v.Context(), v.person.Account.ID, v.person.SignIn.ID); err != nil {
+		return err
+	}
+	return s.dismiss(c)
+}
+
+func (s *site) signOutEverywhere(c *fiber.Ctx) error {
+	v := visitOf(c)
+	if err := s.Accounts.SignOutEverywhere(v.Context(), v.person.Account.ID); err != nil {
+		return err
+	}
+	return s.dismiss(c)
+}
+
+func (s *site) endSignIn(c *fiber.Ctx) error {
+	v := visitOf(c)
+	if c.Params("id") == v.person.SignIn.ID {
+		return s.signOut(c)
+	}
+	if err := s.Accounts.SignOut(v.Context(), v.person.Account.ID, c.Params("id")); err != nil {
+		return err
+	}
+	return redirect(c, "/account?done=departed")
+}
+
+func (s *site) signInsPage(c *fiber.Ctx) error {
+	v := visitOf(c)
+	signIns, err := s.Accounts.SignIns(v.Context(), v.person.Account.ID)
+	if err != nil {
+		return err
+	}
+	v.frame.Tenant = s.usualTenant(v)
+	return render(c, views.SignIns(v.page(), signIns, v.person.SignIn.ID))
+}
+
+// usualTenant is the route's tenant, or the one last visited, or the first.
+func (s *site) usualTenant(v *visit) tenants.Tenant {
+	if v.tenantID() != "" || len(v.frame.Tenants) == 0 {
+		return v.frame.Tenant
+	}
+	if tenant, ok := v.tenantNamed(s.cookie(v, tenantCookie)); ok {
+		return tenant
+	}
+	return v.frame.Tenants[0].Tenant
+}
+
+func (s *site) home(c *fiber.Ctx) error {
+	tenant := s.usualTenant(visitOf(c))
+	if tenant.ID == "" {
+		return redirect(c, "/new-tenant")
+	}
+	return redirect(c, views.TenantPath(tenant.Slug)+"/servers")
+}
+
+func (s *site) newTenantPage(c *fiber.Ctx) error {
+	return render(c, views.NewTenant(visitOf(c).frame, views.Form{}))
+}
+
+func (s *site) createTenant(c *fiber.Ctx) error {
+	v := visitOf(c)
+	values, err := v.form()
+	if err != nil {
+		return err
+	}
+	tenant, err := s.Accounts.CreateTenant(v.Context(), v.person.Account.ID, values.Get("slug"), values.Get("name"))
+	if err != nil {
+		form := typed(values, "slug", "name")
+		s.refuse(c, &form, err)
+		return render(c, views.NewTenant(v.frame, form))
+	}
+	return redirect(c, views.TenantPath(tenant.Slug)+"/servers")
+}

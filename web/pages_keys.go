@@ -1,0 +1,96 @@
+package web
+
+import (
+	"net/url"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/gofiber/fiber/v2"
+
+	"bulkhead/internal/fault"
+	"bulkhead/tenants"
+	"bulkhead/views"
+)
+
+// maxSnippetServers bounds the servers whose snippets come with a new key.
+const maxSnippetServers = 20
+
+func (s *site) keysPage(c *fiber.Ctx) error {
+	keys, next, err := s.pageOfKeys(c, 100)
+	if err != nil {
+		return err
+	}
+	return render(c, views.Keys(visitOf(c).page(), keys, next))
+}
+
+func (s *site) serverNames(v *visit) (names []string) {
+	for _, pool := range s.Catalog.Pools(v.tenantID()) {
+		names = append(names, pool.Server)
+	}
+	return names
+}
+
+func (s *site) newKeyPage(c *fiber.Ctx) error {
+	v := visitOf(c)
+	form := views.KeyForm{Servers: s.serverNames(v)}
+	form.Values = map[string]string{"days": "90", "role": string(tenants.RoleAgent), "scope": "all"}
+	if server := c.Query("server"); slices.Contains(form.Servers, server) {
+		form.Values["scope"], form.Chosen = "some", []string{server}
+	}
+	return render(c, views.NewKey(v.frame, form))
+}
+
+func keySpecOf(values url.Values) (tenants.KeySpec, error) {
+	spec := tenants.KeySpec{Name: values.Get("name"), Role: tenants.KeyRole(values.Get("role"))}
+	if values.Get("days") != "never" {
+		days, err := strconv.ParseUint(values.Get("days"), 10, 16)
+		if err != nil {
+			return spec, fault.BadField("days", "Choose when the key expires.")
+		}
+		spec.ExpiresAt = new(time.Now().AddDate(0, 0, int(days)))
+	}
+	// The form hides the list of servers from an admin key.
+	if values.Get("scope") == "some" && spec.Role != tenants.RoleAdmin {
+		if spec.Servers = values["servers"]; len(spec.Servers) == 0 {
+			return spec, fault.BadField("scope", "Choose at least one server.")
+		}
+	}
+	return spec, nil
+}
+
+func (s *site) createKey(c *fiber.Ctx) error {
+	v := visitOf(c)
+	values, err := v.form()
+	if err != nil {
+		return err
+	}
+	created := views.CreatedKey{APIURL: s.origin(v) + apiPrefix}
+	spec, err := keySpecOf(values)
+	if err == nil {
+		created.Key, created.Token, err = s.Tenants.CreateKey(v.Context(), v.tenantID(), spec)
+	}
+	if err != nil {
+		form := views.KeyForm{Form: typed(values, "name", "days", "role", "scope"), Servers: s.serverNames(v), Chosen: values["servers"]}
+		s.refuse(c, &form.Form, err)
+		return render(c, views.NewKey(v.frame, form))
+	}
+	servers := created.Key.Servers
+	if servers == nil {
+		servers = s.serverNames(v)
+	}
+	for _, server := range servers[:min(len(servers), maxSnippetServers)] {
+		created.Endpoints = append(created.Endpoints, s.endpoint(v, server))
+	}
+	// No redirect: the token would have to be kept somewhere to survive one.
+	v.frame.Address = v.frame.Path("/keys")
+	return render(c, views.KeyCreated(v.frame, created))
+}
+
+func (s *site) revokeKey(c *fiber.Ctx) error {
+	v := visitOf(c)
+	if err := s.Tenants.RevokeKey(v.Context(), v.tenantID(), c.Params("id")); err != nil {
+		return err
+	}
+	return redirect(c, v.frame.Path("/keys?done=revoked"))
+}

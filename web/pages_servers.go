@@ -1,0 +1,211 @@
+package web
+
+import (
+	"cmp"
+	"net/http"
+	"strconv"
+
+	"github.com/gofiber/fiber/v2"
+
+	"bulkhead/catalog"
+	"bulkhead/internal/fault"
+	"bulkhead/views"
+)
+
+func (s *site) serversPage(c *fiber.Ctx) error {
+	v := visitOf(c)
+	list := views.ServerList{Cursor: c.Query("cursor"), Live: map[string]int{}}
+	var err error
+	if list.Servers, list.Next, err = s.Catalog.List(v.Context(), v.tenantID(), list.Cursor, 100); err != nil {
+		return err
+	}
+	for _, record := range s.Sandboxes.Live(v.tenantID(), "") {
+		list.Live[record.ServerID]++
+	}
+	return render(c, views.Servers(v.page(), list))
+}
+
+// serverAndLog reads the status first. If the build ends in between, the page
+// still polls, and its first poll reloads it.
+func (s *site) serverAndLog(c *fiber.Ctx) (*catalog.Server, catalog.LogChunk, error) {
+	v := visitOf(c)
+	server, err := s.summary(c)
+	if err != nil {
+		return nil, catalog.LogChunk{}, err
+	}
+	log, err := s.Catalog.BuildLog(v.Context(), v.tenantID(), server.Name, 0)
+	return server, log, err
+}
+
+func (s *site) serverPage(c *fiber.Ctx) error {
+	v := visitOf(c)
+	server, log, err := s.serverAndLog(c)
+	if err != nil {
+		return err
+	}
+	return render(c, views.Server(v.page(), views.Overview{
+		Server: *server, Log: log, Endpoint: s.endpoint(v, server.Name), Live: len(s.Sandboxes.Live(v.tenantID(), server.ID)),
+	}))
+}
+
+func (s *site) buildPage(c *fiber.Ctx) error {
+	v := visitOf(c)
+	server, log, err := s.serverAndLog(c)
+	if err != nil {
+		return err
+	}
+	packages, err := s.Catalog.Packages(v.Context(), v.tenantID(), server.Name)
+	if err != nil {
+		return err
+	}
+	return render(c, views.Build(v.page(), *server, log, packages))
+}
+
+// moreBuildLog answers a page's poll with what the build has written since.
+func (s *site) moreBuildLog(c *fiber.Ctx) error {
+	v := visitOf(c)
+	offset, err := logOffset(c)
+	if err != nil {
+		return err
+	}
+	log, err := s.Catalog.BuildLog(v.Context(), v.tenantID(), c.Params("server"), offset)
+	switch {
+	case err != nil:
+		return err
+	case log.Done || strconv.FormatInt(log.Build, 10) != c.Query("build"):
+		c.Set("HX-Refresh", "true")
+	case log.Text != "":
+		return render(c, views.LogMore(v.frame.ServerPath(c.Params("server"), ""), log))
+	}
+	c.Status(http.StatusNoContent)
+	return nil
+}
+
+func (s *site) rebuildServer(c *fiber.Ctx) error {
+	v := visitOf(c)
+	server, err := s.Catalog.Rebuild(v.Context(), v.tenantID(), c.Params("server"))
+	if err != nil {
+		return err
+	}
+	return redirect(c, v.frame.ServerPath(server.Name, ""))
+}
+
+func (s *site) deleteServer(c *fiber.Ctx) error {
+	v := visitOf(c)
+	if err := s.Catalog.Delete(v.Context(), v.tenantID(), c.Params("server")); err != nil {
+		return err
+	}
+	return redirect(c, v.frame.Path("/servers?done=deleted"))
+}
+
+func (s *site) sandboxesPage(c *fiber.Ctx) error {
+	v := visitOf(c)
+	server, err := s.summary(c)
+	if err != nil {
+		return err
+	}
+	logs, err := s.Sandboxes.Logs(v.Context(), v.tenantID(), server.ID)
+	if err != nil {
+		return err
+	}
+	return render(c, views.Sandboxes(v.page(), *server, s.Sandboxes.Live(v.tenantID(), server.ID), logs))
+}
+
+func (s *site) stopSandbox(c *fiber.Ctx) error {
+	if err := s.stopNamedSandbox(c); err != nil {
+		return err
+	}
+	return redirect(c, visitOf(c).frame.ServerPath(c.Params("server"), "/sandboxes?done=stopped"))
+}
+
+func (s *site) newServerPage(c *fiber.Ctx) error {
+	v := visitOf(c)
+	def := catalog.NewDefinition()
+	def.Source.Type = catalog.SourceNPM
+	if v.URL.Query().Has("example") {
+		def.Name, def.Source.Package = "memory", "@modelcontextprotocol/server-memory"
+	}
+	return render(c, views.NewServer(v.frame, formOf(def)))
+}
+
+func (s *site) createServer(c *fiber.Ctx) error {
+	v := visitOf(c)
+	return s.withDefinitionBody(v, func(body []byte) error {
+		sent, err := parseSubmission(v.Header.Get("Content-Type"), body)
+		if err != nil {
+			return err
+		}
+		def, err := sent.definition(catalog.NewDefinition())
+		if err == nil {
+			_, err = s.Catalog.Create(v.Context(), v.tenantID(), def)
+		}
+		if err != nil {
+			form := sent.form(catalog.Source{})
+			s.refuse(c, &form.Form, besideInput(err))
+			return render(c, views.NewServer(v.frame, form))
+		}
+		return redirect(c, v.frame.ServerPath(def.Name, ""))
+	})
+}
+
+func (s *site) settingsPage(c *fiber.Ctx) error {
+	v := visitOf(c)
+	server, err := s.Catalog.Get(v.Context(), v.tenantID(), c.Params("server"))
+	if err != nil {
+		return err
+	}
+	return render(c, views.Settings(v.page(), *server, formOf(server.Definition)))
+}
+
+func (s *site) saveSettings(c *fiber.Ctx) error {
+	v := visitOf(c)
+	return s.withDefinitionBody(v, func(body []byte) error {
+		sent, err := parseSubmission(v.Header.Get("Content-Type"), body)
+		if err != nil {
+			return err
+		}
+		old, err := s.Catalog.Get(v.Context(), v.tenantID(), c.Params("server"))
+		if err != nil {
+			return err
+		}
+		var server *catalog.Server
+		def, err := sent.definition(old.Definition)
+		if err == nil {
+			server, err = s.Catalog.Update(v.Context(), v.tenantID(), old.Name, def)
+		}
+		if err != nil {
+			form := sent.form(old.Source)
+			s.refuse(c, &form.Form, besideInput(err))
+			return render(c, views.Settings(v.frame, *old, form))
+		}
+		return redirect(c, v.frame.ServerPath(server.Name, "?done=saved"))
+	})
+}
+
+func (s *site) poolsPage(c *fiber.Ctx) error {
+	v := visitOf(c)
+	return render(c, views.Pools(v.page(), views.PoolsPage{Pools: s.Catalog.Pools(v.tenantID())}))
+}
+
+func (s *site) resizePool(c *fiber.Ctx) error {
+	v := visitOf(c)
+	values, err := v.form()
+	if err != nil {
+		return err
+	}
+	var size catalog.Pool
+	err = cmp.Or(readNumber(values, "pool.warm", &size.Warm), readNumber(values, "pool.min", &size.Min))
+	if err == nil {
+		_, err = s.Catalog.Resize(v.Context(), v.tenantID(), c.Params("server"), size)
+	}
+	if fault.Is(err, fault.Invalid) {
+		page := views.PoolsPage{Pools: s.Catalog.Pools(v.tenantID()), Refused: c.Params("server"), Form: typed(values, "pool.warm", "pool.min")}
+		s.refuse(c, &page.Form, besideInput(err))
+		v.frame.Address = v.frame.Path("/pools")
+		return render(c, views.Pools(v.frame, page))
+	}
+	if err != nil {
+		return err
+	}
+	return redirect(c, v.frame.Path("/pools?done=resized"))
+}

@@ -1,0 +1,114 @@
+package web
+
+import (
+	"errors"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/a-h/templ"
+	"github.com/gofiber/fiber/v2"
+
+	"bulkhead/internal/fault"
+	"bulkhead/internal/plaintext"
+	"bulkhead/views"
+)
+
+// notices are the only words that a link can make a page say.
+var notices = map[string]string{
+	"saved":    "Settings saved.",
+	"resized":  "Pool resized.",
+	"deleted":  "Server deleted.",
+	"revoked":  "Key revoked. Its sessions have ended.",
+	"stopped":  "Sandbox stopped.",
+	"departed": "That browser is signed out.",
+}
+
+// page returns the frame for a page, with the notice that a redirect asked for.
+func (v *visit) page() views.Frame {
+	frame := v.frame
+	if frame.Notice = notices[v.URL.Query().Get("done")]; frame.Notice != "" {
+		frame.Address = v.URL.EscapedPath()
+	}
+	return frame
+}
+
+func render(c *fiber.Ctx, page templ.Component) error {
+	c.Set("Content-Type", fiber.MIMETextHTMLCharsetUTF8)
+	return page.Render(visitOf(c).Context(), c)
+}
+
+func redirect(c *fiber.Ctx, path string) error {
+	if visitOf(c).fromHTMX() {
+		c.Set("HX-Redirect", path)
+		c.Status(http.StatusNoContent)
+		return nil
+	}
+	return c.Redirect(path, http.StatusSeeOther)
+}
+
+// typed returns the named inputs of a form, to be shown again.
+func typed(values url.Values, names ...string) views.Form {
+	form := views.Form{Values: map[string]string{}}
+	for _, name := range names {
+		form.Values[name] = values.Get(name)
+	}
+	return form
+}
+
+// refuse prepares to show a form again, with err and all that was typed.
+func (s *site) refuse(c *fiber.Ctx, form *views.Form, err error) {
+	form.Err = s.explain(c, err)
+	status := form.Err.Kind.Status()
+	if visitOf(c).fromHTMX() || form.Err.Kind == fault.Unauthenticated {
+		status = http.StatusUnprocessableEntity
+	}
+	if wait, ok := form.Err.Headers()["Retry-After"]; ok {
+		c.Set("Retry-After", wait)
+	}
+	c.Status(status)
+}
+
+// explain returns what the caller may know of err, and logs what they may not.
+func (s *site) explain(c *fiber.Ctx, err error) *fault.Error {
+	v, known := visitOf(c), fault.From(err)
+	if known.Kind == fault.Internal && v.Context().Err() == nil {
+		s.Log.Error("request failed", "method", v.Method, "path", plaintext.Head(v.URL.Path, 200), "error", err)
+	}
+	return known
+}
+
+// fail answers for every handler that returns an error.
+func (s *site) fail(c *fiber.Ctx, err error) error {
+	v := visitOf(c)
+	var problem fault.Problem
+	if routing, ok := errors.AsType[*fiber.Error](err); ok {
+		err = fault.New(fault.NotFound, "not_found", "There is nothing at this address.")
+		if routing.Code != http.StatusNotFound {
+			problem = fault.Problem{
+				Type: "about:blank", Title: http.StatusText(http.StatusMethodNotAllowed), Status: http.StatusMethodNotAllowed,
+				Code: "method_not_allowed", Detail: "This address does not take that method.",
+			}
+		}
+	}
+	known := s.explain(c, err)
+	if problem.Status == 0 {
+		problem = known.Problem()
+	}
+	c.Response().ResetBody()
+	c.Status(problem.Status)
+	switch {
+	case v.fromHTMX():
+		if v.Method == http.MethodGet && known.Kind == fault.NotFound {
+			c.Set("HX-Refresh", "true") // What the page was watching is gone.
+		}
+		c.Set("Content-Type", fiber.MIMETextPlainCharsetUTF8)
+		return c.SendString(problem.Detail)
+	case strings.Contains(v.Header.Get("Accept"), "text/html") && !strings.HasPrefix(v.URL.Path, "/api/"):
+		return render(c, views.Problem(v.frame, problem.Title, problem.Detail))
+	}
+	for name, value := range known.Headers() {
+		c.Set(name, value)
+	}
+	return c.JSON(problem, fault.ProblemType)
+}

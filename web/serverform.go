@@ -1,0 +1,171 @@
+package web
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"io"
+	"maps"
+	"mime"
+	"mime/multipart"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"bulkhead/catalog"
+	"bulkhead/internal/fault"
+	"bulkhead/runtime/sandbox"
+	"bulkhead/views"
+)
+
+// maxFormParts is above what a source with the most files allowed can send.
+const maxFormParts = 25_000
+
+// wholeNumbers are a definition's integers, by the name of their input.
+func wholeNumbers(def *catalog.Definition) map[string]*int {
+	return map[string]*int{
+		"limits.memory_mb": &def.Limits.MemoryMB, "limits.disk_mb": &def.Limits.DiskMB, "limits.processes": &def.Limits.Processes,
+		"pool.warm": &def.Pool.Warm, "pool.min": &def.Pool.Min,
+		"timeouts.idle_seconds": &def.Timeouts.IdleSeconds, "timeouts.call_seconds": &def.Timeouts.CallSeconds,
+	}
+}
+
+// formOf fills in the form. Sending it back untouched gives the same definition.
+func formOf(def catalog.Definition) views.ServerForm {
+	source := def.Source
+	form := views.ServerForm{Form: views.Form{Values: map[string]string{
+		"name": def.Name, "args": joinWords(def.Args), "env": formatEnv(def.Env), "snapshot": def.Snapshot,
+		"source.type": source.Type, "source.package": source.Package, "source.version": source.Version, "source.bin": source.Bin,
+		"source.runtime": string(source.Runtime), "source.command": joinWords(source.Command), "source.files": "",
+		"limits.cpus": strconv.FormatFloat(def.Limits.CPUs, 'f', -1, 64),
+	}}}
+	for name, number := range wholeNumbers(&def) {
+		form.Values[name] = strconv.Itoa(*number)
+	}
+	form.Texts, form.Stored = splitFiles(source)
+	if len(form.Texts)+len(form.Stored) == 0 {
+		form.Texts = []views.TextFile{{}}
+	}
+	return form
+}
+
+// submission is the server form as a browser sent it.
+type submission struct {
+	values  url.Values
+	uploads map[string][]byte
+}
+
+// parseSubmission reads the form in memory. The standard ReadForm stops at
+// 1,000 parts, and spills tenants' files into the host's temporary folder.
+func parseSubmission(contentType string, body []byte) (submission, error) {
+	_, params, err := mime.ParseMediaType(contentType)
+	if err != nil {
+		return submission{}, errBadForm(err)
+	}
+	sent := submission{values: url.Values{}, uploads: map[string][]byte{}}
+	parts := multipart.NewReader(bytes.NewReader(body), params["boundary"])
+	for range maxFormParts {
+		part, err := parts.NextRawPart()
+		// A body that was cut short gives an error that wraps io.EOF.
+		if err == io.EOF { //nolint:errorlint
+			return sent, nil
+		}
+		if err != nil {
+			return submission{}, errBadForm(err)
+		}
+		content, err := io.ReadAll(part)
+		switch {
+		case err != nil:
+			return submission{}, errBadForm(err)
+		case part.FormName() != "upload":
+			// Browsers send every line break as CRLF.
+			sent.values.Add(part.FormName(), strings.ReplaceAll(string(content), "\r\n", "\n"))
+		case part.FileName() != "":
+			sent.uploads[part.FileName()] = content
+		}
+	}
+	return submission{}, fault.New(fault.TooLarge, "too_large", "The form may have at most %d fields and files.", maxFormParts)
+}
+
+// definition applies the form to base, which supplies what the form doesn't hold.
+func (sent submission) definition(base catalog.Definition) (def catalog.Definition, err error) {
+	text := func(name string) string { return strings.TrimSpace(sent.values.Get(name)) }
+	def = base
+	def.Name, def.Snapshot = cmp.Or(base.Name, text("name")), text("snapshot")
+	def.Source = catalog.Source{Type: text("source.type")}
+	if def.Source.Type == catalog.SourceFiles {
+		def.Source.Runtime = sandbox.Runtime(text("source.runtime"))
+		if def.Source.Command, err = splitWords("source.command", text("source.command")); err != nil {
+			return def, err
+		}
+		if err := sent.addFiles(&def.Source, base.Source); err != nil {
+			return def, err
+		}
+	} else {
+		def.Source.Package, def.Source.Version, def.Source.Bin = text("source.package"), text("source.version"), text("source.bin")
+		// People paste "name@1.2.3" and "name==1.2.3" from READMEs.
+		for _, mark := range []string{"@", "=="} {
+			if at := strings.LastIndex(def.Source.Package, mark); at > 0 && def.Source.Version == "" {
+				def.Source.Package, def.Source.Version = def.Source.Package[:at], def.Source.Package[at+len(mark):]
+			}
+		}
+	}
+	if def.Args, err = splitWords("args", text("args")); err != nil {
+		return def, err
+	}
+	if def.Env, err = parseEnv(text("env")); err != nil {
+		return def, err
+	}
+	if def.Limits.CPUs, err = strconv.ParseFloat(text("limits.cpus"), 64); err != nil {
+		return def, fault.BadField("limits.cpus", "Enter a number.")
+	}
+	numbers := wholeNumbers(&def)
+	for _, name := range slices.Sorted(maps.Keys(numbers)) {
+		if err := readNumber(sent.values, name, numbers[name]); err != nil {
+			return def, err
+		}
+	}
+	return def, nil
+}
+
+// form shows the submission again. old is the source that it was to replace.
+func (sent submission) form(old catalog.Source) views.ServerForm {
+	inputs := slices.Collect(maps.Keys(formOf(catalog.Definition{}).Values))
+	form := views.ServerForm{Form: typed(sent.values, inputs...), Texts: sent.texts()}
+	_, form.Stored = splitFiles(old)
+	removed := sent.removed()
+	for i, file := range form.Stored {
+		form.Stored[i].Remove = removed[file.Path]
+	}
+	return form
+}
+
+func readNumber(values url.Values, name string, into *int) (err error) {
+	if *into, err = strconv.Atoi(strings.TrimSpace(values.Get(name))); err != nil {
+		return fault.BadField(name, "Enter a whole number.")
+	}
+	return nil
+}
+
+// formWords turns the API's field paths into the form's labels.
+var formWords = strings.NewReplacer(
+	"source.package must", "This must", "source.version must", "This must", "source.bin must", "This must",
+	"in source.version", "in the Version field",
+	`source.command must say how to start the server, such as ["node", "server.js"]`, "Say how to start the server, such as: node server.js",
+	"pool.warm must", "The pool's size must", "pool.min must", "The minimum must", "pool.min (", "The minimum (", "pool.warm (", "the pool's size (",
+	"limits.memory_mb must", "This must", "limits.cpus must", "This must", "limits.disk_mb must", "This must", "limits.processes must", "This must",
+	"timeouts.idle_seconds must", "This must", "timeouts.call_seconds must", "This must",
+)
+
+// besideInput rewords an error about a definition to stand beside its input.
+func besideInput(err error) error {
+	known, ok := errors.AsType[*fault.Error](err)
+	if !ok {
+		return err
+	}
+	reworded := *known
+	reworded.Message = formWords.Replace(known.Message)
+	reworded.Field = strings.TrimSuffix(known.Field, "_base64")
+	return &reworded
+}

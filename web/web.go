@@ -1,0 +1,86 @@
+// Package web serves the main host: the dashboard, the REST API and the
+// operator's probes. Every route is in routes.go.
+//
+// Its security contract:
+//   - The REST API accepts only an admin key, and the dashboard only a cookie.
+//   - A dashboard request that changes anything must carry the dashboard's exact
+//     Origin. SameSite is not enough, because tenants' hosts share its domain.
+//   - No body is read before its sender is known, sign-in's small form aside, and
+//     each route states its limit.
+//   - Pages run no inline script or style and can't be framed. Nothing is cached
+//     but the static files, and no query string is logged.
+package web
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+
+	"github.com/gofiber/fiber/v2"
+
+	"bulkhead/catalog"
+	"bulkhead/sandboxes"
+	"bulkhead/tenants"
+)
+
+// Config is what the main host needs.
+type Config struct {
+	Tenants   *tenants.Store
+	Accounts  *tenants.Accounts
+	Catalog   *catalog.Service
+	Sandboxes *sandboxes.Registry
+
+	// Domain is the parent of servers' host names. The host and port in the
+	// URLs that people are shown come from their own request, so they stay
+	// right behind a tunnel or a published container port.
+	Domain string
+	// HTTPS says that a proxy in front ends TLS for every request.
+	HTTPS bool
+	// Driver names the sandbox driver, and DriverReason is a sentence on why
+	// it was chosen.
+	Driver, DriverReason string
+	// Ready reports why Bulkhead can't serve. Only a fault's message is shown.
+	Ready func(context.Context) error
+	// Log may be nil.
+	Log *slog.Logger
+}
+
+// site is the handlers' receiver.
+type site struct {
+	Config
+	uploads *uploadSlots
+}
+
+// New returns the handler of the main host. The caller must pass it no request
+// for any other host.
+func New(cfg Config) (http.Handler, error) {
+	if cfg.Tenants == nil || cfg.Accounts == nil || cfg.Catalog == nil || cfg.Sandboxes == nil || cfg.Ready == nil || cfg.Domain == "" || cfg.Driver == "" {
+		return nil, errors.New("web.Config lacks a required field")
+	}
+	cfg.Log = cmp.Or(cfg.Log, slog.Default())
+	return bridge{newApp(cfg).Handler()}, nil
+}
+
+func newApp(cfg Config) *fiber.App {
+	s := &site{Config: cfg, uploads: newUploadSlots()}
+	app := fiber.New(fiber.Config{
+		// Without this, strings from a request alias buffers that are used again.
+		Immutable:     true,
+		CaseSensitive: true,
+		ErrorHandler:  s.fail,
+	})
+	s.routes(app)
+	return app
+}
+
+// SetupLink returns the one-time link that creates the first account, under a
+// base such as "http://127.0.0.1:8080", or "" once an account exists.
+func SetupLink(ctx context.Context, accounts *tenants.Accounts, base string) (string, error) {
+	token, err := accounts.SetupToken(ctx)
+	if token == "" {
+		return "", err
+	}
+	return base + "/setup?token=" + token, nil
+}
