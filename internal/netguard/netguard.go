@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"strings"
 )
 
 // never are ranges that no setting opens: link-local, where most clouds serve
@@ -88,6 +89,10 @@ func (d *Dialer) lookup(ctx context.Context, host string) ([]netip.Addr, error) 
 	}
 	if d.Lookup != nil {
 		return d.Lookup(ctx, host)
+	}
+	// RFC 6761 reserves these names for loopback, but many resolvers don't know.
+	if strings.HasSuffix(host, ".localhost") {
+		return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}, nil
 	}
 	return net.DefaultResolver.LookupNetIP(ctx, "ip", host)
 }
