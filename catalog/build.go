@@ -30,7 +30,7 @@ func (s *Service) build(ctx context.Context, build *runningBuild) (outcome, erro
 		return outcome{}, err
 	}
 	if baked.Why != "" {
-		log.step("The snapshot is taken before the server starts: %s", baked.Why)
+		log.step("The snapshot is taken before the server starts, because %s", baked.Why)
 	}
 
 	log.step("Restoring a copy and asking for its tools")

@@ -188,6 +188,5 @@ func (s *Service) workCollect(ctx context.Context, _ *river.Job[collectArgs]) er
 			keep[row.TenantID] = append(keep[row.TenantID], *live.template)
 		}
 	}
-	s.runtime.Collect(keep)
-	return nil
+	return s.runtime.Collect(keep)
 }

@@ -14,13 +14,20 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/net/html"
+
+	"bulkhead/internal/netguard"
 )
 
-// pageLimit bounds a registry's page about one package.
-const pageLimit = 128 << 20
+const (
+	// pageLimit bounds a registry's page about one package.
+	pageLimit   = 128 << 20
+	dialTimeout = 30 * time.Second
+)
 
 var errNotListed = errors.New("the registry has no such package")
 
@@ -29,8 +36,18 @@ var errNotListed = errors.New("the registry has no such package")
 type indexClient struct{ transport *http.Transport }
 
 func newIndexClient(bundle []byte) *indexClient {
-	transport := http.DefaultTransport.(*http.Transport).Clone()
-	transport.DisableKeepAlives = true
+	// It dials as the egress proxy will for the build, so both reach the same hosts.
+	dial := func(ctx context.Context, _, address string) (net.Conn, error) {
+		host, port, err := net.SplitHostPort(address)
+		number, notPort := strconv.ParseUint(port, 10, 16)
+		if err := errors.Join(err, notPort); err != nil {
+			return nil, err
+		}
+		ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+		defer cancel()
+		return new(netguard.Dialer).DialTrusted(ctx, host, uint16(number))
+	}
+	transport := &http.Transport{DialContext: dial, DisableKeepAlives: true, TLSHandshakeTimeout: dialTimeout, ResponseHeaderTimeout: 4 * dialTimeout}
 	if roots := x509.NewCertPool(); roots.AppendCertsFromPEM(bundle) {
 		transport.TLSClientConfig = &tls.Config{RootCAs: roots}
 	}

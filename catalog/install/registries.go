@@ -11,8 +11,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-
-	"bulkhead/runtime/sandbox"
 )
 
 // Registries are the operator's package registries. A nil address stands for the
@@ -70,6 +68,11 @@ func parseRegistry(address string) (*url.URL, error) {
 	parsed, err := url.Parse(strings.TrimSpace(address))
 	if err != nil || parsed.Hostname() == "" || parsed.Scheme != "http" && parsed.Scheme != "https" {
 		return nil, errors.New("it is not an http or https address") // The address may hold a password.
+	}
+	// In a sandbox, loopback is the sandbox. Any other name under .localhost goes
+	// through the egress proxy, for which it means the host.
+	if host := parsed.Hostname(); host == "localhost" || host == "127.0.0.1" {
+		parsed.Host = "registry.localhost" + strings.TrimPrefix(parsed.Host, host)
 	}
 	return &url.URL{Scheme: parsed.Scheme, Host: parsed.Host, Path: strings.TrimRight(parsed.Path, "/") + "/"}, nil
 }
@@ -173,7 +176,7 @@ func (in *Installer) registry(ctx context.Context, job Job, kind string, configu
 	if known != nil {
 		return known, nil
 	}
-	shop, err := in.open(ctx, job, nil, map[string]string{"npm_config_update_notifier": "false", "PATH": sandbox.DefaultPath})
+	shop, err := in.open(ctx, job, nil, map[string]string{"npm_config_update_notifier": "false"})
 	if err != nil {
 		return nil, err
 	}
