@@ -1,0 +1,65 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"bulkhead/internal/postgres"
+	"bulkhead/tenants"
+)
+
+func newAdminCommand() *cobra.Command {
+	var where storage
+	admin := &cobra.Command{Use: "admin", Short: "The operator's commands, which work whether or not serve is running"}
+	where.addFlags(admin.PersistentFlags())
+	admin.AddCommand(&cobra.Command{
+		Use:   "create-tenant SLUG",
+		Short: "Create a tenant, and print an admin key for it as JSON",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return withDatabase(cmd, where, func(ctx context.Context, db *postgres.DB, log *slog.Logger) error {
+				store := tenants.NewStore(db.Gorm, log)
+				defer store.Close()
+				tenant, err := store.CreateTenant(ctx, args[0], "")
+				if err != nil {
+					return err
+				}
+				_, key, err := store.CreateKey(ctx, tenant.ID, tenants.KeySpec{Name: "created with the tenant", Role: tenants.RoleAdmin})
+				if err != nil {
+					return err
+				}
+				return json.NewEncoder(cmd.OutOrStdout()).Encode(struct {
+					Tenant string `json:"tenant"`
+					APIKey string `json:"api_key"`
+				}{tenant.Slug, key})
+			})
+		},
+	})
+	return admin
+}
+
+func withDatabase(cmd *cobra.Command, where storage, run func(context.Context, *postgres.DB, *slog.Logger) error) error {
+	log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelWarn}))
+	if where.databaseURL == "" {
+		if os.Geteuid() != 0 {
+			return errors.New("only root can open the database in the data folder: run this with sudo")
+		}
+		if usesOutsideDatabase(where.dataDir) {
+			return fmt.Errorf("%s was last served with an outside database: pass the same --database-url", where.dataDir)
+		}
+		if err := os.MkdirAll(where.dataDir, 0o700); err != nil {
+			return fmt.Errorf("create the data folder: %w", err)
+		}
+	}
+	db, err := openDatabase(cmd.Context(), where, log)
+	if err != nil {
+		return err
+	}
+	return errors.Join(run(cmd.Context(), db, log), db.Close())
+}

@@ -1,0 +1,63 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"bulkhead/internal/postgres"
+	"bulkhead/migrations"
+	"bulkhead/runtime/host"
+)
+
+// lockName is the file that serve holds locked. It says which database serve uses.
+const (
+	lockName        = "serve.lock"
+	outsideDatabase = "outside database\n"
+)
+
+// claimDataDir makes the data folder, and keeps a second serve out of it.
+func (p *platform) claimDataDir() (host.Instance, error) {
+	if err := os.MkdirAll(p.dataDir, 0o700); err != nil {
+		return host.Instance{}, fmt.Errorf("create the data folder: %w", err)
+	}
+	path := filepath.Join(p.dataDir, lockName)
+	lock, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return host.Instance{}, err
+	}
+	p.stop.Push(lock.Close)
+	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		return host.Instance{}, fmt.Errorf("another Bulkhead is serving from %s; stop it, or choose another folder with --data-dir", p.dataDir)
+	}
+	var content []byte
+	if p.databaseURL != "" {
+		content = []byte(outsideDatabase)
+	}
+	if err := os.WriteFile(path, content, 0o600); err != nil {
+		return host.Instance{}, err
+	}
+	return host.NewInstance(p.dataDir)
+}
+
+// usesOutsideDatabase keeps an admin command from quietly making a second database.
+func usesOutsideDatabase(dataDir string) bool {
+	content, _ := os.ReadFile(filepath.Join(dataDir, lockName))
+	return string(content) == outsideDatabase
+}
+
+func openDatabase(ctx context.Context, where storage, log *slog.Logger) (*postgres.DB, error) {
+	db, err := postgres.Open(ctx, postgres.Config{DataDir: where.dataDir, URL: where.databaseURL, Log: log})
+	if err != nil {
+		return nil, err
+	}
+	if err := migrations.Apply(ctx, db.SQL); err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return db, nil
+}

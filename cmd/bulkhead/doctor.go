@@ -1,0 +1,175 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"bulkhead/internal/postgres"
+	"bulkhead/runtime/cgroup"
+	"bulkhead/runtime/gvisor"
+	"bulkhead/runtime/image"
+	"bulkhead/runtime/network"
+	"bulkhead/runtime/sandbox"
+)
+
+// firstStartMB is the disk that building the base image takes at its peak.
+const firstStartMB = 1536
+
+func newDoctorCommand() *cobra.Command {
+	var where storage
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check this host, and say how to fix what is missing",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			results := hostChecks(where)
+			for _, r := range results {
+				_, _ = fmt.Fprintln(cmd.OutOrStdout(), r)
+			}
+			if failures(results) != "" {
+				return errors.New("this host can't run Bulkhead yet")
+			}
+			return nil
+		},
+	}
+	where.addFlags(cmd.Flags())
+	return cmd
+}
+
+// result is the outcome of one check.
+type result struct {
+	subject, found string
+	err            error
+	fix            string
+}
+
+func (r result) String() string {
+	if r.err == nil {
+		return fmt.Sprintf("ok       %-16s %s", r.subject, r.found)
+	}
+	return fmt.Sprintf("MISSING  %-16s %v\n%26sFix: %s", r.subject, r.err, "", r.fix)
+}
+
+func failures(results []result) string {
+	var lines []string
+	for _, r := range results {
+		if r.err != nil {
+			lines = append(lines, r.String())
+		}
+	}
+	return strings.Join(lines, "\n")
+}
+
+func hostChecks(where storage) []result {
+	var results []result
+	check := func(subject, fix string, find func() (string, error)) {
+		found, err := find()
+		results = append(results, result{subject, found, err, fix})
+	}
+	apt := func(name string) string { return "run `make setup`, or `sudo apt-get install " + name + "`" }
+	program := func(name string) func() (string, error) {
+		return func() (string, error) { return exec.LookPath(name) }
+	}
+	root := os.Geteuid() == 0
+
+	check("root", "run it with sudo", func() (string, error) {
+		if !root {
+			return "", errors.New("sandboxes need root, to make namespaces and cgroups")
+		}
+		return "running as root", nil
+	})
+	check("kernel", "use Linux 5.10 or newer on x86-64", checkKernel)
+	check("cgroups", "mount the memory, cpu and pids controllers under /sys/fs/cgroup; in a container, run it privileged with the host's cgroup namespace", func() (string, error) {
+		version, err := cgroup.Version()
+		return fmt.Sprintf("v%d", version), err
+	})
+	if root {
+		check("network", "load the kernel modules veth, nf_tables, nft_chain_nat, nft_redir and nft_ct; in a container, run it privileged", checkNetwork)
+	}
+	check("gVisor", "run `make setup`", parts(gvisor.Parts))
+	check("guest agent", "run `make build`", parts(image.GuestParts))
+	check("mkfs.erofs", apt("erofs-utils"), program("mkfs.erofs"))
+	check("mmdebstrap", apt("mmdebstrap"), program("mmdebstrap"))
+	check("Debian's keys", apt("debian-archive-keyring"), func() (string, error) {
+		_, err := os.Stat(image.Keyring)
+		return image.Keyring, err
+	})
+	if where.databaseURL == "" {
+		check("PostgreSQL", apt("postgresql")+", or pass --database-url", func() (string, error) {
+			binaries, err := postgres.BinariesFor(where.dataDir)
+			return fmt.Sprint("version ", binaries.Major), err
+		})
+	}
+	check("disk", "free some space, or choose another folder with --data-dir", func() (string, error) { return checkDisk(where.dataDir) })
+	return results
+}
+
+func checkKernel() (string, error) {
+	var name unix.Utsname
+	if err := unix.Uname(&name); err != nil {
+		return "", err
+	}
+	release, version := unix.ByteSliceToString(name.Release[:]), make([]int, 2)
+	_, _ = fmt.Sscanf(release, "%d.%d", &version[0], &version[1])
+	found := "Linux " + release + " on " + runtime.GOARCH
+	if slices.Compare(version, []int{5, 10}) < 0 || runtime.GOARCH != "amd64" {
+		return "", errors.New("this is " + found)
+	}
+	return found, nil
+}
+
+// checkNetwork makes what a sandbox needs, since a kernel's modules load on demand.
+func checkNetwork() (string, error) {
+	tenant, err := network.NewTenant(&network.Addresses{})
+	if err != nil {
+		return "", err
+	}
+	link, err := tenant.NewLink(sandbox.Veth)
+	if err == nil {
+		err = link.Close()
+	}
+	return "namespaces, veth and nftables work", errors.Join(err, tenant.Close())
+}
+
+func parts(names []string) func() (string, error) {
+	return func() (string, error) {
+		bin, err := binDir()
+		for _, name := range names {
+			if err == nil {
+				_, err = os.Stat(filepath.Join(bin, name))
+			}
+		}
+		return "in " + bin, err
+	}
+}
+
+// checkDisk fails only before the first start: a full disk is no reason not to serve.
+func checkDisk(dataDir string) (string, error) {
+	dir, err := filepath.Abs(dataDir)
+	if err != nil {
+		return "", err
+	}
+	images, _ := os.ReadDir(filepath.Join(dir, "images"))
+	var stat unix.Statfs_t
+	for err = unix.Statfs(dir, &stat); errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission); err = unix.Statfs(dir, &stat) {
+		dir = filepath.Dir(dir)
+	}
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", dir, err)
+	}
+	free := stat.Bavail * uint64(stat.Bsize) >> 20
+	if len(images) <= 1 && free < firstStartMB {
+		return "", fmt.Errorf("%s has %d MB free, and the first start needs %d MB", dir, free, firstStartMB)
+	}
+	return fmt.Sprintf("%d MB free in %s", free, dir), nil
+}

@@ -1,0 +1,212 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"bulkhead/catalog"
+	"bulkhead/gateway"
+	"bulkhead/internal/fault"
+	"bulkhead/internal/netguard"
+	"bulkhead/internal/postgres"
+	"bulkhead/internal/undo"
+	"bulkhead/runtime/host"
+	"bulkhead/runtime/image"
+	"bulkhead/runtime/pool"
+	"bulkhead/sandboxes"
+	"bulkhead/tenants"
+	"bulkhead/web"
+)
+
+const (
+	headerTimeout = 30 * time.Second
+	idleTimeout   = 2 * time.Minute
+	// drainTimeout is how long requests other than streams get to finish at shutdown.
+	drainTimeout = 2 * time.Second
+)
+
+func newServeCommand() *cobra.Command {
+	var s settings
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the dashboard, the API and the MCP gateway",
+		Long:  "Run the dashboard, the API and the MCP gateway.\n\nEach flag has a variable: --data-dir is BULKHEAD_DATA_DIR.",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := s.check(); err != nil {
+				return err
+			}
+			p := &platform{settings: s, out: cmd.OutOrStdout(), log: slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))}
+			return errors.Join(p.serve(cmd.Context()), p.stop.Run())
+		},
+	}
+	s.addFlags(cmd.Flags())
+	return cmd
+}
+
+// platform wires the parts together. Each pushes its own end onto stop.
+type platform struct {
+	settings
+	out  io.Writer
+	log  *slog.Logger
+	stop undo.Stack
+
+	runtime      *pool.Manager
+	driverReason string
+	accounts     *tenants.Accounts
+}
+
+func (p *platform) say(format string, args ...any) { _, _ = fmt.Fprintf(p.out, format+"\n", args...) }
+
+func (p *platform) serve(ctx context.Context) error {
+	if problems := failures(hostChecks(p.storage)); len(problems) > 0 {
+		return fmt.Errorf("this host can't run Bulkhead yet:\n%s", problems)
+	}
+	instance, err := p.claimDataDir()
+	if err != nil {
+		return err
+	}
+	// A taken port is reported before the minute that a first start takes.
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", p.listen)
+	if err != nil {
+		return fmt.Errorf("%w; choose another address with --listen", err)
+	}
+	p.stop.Do(func() { _ = listener.Close() })
+	db, err := openDatabase(ctx, p.storage, p.log)
+	if err != nil {
+		return err
+	}
+	p.stop.Push(db.Close)
+	if err := p.startRuntime(ctx, instance); err != nil {
+		return err
+	}
+	door, err := p.startServices(ctx, db)
+	if err != nil {
+		return err
+	}
+
+	server := &http.Server{Handler: door, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, ErrorLog: slog.NewLogLogger(p.log.Handler(), slog.LevelWarn)}
+	p.stop.Push(func() error {
+		// Ending the sessions ends their streams, which would otherwise never drain.
+		err := door.Close()
+		drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
+		defer cancel()
+		if server.Shutdown(drain) != nil {
+			_ = server.Close()
+		}
+		return err
+	})
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	if err := p.greet(ctx, listener.Addr().(*net.TCPAddr)); err != nil {
+		return err
+	}
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+		p.say("Stopping.")
+		return nil
+	}
+}
+
+func (p *platform) startRuntime(ctx context.Context, instance host.Instance) error {
+	bin, err := binDir()
+	if err != nil {
+		return err
+	}
+	images, err := image.Open(ctx, filepath.Join(instance.DataDir, "images"), bin, p.out)
+	if err != nil {
+		return err
+	}
+	driver, reason, err := openDriver(p.driver, instance, bin)
+	if err != nil {
+		return err
+	}
+	p.stop.Push(driver.Close)
+	p.driverReason = reason
+	resolved, err := p.resolved()
+	if err != nil {
+		return err
+	}
+	p.runtime, err = pool.New(pool.Config{
+		Driver: driver, Images: images, SnapshotDir: filepath.Join(instance.DataDir, "snapshots"), Log: p.log,
+		Dialer: &netguard.Dialer{Resolve: resolved}, MemoryMB: p.memoryMB, StartTimeout: p.startTimeout, DormantAfter: p.dormantAfter,
+	})
+	if err != nil {
+		return err
+	}
+	p.stop.Do(p.runtime.Close)
+	return nil
+}
+
+func (p *platform) startServices(ctx context.Context, db *postgres.DB) (_ *gateway.Gateway, err error) {
+	store := tenants.NewStore(db.Gorm, p.log)
+	p.stop.Do(store.Close)
+	if p.accounts, err = tenants.NewAccounts(db.Gorm, p.dataDir); err != nil {
+		return nil, err
+	}
+	records, err := sandboxes.New(ctx, sandboxes.Config{DB: db.Gorm, Log: p.log})
+	if err != nil {
+		return nil, err
+	}
+	p.stop.Push(records.Close)
+	servers, err := catalog.New(catalog.Config{DB: db, Runtime: p.runtime, Log: p.log, BuildTimeout: p.buildTimeout, AnswerTimeout: p.answerTimeout})
+	if err != nil {
+		return nil, err
+	}
+	if err := servers.Start(ctx); err != nil {
+		return nil, err
+	}
+	p.stop.Push(servers.Close)
+	site, err := web.New(web.Config{
+		Tenants: store, Accounts: p.accounts, Catalog: servers, Sandboxes: records, Log: p.log,
+		Domain: p.domain, HTTPS: p.https, Driver: p.runtime.Driver().Name, DriverReason: p.driverReason,
+		Ready: func(ctx context.Context) error {
+			if err := db.Pool.Ping(ctx); err != nil {
+				return fault.New(fault.Unavailable, "database_unavailable", "The database does not answer.").Because(err)
+			}
+			return nil
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	return gateway.New(gateway.Config{Domain: p.domain, Web: site, Tenants: store, Catalog: servers, Sandboxes: records, Log: p.log}), nil
+}
+
+func (p *platform) greet(ctx context.Context, address *net.TCPAddr) error {
+	p.say("Sandboxes run on %s. %s", p.runtime.Driver().Name, p.driverReason)
+	p.say("Listening on http://%s", address)
+	token, err := p.accounts.SetupToken(ctx)
+	if token != "" {
+		p.say("\nCreate the first account with this one-time link:\n\n  %s/setup?token=%s\n", p.dashboardURL(address), token)
+	}
+	return err
+}
+
+// dashboardURL is an address that works from the operator's browser. Only
+// loopback addresses and the domain are the main host, and *.localhost doesn't
+// resolve everywhere.
+func (s *settings) dashboardURL(address *net.TCPAddr) string {
+	local := s.domain == "localhost" || strings.HasSuffix(s.domain, ".localhost")
+	switch {
+	case s.https:
+		return "https://" + s.domain
+	case address.IP.IsLoopback():
+		return "http://" + address.String()
+	case local && address.IP.IsUnspecified():
+		return fmt.Sprintf("http://127.0.0.1:%d", address.Port)
+	}
+	return fmt.Sprintf("http://%s:%d", s.domain, address.Port)
+}
