@@ -1,0 +1,141 @@
+package catalog
+
+import (
+	"bytes"
+	"encoding/base64"
+	"reflect"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"pgregory.net/rapid"
+
+	"bulkhead/internal/fault"
+)
+
+const minimal = `{"name":"a","source":{"type":"npm","package":"@s/p"}}`
+
+func with(fields string) string { return minimal[:len(minimal)-1] + "," + fields + "}" }
+
+func withSource(fields string) string { return `{"name":"a","source":{` + fields + `}}` }
+
+func withFiles(fields string) string {
+	return withSource(`"type":"files","runtime":"node","command":["node","s.js"],` + fields)
+}
+
+func TestDefaults(t *testing.T) {
+	want := NewDefinition()
+	want.Name, want.Source = "a", Source{Type: SourceNPM, Package: "@s/p"}
+	want.Limits.MemoryMB, want.Pool.Warm = 128, 0
+	got, err := ParseDefinition([]byte(with(`"limits":{"memory_mb":128},"pool":{"warm":0},"timeouts":null`)))
+	if err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v; want %+v", got, err, want)
+	}
+}
+
+func TestBadDefinitions(t *testing.T) {
+	for _, c := range []struct{ body, field, says string }{
+		{`[]`, "", "JSON object"},
+		{`null`, "", "JSON object"},
+		{`{"name":`, "", "not valid JSON"},
+		{with(`"name":"b"`), "", "duplicate"},
+		{with(`"Args":[]`), "Args", "no field"},
+		{with(`"limits":{"memory":1}`), "limits.memory", "no field"},
+		{with(`"pool":{"warm":"2"}`), "pool.warm", "whole number"},
+		{with(`"args":"x"`), "args", "a list"},
+		{with(`"env":{"A":1}`), "env.A", "a string"},
+		{with(`"env":{"A=B":""}`), "env", "variable name"},
+		{with(`"args":["a\u0000"]`), "args", "NUL"},
+		{with(`"pool":{"warm":1,"min":2}`), "pool.min", "more than"},
+		{with(`"limits":{"cpus":0}`), "limits.cpus", "between"},
+		{with(`"egress":{"allow":["a:443"]}`), "egress", "not supported"},
+		{with(`"isolation":"tenant"`), "isolation", "not supported"},
+		{with(`"transport":{"port":1,"type":"http"}`), "transport.type", "not supported"},
+		{`{"name":"a--b","source":{"type":"npm","package":"p"}}`, "name", ""},
+		{`{"name":"a"}`, "source.type", "must be"},
+		{withSource(`"image":"x","type":"oci"`), "source.type", "not supported"},
+		{withSource(`"type":"npm","package":"--global"`), "source.package", "name"},
+		{withSource(`"type":"npm","package":"user/repo"`), "source.package", "name"},
+		{withSource(`"type":"npm","package":"p@1"`), "source.package", "source.version"},
+		{withSource(`"type":"npm","package":"p","version":"git+https://x"`), "source.version", "range"},
+		{withSource(`"type":"npm","package":"p","version":"x.tgz"`), "source.version", "range"},
+		{withSource(`"type":"pypi","package":"p @ file:x"`), "source.package", "name"},
+		{withSource(`"type":"pypi","package":"p","version":"1\n--pre"`), "source.version", "range"},
+		{withSource(`"type":"pypi","package":"p","bin":"../sh"`), "source.bin", "no path"},
+		{withSource(`"type":"pypi","package":"p","command":["x"]`), "source", "belong"},
+		{withFiles(`"files":{}`), "source.files", "between 1"},
+		{withFiles(`"files":{"../x":""}`), "source.files", "relative"},
+		{withFiles(`"files":{"/x":""}`), "source.files", "relative"},
+		{withFiles(`"files":{"a":"","a/b":""}`), "source.files", "file and a folder"},
+		{withFiles(`"files":{"a":""},"files_base64":{"a":""}`), "source.files_base64", "both"},
+		{withFiles(`"files_base64":{"a":"!"}`), "source.files_base64", "base64"},
+	} {
+		_, err := ParseDefinition([]byte(c.body))
+		if got := fault.From(err); err == nil || got.Kind == fault.Internal || got.Field != c.field || !strings.Contains(got.Message, c.says) {
+			t.Errorf("%s: got %v about %q, want %q about %q", c.body, err, got.Field, c.says, c.field)
+		}
+	}
+}
+
+func TestFilesLimit(t *testing.T) {
+	def, err := ParseDefinition([]byte(withFiles(`"files_base64":{"a":"` + base64.StdEncoding.EncodeToString(make([]byte, maxFilesBytes)) + `"}`)))
+	if err != nil {
+		t.Fatalf("exactly the limit: %v", err)
+	}
+	def.Source.Files = map[string]string{"b": "x"}
+	if err := def.Validate(); !fault.Is(err, fault.TooLarge) {
+		t.Errorf("a byte more: %v", err)
+	}
+}
+
+// FuzzParseDefinition checks that what is accepted can be stored and read back.
+func FuzzParseDefinition(f *testing.F) {
+	f.Add(with(`"args":["<\u2028>"],"env":{"A":"b"},"limits":{"cpus":0.5}`))
+	f.Add(withFiles(`"files":{"d/s.js":"\u0000"},"files_base64":{"b":"/w=="}`))
+	f.Fuzz(func(t *testing.T, body string) {
+		def, err := ParseDefinition([]byte(body))
+		if fault.Is(err, fault.Internal) {
+			t.Fatalf("not a clear refusal: %v", err)
+		}
+		if err != nil {
+			return
+		}
+		if again, err := ParseDefinition(encode(def)); err != nil || !bytes.Equal(encode(again), encode(def)) {
+			t.Fatalf("%s came back as %s, %v", encode(def), encode(again), err)
+		}
+	})
+}
+
+func TestLogIsTheSameHoweverItIsWrittenAndRead(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		parts := rapid.SliceOf(rapid.SampledFrom([]string{"a", "🙂", "\n", "\x00", "\xff.", "\x1b[31m", "\r\n"})).Draw(t, "parts")
+		input := []byte(strings.Join(parts, "") + "\n")
+		want := strings.NewReplacer("\x00", "", "\xff", "\uFFFD", "\x1b[31m", "", "\r", "").Replace(string(input))
+		log := newBuildLog(buildRow{})
+		var got string
+		for next := int64(0); len(input) > 0; {
+			n := rapid.IntRange(1, len(input)).Draw(t, "write")
+			_, _ = log.Write(input[:n])
+			chunk, _ := log.read(next)
+			input, got, next = input[n:], got+chunk.Text, chunk.Next
+		}
+		if got != want {
+			t.Fatalf("got %q, want %q", got, want)
+		}
+	})
+}
+
+func TestLogKeepsItsEnd(t *testing.T) {
+	log := newBuildLog(buildRow{})
+	line := strings.Repeat("漢", 1000) + "\n"
+	for range 1000 {
+		_, _ = log.Write([]byte(line))
+	}
+	log.step("last")
+	chunk, _ := log.read(0)
+	total := int64(1000*len(line) + len("==> last\n"))
+	if len(chunk.Text) > logLimit || chunk.Next != total || chunk.Offset != total-int64(len(chunk.Text)) ||
+		!utf8.ValidString(chunk.Text) || !strings.HasSuffix(chunk.Text, "==> last\n") {
+		t.Errorf("%d bytes from %d to %d, of %d", len(chunk.Text), chunk.Offset, chunk.Next, total)
+	}
+}

@@ -1,0 +1,166 @@
+package gateway
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"reflect"
+	"strings"
+	"testing"
+	"testing/iotest"
+
+	"pgregory.net/rapid"
+)
+
+func TestRefusedMessages(t *testing.T) {
+	const ping = `{"jsonrpc":"2.0","id":1,"method":"ping"}`
+	for body, want := range map[string]string{
+		``:                             "empty",
+		`{`:                            "not valid JSON",
+		`[` + ping:                     "not valid JSON",
+		`[` + ping + `,]`:              "not valid JSON",
+		ping + ping:                    "more follows",
+		`[]`:                           "batch is empty",
+		`[[` + ping + `]]`:             "JSON object",
+		`"ping"`:                       "JSON object",
+		`{"id":1,"method":"ping"}`:     `"2.0"`,
+		`{"jsonrpc":"2.0","id":1}`:     "must have a method",
+		`{"jsonrpc":"2.0","method":7}`: "method's name",
+		"{\"jsonrpc\":\"2.0\xff\"}":    "UTF-8",
+		`{"jsonrpc":"2.0","id":null,"method":"ping"}`:                          "string or a number",
+		`{"jsonrpc":"2.0","id":1,"method":"a","method":"b"}`:                   "twice",
+		`{"jsonrpc":"2.0","id":1,"method":"a","m\u0065thod":"b"}`:              "twice",
+		`{"jsonrpc":"2.0","id":1,"method":"a","Method":"b"}`:                   "spelled",
+		`{"jsonrpc":"2.0","id":1,"method":"a","paramſ":{}}`:                    "spelled",
+		`{"jsonrpc":"2.0","ID":1,"method":"a"}`:                                "spelled",
+		`{"jsonrpc":"2.0","id":1,"method":"a","params":{"name":"a","name":1}}`: "twice",
+		`{"jsonrpc":"2.0","id":1,"method":"a","result":{}}`:                    "no result",
+		`{"jsonrpc":"2.0","id":1,"method":"a","params":1}`:                     "params",
+		`{"jsonrpc":"2.0","id":1,"result":{},"error":{}}`:                      "either",
+		`[` + strings.Repeat(ping+",", maxBatch) + ping + `]`:                  "at most 100",
+		`{"jsonrpc":"2.0","method":"` + strings.Repeat("m", 2000) + `"}`:       "at most 1024",
+	} {
+		if _, _, refused := parseMessages([]byte(body), fromClient); refused == nil || !strings.Contains(refused.text, want) {
+			t.Errorf("%.80s: refusal %v, want one with %q", body, refused, want)
+		}
+	}
+}
+
+func TestOnlyTheIDChanges(t *testing.T) {
+	body := "{\"x-new\": [1e999, \"\\ud83d\"],\r\n \"id\" : 90071992547409931 ,\"jsonrpc\":\"2.0\",\"method\":\"a\",\"params\":{\"id\":1}}"
+	want := strings.NewReplacer("90071992547409931", `"new"`, "\r\n", "  ").Replace(body)
+	messages, batch, refused := parseMessages([]byte(" "+body+"\n"), fromClient)
+	if refused != nil || batch {
+		t.Fatal(refused, batch)
+	}
+	if got := string(bytes.Join(messages[0].withID([]byte(`"new"`)), nil)); got != want || string(messages[0].id) != "90071992547409931" {
+		t.Errorf("got %s with id %s, want %s", got, messages[0].id, want)
+	}
+}
+
+// FuzzParseMessages checks the gateway's reading against encoding/json's, which
+// ignores case and takes the last of repeated keys, as a server might.
+func FuzzParseMessages(f *testing.F) {
+	f.Add(`{"jsonrpc":"2.0","id":"a","method":"tools/call","params":{"name":"x"}}`)
+	f.Add("[{\"jsonrpc\":\"2.0\",\n\"method\":\"n\"},{\"result\":null,\"jsonrpc\":\"2.0\",\"id\":1}]")
+	f.Add(`{"jsonrpc":"2.0","id":1,"method":"a","METHOD":"b"}`)
+	f.Fuzz(func(t *testing.T, body string) {
+		messages, _, refused := parseMessages([]byte(body), fromClient)
+		if refused != nil {
+			if !json.Valid(errorReply(nil, refused.code, refused.text).raw) {
+				t.Fatalf("the refusal %q is not JSON", refused.text)
+			}
+			return
+		}
+		for _, m := range messages {
+			var seen struct {
+				Method     string
+				ID, Params json.RawMessage
+			}
+			if err := json.Unmarshal(m.raw, &seen); err != nil || bytes.ContainsAny(m.raw, "\r\n") {
+				t.Fatalf("accepted %q: %v", m.raw, err)
+			}
+			if seen.Method != m.method || !bytes.Equal(seen.ID, m.id) || !bytes.Equal(seen.Params, m.params) {
+				t.Fatalf("%q is read as %+v, and by the gateway as %q %s %s", m.raw, seen, m.method, m.id, m.params)
+			}
+		}
+	})
+}
+
+func TestLinesAreWholeOrOutlined(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		const limit = 40_000
+		var input []byte
+		var sent [][]byte
+		for id := range rapid.IntRange(1, 4).Draw(t, "lines") {
+			filler := strings.Repeat(rapid.StringOf(rapid.RuneFrom([]rune("a\"\\{}[]\n🙂"))).Draw(t, "text")+"x", rapid.SampledFrom([]int{1, 300, 45_000}).Draw(t, "times"))
+			fields := map[string]any{"jsonrpc": "2.0", "id": id, "result": map[string]any{"id": 99, "list": []string{filler}}}
+			fields[rapid.SampledFrom([]string{"before", "zafter"}).Draw(t, "extra")] = filler
+			line, _ := json.Marshal(fields)
+			sent, input = append(sent, line), append(append(input, line...), '\n')
+		}
+		lines := newLineReader(iotest.HalfReader(bytes.NewReader(input)), limit)
+		for id, want := range sent {
+			line, tooLong, err := lines.next()
+			if err != nil || tooLong != (len(want) > limit) || !tooLong && !bytes.Equal(line, want) {
+				t.Fatalf("line %d of %d bytes: got %d bytes, too long %v, %v", id, len(want), len(line), tooLong, err)
+			}
+			messages, _, refused := parseMessages(line, fromServer)
+			if refused != nil || !reflect.DeepEqual([]byte(messages[0].id), []byte{'0' + byte(id)}) {
+				t.Fatalf("line %d became %.200s: %v", id, line, refused)
+			}
+		}
+		if _, _, err := lines.next(); !errors.Is(err, io.EOF) {
+			t.Fatalf("after the last line: %v", err)
+		}
+	})
+}
+
+func FuzzOutline(f *testing.F) {
+	f.Add(`{"a":"\"}","b":[{"c":1}],"id":2}`, 3)
+	f.Add(strings.Repeat(`"a" `, 3000)+`"`+strings.Repeat("x", 2000), 0)
+	f.Fuzz(func(t *testing.T, line string, cut int) {
+		var whole, split outline
+		whole.add([]byte(line))
+		cut = min(max(cut, 0), len(line))
+		split.add([]byte(line[:cut]))
+		split.add([]byte(line[cut:]))
+		if len(whole.text) > outlineLimit || !bytes.Equal(whole.text, split.text) {
+			t.Fatalf("%q whole, %q in two pieces", whole.text, split.text)
+		}
+		if len(line) < outlineLimit && json.Valid([]byte(line)) && !json.Valid(whole.text) {
+			t.Fatalf("the outline of %q is %q", line, whole.text)
+		}
+	})
+}
+
+func TestLocate(t *testing.T) {
+	for _, c := range []struct{ host, path, want string }{
+		{"example.test", "/", "web"},
+		{"EXAMPLE.test.:8080", "/api/v1/servers", "web"},
+		{"localhost:1", "/mcpx", "web"},
+		{"[::1]:1", "/", "web"},
+		{"127.0.0.2", "/mcp/acme/my-server/", "acme/my-server"},
+		{"my-server--acme.example.test:8080", "/mcp", "acme/my-server"},
+		{"a--b.example.test", "/", "only /mcp"},
+		{"a--b.example.test", "/mcp/other/server", "only /mcp"},
+		{"example.test", "/mcp/acme", "/mcp/<tenant>/<server>"},
+		{"www.example.test", "/", "does not serve"},
+		{"x.a--b.example.test", "/mcp", "does not serve"},
+		{"a--b.notexample.test", "/mcp", "does not serve"},
+		{"example.test.evil.test", "/", "does not serve"},
+		{"192.0.2.1", "/", "does not serve"},
+		{"", "/", "does not serve"},
+	} {
+		got := "web"
+		if to, isMCP, err := locate("example.test", c.host, c.path); err != nil {
+			got = err.Error()
+		} else if isMCP {
+			got = to.tenant + "/" + to.server
+		}
+		if !strings.Contains(got, c.want) {
+			t.Errorf("%s%s: got %q, want %q", c.host, c.path, got, c.want)
+		}
+	}
+}

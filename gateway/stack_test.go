@@ -1,0 +1,202 @@
+package gateway_test
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strings"
+	"testing"
+
+	"bulkhead/catalog"
+	"bulkhead/e2e/harness"
+	"bulkhead/e2e/instance"
+	"bulkhead/e2e/probe"
+	"bulkhead/gateway"
+	"bulkhead/internal/postgres/pgtest"
+	"bulkhead/runtime/runtimetest"
+	"bulkhead/sandboxes"
+	"bulkhead/tenants"
+)
+
+func TestMain(m *testing.M) { os.Exit(pgtest.Run(m)) }
+
+// stack is everything below the gateway, all real, with the probe as tenant
+// acme's server "probe".
+type stack struct {
+	config gateway.Config
+	tenant tenants.Tenant
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func newStack(t *testing.T) *stack {
+	db, ctx := pgtest.New(t), harness.Context(t)
+	store := tenants.NewStore(db.Gorm, nil)
+	t.Cleanup(store.Close)
+	servers := must(catalog.New(catalog.Config{DB: db, Runtime: runtimetest.New(t)}))
+	if err := servers.Start(ctx); err != nil {
+		t.Fatal(err)
+	}
+	records := must(sandboxes.New(ctx, sandboxes.Config{DB: db.Gorm}))
+	closeLater(t, servers, records)
+	s := &stack{
+		config: gateway.Config{Domain: "bulkhead.localhost", Web: http.NotFoundHandler(), Tenants: store, Catalog: servers, Sandboxes: records},
+		tenant: must(store.CreateTenant(ctx, "acme", "")),
+	}
+	s.add(t, probe.Definition("probe"))
+	return s
+}
+
+func closeLater(t *testing.T, closers ...io.Closer) {
+	for _, closer := range closers {
+		t.Cleanup(func() {
+			if err := closer.Close(); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+}
+
+func (s *stack) add(t *testing.T, def catalog.Definition) {
+	ctx := harness.Context(t)
+	must(s.config.Catalog.Create(ctx, s.tenant.ID, def))
+	if err := s.config.Catalog.FollowBuildLog(ctx, s.tenant.ID, def.Name, 0, func(catalog.LogChunk) error { return nil }); err != nil {
+		t.Fatal(err)
+	}
+	if server := must(s.config.Catalog.Get(ctx, s.tenant.ID, def.Name)); server.Status != catalog.Ready {
+		t.Fatalf("%s: %s\n%s", server.Status, server.Error, server.Stderr)
+	}
+}
+
+// client returns a client, with a key of its own, of a gateway of its own.
+func (s *stack) client(t *testing.T, adjust ...func(*gateway.Config)) *client {
+	config := s.config
+	for _, change := range adjust {
+		change(&config)
+	}
+	front := gateway.New(config)
+	server := httptest.NewServer(front)
+	t.Cleanup(server.Close)
+	closeLater(t, front)
+	return &client{t: t, ctx: harness.Context(t), url: server.URL + "/mcp/acme/probe", key: s.key(t, tenants.KeySpec{})}
+}
+
+func (s *stack) key(t *testing.T, spec tenants.KeySpec) string {
+	spec.Name = "test"
+	_, token, err := s.config.Tenants.CreateKey(t.Context(), s.tenant.ID, spec)
+	return must(token, err)
+}
+
+// client speaks Streamable HTTP by hand, to see exactly what is on the wire.
+type client struct {
+	t                 *testing.T
+	ctx               context.Context
+	url, key, session string
+}
+
+type reply struct {
+	status int
+	header http.Header
+	body   *bufio.Reader
+}
+
+// do sends a request with the given pairs of header names and values.
+func (c client) do(method, body string, headers ...string) reply {
+	c.t.Helper()
+	request := must(http.NewRequestWithContext(c.ctx, method, c.url, strings.NewReader(body)))
+	request.Header = http.Header{"Content-Type": {"application/json"}, "Accept": {"application/json, text/event-stream"}}
+	if c.session != "" {
+		request.Header.Set("Mcp-Session-Id", c.session)
+	}
+	for i := 0; i < len(headers); i += 2 {
+		request.Header.Set(headers[i], headers[i+1])
+	}
+	response, err := instance.HTTPClient(c.key).Do(request)
+	if err != nil {
+		c.t.Fatal(err)
+	}
+	c.t.Cleanup(func() { _ = response.Body.Close() })
+	return reply{response.StatusCode, response.Header, bufio.NewReader(response.Body)}
+}
+
+func (r reply) text() string { return string(must(io.ReadAll(r.body))) }
+
+// event returns the next event's data, or "" at the stream's end.
+func (r reply) event() string {
+	for {
+		line, err := r.body.ReadString('\n')
+		if data, ok := strings.CutPrefix(line, "data: "); ok || err != nil {
+			return strings.TrimSpace(data)
+		}
+	}
+}
+
+func initialize(revision string) string {
+	return fmt.Sprintf(`{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":%q,"capabilities":{},"clientInfo":{"name":"raw","version":"1"}}}`, revision)
+}
+
+// open returns a copy of the client that is in a new session.
+func (c client) open(revision string) *client {
+	c.t.Helper()
+	c.session = ""
+	opened := c.do(http.MethodPost, initialize(revision))
+	c.session = opened.header.Get("Mcp-Session-Id")
+	c.expect(opened, http.StatusOK, `"protocolVersion":"`+revision+`"`)
+	c.expect(c.do(http.MethodPost, `{"jsonrpc":"2.0","method":"notifications/initialized"}`), http.StatusAccepted)
+	return &c
+}
+
+func toolCall(id, tool, args string) string {
+	return fmt.Sprintf(`{"jsonrpc":"2.0","id":%s,"method":"tools/call","params":{"name":%q,"arguments":%s}}`, id, tool, args)
+}
+
+// hold starts a call that waits for "release", and returns once the server has it.
+func (c client) hold(id, text string) reply {
+	c.t.Helper()
+	held := c.do(http.MethodPost, fmt.Sprintf(
+		`{"jsonrpc":"2.0","id":%s,"method":"tools/call","params":{"name":"hold","arguments":{"text":%[2]q},"_meta":{"progressToken":%[2]q}}}`, id, text))
+	c.contains(held.event(), `"progressToken":"`+text+`"`)
+	return held
+}
+
+// call returns the text of a call that must succeed.
+func (c client) call(tool, args string) string {
+	c.t.Helper()
+	body := c.do(http.MethodPost, toolCall(`"call"`, tool, args), "Accept", "application/json").text()
+	var decoded struct {
+		ID     string
+		Result struct{ Content []struct{ Text string } }
+	}
+	if json.Unmarshal([]byte(body), &decoded) != nil || decoded.ID != "call" || len(decoded.Result.Content) != 1 {
+		c.t.Fatalf("%s answered %.500s", tool, body)
+	}
+	return decoded.Result.Content[0].Text
+}
+
+func (c client) expect(r reply, status int, parts ...string) {
+	c.t.Helper()
+	body := r.text()
+	if r.status != status {
+		c.t.Fatalf("status %d, want %d: %.500s", r.status, status, body)
+	}
+	c.contains(body, parts...)
+}
+
+func (c client) contains(text string, parts ...string) {
+	c.t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			c.t.Fatalf("%.1500q lacks %q", text, part)
+		}
+	}
+}
