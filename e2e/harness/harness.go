@@ -130,3 +130,23 @@ func Until(t testing.TB, what string, done func() bool) {
 		t.Fatalf("waiting until %s: %v", what, err)
 	}
 }
+
+// Logs returns a server's logs.
+func Logs(t testing.TB, tenant *instance.Tenant, server string) instance.Logs {
+	t.Helper()
+	logs, err := tenant.Logs(Context(t), server)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return logs
+}
+
+// Spares waits until a server's pool has exactly n spares, and returns its state.
+func Spares(t testing.TB, tenant *instance.Tenant, server string, n int) catalog.PoolStatus {
+	t.Helper()
+	pool, err := tenant.Spares(Context(t), server, n)
+	if err != nil {
+		t.Fatalf("waiting for %d spares of %s: %v; the pool is %+v", n, server, err, pool)
+	}
+	return pool
+}

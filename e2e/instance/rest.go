@@ -11,6 +11,7 @@ import (
 
 	"bulkhead/catalog"
 	"bulkhead/internal/fault"
+	"bulkhead/sandboxes"
 )
 
 // Tenant is a tenant as one of its keys sees it.
@@ -106,4 +107,25 @@ func Until(ctx context.Context, done func() (bool, error)) error {
 			return ctx.Err()
 		}
 	}
+}
+
+// Logs is a server's build log and its newest sandboxes.
+type Logs struct {
+	Build     catalog.LogChunk
+	Sandboxes []sandboxes.Record
+}
+
+// Logs returns a server's logs.
+func (t *Tenant) Logs(ctx context.Context, server string) (logs Logs, err error) {
+	err = t.Do(ctx, http.MethodGet, "/servers/"+server+"/logs", nil, &logs)
+	return logs, err
+}
+
+// Spares waits until a server's pool has exactly n spares and is starting none.
+func (t *Tenant) Spares(ctx context.Context, server string, n int) (pool catalog.PoolStatus, err error) {
+	err = Until(ctx, func() (bool, error) {
+		pool, err = t.Pool(ctx, server)
+		return pool.Spare == n && pool.Starting == 0, err
+	})
+	return pool, err
 }

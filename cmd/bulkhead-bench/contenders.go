@@ -1,0 +1,142 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	_ "embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"bulkhead/catalog"
+	"bulkhead/e2e/instance"
+	"bulkhead/internal/undo"
+)
+
+const serverPackage = "@modelcontextprotocol/server-everything"
+
+//go:embed loopback.mjs
+var loopbackScript string
+
+// startSupergateway returns the peer, and the version of the server that it runs.
+func startSupergateway(ctx context.Context, root string, cleanup *undo.Stack) (peer *contender, version string, err error) {
+	modules := filepath.Join(root, "e2e/clients/node_modules")
+	manifest, err := os.ReadFile(filepath.Join(modules, serverPackage, "package.json"))
+	var server struct{ Version string }
+	if err == nil {
+		err = json.Unmarshal(manifest, &server)
+	}
+	if err != nil {
+		return nil, "", fmt.Errorf("find the peer's server, which make bench installs: %w", err)
+	}
+	// The server is started directly, not through npx, which would slow the peer.
+	command := exec.CommandContext(ctx, "node", "--input-type=module", "--eval", loopbackScript, "--", "supergateway",
+		"--stdio", "exec node "+serverPackage+"/dist/index.js", "--outputTransport", "streamableHttp", "--stateful", "--logLevel", "none")
+	command.Dir, command.Stderr, command.SysProcAttr = modules, os.Stderr, &syscall.SysProcAttr{Setpgid: true}
+	command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGKILL) }
+	// It exits when its standard input closes, so it can't outlive this process.
+	_, stdinErr := command.StdinPipe()
+	stdout, err := command.StdoutPipe()
+	if err := errors.Join(stdinErr, err); err != nil {
+		return nil, "", err
+	}
+	if err := command.Start(); err != nil {
+		return nil, "", err
+	}
+	cleanup.Do(func() { _, _ = command.Cancel(), command.Wait() }) // Being killed is its expected end.
+	port, err := bufio.NewReader(stdout).ReadString('\n')
+	if err != nil {
+		return nil, "", fmt.Errorf("supergateway did not listen: %w", err)
+	}
+	return &contender{name: "supergateway --stateful", url: "http://127.0.0.1:" + strings.TrimSpace(port) + "/mcp"}, server.Version, nil
+}
+
+// startBulkhead returns a server with an empty pool and one with a warm pool.
+func startBulkhead(ctx context.Context, root, version string, cleanup *undo.Stack) (contenders []*contender, driver string, err error) {
+	dir, err := os.MkdirTemp("", "bulkhead-bench-")
+	if err != nil {
+		return nil, "", err
+	}
+	cleanup.Push(func() error { return os.RemoveAll(dir) })
+	// PostgreSQL's own user must be able to pass through the folder.
+	if err := errors.Join(os.Chmod(dir, 0o755), borrowImages(root, dir)); err != nil {
+		return nil, "", err
+	}
+	fmt.Fprintln(os.Stderr, "Starting Bulkhead")
+	running, err := instance.Start(ctx, instance.Options{Binary: filepath.Join(root, "bin/bulkhead"), DataDir: dir})
+	if err != nil {
+		return nil, "", err
+	}
+	cleanup.Push(running.Stop)
+	tenant, err := running.CreateTenant(ctx, "bench")
+	if err != nil {
+		return nil, "", err
+	}
+	for _, kind := range []struct {
+		name   string
+		warm   int
+		target float64
+	}{{"empty", 0, 0.5}, {"warm", 1, 0.1}} {
+		fmt.Fprintf(os.Stderr, "Building %s@%s for the %s pool\n", serverPackage, version, kind.name)
+		def := catalog.NewDefinition()
+		def.Name, def.Pool = kind.name, catalog.Pool{Warm: kind.warm, Min: kind.warm}
+		def.Source = catalog.Source{Type: catalog.SourceNPM, Package: serverPackage, Version: version}
+		if err := tenant.Do(ctx, http.MethodPost, "/servers", def, nil); err != nil {
+			return nil, "", err
+		}
+		server, err := tenant.Built(ctx, def.Name)
+		if err != nil || server.Status != catalog.Ready {
+			return nil, "", errors.Join(fmt.Errorf("the build did not succeed: %s\n%s", server.Error, server.Stderr), err)
+		}
+		c := pooled(tenant, def)
+		c.target, driver = kind.target, server.Driver
+		contenders = append(contenders, c)
+	}
+	return contenders, driver, nil
+}
+
+func pooled(tenant *instance.Tenant, def catalog.Definition) *contender {
+	return &contender{
+		name: "Bulkhead, " + def.Name + " pool", url: tenant.MCPURL(def.Name), key: tenant.Key,
+		prepare: func(ctx context.Context) error {
+			return instance.Until(ctx, func() (bool, error) {
+				pool, err := tenant.Pool(ctx, def.Name)
+				return pool.Spare == def.Pool.Warm && pool.Starting+pool.InUse == 0, err
+			})
+		},
+		verify: func(ctx context.Context, sessions int) error {
+			hits, misses := uint64(sessions), uint64(0)
+			if def.Pool.Warm == 0 {
+				hits, misses = misses, hits
+			}
+			pool, err := tenant.Pool(ctx, def.Name)
+			if err == nil && (pool.Hits != hits || pool.Misses != misses) {
+				err = fmt.Errorf("the pool had %d hits and %d misses, not %d and %d", pool.Hits, pool.Misses, hits, misses)
+			}
+			return err
+		},
+	}
+}
+
+// borrowImages links to the images that the tests have built, if there are any.
+// Bulkhead builds what it doesn't find.
+func borrowImages(root, dataDir string) error {
+	root, err := filepath.Abs(root)
+	if err != nil {
+		return err
+	}
+	cached, _ := filepath.Glob(filepath.Join(root, ".cache/images/*.erofs")) // The pattern is valid.
+	err = os.Mkdir(filepath.Join(dataDir, "images"), 0o700)
+	for _, image := range cached {
+		if target := filepath.Join(dataDir, "images", filepath.Base(image)); os.Link(image, target) != nil {
+			err = errors.Join(err, os.Symlink(image, target))
+		}
+	}
+	return err
+}

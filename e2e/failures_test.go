@@ -1,0 +1,51 @@
+package e2e_test
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+
+	"bulkhead/catalog"
+	"bulkhead/e2e/harness"
+	"bulkhead/e2e/probe"
+)
+
+func TestServersThatFail(t *testing.T) {
+	t.Parallel()
+	tenant := newTenant(t, "failing")
+	missing, late := probe.Node("missing", ""), probe.Node("late", `console.error("needs TOKEN"); process.exit(2)`)
+	missing.Source.Command, late.Snapshot = []string{"no-such-program"}, catalog.SnapshotBeforeStart
+	const onRequest = `process.stdin.on("data", (line) => { const { id } = JSON.parse(line); console.error("asked"); `
+	cases := []struct {
+		def            catalog.Definition
+		reason, stderr string
+	}{
+		{probe.Node("exits", `console.error("nothing to do \0\xff")`), "status 0", "nothing to do"},
+		{late, "status 2", "needs TOKEN"},
+		{missing, "no-such-program", ""},
+		{probe.Node("refuses", onRequest+`console.log(JSON.stringify({ jsonrpc: "2.0", id, error: { code: 1, message: "no licence" } })) })`), "no licence", ""},
+		{probe.Node("floods", onRequest+`for (let i = 0; i < 20; i++) process.stdout.write("x".repeat(1 << 20)) })`), "more than 16 MiB", "asked"},
+		// These two wait out a time limit, so they hold a build slot the longest.
+		{probe.Node("mute", onRequest+`})`), "did not answer initialize", "asked"},
+		{probe.Node("deaf", `console.error("listening on a port"); setInterval(() => {}, 1000)`), "standard input", "listening on a port"},
+	}
+	for _, c := range cases {
+		harness.Do(t, tenant, http.MethodPost, "/servers", c.def, nil)
+	}
+	for _, c := range cases {
+		server := harness.Await(t, tenant, c.def.Name, catalog.Failed)
+		contains(t, server.Error, c.reason)
+		contains(t, server.Stderr, c.stderr)
+		equal(t, "a session of "+server.Name, ping(t, tenant.MCPURL(server.Name), tenant.Key, ""), http.StatusServiceUnavailable)
+	}
+	// By now the first to fail have had a long time in which to be retried.
+	for _, c := range cases {
+		equal(t, "the builds of "+c.def.Name, strings.Count(harness.Logs(t, tenant, c.def.Name).Build.Text, "==> Building"), 1)
+		pool := harness.Spares(t, tenant, c.def.Name, 0)
+		equal(t, c.def.Name+" serving", pool.Serving, false)
+	}
+
+	contains(t, refused(t, tenant, http.StatusConflict, http.MethodPost, "/servers", missing), "already exists")
+	contains(t, refused(t, tenant, http.StatusUnprocessableEntity, http.MethodPatch, "/servers/late", `{"secrets":[]}`), "not supported")
+	contains(t, refused(t, tenant, http.StatusUnprocessableEntity, http.MethodPatch, "/servers/late", `{"name":"early"}`), "renamed")
+}

@@ -1,0 +1,138 @@
+package e2e_test
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"bulkhead/catalog"
+	"bulkhead/e2e/harness"
+	"bulkhead/e2e/instance"
+	"bulkhead/e2e/probe"
+)
+
+// publishProbe publishes the probe on npm. Its variable DEP shows which version
+// of its dependency was installed.
+func publishProbe(r *registry, name string, fields object) {
+	fields["bin"], fields["dependencies"] = object{name: "cli.js"}, object{"dep": "^1.0.0"}
+	r.publishNPM(name, "1.0.0", fields, map[string]string{
+		"cli.js": "#!/usr/bin/env node\nprocess.env.DEP = require('dep'); require('./probe.js')", "probe.js": probe.Script,
+	})
+}
+
+func publishDep(r *registry, version, says string) {
+	r.publishNPM("dep", version, nil, map[string]string{"index.js": "module.exports = '" + says + "'"})
+}
+
+// pythonServer answers every call with its dependency's value.
+const pythonServer = `
+import json, sys, pydep
+def main():
+    for line in sys.stdin:
+        message = json.loads(line)
+        if "id" in message:
+            result = {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": {"name": "py", "version": "1"}}
+            if message["method"] != "initialize":
+                result = {"content": [{"type": "text", "text": pydep.value}]}
+            print(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}), flush=True)
+`
+
+func TestPackages(t *testing.T) {
+	t.Parallel()
+	r := newRegistry(t)
+	tenant := harness.Tenant(t, harness.Start(t, func(o *instance.Options) { o.Env = r.env() }), "packages")
+	publishDep(r, "1.0.0", "first")
+	publishProbe(r, "app", object{})
+	r.publishWheel("pydep", "1.0", "", "", "value = 'first'")
+	r.publishWheel("pyapp", "1.0", "Requires-Dist: pydep>=1", "pyapp = pyapp:main\nother = sys:exit", pythonServer)
+	both := []string{"py", "js"}
+	each := func(path string, want catalog.Status) (errors string) {
+		for _, name := range both {
+			harness.Do(t, tenant, http.MethodPost, "/servers/"+name+path, nil, nil)
+		}
+		for _, name := range both {
+			errors += harness.Await(t, tenant, name, want).Error + "\n"
+		}
+		return errors
+	}
+	serveFirst := func(t *testing.T) {
+		for _, name := range both {
+			equal(t, name+"'s dependency", harness.CallGo(t, tenant.MCPURL(name), tenant.Key, "env", object{"name": "DEP"}), "first")
+		}
+	}
+	harness.Do(t, tenant, http.MethodPost, "/servers", fromPackage("py", "pypi", "PyApp", ""), nil)
+	equal(t, "the resolved version", harness.Add(t, tenant, fromPackage("js", "npm", "app", "")).ResolvedVersion, "1.0.0")
+	equal(t, "the resolved version", harness.Await(t, tenant, "py", catalog.Ready).ResolvedVersion, "1.0")
+	serveFirst(t)
+
+	t.Log("A rebuild ignores newer releases.")
+	publishDep(r, "1.1.0", "newer")
+	r.publishWheel("pydep", "1.1", "", "", "value = 'newer'")
+	each("/rebuild", catalog.Ready)
+	for _, name := range both {
+		contains(t, harness.Logs(t, tenant, name).Build.Text, "from its lock of 2 packages")
+	}
+	serveFirst(t)
+
+	t.Log("A rebuild refuses changed content, though the registry's hash vouches for it.")
+	publishDep(r, "1.0.0", "tampered")
+	r.publishWheel("pydep", "1.0", "", "", "value = 'tampered'")
+	contains(t, each("/rebuild", catalog.Failed), "dep@1.0.0 does not have the locked hash sha512-", "pydep@1.0 does not have the locked hash sha256:", "still serving")
+	serveFirst(t)
+
+	t.Log("A rebuild names a release that was withdrawn.")
+	r.change(func() { r.npm["dep"], r.pypi["pydep"] = r.npm["dep"][1:], r.pypi["pydep"][1:] })
+	contains(t, each("/rebuild", catalog.Failed), " dep@1.0.0 is no longer there", "pydep@1.0 is no longer there")
+}
+
+func TestInstalls(t *testing.T) {
+	t.Parallel()
+	r := newRegistry(t)
+	tenant := harness.Tenant(t, harness.Start(t, func(o *instance.Options) { o.Env = r.env() }), "installs")
+	publishDep(r, "1.0.0", "first")
+	const download = `node -e "fetch('http://elsewhere.localhost:1234/').catch(() => { console.error('no download'); process.exit(7) })"`
+	publishProbe(r, "downloads", object{"scripts": object{"postinstall": download}})
+	publishProbe(r, "modern", object{"engines": object{"node": ">=98"}})
+	// Each of these is the sandbox's own Node under another name, which it reveals.
+	for _, version := range []string{"96.0.0", "98.0.0", "98.2.0", "99.0.0", "100.0.0"} {
+		for _, name := range []string{"node-linux-x64", "node-linux-arm64"} {
+			r.publishNPM(name, version, object{"bin": object{"node": "bin/node"}}, map[string]string{"bin/node": "#!/bin/sh\nNODE=" + version + ` exec /usr/bin/node "$@"`})
+		}
+	}
+	r.publishNPM("library", "1.0.0", nil, nil)
+	r.publishNPM("several", "1.0.0", object{"bin": object{"one": "one.js", "two": "two.js"}}, map[string]string{"one.js": "", "two.js": probe.Script})
+	r.publishSource("pydep", "1.0", "value = 'built'")
+	r.publishWheel("pyapp", "1.0", "Requires-Dist: pydep", "serve = pyapp:main", pythonServer)
+
+	failing := map[string]struct{ kind, pkg, version, reason string }{
+		"no-npm":     {"npm", "absent", "", "no package named absent"},
+		"no-pypi":    {"pypi", "absent", "", "no package named absent"},
+		"no-version": {"npm", "dep", "9.9.9", "no version that matches dep@9.9.9"},
+		"library":    {"npm", "library", "", "no program"},
+		"several":    {"npm", "several", "", "source.bin to one of: one, two"},
+		"downloads":  {"npm", "downloads", "", "npm exited with status 7"},
+	}
+	harness.Do(t, tenant, http.MethodPost, "/servers", fromPackage("from-source", "pypi", "pyapp", ""), nil)
+	harness.Do(t, tenant, http.MethodPost, "/servers", fromPackage("modern", "npm", "modern", ""), nil)
+	for name, c := range failing {
+		harness.Do(t, tenant, http.MethodPost, "/servers", fromPackage(name, c.kind, c.pkg, c.version), nil)
+	}
+	for name, c := range failing {
+		contains(t, harness.Await(t, tenant, name, catalog.Failed).Error, c.reason)
+	}
+	blocked := harness.Await(t, tenant, "downloads", catalog.Failed)
+	contains(t, blocked.Stderr, "no download")
+	if !slices.ContainsFunc(blocked.BlockedHosts, func(host string) bool { return strings.HasPrefix(host, "elsewhere.localhost") }) {
+		t.Errorf("the blocked hosts are %v", blocked.BlockedHosts)
+	}
+
+	// Choosing a program keeps the lock, though a newer version is out.
+	r.publishNPM("several", "2.0.0", nil, nil)
+	harness.Do(t, tenant, http.MethodPatch, "/servers/several", `{"source":{"bin":"two"}}`, nil)
+	equal(t, "the version", harness.Await(t, tenant, "several", catalog.Ready).ResolvedVersion, "1.0.0")
+	for name, want := range map[string]string{"modern": "98.2.0", "from-source": "built"} {
+		harness.Await(t, tenant, name, catalog.Ready)
+		equal(t, name, harness.CallGo(t, tenant.MCPURL(name), tenant.Key, "env", object{"name": "NODE"}), want)
+	}
+}

@@ -1,0 +1,66 @@
+package e2e_test
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"bulkhead/catalog"
+	"bulkhead/e2e/harness"
+	"bulkhead/runtime/sandbox"
+)
+
+func TestPublishedServers(t *testing.T) {
+	t.Parallel()
+	tenant := newTenant(t, "published")
+	filesystem := fromPackage("filesystem", "npm", "@modelcontextprotocol/server-filesystem", "2026.8.31")
+	filesystem["args"] = []string{sandbox.ServerHome}
+	for _, def := range []object{
+		fromPackage("time", "pypi", "mcp-server-time", "2026.10.19"),
+		fromPackage("memory", "npm", "@modelcontextprotocol/server-memory", "2026.8.31"),
+		filesystem,
+	} {
+		harness.Do(t, tenant, http.MethodPost, "/servers", def, nil)
+	}
+	ready := func(t *testing.T, name, tool string) string {
+		server := harness.Await(t, tenant, name, catalog.Ready)
+		equal(t, "the snapshot ("+server.SnapshotReason+")", server.SnapshotTaken, catalog.SnapshotAfterStart)
+		if !slices.ContainsFunc(server.Tools, func(listed catalog.Tool) bool { return listed.Name == tool }) {
+			t.Errorf("%s is not among %v", tool, server.Tools)
+		}
+		var locked struct{ Items []catalog.Package }
+		harness.Do(t, tenant, http.MethodGet, "/servers/"+name+"/dependencies", nil, &locked)
+		if len(locked.Items) < 10 || slices.ContainsFunc(locked.Items, func(p catalog.Package) bool { return !strings.HasPrefix(p.Hash, "sha") }) {
+			t.Errorf("the tree is not locked by hash: %v", locked.Items)
+		}
+		return tenant.MCPURL(name)
+	}
+
+	t.Run("memory sessions are apart", func(t *testing.T) {
+		url := ready(t, "memory", "read_graph")
+		first, second := harness.Connect(t, url, tenant.Key), harness.Connect(t, url, tenant.Key)
+		harness.Call(t, first, "create_entities", object{"entities": []object{{"name": "albatross", "entityType": "bird", "observations": []string{}}}})
+		contains(t, harness.Call(t, first, "read_graph", nil), "albatross")
+		for _, graph := range []string{harness.Call(t, second, "read_graph", nil), harness.CallGo(t, url, tenant.Key, "read_graph", nil)} {
+			if contains(t, graph, "entities"); strings.Contains(graph, "albatross") {
+				t.Errorf("another session sees the first one's data: %s", graph)
+			}
+		}
+	})
+	t.Run("filesystem", func(t *testing.T) {
+		session, path := harness.Connect(t, ready(t, "filesystem", "write_file"), tenant.Key), sandbox.ServerHome+"/note.txt"
+		harness.Call(t, session, "write_file", object{"path": path, "content": "written 🙂"})
+		equal(t, "the file", harness.Call(t, session, "read_text_file", object{"path": path}), "written 🙂")
+	})
+	t.Run("time, from each official client at both addresses", func(t *testing.T) {
+		byPath := ready(t, "time", "convert_time")
+		byHost := strings.Replace(tenant.URL, "127.0.0.1", "time--published.bulkhead.localhost", 1) + "/mcp"
+		args := object{"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"}
+		for _, call := range harness.Clients {
+			for _, url := range []string{byPath, byHost} {
+				contains(t, call(t, url, tenant.Key, "convert_time", args), "T21:00:00+09:00")
+			}
+		}
+	})
+}
