@@ -5,7 +5,6 @@ package runtimetest
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -164,37 +163,4 @@ func NewOn(t testing.TB, open OpenDriver, change ...func(*pool.Config)) *pool.Ma
 		}
 	})
 	return manager
-}
-
-// Processes lists the pids of the living processes in an instance's cgroups.
-func Processes(instance host.Instance) []string {
-	var pids []string
-	paths, _ := filepath.Glob("/proc/[0-9]*")
-	for _, path := range paths {
-		groups, _ := os.ReadFile(path + "/cgroup")
-		status, _ := os.ReadFile(path + "/status")
-		if strings.Contains(string(groups), "/"+instance.Name+"/") && strings.Contains(string(status), "VmRSS:") {
-			pids = append(pids, filepath.Base(path))
-		}
-	}
-	return pids
-}
-
-// Leftovers lists the processes, cgroups, mounts and run-time files of an instance.
-func Leftovers(instance host.Instance) []string {
-	var left []string
-	for _, pid := range Processes(instance) {
-		left = append(left, "process "+pid)
-	}
-	for _, pattern := range []string{"/sys/fs/cgroup/" + instance.Name, "/sys/fs/cgroup/*/" + instance.Name, instance.RunDir()} {
-		found, _ := filepath.Glob(pattern)
-		left = append(left, found...)
-	}
-	mounts, _ := os.ReadFile("/proc/self/mounts")
-	for line := range strings.Lines(string(mounts)) {
-		if strings.Contains(line, instance.Name) || strings.Contains(line, instance.DataDir+"/") {
-			left = append(left, fmt.Sprintf("mount %q", line))
-		}
-	}
-	return left
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"math"
 	"sync"
 )
 
@@ -91,6 +92,9 @@ func (s *Stream) Connect(conn *Conn) (<-chan struct{}, error) {
 	var peer position
 	if err := conn.Receive(&peer); err != nil {
 		return nil, err
+	}
+	if max(peer.Oldest, peer.Received) > math.MaxInt64 { // It would wrap around.
+		return nil, errBadOffset
 	}
 	s.mu.Lock()
 	if !s.used {

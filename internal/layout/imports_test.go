@@ -1,0 +1,83 @@
+package layout
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// rule says what the packages under a folder may import of ours, besides each
+// other and internal/, and what they may not import of others'.
+type rule struct {
+	may, never []string
+	why        string
+}
+
+var (
+	drivers   = []string{"runtime/gvisor", "runtime/firecracker"}
+	domain    = []string{"tenants", "catalog", "sandboxes", "billing"}
+	databases = []string{"database/sql", "gorm.io", "github.com/jackc", "github.com/riverqueue", "bulkhead/internal/postgres"}
+)
+
+var rules = map[string]rule{
+	"web":        {may: append([]string{"views", "static", "gateway"}, domain...), why: "pages reach sandboxes through the domain packages"},
+	"views":      {may: append([]string{"static"}, domain...), never: databases, why: "a view renders the typed values that it is given"},
+	"static":     {why: "it is only files"},
+	"gateway":    {may: append([]string{"runtime/pool", "runtime/sandbox"}, domain...), never: []string{"github.com/gofiber", "github.com/modelcontextprotocol"}, why: "the data path streams on net/http, owns its framing, and reaches a sandbox only through the pool"},
+	"catalog":    {may: []string{"tenants", "runtime"}, why: "it knows servers and how to build them, not who calls them"},
+	"sandboxes":  {may: []string{"tenants", "runtime", "billing"}, why: "it keeps records for the gateway, which is above it"},
+	"tenants":    {why: "everything else builds on it"},
+	"billing":    {may: []string{"tenants"}, why: "usage is reported to it"},
+	"runtime":    {never: databases, why: "it takes an opaque tenant key, so that it can move to a worker node"},
+	"migrations": {why: "a migration must not change when the code does"},
+	"internal":   {why: "helpers are for all, so they depend on none"},
+}
+
+func under(path string, folders ...string) bool {
+	return slices.ContainsFunc(folders, func(folder string) bool { return path == folder || strings.HasPrefix(path, folder+"/") })
+}
+
+// violation returns why pkg may not import imported, or "".
+func violation(pkg, imported string) string {
+	pkg = strings.TrimPrefix(pkg, "bulkhead/")
+	top, _, _ := strings.Cut(pkg, "/")
+	target, ours := strings.CutPrefix(imported, "bulkhead/")
+	r, known := rules[top]
+	switch {
+	case under(pkg, "cmd", "e2e", "runtime/runtimetest", "internal/postgres/pgtest"):
+	case !known:
+		return "its folder has no rule in this test"
+	case ours && under(target, drivers...) && !under(pkg, drivers...):
+		return "only cmd/ names a driver"
+	case under(imported, r.never...), ours && !under(target, top, "internal") && !under(target, r.may...):
+		return r.why
+	}
+	return ""
+}
+
+func TestImportDirections(t *testing.T) {
+	out, err := exec.CommandContext(t.Context(), "go", "list", "-buildvcs=false", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "bulkhead/...").Output()
+	if err != nil || !strings.Contains(string(out), "bulkhead/gateway ") {
+		t.Fatalf("go list: %v\n%s", err, out)
+	}
+	for line := range strings.Lines(string(out)) {
+		fields := strings.Fields(line)
+		for _, imported := range fields[1:] {
+			if why := violation(fields[0], imported); why != "" {
+				t.Errorf("%s may not import %s: %s", fields[0], imported, why)
+			}
+		}
+	}
+}
+
+func TestTheRulesRefuse(t *testing.T) {
+	for _, pair := range [][2]string{
+		{"catalog", "bulkhead/runtime/gvisor"}, {"runtime/pool", "bulkhead/runtime/gvisor"}, {"runtime/pool", "gorm.io/gorm"},
+		{"runtime/egress", "bulkhead/tenants"}, {"gateway", "bulkhead/runtime/guest"}, {"tenants", "bulkhead/catalog"}, {"unheard", "fmt"},
+	} {
+		if violation("bulkhead/"+pair[0], pair[1]) == "" {
+			t.Errorf("%s was allowed to import %s", pair[0], pair[1])
+		}
+	}
+}

@@ -1,0 +1,143 @@
+// Package conformance is the one suite that every driver must pass. It runs real
+// guests, and states each rule by what a guest or its neighbour can observe.
+package conformance
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"embed"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+	"testing"
+	"time"
+
+	"bulkhead/runtime/pool"
+	"bulkhead/runtime/runtimetest"
+	"bulkhead/runtime/sandbox"
+)
+
+//go:embed testdata
+var testdata embed.FS
+
+// Suite is a driver under test.
+type Suite struct {
+	Open runtimetest.OpenDriver
+	// StartTimeout replaces the runtime's default, for a slow host.
+	StartTimeout time.Duration
+}
+
+// Run runs every rule as a subtest.
+func (s Suite) Run(t *testing.T) {
+	for _, rule := range []struct {
+		name string
+		test func(*testing.T)
+	}{
+		{"Processes", s.processes},
+		{"Files", s.files},
+		{"Network", s.network},
+		{"Limits", s.limits},
+		{"NodeCopies", s.nodeCopies},
+		{"PythonCopies", s.pythonCopies},
+		{"BeforeStart", s.beforeStart},
+		{"FailingServers", s.failingServers},
+		{"DamagedSnapshot", s.damagedSnapshot},
+		{"RunningSnapshot", s.runningSnapshot},
+		{"Reclaim", s.reclaim},
+	} {
+		t.Run(rule.name, rule.test)
+	}
+}
+
+const tenant = "acme"
+
+func (s Suite) runtime(t *testing.T, change ...func(*pool.Config)) *pool.Manager {
+	t.Helper()
+	return runtimetest.NewOn(t, s.Open, append(change, func(cfg *pool.Config) { cfg.StartTimeout = s.StartTimeout })...)
+}
+
+func must[T any](value T, err error) func(*testing.T) T {
+	return func(t *testing.T) T {
+		t.Helper()
+		check(t, err)
+		return value
+	}
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func boot(t *testing.T, m *pool.Manager) *pool.Sandbox {
+	t.Helper()
+	return must(m.Boot(t.Context(), tenant, pool.BootSpec{Limits: runtimetest.Limits}))(t)
+}
+
+// executor is a pool.Sandbox or a guest.Client.
+type executor interface {
+	Exec(ctx context.Context, process sandbox.Process, stdin io.Reader, stdout, stderr io.Writer) (sandbox.Exit, error)
+}
+
+// try runs a script as the server's user, and returns all that it printed.
+func try(t *testing.T, in executor, script string) (string, sandbox.Exit) {
+	t.Helper()
+	var output bytes.Buffer
+	exit := must(in.Exec(t.Context(), sandbox.Process{Argv: []string{"bash", "-c", script}}, nil, &output, &output))(t)
+	return strings.TrimSpace(output.String()), exit
+}
+
+// sh is try for a script that must succeed.
+func sh(t *testing.T, in executor, script string) string {
+	t.Helper()
+	output, exit := try(t, in, script)
+	if !exit.OK() {
+		t.Fatalf("%q %s: %s", script, exit, output)
+	}
+	return output
+}
+
+func expect(t *testing.T, in executor, script, want string) {
+	t.Helper()
+	if got := sh(t, in, script); got != want {
+		t.Errorf("%q printed %q, want %q", script, got, want)
+	}
+}
+
+func refused(t *testing.T, in executor, script, why string) {
+	t.Helper()
+	if output, exit := try(t, in, script); exit.OK() || !strings.Contains(output, why) {
+		t.Errorf("%q %s and printed %q, want a failure with %q", script, exit, output, why)
+	}
+}
+
+func fixture(t *testing.T, name string) string {
+	t.Helper()
+	return string(must(testdata.ReadFile("testdata/" + name))(t))
+}
+
+// conversation is a line-by-line exchange with a server.
+type conversation struct {
+	io.Writer
+	lines *bufio.Reader
+}
+
+func talk(stdio io.ReadWriter) conversation { return conversation{stdio, bufio.NewReader(stdio)} }
+
+func (c conversation) ask(t *testing.T, line string) string {
+	t.Helper()
+	must(fmt.Fprintln(c, line))(t)
+	return strings.TrimSpace(must(c.lines.ReadString('\n'))(t))
+}
+
+func (c conversation) askJSON(t *testing.T, reply any) {
+	t.Helper()
+	line := c.ask(t, "")
+	if err := json.Unmarshal([]byte(line), reply); err != nil {
+		t.Fatalf("%v in %q", err, line)
+	}
+}

@@ -1,0 +1,127 @@
+package conformance
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"testing"
+	"time"
+
+	"bulkhead/runtime/guest"
+	"bulkhead/runtime/host"
+	"bulkhead/runtime/network"
+	"bulkhead/runtime/runtimetest"
+	"bulkhead/runtime/sandbox"
+)
+
+// rig drives a driver directly, for the rules that no pool exercises.
+type rig struct {
+	instance host.Instance
+	driver   sandbox.Driver
+	network  *network.Tenant
+	spec     sandbox.Spec
+	made     int
+}
+
+type running struct {
+	sandbox.Machine
+	*guest.Client
+}
+
+func (s Suite) rig(t *testing.T) *rig {
+	instance, images := runtimetest.NewInstance(t)
+	r := &rig{instance: instance, spec: sandbox.Spec{System: images.System, Layers: []string{images.Base}, Limits: runtimetest.Limits}}
+	r.network = must(network.NewTenant(&network.Addresses{}))(t)
+	r.driver = must(s.Open(t, instance))(t)
+	t.Cleanup(func() {
+		check(t, r.driver.Close())
+		check(t, r.network.Close())
+		if left := runtimetest.Leftovers(instance); len(left) > 0 {
+			t.Errorf("left on the host: %v", left)
+		}
+	})
+	return r
+}
+
+// start boots a machine, or restores the snapshot if one is named.
+func (r *rig) start(t *testing.T, snapshot string) running {
+	t.Helper()
+	link := must(r.network.NewLink(r.driver.Info().Link))(t)
+	t.Cleanup(func() { check(t, link.Close()) })
+	r.made++
+	machine := must(r.driver.New(t.Context(), "m"+strconv.Itoa(r.made), link.Link))(t)
+	t.Cleanup(func() { check(t, machine.Destroy()) })
+	m := running{machine, guest.NewClient(machine.Dial)}
+	if snapshot == "" {
+		check(t, m.Boot(t.Context(), r.spec))
+		check(t, m.Setup(t.Context(), r.spec))
+	} else {
+		check(t, m.Restore(t.Context(), r.spec, snapshot))
+	}
+	check(t, m.Refresh(t.Context(), link.Link, time.Minute))
+	return m
+}
+
+// runningSnapshot is what sleep and fork rely on.
+func (s Suite) runningSnapshot(t *testing.T) {
+	r := s.rig(t)
+	m := r.start(t, "")
+	check(t, m.Start(t.Context(), sandbox.Process{Argv: []string{"sh", "-c", `n=0; while read -r line; do n=$((n+1)); echo "$n $line"; done`}}))
+	server := guest.NewServer(m.Client)
+	check(t, server.Attach(t.Context()))
+	c := talk(server.Stdio())
+
+	const cycles = 5
+	for cycle := 1; cycle <= cycles; cycle++ {
+		sh(t, m, fmt.Sprintf("echo %d >>log", cycle))
+		if got, want := c.ask(t, "answered"), fmt.Sprint(2*cycle-1, " answered"); got != want {
+			t.Fatalf("got %q, want %q", got, want)
+		}
+		must(fmt.Fprintln(c, "in flight"))(t)
+		dir := filepath.Join(r.instance.DataDir, "snapshot"+strconv.Itoa(cycle))
+		check(t, os.Mkdir(dir, 0o700))
+		check(t, server.Detach(t.Context()))
+		check(t, m.Quiesce(t.Context()))
+		check(t, m.Snapshot(t.Context(), dir))
+
+		// The source runs on, and what it does next stays out of the snapshot.
+		inFlight := fmt.Sprint(2*cycle, " in flight\n")
+		check(t, server.Attach(t.Context()))
+		if got := must(c.lines.ReadString('\n'))(t); got != inFlight {
+			t.Fatalf("the source sent %q, want %q", got, inFlight)
+		}
+		sh(t, m, "echo source >>log")
+		check(t, m.Destroy())
+		<-m.Done()
+
+		// A host that has never met the copy gets the unread answer, once.
+		m = r.start(t, dir)
+		server = guest.NewServer(m.Client)
+		check(t, server.Attach(t.Context()))
+		c = talk(server.Stdio())
+		if got := must(c.lines.ReadString('\n'))(t); got != inFlight {
+			t.Fatalf("the copy sent %q, want %q", got, inFlight)
+		}
+	}
+	expect(t, m, "echo $(cat log)", "1 2 3 4 5")
+}
+
+// reclaim is invariant 11.
+func (s Suite) reclaim(t *testing.T) {
+	crashed, other := s.rig(t), s.rig(t)
+	orphan, bystander := crashed.start(t, ""), other.start(t, "")
+	if len(runtimetest.Processes(crashed.instance)) == 0 {
+		t.Fatal("the sandbox's processes are not in its instance's cgroup")
+	}
+	reopened := must(s.Open(t, crashed.instance))(t)
+	<-orphan.Done()
+	if left := runtimetest.Processes(crashed.instance); len(left) > 0 {
+		t.Errorf("opening the driver left the processes %v", left)
+	}
+	check(t, reopened.Close())
+	if left := runtimetest.Leftovers(crashed.instance); len(left) > 0 {
+		t.Errorf("left on the host: %v", left)
+	}
+	expect(t, bystander, "echo alive", "alive")
+}
