@@ -109,7 +109,7 @@ func TestBrowserFromFirstAccountToToolCall(t *testing.T) {
 // checkSnippets runs the curl snippet, and reads the others as their clients would.
 func (b *tab) checkSnippets(url, key string) {
 	b.t.Helper()
-	if got := b.copied("Claude Code snippet"); !strings.Contains(got, "--transport http everything '"+url+"'") || !strings.Contains(got, "Bearer "+key) {
+	if got := b.copied("Claude Code snippet"); !strings.Contains(got, "--transport http everything") || !strings.Contains(got, "'"+url+"'") || !strings.Contains(got, "Bearer "+key) {
 		b.t.Errorf("Claude Code: %s", got)
 	}
 	for client, section := range map[string]string{"Claude Desktop": "mcpServers", "Cursor": "mcpServers", "VS Code": "servers"} {
@@ -213,7 +213,7 @@ func TestBrowserManagesAHostileServer(t *testing.T) {
 	b.click("Settings")
 	b.fill("file.text", `module.exports = "goodbye";`)
 	b.click("Save changes")
-	b.see("#status", "Building")
+	b.see(".facts", "Version\n3")
 	b.awaitBuild("Ready")
 	if old, fresh := harness.Call(t, before, "greet", nil), harness.CallGo(t, acme.MCPURL("rude"), acme.Key, "greet", nil); old != "hello" || fresh != "goodbye" {
 		t.Errorf("after an edit, an open session says %q and a new one %q", old, fresh)

@@ -60,6 +60,7 @@ document.addEventListener("htmx:oobBeforeSwap", ({ detail }) => {
 });
 
 function showFirstError() {
+  if (document.querySelector('[type="password"][autofocus]')) return;
   const invalid = document.querySelector('[aria-invalid="true"], form .notice.bad');
   invalid?.closest("details")?.setAttribute("open", "");
   invalid?.focus();

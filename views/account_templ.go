@@ -32,7 +32,7 @@ func emailField(form Form) templ.Component {
 		}
 		ctx = templ.InitializeContext(ctx)
 		ctx = templ.ClearChildren(ctx)
-		templ_7745c5c3_Err = field(form, input{Name: "email", Label: "Email address", Type: "email", Attrs: templ.Attributes{"required": true, "autofocus": true, "autocomplete": "username"}}).Render(ctx, templ_7745c5c3_Buffer)
+		templ_7745c5c3_Err = field(form, input{Name: "email", Label: "Email address", Type: "email", Attrs: templ.Attributes{"required": true, "autofocus": form.Err == nil, "autocomplete": "username"}}).Render(ctx, templ_7745c5c3_Buffer)
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
@@ -222,7 +222,7 @@ func SignIn(f Frame, form Form) templ.Component {
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-			templ_7745c5c3_Err = field(form, input{Name: "password", Label: "Password", Type: "password", Attrs: templ.Attributes{"required": true, "autocomplete": "current-password"}}).Render(ctx, templ_7745c5c3_Buffer)
+			templ_7745c5c3_Err = field(form, input{Name: "password", Label: "Password", Type: "password", Attrs: templ.Attributes{"required": true, "autofocus": form.Err != nil, "autocomplete": "current-password"}}).Render(ctx, templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}

@@ -1,12 +1,13 @@
 package views
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"bulkhead/catalog"
 	"bulkhead/internal/plaintext"
@@ -78,11 +79,11 @@ func capital(word string) string {
 // schema lays out a tool's schema. Indenting multiplies the size of deeply
 // nested JSON, so a large schema stays on one line.
 func schema(raw json.RawMessage) string {
-	var out bytes.Buffer
-	if len(raw) > maxSchemaBytes/4 || json.Indent(&out, raw, "", "  ") != nil {
-		return clip(string(raw), maxSchemaBytes)
+	text := jsontext.Value(raw).Clone()
+	if len(text) <= maxSchemaBytes/2 {
+		_ = text.Format(jsontext.WithIndent("  ")) // It leaves what it can't read as it is.
 	}
-	return clip(out.String(), maxSchemaBytes)
+	return clip(string(text), maxSchemaBytes)
 }
 
 func clip(text string, limit int) string {

@@ -9,6 +9,10 @@ import (
 // keyPlaceholder stands where the key goes, on pages that can't know it.
 const keyPlaceholder = "YOUR_API_KEY"
 
+// stdioBridge connects a client whose configuration file takes only programs.
+// It is pinned because it runs on people's own machines, with their key.
+const stdioBridge = "mcp-remote@0.15.1"
+
 // snippet is how one client is connected to one server.
 type snippet struct {
 	Client, Where, Text string
@@ -30,14 +34,14 @@ func snippets(e Endpoint, key string) []snippet {
 	bearer := "Bearer " + key
 	headers := map[string]string{"Authorization": bearer}
 	// The value goes through a variable because Claude Desktop on Windows splits arguments at spaces.
-	bridge := []string{"-y", "mcp-remote", e.URL, "--header", "Authorization:${BULKHEAD_AUTH}"}
+	bridge := []string{"-y", stdioBridge, e.URL, "--header", "Authorization:${BULKHEAD_AUTH}"}
 	if strings.HasPrefix(e.URL, "http:") {
 		bridge = append(bridge, "--allow-http")
 	}
 	url, header := shellQuote(e.URL), shellQuote("Authorization: "+bearer)
 	return []snippet{
 		{"Claude Code", "Run this in your project's folder.",
-			fmt.Sprintf("claude mcp add --transport http %s %s \\\n  --header %s", e.Server, url, header)},
+			fmt.Sprintf("claude mcp add --transport http %s \\\n  %s \\\n  --header %s", e.Server, url, header)},
 		{"Claude Desktop", "Add this to claude_desktop_config.json (Settings, Developer, Edit Config), then restart the app. It needs Node.js.",
 			config("mcpServers", entry{Command: "npx", Args: bridge, Env: map[string]string{"BULKHEAD_AUTH": bearer}})},
 		{"Cursor", "Add this to ~/.cursor/mcp.json.",

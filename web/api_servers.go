@@ -67,15 +67,14 @@ func (s *site) apiCreateServer(c *fiber.Ctx) error {
 
 func (s *site) apiGetServer(c *fiber.Ctx) error {
 	v := visitOf(c)
-	read := s.Catalog.Get
-	switch c.Query("files", "true") {
-	case "true":
-	case "false":
-		read = s.Catalog.Summary
-	default:
+	files := c.Query("files", "true")
+	if files != "true" && files != "false" {
 		return fault.BadField("files", "files must be true or false.")
 	}
-	server, err := read(v.Context(), v.tenantID(), c.Params("server"))
+	server, err := s.summary(c)
+	if err == nil && files == "true" {
+		server, err = s.withFiles(v, server)
+	}
 	if err != nil {
 		return err
 	}

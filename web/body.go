@@ -19,11 +19,11 @@ const (
 	maxBodyBytes = 64 << 10
 	bodyTimeout  = 30 * time.Second
 
-	// A definition over largeBodyBytes needs one of maxUploads slots, because
+	// A definition over largeBodyBytes needs one of maxTransfers slots, because
 	// reading and storing it takes several times its size in memory.
-	largeBodyBytes = 1 << 20
-	maxUploads     = 3
-	uploadTimeout  = 15 * time.Minute
+	largeBodyBytes  = 1 << 20
+	maxTransfers    = 3
+	transferTimeout = 15 * time.Minute
 )
 
 // read returns up to limit+1 bytes of the body.
@@ -69,7 +69,7 @@ func (s *site) withDefinitionBody(v *visit, use func(body []byte) error) error {
 	if v.ContentLength > catalog.MaxDefinitionBytes {
 		return tooLarge
 	}
-	body, err := v.read(nil, largeBodyBytes, uploadTimeout)
+	body, err := v.read(nil, largeBodyBytes, transferTimeout)
 	if err != nil {
 		return err
 	}
@@ -79,7 +79,7 @@ func (s *site) withDefinitionBody(v *visit, use func(body []byte) error) error {
 			return err
 		}
 		defer release()
-		if body, err = v.read(body, catalog.MaxDefinitionBytes, uploadTimeout); err != nil {
+		if body, err = v.read(body, catalog.MaxDefinitionBytes, transferTimeout); err != nil {
 			return err
 		}
 		if len(body) > catalog.MaxDefinitionBytes {
@@ -89,26 +89,41 @@ func (s *site) withDefinitionBody(v *visit, use func(body []byte) error) error {
 	return use(body)
 }
 
-// uploadSlots queues large uploads. A tenant holds one slot at most, so its
-// slow uploads can't keep other tenants waiting.
-type uploadSlots struct {
+// withFiles returns a server with its files, which may fill as much memory as
+// an upload. So it holds a slot until the reply has been sent.
+func (s *site) withFiles(v *visit, summary *catalog.Server) (*catalog.Server, error) {
+	if summary.Source.Type != catalog.SourceFiles {
+		return summary, nil
+	}
+	release, err := s.downloads.take(v.Context(), v.tenantID())
+	if err != nil {
+		return nil, err
+	}
+	v.afterReply = append(v.afterReply, release)
+	_ = http.NewResponseController(v.writer).SetWriteDeadline(time.Now().Add(transferTimeout))
+	return s.Catalog.Get(v.Context(), v.tenantID(), summary.Name)
+}
+
+// transferSlots queues large transfers. A tenant holds one slot at most, so
+// its slow ones can't keep other tenants waiting.
+type transferSlots struct {
 	all chan struct{}
 	// byTenant holds a chan struct{} of capacity 1 for each tenant.
 	byTenant sync.Map
 }
 
-func newUploadSlots() *uploadSlots { return &uploadSlots{all: make(chan struct{}, maxUploads)} }
+func newTransferSlots() *transferSlots { return &transferSlots{all: make(chan struct{}, maxTransfers)} }
 
-func (u *uploadSlots) take(ctx context.Context, tenantID string) (release func(), err error) {
+func (t *transferSlots) take(ctx context.Context, tenantID string) (release func(), err error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
-	stored, _ := u.byTenant.LoadOrStore(tenantID, make(chan struct{}, 1))
+	stored, _ := t.byTenant.LoadOrStore(tenantID, make(chan struct{}, 1))
 	own := stored.(chan struct{})
 	select {
 	case own <- struct{}{}:
 		select {
-		case u.all <- struct{}{}:
-			return func() { <-u.all; <-own }, nil
+		case t.all <- struct{}{}:
+			return func() { <-t.all; <-own }, nil
 		case <-ctx.Done():
 			<-own
 		}
@@ -117,7 +132,7 @@ func (u *uploadSlots) take(ctx context.Context, tenantID string) (release func()
 	if errors.Is(ctx.Err(), context.Canceled) {
 		return nil, ctx.Err()
 	}
-	busy := fault.New(fault.Throttled, "too_many_uploads", "Other large uploads are still in progress. Try again when they are done.")
+	busy := fault.New(fault.Throttled, "too_many_transfers", "Other transfers of servers' files are still in progress. Try again when they are done.")
 	busy.RetryAfter = 30 * time.Second
 	return nil, busy
 }

@@ -21,6 +21,8 @@ type bridge struct{ serve fasthttp.RequestHandler }
 type visit struct {
 	*http.Request
 	writer http.ResponseWriter
+	// afterReply runs once the reply is written.
+	afterReply []func()
 
 	// person is set by requirePerson.
 	person tenants.Person
@@ -43,7 +45,13 @@ func (b bridge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	call.Request.Header.SetHost(r.Host)
 	call.Request.SetRequestURI(r.URL.RequestURI())
 	call.Response.Header.SetNoDefaultContentType(true)
-	call.SetUserValue(visitKey{}, &visit{Request: r, writer: w})
+	v := &visit{Request: r, writer: w}
+	call.SetUserValue(visitKey{}, v)
+	defer func() {
+		for _, finish := range v.afterReply {
+			finish()
+		}
+	}()
 
 	b.serve(&call)
 

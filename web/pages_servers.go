@@ -148,13 +148,23 @@ func (s *site) createServer(c *fiber.Ctx) error {
 	})
 }
 
+func (s *site) wholeServer(c *fiber.Ctx) (*catalog.Server, error) {
+	server, err := s.summary(c)
+	if err != nil {
+		return nil, err
+	}
+	return s.withFiles(visitOf(c), server)
+}
+
 func (s *site) settingsPage(c *fiber.Ctx) error {
 	v := visitOf(c)
-	server, err := s.Catalog.Get(v.Context(), v.tenantID(), c.Params("server"))
+	server, err := s.wholeServer(c)
 	if err != nil {
 		return err
 	}
-	return render(c, views.Settings(v.page(), *server, formOf(server.Definition)))
+	form := formOf(server.Definition)
+	form.Version = server.Version
+	return render(c, views.Settings(v.page(), *server, form))
 }
 
 func (s *site) saveSettings(c *fiber.Ctx) error {
@@ -164,17 +174,21 @@ func (s *site) saveSettings(c *fiber.Ctx) error {
 		if err != nil {
 			return err
 		}
-		old, err := s.Catalog.Get(v.Context(), v.tenantID(), c.Params("server"))
+		old, err := s.wholeServer(c)
 		if err != nil {
 			return err
 		}
 		var server *catalog.Server
 		def, err := sent.definition(old.Definition)
+		if sent.values.Get("version") != strconv.Itoa(old.Version) {
+			err = fault.New(fault.Conflict, "server_changed", "This server was edited after you opened this page, so nothing was saved. Reload to see that edit, or save again to replace it.")
+		}
 		if err == nil {
 			server, err = s.Catalog.Update(v.Context(), v.tenantID(), old.Name, def)
 		}
 		if err != nil {
 			form := sent.form(old.Source)
+			form.Version = old.Version
 			s.refuse(c, &form.Form, besideInput(err))
 			return render(c, views.Settings(v.frame, *old, form))
 		}

@@ -50,7 +50,7 @@ type Config struct {
 // site is the handlers' receiver.
 type site struct {
 	Config
-	uploads *uploadSlots
+	uploads, downloads *transferSlots
 }
 
 // New returns the handler of the main host. The caller must pass it no request
@@ -64,7 +64,7 @@ func New(cfg Config) (http.Handler, error) {
 }
 
 func newApp(cfg Config) *fiber.App {
-	s := &site{Config: cfg, uploads: newUploadSlots()}
+	s := &site{Config: cfg, uploads: newTransferSlots(), downloads: newTransferSlots()}
 	app := fiber.New(fiber.Config{
 		// Without this, strings from a request alias buffers that are used again.
 		Immutable:     true,

@@ -1,0 +1,220 @@
+package web
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"bulkhead/catalog"
+	"bulkhead/internal/fault"
+	"bulkhead/sandboxes"
+	"bulkhead/tenants"
+)
+
+func TestServerLifecycle(t *testing.T) {
+	f := newFixture(t)
+	_, api, tenant := f.owner("acme")
+	api.get("/api/v1/tenant").want(200, `"slug":"acme"`, `"driver":"gvisor"`, "It was asked for.")
+	api.get("/api/v1/servers").want(200, `{"items":[],"next_cursor":null}`)
+	server := api.addServer("one")
+	if server.Status != catalog.Building || server.Driver != "gvisor" || server.URL != testOrigin+"/mcp/acme/one" ||
+		server.HostURL != "http://one--acme.bulkhead.localhost:8080/mcp" {
+		t.Errorf("created %+v", server)
+	}
+	for range maxTransfers + 1 { // Each gives its slot back.
+		api.get("/api/v1/servers/one").want(200, "// empty")
+	}
+	api.get("/api/v1/servers/one?files=false").want(200).lacks("// empty")
+	api.do("PATCH", "/api/v1/servers/one", `{"pool":{"warm":3}}`).want(200, `"warm":3`, `"version":1`)
+	api.get("/api/v1/pools").want(200, `"warm":3`)
+	api.do("POST", "/api/v1/servers/one/rebuild", "").want(202)
+	api.get("/api/v1/servers/one/dependencies").want(200, `"items":[]`)
+
+	var entry *sandboxes.Entry
+	entry = f.Sandboxes.Open(sandboxes.Record{ID: "box", TenantID: tenant.ID, ServerID: server.ID, Server: "one", KeyID: server.ID, SessionHash: []byte{1}},
+		sandboxes.Control{Stderr: func() string { return "last words" }, Stop: func(reason string) { entry.End(reason) }})
+	api.get("/api/v1/servers/one/sandboxes").want(200, `"id":"box"`)
+	api.addServer("two")
+	api.do("DELETE", "/api/v1/servers/two/sandboxes/box", "").want(404)
+	api.do("DELETE", "/api/v1/servers/one/sandboxes/box", "").want(204)
+	api.get("/api/v1/servers/one/sandboxes").want(200, `"items":[]`)
+
+	api.get("/api/v1/servers/one/logs").want(200, `"done":false`)
+	api.do("DELETE", "/api/v1/servers/one", "").want(204)
+	api.get("/api/v1/servers/one").want(404, "server_not_found")
+}
+
+func TestKeysAreShownOnceAndListsPage(t *testing.T) {
+	f := newFixture(t)
+	_, api, _ := f.owner("acme")
+	var key keyReply
+	api.do("POST", "/api/v1/keys", `{"name":"second","role":"admin","expires_at":"2100-01-01T02:00:00+02:00"}`).
+		want(201, `"servers":null`, `"expires_at":"2100-01-01T00:00:00Z"`, `"last_used_at":null`).into(&key)
+	api.do("POST", "/api/v1/keys", `{"name":"third","servers":[]}`).want(201, `"servers":[]`, `"role":"agent"`)
+	second := api.with("Authorization", "bearer "+key.Token)
+	second.get("/api/v1/keys").want(200, key.Prefix).lacks(key.Token)
+	api.get("/api/v1/keys/" + key.ID).want(200).lacks(key.Token).lacks(`"last_used_at":null`)
+
+	for _, name := range []string{"b", "c", "a"} {
+		api.addServer(name)
+	}
+	for path, want := range map[string][]string{"/api/v1/keys": {"third", "second", "admin"}, "/api/v1/servers": {"a", "b", "c"}} {
+		var names []string
+		for cursor := new(""); cursor != nil; {
+			var page struct {
+				Items []struct{ Name string }
+				Next  *string `json:"next_cursor"`
+			}
+			api.get(path + "?limit=2&cursor=" + *cursor).want(200).into(&page)
+			for _, item := range page.Items {
+				names = append(names, item.Name)
+			}
+			cursor = page.Next
+		}
+		if !slices.Equal(names, want) {
+			t.Errorf("%s pages through %q, want %q", path, names, want)
+		}
+	}
+	api.do("DELETE", "/api/v1/keys/"+key.ID, "").want(204)
+	second.get("/api/v1/keys").want(401, "invalid_key")
+}
+
+func TestBadRequestsNameTheirCause(t *testing.T) {
+	_, api, _ := newFixture(t).owner("acme")
+	api.addServer("one")
+	for _, c := range []struct {
+		request, body string
+		status        int
+		code, field   string
+	}{
+		{"POST /keys", ``, 400, "malformed_json", ""},
+		{"POST /keys", `null`, 400, "malformed_json", ""},
+		{"POST /keys", `[]`, 400, "malformed_json", ""},
+		{"POST /keys", `{"name":"a"} {}`, 400, "malformed_json", ""},
+		{"POST /keys", `{"name":"a","role":"agent","role":"admin"}`, 400, "malformed_json", ""},
+		{"POST /keys", "{\"name\":\"\xff\"}", 400, "malformed_json", ""},
+		{"POST /keys", `{"name":"a\u0000"}`, 422, "invalid_field", "name"},
+		{"POST /keys", `{"name":"a","Role":"admin"}`, 422, "invalid_field", "Role"},
+		{"POST /keys", `{"name":"a","servers":"one"}`, 422, "invalid_field", "servers"},
+		{"POST /keys", `{"name":"a","servers":[null]}`, 422, "invalid_field", "servers.0"},
+		{"POST /keys", `{"name":"a","expires_at":"soon"}`, 422, "invalid_field", "expires_at"},
+		{"POST /keys", `{"name":"a","tools":[]}`, 422, "unsupported", "tools"},
+		{"POST /keys", `{"name":"` + strings.Repeat("a", maxBodyBytes) + `"}`, 413, "too_large", ""},
+		{"POST /servers", `{"name":"one","source":` + testSource + `}`, 409, "server_exists", "name"},
+		{"PATCH /servers/one", `{"colour":"red"}`, 422, "invalid_field", "colour"},
+		{"GET /servers?limit=0", ``, 422, "invalid_field", "limit"},
+		{"GET /keys?cursor=%00", ``, 422, "invalid_field", "cursor"},
+		{"GET /servers/one/logs?offset=x", ``, 422, "invalid_field", "offset"},
+		{"GET /servers/%00%ff", ``, 404, "server_not_found", ""},
+		{"DELETE /keys/%00", ``, 404, "key_not_found", ""},
+		{"GET /nothing", ``, 404, "not_found", ""},
+		{"PUT /servers", ``, 405, "method_not_allowed", ""},
+	} {
+		method, path, _ := strings.Cut(c.request, " ")
+		var problem fault.Problem
+		api.do(method, apiPrefix+path, c.body).want(c.status).into(&problem)
+		if problem.Code != c.code || problem.Field != c.field {
+			t.Errorf("%s %.60s: %+v", c.request, c.body, problem)
+		}
+	}
+}
+
+// endless is a body of unknown length that counts what was read of it.
+type endless struct{ read int }
+
+func (e *endless) Read(p []byte) (int, error) {
+	e.read += len(p)
+	return len(p), nil
+}
+
+func TestLargeBodiesAreReadOnlyFromAdminsAndOnlySoFar(t *testing.T) {
+	f := newFixture(t)
+	_, api, _ := f.owner("acme")
+	for _, c := range []struct {
+		from         client
+		path         string
+		status, read int
+	}{
+		{f.anonymous(), "/api/v1/servers", 401, 0},
+		{f.anonymous(), "/t/acme/new-server", 303, 0},
+		{f.anonymous(), "/sign-in", 413, maxBodyBytes + 1},
+		{api, "/api/v1/servers", 413, catalog.MaxDefinitionBytes + 1},
+	} {
+		var body endless
+		if c.from.send(http.MethodPost, c.path, &body).want(c.status); body.read != c.read {
+			t.Errorf("%s read %d bytes, want %d", c.path, body.read, c.read)
+		}
+	}
+	content := base64.StdEncoding.EncodeToString(make([]byte, 5<<20))
+	api.do("POST", "/api/v1/servers", `{"name":"big","source":{"type":"files","runtime":"binary","command":["./s"],"files_base64":{"s":"`+content+`"}}}`).want(202)
+}
+
+func TestOneTenantsUploadLeavesRoomForOthers(t *testing.T) {
+	slots := newTransferSlots()
+	release, err := slots.take(t.Context(), "a")
+	must(t, err)
+	gone, cancel := context.WithCancel(t.Context())
+	cancel()
+	if _, err := slots.take(gone, "a"); err == nil {
+		t.Error("one tenant got two slots")
+	}
+	_, err = slots.take(t.Context(), "b")
+	must(t, err)
+	release()
+	_, err = slots.take(t.Context(), "a")
+	must(t, err)
+}
+
+func TestEveryAPIRouteNeedsItsOwnTenantsAdminKey(t *testing.T) {
+	f := newFixture(t)
+	browser, api, acme := f.owner("acme")
+	_, stranger, _ := f.owner("other")
+	api.addServer("private")
+	key, token, err := f.Tenants.CreateKey(t.Context(), acme.ID, tenants.KeySpec{Name: "private"})
+	must(t, err)
+	fill := strings.NewReplacer(":server", "private", ":id", key.ID)
+	for _, route := range realRoutes(apiPrefix) {
+		method, path, _ := strings.Cut(fill.Replace(route), " ")
+		if strings.HasSuffix(path, "openapi.json") {
+			f.anonymous().get(path).want(200)
+			continue
+		}
+		f.anonymous().do(method, path, "{}").want(401, "missing_key")
+		browser.do(method, path, "{}").want(401, "missing_key")
+		api.with("Authorization", "Bearer "+token).do(method, path, "{}").want(403, "admin_key_required")
+		if strings.Contains(route, ":") {
+			stranger.do(method, path, "{}").want(404)
+		} else if method == http.MethodGet {
+			stranger.get(path).want(200).lacks("private")
+		}
+		if method == http.MethodGet {
+			api.get(path).want(200)
+		}
+	}
+	api.get("/api/v1/servers/private").want(200)
+}
+
+func TestProbesHideTheirCause(t *testing.T) {
+	var down error
+	f := newFixture(t, func(c *Config) { c.Ready = func(context.Context) error { return down } })
+	f.anonymous().get("/readyz").want(200, "gvisor")
+	down = errors.New("open /srv/hidden: no such file")
+	f.anonymous().get("/readyz").want(503, "not_ready").lacks("hidden")
+	f.anonymous().get("/healthz").want(200)
+	if !strings.Contains(f.logged.text.String(), "/srv/hidden") {
+		t.Error("the cause is not in the log")
+	}
+}
+
+func TestHostFormComesFirstOnARealDomain(t *testing.T) {
+	_, api, _ := newFixture(t, func(c *Config) { c.Domain = "mcp.example.com" }).owner("acme")
+	if url := api.addServer("one").URL; url != testOrigin+"/mcp/acme/one" {
+		t.Errorf("through loopback: %s", url)
+	}
+	api.origin = "https://mcp.example.com"
+	api.get("/api/v1/servers/one").want(200, `"mcp_url":"https://one--acme.mcp.example.com/mcp"`)
+}

@@ -1,0 +1,179 @@
+package web
+
+import (
+	"bytes"
+	"encoding/base64"
+	"errors"
+	"maps"
+	"mime/multipart"
+	"net/url"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"bulkhead/catalog"
+	"bulkhead/internal/fault"
+	"bulkhead/runtime/sandbox"
+	"bulkhead/views"
+)
+
+// browserSends encodes a form as a browser does, with its changes to line breaks and NUL.
+func browserSends(form views.ServerForm, uploads map[string]string, removed ...string) (contentType string, body []byte) {
+	var out bytes.Buffer
+	parts := multipart.NewWriter(&out)
+	mangle := strings.NewReplacer("\r\n", "\r\n", "\r", "\r\n", "\n", "\r\n", "\x00", "\uFFFD")
+	for name, value := range form.Values {
+		_ = parts.WriteField(name, mangle.Replace(value))
+	}
+	for _, file := range form.Texts {
+		_ = parts.WriteField("file.path", file.Path)
+		_ = parts.WriteField("file.text", mangle.Replace(file.Text))
+	}
+	for _, path := range removed {
+		_ = parts.WriteField("remove", path)
+	}
+	for name, content := range uploads {
+		file, _ := parts.CreateFormFile("upload", name)
+		_, _ = file.Write([]byte(content))
+	}
+	_ = parts.Close()
+	return parts.FormDataContentType(), out.Bytes()
+}
+
+func TestSavingAnUntouchedFormChangesNothing(t *testing.T) {
+	text := rapid.OneOf(rapid.String(), rapid.StringOf(rapid.SampledFrom([]rune("a '\"\\\n\r\t=#\x00é"))))
+	rapid.Check(t, func(t *rapid.T) {
+		def := catalog.NewDefinition()
+		def.Name, def.Limits.CPUs = "one", rapid.Float64Range(0.1, 64).Draw(t, "cpus")
+		def.Args = append(def.Args, rapid.SliceOf(text).Draw(t, "args")...)
+		def.Env = rapid.MapOf(rapid.StringMatching(`[A-Z_]{1,4}|export`), text).Draw(t, "env")
+		def.Source = catalog.Source{
+			Type: catalog.SourceFiles, Runtime: sandbox.Python, Command: rapid.SliceOfN(text, 1, 3).Draw(t, "command"),
+			Files:       rapid.MapOfN(rapid.StringMatching(`[a-z ]{1,4}`), text, 0, 30).Draw(t, "files"),
+			FilesBase64: map[string]string{"LIB": "AAEC"},
+		}
+		sent, err := parseSubmission(browserSends(formOf(def), nil))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got, err := sent.definition(def); err != nil || !reflect.DeepEqual(got, def) {
+			t.Fatalf("got %+v, %v\nwant %+v", got, err, def)
+		}
+	})
+}
+
+func TestFilesAreEditedUploadedAndRemoved(t *testing.T) {
+	old := catalog.NewDefinition()
+	old.Source = catalog.Source{Type: catalog.SourceFiles, Files: map[string]string{"a": "1", "b": "2"}, FilesBase64: map[string]string{"kept": "AA==", "gone": "AA=="}}
+	form := formOf(old)
+	form.Texts = []views.TextFile{{Path: "a", Text: "edited"}, {Path: "b", Text: "2"}, {}}
+	contentType, body := browserSends(form, map[string]string{"b": "\xff\r\n", "c": "text\n"}, "gone")
+	sent, err := parseSubmission(contentType, body)
+	must(t, err)
+	def, err := sent.definition(old)
+	must(t, err)
+	if !maps.Equal(def.Source.Files, map[string]string{"a": "edited", "c": "text\n"}) ||
+		!maps.Equal(def.Source.FilesBase64, map[string]string{"kept": "AA==", "b": base64.StdEncoding.EncodeToString([]byte("\xff\r\n"))}) {
+		t.Errorf("source: %+v", def.Source)
+	}
+	if _, err := parseSubmission(contentType, body[:len(body)/2]); err == nil {
+		t.Error("half a form was accepted, which would drop the files of the other half")
+	}
+}
+
+func TestAStaleFormDoesNotUndoAnotherEditUnasked(t *testing.T) {
+	browser, api, _ := newFixture(t).owner("acme")
+	api.addServer("one")
+	var server serverReply
+	api.get("/api/v1/servers/one").into(&server)
+	form := formOf(server.Definition)
+	form.Values["args"] = "--from-the-form"
+	save := func(version string) reply {
+		form.Values["version"] = version
+		contentType, body := browserSends(form, nil)
+		return browser.with("Content-Type", contentType).do("POST", "/t/acme/servers/one/settings", string(body))
+	}
+	api.do("PATCH", "/api/v1/servers/one", `{"args":["--from-the-api"]}`).want(200)
+	save("1").want(409, "nothing was saved", "--from-the-form", `name="version" value="2"`)
+	api.get("/api/v1/servers/one").want(200, "--from-the-api")
+	save("2").leadsTo("/t/acme/servers/one?done=saved")
+	api.get("/api/v1/servers/one").want(200, "--from-the-form", "// empty")
+}
+
+func TestPastedPackageCarriesItsVersion(t *testing.T) {
+	for pasted, want := range map[string]string{"@scope/name": "@scope/name ", "@scope/name@1.2": "@scope/name 1.2", "name[extra]==3": "name[extra] 3"} {
+		form := formOf(catalog.NewDefinition())
+		form.Values["source.package"] = pasted
+		sent, err := parseSubmission(browserSends(form, nil))
+		must(t, err)
+		if def, err := sent.definition(catalog.NewDefinition()); def.Source.Package+" "+def.Source.Version != want {
+			t.Errorf("%s: %+v, %v", pasted, def.Source, err)
+		}
+	}
+}
+
+func TestWordsAndEnvAsPeopleTypeThem(t *testing.T) {
+	words, err := splitWords("args", "--dir 'C:\\a b'\n --name=\"x y\" $HOME ''")
+	if !slices.Equal(words, []string{"--dir", `C:\a b`, "--name=x y", "$HOME", ""}) {
+		t.Errorf("words: %q, %v", words, err)
+	}
+	env, err := parseEnv("# note\nexport A = b c\n\nB='x'\nC=a=b")
+	if !maps.Equal(env, map[string]string{"A": "b c", "B": "x", "C": "a=b"}) {
+		t.Errorf("env: %q, %v", env, err)
+	}
+	for _, bad := range []string{"A=1\nB", "A=1\nA=2", "A=1\nB=\"open"} {
+		if _, err := parseEnv(bad); err == nil || !strings.Contains(err.Error(), "ine 2") {
+			t.Errorf("%q: %v", bad, err)
+		}
+	}
+}
+
+func FuzzSplitWords(f *testing.F) {
+	for _, seed := range []string{`a 'b c' "d\n"`, `"\`, "'", "\xff \"\\xff\""} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, line string) {
+		words, err := splitWords("args", line)
+		if again, againErr := splitWords("args", joinWords(words)); err == nil && !slices.Equal(again, words) {
+			t.Fatalf("%q became %q, %v", words, again, againErr)
+		}
+	})
+}
+
+// Whatever is sent, a parser answers with a value or with an error meant for people.
+func FuzzRequestBodies(f *testing.F) {
+	contentType, form := browserSends(formOf(catalog.NewDefinition()), map[string]string{"a": "b"})
+	f.Add(contentType, form)
+	f.Add("", []byte(`{"name":"a","servers":["b"],"tools":null,"expires_at":"2100-01-01T00:00:00Z"}`))
+	f.Add("", []byte("A='b\nC"))
+	f.Fuzz(func(t *testing.T, contentType string, body []byte) {
+		_, keyErr := parseKeySpec(body)
+		_, envErr := parseEnv(string(body))
+		sent, formErr := parseSubmission(contentType, body)
+		if formErr == nil {
+			_, formErr = sent.definition(catalog.NewDefinition())
+		}
+		for _, err := range []error{keyErr, envErr, formErr} {
+			if _, known := errors.AsType[*fault.Error](err); err != nil && !known {
+				t.Fatal(err)
+			}
+		}
+	})
+}
+
+func FuzzLocalPath(f *testing.F) {
+	for _, seed := range []string{"/t/a?b=c", "//a.example", `/\a.example`, "/\t/a.example", "https://a.example", "/\r\nSet-Cookie: a=b"} {
+		f.Add(seed)
+	}
+	// What browsers do to a URL before they parse it.
+	lenient := strings.NewReplacer(`\`, "/", "\t", "", "\r", "", "\n", "")
+	f.Fuzz(func(t *testing.T, next string) {
+		path := localPath(next)
+		if to, err := url.Parse(lenient.Replace(path)); strings.ContainsAny(path, "\r\n") || err == nil && (to.Host != "" || to.Scheme != "") {
+			t.Fatalf("%q leaves the site", path)
+		}
+	})
+}

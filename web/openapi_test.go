@@ -1,0 +1,122 @@
+package web
+
+import (
+	"encoding/json"
+	"maps"
+	"net/http"
+	"reflect"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/google/jsonschema-go/jsonschema"
+
+	"bulkhead/catalog"
+	"bulkhead/internal/fault"
+	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes"
+)
+
+type document struct {
+	// A path's item also holds "parameters", which is not an operation.
+	Paths      map[string]map[string]json.RawMessage
+	Components struct{ Schemas map[string]*jsonschema.Schema }
+}
+
+var described = sync.OnceValue(func() (doc document) {
+	text := strings.ReplaceAll(string(openAPI), "#/components/schemas/", "#/$defs/")
+	if err := json.Unmarshal([]byte(text), &doc); err != nil {
+		panic(err)
+	}
+	return doc
+})
+
+var parameter = regexp.MustCompile(`:\w+|\{\w+\}`)
+
+// realRoutes returns "METHOD /path" for each route under prefix.
+func realRoutes(prefix string) (routes []string) {
+	for _, route := range newApp(Config{}).GetRoutes(true) {
+		if route.Method != http.MethodHead && strings.HasPrefix(route.Path, prefix) {
+			routes = append(routes, route.Method+" "+route.Path)
+		}
+	}
+	return routes
+}
+
+func TestOpenAPIHasExactlyTheRealRoutes(t *testing.T) {
+	var documented, served []string
+	for path, item := range described().Paths {
+		for method := range item {
+			if method != "parameters" {
+				documented = append(documented, strings.ToUpper(method)+" "+parameter.ReplaceAllString(path, "*"))
+			}
+		}
+	}
+	for _, route := range slices.Concat(realRoutes("/api/"), realRoutes("/healthz"), realRoutes("/readyz")) {
+		served = append(served, parameter.ReplaceAllString(route, "*"))
+	}
+	slices.Sort(documented)
+	slices.Sort(served)
+	if !slices.Equal(documented, served) {
+		t.Errorf("documented: %q\nserved: %q", documented, served)
+	}
+}
+
+func TestOpenAPIHasExactlyTheRealFields(t *testing.T) {
+	for name, value := range map[string]any{
+		"Server": serverReply{}, "Definition": catalog.Definition{}, "Source": catalog.Source{}, "PoolSize": catalog.Pool{},
+		"Limits": sandbox.Limits{}, "Timeouts": catalog.Timeouts{}, "Tool": catalog.Tool{}, "Dependency": catalog.Package{},
+		"BuildLog": catalog.LogChunk{}, "Pool": catalog.PoolStatus{}, "Sandbox": sandboxes.Record{}, "Key": keyReply{}, "Problem": fault.Problem{},
+	} {
+		var fields []string
+		for _, field := range reflect.VisibleFields(reflect.TypeOf(value)) {
+			if tag, _, _ := strings.Cut(field.Tag.Get("json"), ","); !field.Anonymous && field.IsExported() && tag != "-" {
+				fields = append(fields, tag)
+			}
+		}
+		slices.Sort(fields)
+		if documented := slices.Sorted(maps.Keys(described().Components.Schemas[name].Properties)); !slices.Equal(documented, fields) {
+			t.Errorf("%s\ndocumented: %q\nreal: %q", name, documented, fields)
+		}
+	}
+}
+
+// checkAgainstOpenAPI validates every API reply that any test gets.
+func checkAgainstOpenAPI(r reply, request *http.Request) {
+	r.t.Helper()
+	schema := &jsonschema.Schema{Ref: "#/$defs/Problem"}
+	if r.Code >= http.StatusBadRequest {
+		if got := r.Header().Get("Content-Type"); got != fault.ProblemType {
+			r.t.Fatalf("%s: an error of type %q", r.request, got)
+		}
+	} else {
+		var operation struct {
+			Responses map[string]struct {
+				Content map[string]struct{ Schema *jsonschema.Schema }
+			}
+		}
+		for path, item := range described().Paths {
+			if regexp.MustCompile("^" + parameter.ReplaceAllString(path, "[^/]+") + "$").MatchString(request.URL.EscapedPath()) {
+				must(r.t, json.Unmarshal(item[strings.ToLower(request.Method)], &operation))
+			}
+		}
+		response, ok := operation.Responses[strconv.Itoa(r.Code)]
+		if schema = response.Content["application/json"].Schema; !ok || (schema == nil) != (r.Body.Len() == 0) {
+			r.t.Fatalf("%s: status %d with %d bytes is not documented", r.request, r.Code, r.Body.Len())
+		}
+		if schema == nil {
+			return
+		}
+	}
+	schema.Defs = described().Components.Schemas
+	resolved, err := schema.Resolve(nil)
+	must(r.t, err)
+	var body any
+	r.into(&body)
+	if err := resolved.Validate(body); err != nil {
+		r.t.Fatalf("%s: %v", r.request, err)
+	}
+}

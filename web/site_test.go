@@ -1,0 +1,187 @@
+package web
+
+import (
+	"encoding/json"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+
+	"bulkhead/catalog"
+	"bulkhead/internal/postgres/pgtest"
+	"bulkhead/runtime/runtimetest"
+	"bulkhead/sandboxes"
+	"bulkhead/tenants"
+)
+
+const (
+	testOrigin   = "http://127.0.0.1:8080"
+	testPassword = "a long enough password"
+	// testSource is never built: these tests don't start the catalog's jobs.
+	testSource = `{"type":"files","runtime":"node","files":{"s.js":"// empty"},"command":["node","s.js"]}`
+)
+
+func TestMain(m *testing.M) { os.Exit(pgtest.Run(m)) }
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// fixture is the main host on a real database and runtime.
+type fixture struct {
+	Config
+	t       *testing.T
+	handler http.Handler
+	logged  *lockedText
+}
+
+type lockedText struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (l *lockedText) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(p)
+}
+
+func newFixture(t *testing.T, change ...func(*Config)) *fixture {
+	t.Helper()
+	db := pgtest.New(t)
+	f := &fixture{t: t, logged: new(lockedText)}
+	f.Config = Config{
+		Tenants: tenants.NewStore(db.Gorm, nil), Domain: "bulkhead.localhost", Driver: "gvisor", DriverReason: "It was asked for.",
+		Ready: db.Pool.Ping, Log: slog.New(slog.NewTextHandler(f.logged, nil)),
+	}
+	t.Cleanup(f.Tenants.Close)
+	var err error
+	f.Accounts, err = tenants.NewAccounts(db.Gorm, t.TempDir())
+	must(t, err)
+	f.Catalog, err = catalog.New(catalog.Config{DB: db, Runtime: runtimetest.New(t)})
+	must(t, err)
+	f.Sandboxes, err = sandboxes.New(t.Context(), sandboxes.Config{DB: db.Gorm, Log: f.Log})
+	must(t, err)
+	t.Cleanup(func() { must(t, f.Sandboxes.Close()) })
+	for _, edit := range change {
+		edit(&f.Config)
+	}
+	f.handler, err = New(f.Config)
+	must(t, err)
+	return f
+}
+
+// client sends the same headers with every request.
+type client struct {
+	f      *fixture
+	origin string
+	header http.Header
+}
+
+func (f *fixture) anonymous() client {
+	return client{f: f, origin: testOrigin, header: http.Header{"Origin": {testOrigin}}}
+}
+
+// with returns a client that sends other values, or none, for one header.
+func (c client) with(name string, values ...string) client {
+	c.header = c.header.Clone()
+	c.header[http.CanonicalHeaderKey(name)] = values
+	return c
+}
+
+// owner returns a signed-in browser and an admin key of a new tenant.
+func (f *fixture) owner(slug string) (browser, api client, tenant tenants.Tenant) {
+	f.t.Helper()
+	account, err := f.Accounts.Create(f.t.Context(), slug+"@example.com", testPassword)
+	must(f.t, err)
+	tenant, err = f.Accounts.CreateTenant(f.t.Context(), account.ID, slug, "")
+	must(f.t, err)
+	cookie, err := f.Accounts.StartSignIn(f.t.Context(), account.ID, tenants.Browser{})
+	must(f.t, err)
+	_, token, err := f.Tenants.CreateKey(f.t.Context(), tenant.ID, tenants.KeySpec{Name: "admin", Role: tenants.RoleAdmin})
+	must(f.t, err)
+	return f.anonymous().with("Cookie", signInCookie+"="+cookie).with("Accept", "text/html"), f.anonymous().with("Authorization", "Bearer "+token), tenant
+}
+
+type reply struct {
+	*httptest.ResponseRecorder
+	t       *testing.T
+	request string
+}
+
+func (c client) send(method, path string, body io.Reader) reply {
+	c.f.t.Helper()
+	request := httptest.NewRequestWithContext(c.f.t.Context(), method, c.origin+path, body)
+	request.Header = c.header.Clone()
+	r := reply{httptest.NewRecorder(), c.f.t, method + " " + path}
+	c.f.handler.ServeHTTP(r.ResponseRecorder, request)
+	if strings.HasPrefix(path, apiPrefix) {
+		checkAgainstOpenAPI(r, request)
+	}
+	return r
+}
+
+func (c client) do(method, path, body string) reply {
+	c.f.t.Helper()
+	return c.send(method, path, strings.NewReader(body))
+}
+
+func (c client) get(path string) reply { c.f.t.Helper(); return c.do(http.MethodGet, path, "") }
+
+func (c client) post(path string, pairs ...string) reply {
+	c.f.t.Helper()
+	values := url.Values{}
+	for i := 0; i < len(pairs); i += 2 {
+		values.Add(pairs[i], pairs[i+1])
+	}
+	return c.do(http.MethodPost, path, values.Encode())
+}
+
+func (c client) addServer(name string) (server serverReply) {
+	c.f.t.Helper()
+	c.do(http.MethodPost, apiPrefix+"/servers", `{"name":"`+name+`","source":`+testSource+`}`).want(http.StatusAccepted).into(&server)
+	return server
+}
+
+// want checks the status, and that the body holds each text.
+func (r reply) want(status int, texts ...string) reply {
+	r.t.Helper()
+	if r.Code != status {
+		r.t.Fatalf("%s: status %d, want %d: %.600s", r.request, r.Code, status, r.Body)
+	}
+	for _, text := range texts {
+		if !strings.Contains(r.Body.String(), text) {
+			r.t.Fatalf("%s: the body lacks %q: %s", r.request, text, r.Body)
+		}
+	}
+	return r
+}
+
+func (r reply) lacks(text string) reply {
+	r.t.Helper()
+	if strings.Contains(r.Body.String(), text) {
+		r.t.Fatalf("%s: the body holds %q: %s", r.request, text, r.Body)
+	}
+	return r
+}
+
+func (r reply) leadsTo(path string) reply {
+	r.t.Helper()
+	if got := r.want(http.StatusSeeOther).Header().Get("Location"); got != path {
+		r.t.Fatalf("%s: leads to %q, want %q", r.request, got, path)
+	}
+	return r
+}
+
+func (r reply) into(value any) {
+	r.t.Helper()
+	must(r.t, json.Unmarshal(r.Body.Bytes(), value))
+}
