@@ -14,8 +14,13 @@ import (
 	"bulkhead/internal/fault"
 )
 
-// keptBuilds is how many of a server's builds keep their log.
-const keptBuilds = 10
+const (
+	// keptBuilds is how many of a server's builds keep their log.
+	keptBuilds = 10
+	// keptVersions is how many of its newest versions are kept, beside the one
+	// that serves. Each may hold its own 64 MiB of files.
+	keptVersions = 50
+)
 
 // Create adds a server and queues its first build. Like the other changes, it
 // returns the server's Summary.
@@ -199,6 +204,16 @@ func (s *Service) addVersion(ctx context.Context, tx *gorm.DB, server *serverRow
 	server.Version++
 	row := versionRow{TenantID: server.TenantID, ServerID: server.ID, Number: server.Version, SourceID: sourceID, Settings: encode(def.settings())}
 	if err := tx.Create(&row).Error; err != nil {
+		return err
+	}
+	err := tx.Exec(`DELETE FROM server_versions WHERE tenant_id = ? AND server_id = ? AND number <= ? AND number <> ?`,
+		server.TenantID, server.ID, server.Version-keptVersions, server.ServingVersion).Error
+	if err == nil {
+		err = tx.Exec(`
+			DELETE FROM server_sources src WHERE tenant_id = ? AND server_id = ?
+			AND NOT EXISTS (SELECT FROM server_versions v WHERE v.source_id = src.id)`, server.TenantID, server.ID).Error
+	}
+	if err != nil {
 		return err
 	}
 	return s.queueNewest(ctx, tx, server, false)

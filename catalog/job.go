@@ -20,7 +20,7 @@ const (
 	buildQueue = "builds"
 	// maxAttempts stops a build that takes Bulkhead down with it from doing so forever.
 	maxAttempts   = 10
-	roomInterval  = 3 * time.Second
+	roomInterval  = 2 * time.Second
 	logSaveDelay  = time.Second
 	failureStderr = 8 << 10
 )
@@ -57,6 +57,7 @@ func (s *Service) workBuild(jobCtx context.Context, job *river.Job[buildArgs]) e
 	if build == nil {
 		return err
 	}
+	s.notify(build.row.TenantID)
 	defer s.endBuild(build)
 	if job.Attempt > maxAttempts {
 		return s.finish(jobCtx, build, outcome{}, install.Failf("The build was interrupted %d times. Rebuild to try again.", maxAttempts))
@@ -83,7 +84,7 @@ func (s *Service) workBuild(jobCtx context.Context, job *river.Job[buildArgs]) e
 		build.log.step("Bulkhead is stopping. The build will resume when it starts again.")
 		s.saveLog(jobCtx, build)
 		return river.JobSnooze(0)
-	case fault.Is(err, fault.Unavailable) && time.Since(build.row.CreatedAt) < s.config.BuildTimeout:
+	case err != nil && fault.From(err).RetryAfter > 0 && time.Since(build.row.CreatedAt) < s.config.BuildTimeout:
 		build.log.step("Waiting: %s", fault.From(err).Message)
 		s.saveLog(jobCtx, build)
 		return river.JobSnooze(roomInterval)
@@ -91,16 +92,26 @@ func (s *Service) workBuild(jobCtx context.Context, job *river.Job[buildArgs]) e
 	return s.finish(jobCtx, build, result, s.failureOf(build, err))
 }
 
-// beginBuild registers a build as running, or returns nil if it is not wanted.
+// beginBuild registers a build as running. It returns nil for one that is not
+// wanted, or that must wait because its tenant has all but one of the workers.
 func (s *Service) beginBuild(ctx context.Context, args buildArgs, cancel context.CancelCauseFunc) (build *runningBuild, err error) {
-	err = s.change(ctx, args.TenantID, func(ctx context.Context) error {
+	err = s.locked(ctx, args.TenantID, func(ctx context.Context) error {
 		var row buildRow
 		if err := s.of(ctx, args.TenantID).Where("id = ?", args.BuildID).Find(&row).Error; err != nil || row.Status != Building {
 			return err
 		}
-		build = &runningBuild{row: row, log: newBuildLog(row), cancel: cancel}
 		s.mu.Lock()
 		defer s.mu.Unlock()
+		held := 0
+		for _, other := range s.running {
+			if other.row.TenantID == row.TenantID {
+				held++
+			}
+		}
+		if held >= max(1, s.config.Builds-1) {
+			return river.JobSnooze(roomInterval)
+		}
+		build = &runningBuild{row: row, log: newBuildLog(row), cancel: cancel}
 		s.running[row.ID] = build
 		return nil
 	})
@@ -165,7 +176,9 @@ func (s *Service) failureOf(build *runningBuild, err error) *install.Failure {
 	} else if ended, ok := errors.AsType[*sandbox.Ended](err); ok {
 		failure = install.Failure{Reason: ended.Reason, Stderr: ended.Stderr}
 	} else {
-		s.config.Log.Error("A build failed", "tenant", build.row.TenantID, "server", build.row.ServerID, "error", err)
+		if fault.From(err).Cause != nil {
+			s.config.Log.Error("A build failed", "tenant", build.row.TenantID, "server", build.row.ServerID, "error", err)
+		}
 		failure.Reason = fault.From(err).Message
 	}
 	failure.Reason, failure.Stderr = plaintext.Head(failure.Reason, 4096), plaintext.Tail(failure.Stderr, failureStderr)

@@ -25,6 +25,7 @@ import (
 
 	"bulkhead/catalog/install"
 	"bulkhead/internal/postgres"
+	"bulkhead/runtime/host"
 	"bulkhead/runtime/pool"
 	"bulkhead/runtime/sandbox"
 )
@@ -37,10 +38,11 @@ type Config struct {
 
 	// Registries defaults to the host's npm and pip settings.
 	Registries *install.Registries
-	// Builds is how many builds run at once. The default is 3.
+	// Builds is how many builds run at once. One tenant gets all but one of them.
+	// The default is 4.
 	Builds int
-	// BuildLimits bound an install's sandbox. The default is 2 GiB of memory,
-	// 2 CPUs, 1,024 processes and 4 GiB of disk.
+	// BuildLimits bound an install's sandbox. The default is 2 GiB of memory or
+	// a third of the host's if that is less, 2 CPUs, 1,024 processes and 4 GiB of disk.
 	BuildLimits sandbox.Limits
 	// BuildTimeout bounds a whole build. The default is 20 minutes.
 	BuildTimeout time.Duration
@@ -70,9 +72,13 @@ type Service struct {
 
 // New returns a Service that runs no builds and serves nothing until Start.
 func New(config Config) (*Service, error) {
+	memory, err := host.MemoryMB()
+	if err != nil {
+		return nil, err
+	}
 	config.Log = cmp.Or(config.Log, slog.Default())
-	config.Builds = cmp.Or(config.Builds, 3)
-	config.BuildLimits = cmp.Or(config.BuildLimits, sandbox.Limits{MemoryMB: 2048, CPUs: 2, Processes: 1024, DiskMB: 4096})
+	config.Builds = cmp.Or(config.Builds, 4)
+	config.BuildLimits = cmp.Or(config.BuildLimits, sandbox.Limits{MemoryMB: min(2048, memory/3), CPUs: 2, Processes: 1024, DiskMB: 4096})
 	config.BuildTimeout = cmp.Or(config.BuildTimeout, 20*time.Minute)
 	config.AnswerTimeout = cmp.Or(config.AnswerTimeout, 30*time.Second)
 	config.MaxServers = cmp.Or(config.MaxServers, 500)
@@ -93,7 +99,6 @@ func New(config Config) (*Service, error) {
 	workers := river.NewWorkers()
 	river.AddWorker(workers, river.WorkFunc(s.workBuild))
 	river.AddWorker(workers, river.WorkFunc(s.workCollect))
-	var err error
 	s.jobs, err = river.NewClient(riverdatabasesql.NewWithPgxListener(config.DB.SQL, config.DB.Pool), &river.Config{
 		Queues:     map[string]river.QueueConfig{buildQueue: {MaxWorkers: config.Builds}, upkeepQueue: {MaxWorkers: 1}},
 		Workers:    workers,
@@ -157,14 +162,19 @@ func (s *Service) notify(tenantID string) {
 	}
 }
 
-// change runs one change to a tenant's servers. A caller that leaves can't
-// interrupt it between the commit and the update of memory.
+// change runs one change to a tenant's servers, and tells those who watch them.
 func (s *Service) change(ctx context.Context, tenantID string, apply func(context.Context) error) error {
+	defer s.notify(tenantID)
+	return s.locked(ctx, tenantID, apply)
+}
+
+// locked runs apply under the tenant's lock. A caller that leaves can't interrupt
+// it between the commit and the update of memory.
+func (s *Service) locked(ctx context.Context, tenantID string, apply func(context.Context) error) error {
 	stored, _ := s.tenantLocks.LoadOrStore(tenantID, new(sync.Mutex))
 	lock := stored.(*sync.Mutex)
 	lock.Lock()
 	defer lock.Unlock()
-	defer s.notify(tenantID)
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 	defer cancel()
 	return apply(ctx)

@@ -150,6 +150,14 @@ func testBatches(t *testing.T, s *stack) {
 	c.expect(c.do(post, batch, "Accept", "application/json"), 200, "["+a+","+b+"]")
 	c.expect(c.do(post, batch), 200, "data: "+a+"\n", "data: "+b+"\n")
 	c.expect(c.do(post, `[{"jsonrpc":"2.0","method":"notifications/x"}]`), 202)
+	c.expect(c.do(post, "["+ping+strings.Repeat(`,{"jsonrpc":"2.0","method":"notifications/last"}`, 99)+"]"), 200)
+	if got := strings.Count(c.call("received", "{}"), "notifications/last"); got != 99 {
+		t.Errorf("%d of 99 notifications after a batch's last request arrived", got)
+	}
+
+	// A server's batch is taken apart.
+	line := `[{"jsonrpc":"2.0","method":"notifications/message"},` + strings.Repeat(" ", 200) + `{"jsonrpc":"2.0","id":$ID,"result":{}}]`
+	c.expect(c.do(post, toolCall(`"c"`, "raw", fmt.Sprintf(`{"line":%q}`, line))), 200, `data: {"jsonrpc":"2.0","method"`, `data: {"jsonrpc":"2.0","id":"c",`)
 }
 
 func testCancellation(t *testing.T, s *stack) {

@@ -115,6 +115,7 @@ func (s *session) conclude(c *call, reply *message) bool {
 	i := slices.Index(s.calls, c)
 	if i >= 0 {
 		s.calls = slices.Delete(s.calls, i, i+1)
+		s.idleAt = time.Now().Add(s.route.IdleTimeout)
 		s.idle.Reset(s.route.IdleTimeout)
 	}
 	s.mu.Unlock()
@@ -209,7 +210,7 @@ func (s *session) readServer() {
 			s.failCallOf(line, fmt.Sprintf("The server's reply is larger than the limit of %d bytes.", limit))
 			continue
 		}
-		if line = bytes.TrimSpace(line); len(line) == 0 {
+		if len(bytes.TrimSpace(line)) == 0 {
 			continue
 		}
 		messages, _, refused := parseMessages(line, fromServer)
@@ -220,6 +221,11 @@ func (s *session) readServer() {
 			s.failCallOf(broken.text, "The server's reply can't be relayed. "+refused.text)
 		}
 		for _, m := range messages {
+			// Queues count a message's own size, so it must not pin a padded line.
+			if len(m.raw) < len(line)/2 {
+				alone, _, _ := parseMessages(bytes.Clone(m.raw), fromServer)
+				m = alone[0]
+			}
 			s.receive(m)
 		}
 	}

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -11,6 +12,7 @@ import (
 
 	"bulkhead/catalog"
 	"bulkhead/internal/fault"
+	"bulkhead/internal/plaintext"
 	"bulkhead/runtime/pool"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/sandboxes"
@@ -48,6 +50,8 @@ type session struct {
 	route    catalog.Route
 	revision string
 	lastID   uint64
+	// idleAt is no later than the idle timer.
+	idleAt time.Time
 	// calls are the requests that await the server, oldest first.
 	calls []*call
 	// listener is the GET stream, if one is open. Until one is, backlog holds the
@@ -172,7 +176,7 @@ func (s *session) watch(deleted, drained <-chan struct{}) string {
 		case <-s.idle.C:
 			// Each call restarts the timer as it ends.
 			s.mu.Lock()
-			busy, limit := len(s.calls) > 0, s.route.IdleTimeout
+			busy, limit := len(s.calls) > 0 || time.Now().Before(s.idleAt), s.route.IdleTimeout
 			s.mu.Unlock()
 			if !busy {
 				return fmt.Sprintf("The session was idle for %v.", limit)
@@ -225,7 +229,7 @@ func (s *session) handshake(params []byte, reply *message) {
 		params, result = nil, nil
 	}
 	s.mu.Lock()
-	s.revision = revision[:min(len(revision), 32)]
+	s.revision = plaintext.Head(revision, 32)
 	s.mu.Unlock()
-	s.record.Handshake(client, revision, params, result)
+	s.record.Handshake(client, revision, bytes.Clone(params), bytes.Clone(result))
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"bulkhead/internal/fault"
@@ -107,6 +108,8 @@ func (g *Gateway) post(w http.ResponseWriter, r *http.Request, from caller, s *s
 
 	// Whether a session's id is sent depends on the reply, so nothing may precede it.
 	replies := newStream(takesEvents && !opening)
+	var forwarding sync.WaitGroup
+	defer forwarding.Wait() // A batch may end with notifications.
 	defer s.closeStream(replies)
 	awaited := 0
 	for _, m := range messages {
@@ -125,7 +128,7 @@ func (g *Gateway) post(w http.ResponseWriter, r *http.Request, from caller, s *s
 		return nil
 	}
 	if batch {
-		go forward() // A server may read the later ones only once its first replies are taken.
+		forwarding.Go(forward) // A server may read the later ones only once its first replies are taken.
 	} else {
 		forward()
 	}

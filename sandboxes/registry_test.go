@@ -1,0 +1,78 @@
+package sandboxes_test
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/google/uuid"
+
+	"bulkhead/internal/fault"
+	"bulkhead/internal/postgres/pgtest"
+	"bulkhead/sandboxes"
+	"bulkhead/tenants"
+)
+
+func TestMain(m *testing.M) { os.Exit(pgtest.Run(m)) }
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func TestRecordsOutliveARun(t *testing.T) {
+	db, ctx := pgtest.New(t), t.Context()
+	store := tenants.NewStore(db.Gorm, nil)
+	defer store.Close()
+	ours, theirs, server := must(store.CreateTenant(ctx, "ours", "")).ID, must(store.CreateTenant(ctx, "theirs", "")).ID, uuid.NewString()
+	registry := must(sandboxes.New(ctx, sandboxes.Config{DB: db.Gorm}))
+	open := func(tenant, id string) (entry *sandboxes.Entry) {
+		entry = registry.Open(
+			sandboxes.Record{ID: id, TenantID: tenant, ServerID: server, KeyID: uuid.NewString(), SessionHash: []byte{1}},
+			sandboxes.Control{Stderr: func() string { return id + " says \x00\xff" }, Stop: func(reason string) { entry.End(reason) }})
+		return entry
+	}
+	describe := func(tenant string) string {
+		var all []string
+		for _, r := range must(registry.Logs(ctx, tenant, server)) {
+			all = append(all, fmt.Sprintf("%s %s %q %q %q", r.ID, r.State, r.Client, r.EndReason, r.Stderr))
+		}
+		return strings.Join(all, "\n")
+	}
+	restart := func(keep int) {
+		if err := registry.Close(); err != nil {
+			t.Fatal(err)
+		}
+		registry = must(sandboxes.New(ctx, sandboxes.Config{DB: db.Gorm, KeepPerServer: keep}))
+	}
+
+	open(ours, "left").Handshake("client\x00", "2025-11-25", []byte(`"\u0000"`), nil)
+	open(ours, "stopped").Note("a note")
+	open(uuid.NewString(), "of-a-deleted-tenant")
+	if err := registry.Stop(theirs, "stopped"); !fault.Is(err, fault.NotFound) || describe(theirs) != "" || len(registry.Live(theirs, "")) != 0 {
+		t.Errorf("another tenant got %v and sees %q", err, describe(theirs))
+	}
+	if err := registry.Stop(ours, "stopped"); err != nil {
+		t.Fatal(err)
+	}
+	if live := registry.Live(ours, server); len(live) != 1 || live[0].ID != "left" {
+		t.Errorf("live: %+v", live)
+	}
+	const stopped = `stopped ended "" "An administrator stopped the sandbox." "stopped says �\na note\n"`
+	const orphaned = `left ended "client" "Bulkhead stopped unexpectedly." ""`
+	for _, want := range []struct {
+		logs     string
+		thenKeep int
+	}{{`left running "client" "" "left says �"` + "\n" + stopped, 2}, {orphaned + "\n" + stopped, 1}, {orphaned, 1}} {
+		if got := describe(ours); got != want.logs {
+			t.Errorf("got\n%s\nwant\n%s", got, want.logs)
+		}
+		restart(want.thenKeep)
+	}
+	if err := registry.Close(); err != nil {
+		t.Error(err)
+	}
+}
