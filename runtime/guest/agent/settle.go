@@ -22,12 +22,18 @@ const (
 // writes one space, which is only whitespace before the first JSON message:
 // once that is gone from the pipe, the server is listening.
 func (s *server) settle(h *hooks, patience time.Duration, reply *wire.Reply) error {
-	_, _ = s.stdin.WriteString(" ") // If the server is gone, its exit is reported below.
+	sent, _ := s.stdin.WriteString(" ") // If the server is gone, its exit is reported below.
 	var listening, busy time.Time
 	var ticks uint64
 	for listening.IsZero() || time.Since(busy) < idleTime && time.Since(listening) < patience {
 		select {
 		case <-s.drained:
+			// A server that parses each read as a whole message chokes on the space, and
+			// works without it.
+			if left, err := unread(s.stdin); !listening.IsZero() || sent == 1 && err == nil && left == 0 {
+				reply.Unseedable = "it exited after reading white space on its standard input"
+				return nil
+			}
 			reply.Exit = &s.exit
 			return nil
 		case <-time.After(settleTick):
