@@ -12,22 +12,22 @@ import (
 
 func TestServersThatFail(t *testing.T) {
 	t.Parallel()
-	tenant := newTenant(t, "failing")
+	tenant := harness.Tenant(t, harness.Start(t), "failing")
 	missing, late := probe.Node("missing", ""), probe.Node("late", `console.error("needs TOKEN"); process.exit(2)`)
 	missing.Source.Command, late.Snapshot = []string{"no-such-program"}, catalog.SnapshotBeforeStart
-	const onRequest = `process.stdin.on("data", (line) => { const { id } = JSON.parse(line); console.error("asked"); `
+	const onRequest = `require("readline").createInterface(process.stdin).on("line", (line) => { const { id } = JSON.parse(line); console.error("asked"); `
 	cases := []struct {
 		def            catalog.Definition
 		reason, stderr string
 	}{
+		// These two wait out a time limit, so they go first.
+		{probe.Node("deaf", `console.error("listening on a port"); setInterval(() => {}, 1000)`), "standard input", "listening on a port"},
+		{probe.Node("mute", onRequest+`})`), "did not answer initialize", "asked"},
 		{probe.Node("exits", `console.error("nothing to do \0\xff")`), "status 0", "nothing to do"},
 		{late, "status 2", "needs TOKEN"},
 		{missing, "no-such-program", ""},
 		{probe.Node("refuses", onRequest+`console.log(JSON.stringify({ jsonrpc: "2.0", id, error: { code: 1, message: "no licence" } })) })`), "no licence", ""},
 		{probe.Node("floods", onRequest+`for (let i = 0; i < 20; i++) process.stdout.write("x".repeat(1 << 20)) })`), "more than 16 MiB", "asked"},
-		// These two wait out a time limit, so they hold a build slot the longest.
-		{probe.Node("mute", onRequest+`})`), "did not answer initialize", "asked"},
-		{probe.Node("deaf", `console.error("listening on a port"); setInterval(() => {}, 1000)`), "standard input", "listening on a port"},
 	}
 	for _, c := range cases {
 		harness.Do(t, tenant, http.MethodPost, "/servers", c.def, nil)
@@ -44,6 +44,13 @@ func TestServersThatFail(t *testing.T) {
 		pool := harness.Spares(t, tenant, c.def.Name, 0)
 		equal(t, c.def.Name+" serving", pool.Serving, false)
 	}
+
+	// This one is naive, not broken: it takes each read for whole messages.
+	naive := harness.Add(t, tenant, probe.Node("naive", `process.stdin.on("data", (chunk) => String(chunk).trim().split("\n").forEach((line) => {
+		const { id, params } = JSON.parse(line);
+		if (id !== undefined) console.log(JSON.stringify({ jsonrpc: "2.0", id, result: { ...params, capabilities: {} } }));
+	}))`))
+	equal(t, "a session of "+naive.Name, ping(t, tenant.MCPURL(naive.Name), tenant.Key, ""), http.StatusOK)
 
 	contains(t, refused(t, tenant, http.StatusConflict, http.MethodPost, "/servers", missing), "already exists")
 	contains(t, refused(t, tenant, http.StatusUnprocessableEntity, http.MethodPatch, "/servers/late", `{"secrets":[]}`), "not supported")

@@ -132,23 +132,13 @@ func TestIsolation(t *testing.T) {
 
 // greeter listens on the host's loopback and says hello, as the probe's listener does.
 func greeter(t *testing.T) netip.AddrPort {
-	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = listener.Close() })
-	go func() {
-		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			_, _ = io.WriteString(conn, "hello")
-			_ = conn.Close()
-		}
-	}()
-	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", listener.Addr().String())
+	address := serveLoopback(t, func(conn net.Conn) { _, _ = io.WriteString(conn, "hello") })
+	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", address.String())
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer func() { _ = conn.Close() }()
 	greeting, _ := io.ReadAll(conn)
 	equal(t, "the host reaching its own listener", string(greeting), "hello")
-	return netip.MustParseAddrPort(listener.Addr().String())
+	return address
 }

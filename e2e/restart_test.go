@@ -2,12 +2,13 @@ package e2e_test
 
 import (
 	"fmt"
+	"io"
 	"io/fs"
+	"net"
 	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -124,10 +125,19 @@ func TestOutsideDatabase(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)
 	config := db.Pool.Config().ConnConfig
-	address := url.URL{
-		Scheme: "postgres", User: url.UserPassword(config.User, config.Password), Path: "/" + config.Database,
-		RawQuery: url.Values{"host": {config.Host}, "port": {strconv.Itoa(int(config.Port))}}.Encode(),
-	}
+	// The test cluster has only a Unix socket. This puts it on a port, as an outside one is.
+	port := serveLoopback(t, func(client net.Conn) {
+		server, err := config.DialFunc(t.Context(), "unix", "")
+		if err != nil {
+			return
+		}
+		go func() {
+			_, _ = io.Copy(server, client)
+			_ = server.Close()
+		}()
+		_, _ = io.Copy(client, server)
+	})
+	address := url.URL{Scheme: "postgres", User: url.User(config.User), Host: port.String(), Path: "/" + config.Database}
 	running := harness.Start(t, func(o *instance.Options) { o.Args = []string{"--database-url", address.String()} })
 	tenant := harness.Tenant(t, running, "outside")
 	harness.Add(t, tenant, probe.Definition("probe"))

@@ -41,7 +41,7 @@ func HTTPClient(key string) *http.Client { return &http.Client{Transport: bearer
 // the choice to the client.
 func Connect(ctx context.Context, url, key, revision string, options *mcp.ClientOptions) (*mcp.ClientSession, error) {
 	client := mcp.NewClient(&mcp.Implementation{Name: "go-client", Version: "1"}, options)
-	transport := &mcp.StreamableClientTransport{Endpoint: url, HTTPClient: HTTPClient(key), MaxRetries: -1}
+	transport := &mcp.StreamableClientTransport{Endpoint: url, HTTPClient: HTTPClient(key)}
 	return client.Connect(ctx, transport, &mcp.ClientSessionOptions{ProtocolVersion: revision})
 }
 
