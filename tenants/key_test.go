@@ -1,6 +1,7 @@
 package tenants
 
 import (
+	"flag"
 	"os"
 	"strings"
 	"sync"
@@ -12,7 +13,10 @@ import (
 	"bulkhead/internal/postgres/pgtest"
 )
 
-func TestMain(m *testing.M) { os.Exit(pgtest.Run(m)) }
+func TestMain(m *testing.M) {
+	_ = flag.Set("rapid.seed", "1") // The command line may choose another.
+	os.Exit(pgtest.Run(m))
+}
 
 func must(t *testing.T, err error) {
 	t.Helper()

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"sync"
 	"time"
 
@@ -22,7 +23,7 @@ const (
 	// A definition over largeBodyBytes needs one of maxTransfers slots, because
 	// reading and storing it takes several times its size in memory.
 	largeBodyBytes  = 1 << 20
-	maxTransfers    = 3
+	maxTransfers    = 2
 	transferTimeout = 15 * time.Minute
 )
 
@@ -79,6 +80,7 @@ func (s *site) withDefinitionBody(v *visit, use func(body []byte) error) error {
 			return err
 		}
 		defer release()
+		body = slices.Grow(body, int(max(v.ContentLength, 0)))
 		if body, err = v.read(body, catalog.MaxDefinitionBytes, transferTimeout); err != nil {
 			return err
 		}

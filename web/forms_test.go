@@ -79,8 +79,10 @@ func TestFilesAreEditedUploadedAndRemoved(t *testing.T) {
 		!maps.Equal(def.Source.FilesBase64, map[string]string{"kept": "AA==", "b": base64.StdEncoding.EncodeToString([]byte("\xff\r\n"))}) {
 		t.Errorf("source: %+v", def.Source)
 	}
-	if _, err := parseSubmission(contentType, body[:len(body)/2]); err == nil {
-		t.Error("half a form was accepted, which would drop the files of the other half")
+	for cut := range len(bytes.TrimSpace(body)) {
+		if _, err := parseSubmission(contentType, body[:cut]); err == nil {
+			t.Fatalf("the first %d bytes were taken for a whole form, which would drop the files after them", cut)
+		}
 	}
 }
 

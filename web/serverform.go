@@ -65,10 +65,11 @@ func parseSubmission(contentType string, body []byte) (submission, error) {
 	}
 	sent := submission{values: url.Values{}, uploads: map[string][]byte{}}
 	parts := multipart.NewReader(bytes.NewReader(body), params["boundary"])
+	// The reader also reports io.EOF for a body that was cut inside a part's headers.
+	complete := bytes.HasSuffix(bytes.TrimSpace(body), []byte("--"+params["boundary"]+"--"))
 	for range maxFormParts {
 		part, err := parts.NextRawPart()
-		// A body that was cut short gives an error that wraps io.EOF.
-		if err == io.EOF { //nolint:errorlint
+		if errors.Is(err, io.EOF) && complete {
 			return sent, nil
 		}
 		if err != nil {

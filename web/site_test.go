@@ -2,6 +2,7 @@ package web
 
 import (
 	"encoding/json"
+	"flag"
 	"io"
 	"log/slog"
 	"net/http"
@@ -26,7 +27,10 @@ const (
 	testSource = `{"type":"files","runtime":"node","files":{"s.js":"// empty"},"command":["node","s.js"]}`
 )
 
-func TestMain(m *testing.M) { os.Exit(pgtest.Run(m)) }
+func TestMain(m *testing.M) {
+	_ = flag.Set("rapid.seed", "1") // The command line may choose another.
+	os.Exit(pgtest.Run(m))
+}
 
 func must(t *testing.T, err error) {
 	t.Helper()
