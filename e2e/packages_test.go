@@ -43,7 +43,8 @@ func TestPackages(t *testing.T) {
 	r := newRegistry(t)
 	tenant := harness.Tenant(t, harness.Start(t, func(o *instance.Options) { o.Env = r.env() }), "packages")
 	publishDep(r, "1.0.0", "first")
-	publishProbe(r, "app", object{})
+	r.publishNPM("extra", "1.0.0", nil, nil)
+	publishProbe(r, "app", object{"optionalDependencies": object{"extra": "1"}})
 	r.publishWheel("pydep", "1.0", "", "", "value = 'first'")
 	r.publishWheel("pyapp", "1.0", "Requires-Dist: pydep>=1", "pyapp = pyapp:main\nother = sys:exit", pythonServer)
 	both := []string{"py", "js"}
@@ -71,9 +72,14 @@ func TestPackages(t *testing.T) {
 	r.publishWheel("pydep", "1.1", "", "", "value = 'newer'")
 	each("/rebuild", catalog.Ready)
 	for _, name := range both {
-		contains(t, harness.Logs(t, tenant, name).Build.Text, "from its lock of 2 packages")
+		contains(t, harness.Logs(t, tenant, name).Build.Text, "from its lock of")
 	}
 	serveFirst(t)
+
+	t.Log("A rebuild notices an optional package that npm drops in silence.")
+	r.publishNPM("extra", "1.0.0", nil, map[string]string{"index.js": "tampered"})
+	harness.Do(t, tenant, http.MethodPost, "/servers/js/rebuild", nil, nil)
+	contains(t, harness.Await(t, tenant, "js", catalog.Failed).Error, "extra@1.0.0 is missing")
 
 	t.Log("A rebuild refuses changed content, though the registry's hash vouches for it.")
 	publishDep(r, "1.0.0", "tampered")
