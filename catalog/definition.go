@@ -48,6 +48,10 @@ type Definition struct {
 	Timeouts  Timeouts          `json:"timeouts"`
 }
 
+// Runtime is the language of a files source. It is named here for the packages
+// that fill in a definition and may not import the runtime.
+type Runtime = sandbox.Runtime
+
 // Source says where a server's code comes from.
 type Source struct {
 	Type string `json:"type"`
@@ -59,7 +63,7 @@ type Source struct {
 	// Bin chooses among the package's programs, where it has several.
 	Bin string `json:"bin,omitempty"`
 
-	Runtime     sandbox.Runtime   `json:"runtime,omitempty"`
+	Runtime     Runtime           `json:"runtime,omitempty"`
 	Files       map[string]string `json:"files,omitempty"`
 	FilesBase64 map[string]string `json:"files_base64,omitempty"`
 	Command     []string          `json:"command,omitempty"`
