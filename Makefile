@@ -15,16 +15,25 @@ CLIENTS  := e2e/clients
 AS_ROOT  := $(CURDIR)/scripts/as-root
 PYTHON_SOURCE = $(shell git ls-files '*.py' | grep -v /testdata/)
 
-.PHONY: run setup build test lint generate bench fuzz clean packages test-packages
+.PHONY: run setup build test lint generate bench fuzz clean packages test-packages gvisor microvm-parts bin/bulkhead test-firecracker
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
 run: build
 	@$(AS_ROOT) bin/bulkhead serve $(ARGS)
 
-setup: packages $(GVISOR)/runsc
+setup: packages gvisor microvm-parts
+
+gvisor: $(GVISOR)/runsc
 	@mkdir -p bin
 	@cp -alf $(GVISOR)/. bin/
+
+bin/bulkhead:
+	go build -ldflags='-X main.version=$(VERSION)' -o bin/ ./cmd/bulkhead
+
+# Without them Bulkhead runs on gVisor, and the command says so.
+microvm-parts: bin/bulkhead
+	@$(AS_ROOT) bin/bulkhead install-firecracker || true
 
 packages:
 	@scripts/install-packages run
@@ -32,9 +41,8 @@ packages:
 $(GVISOR)/runsc:
 	scripts/build-gvisor $(GVISOR_VERSION) $(GVISOR_TOOLCHAIN) $(GVISOR)
 
-build: setup bin/reseed.node
+build: setup bin/bulkhead bin/reseed.node
 	CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags='-s -w' -o bin/ ./cmd/bulkhead-guest
-	go build -ldflags='-X main.version=$(VERSION)' -o bin/ ./cmd/bulkhead
 
 bin/reseed.node: runtime/guest/preload/native/reseed.c
 	$(CC) -O2 -Wall -Wextra -Werror -shared -fPIC -nostdlib -fno-stack-protector -o $@ $<

@@ -11,7 +11,8 @@ import (
 )
 
 var platforms = map[string]func() (agent.Platform, error){
-	"gvisor": agent.GVisor,
+	"firecracker": agent.Firecracker,
+	"gvisor":      agent.GVisor,
 }
 
 func main() {

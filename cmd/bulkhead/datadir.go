@@ -45,6 +45,25 @@ func (p *platform) claimDataDir() (host.Instance, error) {
 	return host.NewInstance(p.dataDir)
 }
 
+// claimDatabase keeps a serve with another data folder out of an outside database,
+// where each would take the other's builds and sessions for a crash's leftovers.
+func (p *platform) claimDatabase(ctx context.Context, db *postgres.DB) error {
+	if p.databaseURL == "" {
+		return nil
+	}
+	pooled, err := db.Pool.Acquire(ctx)
+	if err != nil {
+		return err
+	}
+	conn := pooled.Hijack()
+	p.stop.Do(func() { _ = conn.Close(context.WithoutCancel(ctx)) })
+	// The wait is for the server to notice that a killed run's connection has gone.
+	if _, err := conn.Exec(ctx, `SET lock_timeout = '3s'; SELECT pg_advisory_lock(hashtext('bulkhead serve'))`); err != nil {
+		return fmt.Errorf("another Bulkhead is serving from this database; stop it, or give this one a database of its own: %w", err)
+	}
+	return nil
+}
+
 // usesOutsideDatabase keeps an admin command from quietly making a second database.
 func usesOutsideDatabase(dataDir string) bool {
 	content, _ := os.ReadFile(filepath.Join(dataDir, lockName))

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -16,6 +17,7 @@ import (
 
 	"bulkhead/internal/postgres"
 	"bulkhead/runtime/cgroup"
+	"bulkhead/runtime/firecracker"
 	"bulkhead/runtime/gvisor"
 	"bulkhead/runtime/image"
 	"bulkhead/runtime/network"
@@ -27,12 +29,13 @@ const firstStartMB = 1536
 
 func newDoctorCommand() *cobra.Command {
 	var where storage
+	var microVMs firecrackerFlags
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check this host, and say how to fix what is missing",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			results := hostChecks(where)
+			results := append(hostChecks(where), checkFirecracker(cmd.Context(), microVMs))
 			for _, r := range results {
 				_, _ = fmt.Fprintln(cmd.OutOrStdout(), r)
 			}
@@ -43,6 +46,7 @@ func newDoctorCommand() *cobra.Command {
 		},
 	}
 	where.addFlags(cmd.Flags())
+	microVMs.addFlags(cmd.Flags())
 	return cmd
 }
 
@@ -51,19 +55,25 @@ type result struct {
 	subject, found string
 	err            error
 	fix            string
+	// optional is set if Bulkhead runs without it.
+	optional bool
 }
 
 func (r result) String() string {
 	if r.err == nil {
 		return fmt.Sprintf("ok       %-16s %s", r.subject, r.found)
 	}
-	return fmt.Sprintf("MISSING  %-16s %v\n%26sFix: %s", r.subject, r.err, "", r.fix)
+	verdict := "MISSING"
+	if r.optional {
+		verdict = "optional"
+	}
+	return fmt.Sprintf("%-8s %-16s %v\n%26sFix: %s", verdict, r.subject, r.err, "", r.fix)
 }
 
 func failures(results []result) string {
 	var lines []string
 	for _, r := range results {
-		if r.err != nil {
+		if r.err != nil && !r.optional {
 			lines = append(lines, r.String())
 		}
 	}
@@ -74,7 +84,7 @@ func hostChecks(where storage) []result {
 	var results []result
 	check := func(subject, fix string, find func() (string, error)) {
 		found, err := find()
-		results = append(results, result{subject, found, err, fix})
+		results = append(results, result{subject: subject, found: found, err: err, fix: fix})
 	}
 	apt := func(name string) string { return "run `make setup`, or `sudo apt-get install " + name + "`" }
 	program := func(name string) func() (string, error) {
@@ -96,8 +106,8 @@ func hostChecks(where storage) []result {
 	if root {
 		check("network", "load the kernel modules veth, nf_tables, nft_chain_nat, nft_redir and nft_ct; in a container, run it privileged", checkNetwork)
 	}
-	check("gVisor", "run `make setup`", parts(gvisor.Parts))
-	check("guest agent", "run `make build`", parts(image.GuestParts))
+	check("gVisor", "run `make setup`", besideUs(gvisor.Parts))
+	check("guest agent", "run `make build`", besideUs(image.GuestParts))
 	check("mkfs.erofs", apt("erofs-utils"), program("mkfs.erofs"))
 	check("mmdebstrap", apt("mmdebstrap"), program("mmdebstrap"))
 	check("Debian's keys", apt("debian-archive-keyring"), func() (string, error) {
@@ -112,6 +122,19 @@ func hostChecks(where storage) []result {
 	}
 	check("disk", "free some space, or choose another folder with --data-dir", func() (string, error) { return checkDisk(where.dataDir) })
 	return results
+}
+
+func checkFirecracker(ctx context.Context, flags firecrackerFlags) result {
+	r := result{subject: "Firecracker", optional: true, found: "installed, and /dev/kvm opens; serve tries whether a guest boots"}
+	r.fix = "run `make setup`, or name a folder that holds firecracker and jailer with --firecracker-dir; until then sandboxes run on gVisor"
+	config, err := flags.config()
+	if r.err = err; err == nil {
+		r.err = config.Check(ctx)
+	}
+	if errors.Is(r.err, firecracker.ErrNoKVM) {
+		r.fix = "use bare metal or a VM with nested virtualisation, and run as root; until then sandboxes run on gVisor"
+	}
+	return r
 }
 
 func checkKernel() (string, error) {
@@ -141,7 +164,7 @@ func checkNetwork() (string, error) {
 	return "namespaces, veth and nftables work", errors.Join(err, tenant.Close())
 }
 
-func parts(names []string) func() (string, error) {
+func besideUs(names []string) func() (string, error) {
 	return func() (string, error) {
 		bin, err := binDir()
 		for _, name := range names {

@@ -1,18 +1,33 @@
 package main
 
 import (
+	"cmp"
+	"context"
+	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/spf13/pflag"
+
+	"bulkhead/runtime/driverkit"
+	"bulkhead/runtime/firecracker"
+	"bulkhead/runtime/firecracker/parts"
 	"bulkhead/runtime/gvisor"
 	"bulkhead/runtime/host"
+	"bulkhead/runtime/image"
 	"bulkhead/runtime/sandbox"
 )
 
 const autoDriver = "auto"
 
-var driverNames = []string{autoDriver, gvisor.Name}
+// autoProbeTimeout is how long auto waits for a probe guest. With hardware KVM one
+// boots in about a second, and a host that needs far longer is better off on gVisor.
+const autoProbeTimeout = 8 * time.Second
+
+var driverNames = []string{autoDriver, firecracker.Name, gvisor.Name}
 
 func checkDriverName(name string) error {
 	if !slices.Contains(driverNames, name) {
@@ -21,12 +36,66 @@ func checkDriverName(name string) error {
 	return nil
 }
 
-// openDriver returns the driver, and a sentence on why it is that one.
-func openDriver(name string, instance host.Instance, bin string) (sandbox.Driver, string, error) {
-	reason := "gVisor was chosen with --driver."
-	if name == autoDriver {
-		reason = "gVisor is the only driver of this build."
+type firecrackerFlags struct{ firecrackerDir string }
+
+func (f *firecrackerFlags) addFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&f.firecrackerDir, "firecracker-dir", "", "a folder that holds firecracker and jailer (default: the release that `make setup` installs)")
+}
+
+func (f *firecrackerFlags) config() (firecracker.Config, error) {
+	bin, err := binDir()
+	return firecracker.Config{Dir: cmp.Or(f.firecrackerDir, filepath.Join(bin, "firecracker-"+parts.Official.Version)), BinDir: bin}, err
+}
+
+// openDriver returns the driver, and a sentence for tenants on why it is that one.
+// The details, which name host paths, are printed for the operator.
+func (p *platform) openDriver(ctx context.Context, instance host.Instance, images *image.Store) (sandbox.Driver, string, error) {
+	config, err := p.config()
+	if err != nil {
+		return nil, "", err
 	}
-	driver, err := gvisor.Open(instance, bin)
-	return driver, reason, err
+	reason := "gVisor was chosen with --driver."
+	switch p.driver {
+	case firecracker.Name:
+		driver, err := openFirecracker(ctx, instance, config, images, p.startTimeout)
+		if err != nil {
+			return nil, "", fmt.Errorf("--driver firecracker can't be used: %w\nRun `bulkhead doctor`, or use --driver gvisor", err)
+		}
+		return driver, "Firecracker was chosen with --driver.", nil
+	case autoDriver:
+		driver, err := openFirecracker(ctx, instance, config, images, autoProbeTimeout)
+		if err == nil || ctx.Err() != nil {
+			return driver, "A probe guest booted, so each sandbox is a microVM.", err
+		}
+		p.say("Not using Firecracker: %v", err)
+		switch {
+		case errors.Is(err, errProbe):
+			reason = "Firecracker's probe guest did not boot on this host."
+		case errors.Is(err, firecracker.ErrNoKVM):
+			reason = "This host has no KVM, which Firecracker needs."
+		default:
+			reason = "Firecracker is not set up on this host."
+		}
+	}
+	driver, err := gvisor.Open(instance, config.BinDir)
+	if err != nil {
+		return nil, "", err
+	}
+	return driver, reason, nil
+}
+
+var errProbe = errors.New("a probe guest did not boot")
+
+// openFirecracker boots a guest, because a /dev/kvm that opens may still run none.
+func openFirecracker(ctx context.Context, instance host.Instance, config firecracker.Config, images *image.Store, timeout time.Duration) (sandbox.Driver, error) {
+	driver, err := firecracker.Open(ctx, instance, config)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer within %s", timeout))
+	defer cancel()
+	if err := driverkit.Probe(ctx, driver, images.System, images.Base); err != nil {
+		return nil, errors.Join(fmt.Errorf("%w: %w", errProbe, err), driver.Close())
+	}
+	return driver, nil
 }

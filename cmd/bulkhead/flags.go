@@ -45,6 +45,7 @@ func (s *storage) addFlags(flags *pflag.FlagSet) {
 // settings are the flags of serve.
 type settings struct {
 	storage
+	firecrackerFlags
 	listen        string
 	domain        string
 	https         bool
@@ -59,6 +60,7 @@ type settings struct {
 
 func (s *settings) addFlags(flags *pflag.FlagSet) {
 	s.storage.addFlags(flags)
+	s.firecrackerFlags.addFlags(flags)
 	flags.StringVar(&s.listen, "listen", "127.0.0.1:8080", "the address to listen on")
 	flags.StringVar(&s.domain, "domain", "bulkhead.localhost", "the dashboard's host name, and the parent of each server's")
 	flags.BoolVar(&s.https, "https", false, "a proxy in front ends TLS: show https URLs and set secure cookies")

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
 
 	"bulkhead/catalog"
@@ -46,7 +47,7 @@ func newServeCommand() *cobra.Command {
 			if err := s.check(); err != nil {
 				return err
 			}
-			p := &platform{settings: s, out: cmd.OutOrStdout(), log: slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))}
+			p := &platform{settings: s, metrics: newRegistry(), out: cmd.OutOrStdout(), log: slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))}
 			return errors.Join(p.serve(cmd.Context()), p.stop.Run())
 		},
 	}
@@ -61,6 +62,7 @@ type platform struct {
 	log  *slog.Logger
 	stop undo.Stack
 
+	metrics      *prometheus.Registry
 	runtime      *pool.Manager
 	driverReason string
 	accounts     *tenants.Accounts
@@ -87,6 +89,9 @@ func (p *platform) serve(ctx context.Context) error {
 		return err
 	}
 	p.stop.Push(db.Close)
+	if err := p.claimDatabase(ctx, db); err != nil {
+		return err
+	}
 	if err := p.startRuntime(ctx, instance); err != nil {
 		return err
 	}
@@ -129,7 +134,7 @@ func (p *platform) startRuntime(ctx context.Context, instance host.Instance) err
 	if err != nil {
 		return err
 	}
-	driver, reason, err := openDriver(p.driver, instance, bin)
+	driver, reason, err := p.openDriver(ctx, instance, images)
 	if err != nil {
 		return err
 	}
@@ -141,7 +146,8 @@ func (p *platform) startRuntime(ctx context.Context, instance host.Instance) err
 	}
 	p.runtime, err = pool.New(pool.Config{
 		Driver: driver, Images: images, SnapshotDir: filepath.Join(instance.DataDir, "snapshots"), Log: p.log,
-		Dialer: &netguard.Dialer{Resolve: resolved}, MemoryMB: p.memoryMB, StartTimeout: p.startTimeout, DormantAfter: p.dormantAfter,
+		Observe: observeSteps(p.metrics, driver.Info().Name),
+		Dialer:  &netguard.Dialer{Resolve: resolved}, MemoryMB: p.memoryMB, StartTimeout: p.startTimeout, DormantAfter: p.dormantAfter,
 	})
 	if err != nil {
 		return err
@@ -180,6 +186,9 @@ func (p *platform) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 		},
 	})
 	if err != nil {
+		return nil, err
+	}
+	if site, err = withMetrics(site, p.metrics, p.dataDir); err != nil {
 		return nil, err
 	}
 	return gateway.New(gateway.Config{Domain: p.domain, Web: site, Tenants: store, Catalog: servers, Sandboxes: records, Log: p.log}), nil

@@ -12,7 +12,6 @@ import (
 	"io"
 	"strings"
 	"testing"
-	"time"
 
 	"bulkhead/runtime/pool"
 	"bulkhead/runtime/runtimetest"
@@ -23,11 +22,7 @@ import (
 var testdata embed.FS
 
 // Suite is a driver under test.
-type Suite struct {
-	Open runtimetest.OpenDriver
-	// StartTimeout replaces the runtime's default, for a slow host.
-	StartTimeout time.Duration
-}
+type Suite struct{ Open runtimetest.OpenDriver }
 
 // Run runs every rule as a subtest.
 func (s Suite) Run(t *testing.T) {
@@ -55,7 +50,7 @@ const tenant = "acme"
 
 func (s Suite) runtime(t *testing.T, change ...func(*pool.Config)) *pool.Manager {
 	t.Helper()
-	return runtimetest.NewOn(t, s.Open, append(change, func(cfg *pool.Config) { cfg.StartTimeout = s.StartTimeout })...)
+	return runtimetest.NewOn(t, s.Open, change...)
 }
 
 func must[T any](value T, err error) func(*testing.T) T {

@@ -32,8 +32,8 @@ type running struct {
 func (s Suite) rig(t *testing.T) *rig {
 	instance, images := runtimetest.NewInstance(t)
 	r := &rig{instance: instance, spec: sandbox.Spec{System: images.System, Layers: []string{images.Base}, Limits: runtimetest.Limits}}
-	r.network = must(network.NewTenant(&network.Addresses{}))(t)
 	r.driver = must(s.Open(t, instance))(t)
+	r.network = must(network.NewTenant(&network.Addresses{FirstUID: r.driver.Info().FirstUID}))(t)
 	t.Cleanup(func() {
 		check(t, r.driver.Close())
 		check(t, r.network.Close())

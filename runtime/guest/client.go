@@ -60,6 +60,9 @@ func (c *Client) open(ctx context.Context, req wire.Request, then func(*wire.Con
 	}
 	conn := wire.NewConn(raw)
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	if req.Op == wire.OpRefresh { // Only now, since the dial may have waited for the guest.
+		req.Identity.UnixNano = time.Now().UnixNano()
+	}
 	var reply wire.Reply
 	if err = conn.Send(req); err == nil {
 		reply, err = receiveReply(conn)
@@ -106,9 +109,14 @@ func (c *Client) Setup(ctx context.Context, spec sandbox.Spec) error {
 // Refresh gives the guest the time, fresh entropy and its address, and returns
 // once every process of a started server has reseeded. Each gets patience to do so.
 func (c *Client) Refresh(ctx context.Context, link sandbox.Link, patience time.Duration) error {
-	identity := wire.Identity{UnixNano: time.Now().UnixNano(), Entropy: make([]byte, 64), Address: link.Address, Gateway: link.Gateway}
+	identity := wire.Identity{Entropy: make([]byte, 64), Address: link.Address, Gateway: link.Gateway}
 	_, _ = rand.Read(identity.Entropy) // It never fails.
 	return c.call(ctx, wire.Request{Op: wire.OpRefresh, Identity: identity, Patience: patience}, nil)
+}
+
+// Ping returns once the agent has answered.
+func (c *Client) Ping(ctx context.Context) error {
+	return c.call(ctx, wire.Request{Op: wire.OpPing}, nil)
 }
 
 // Quiesce returns once the guest holds no connection, which a snapshot requires.

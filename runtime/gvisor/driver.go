@@ -3,13 +3,10 @@
 package gvisor
 
 import (
-	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 
-	"bulkhead/internal/undo"
-	"bulkhead/runtime/cgroup"
+	"bulkhead/runtime/driverkit"
 	"bulkhead/runtime/host"
 	"bulkhead/runtime/sandbox"
 )
@@ -30,14 +27,11 @@ var Parts = []string{
 type Driver struct {
 	runsc       string
 	fingerprint string
-	runDir      string // sockets and runsc's state, a folder per machine
-	diskDir     string // the files that back the private overlays
-	cgroups     *cgroup.Group
-	release     undo.Stack
+	site        *driverkit.Site
 }
 
 // Open returns the driver of an instance, with gVisor's Parts in binDir.
-func Open(instance host.Instance, binDir string) (_ *Driver, err error) {
+func Open(instance host.Instance, binDir string) (*Driver, error) {
 	var paths []string
 	for _, part := range Parts {
 		paths = append(paths, filepath.Join(binDir, part))
@@ -50,24 +44,11 @@ func Open(instance host.Instance, binDir string) (_ *Driver, err error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Driver{
-		runsc:       paths[0],
-		fingerprint: host.Digest(append([]string{Name, build, cpu, specVersion}, flags...)...),
-		runDir:      instance.RunDir(),
-		diskDir:     filepath.Join(instance.DataDir, "disks"),
-	}
-	defer d.release.OnError(&err)
-	if d.cgroups, err = cgroup.Open(instance.Name); err != nil {
+	site, err := driverkit.Open(instance)
+	if err != nil {
 		return nil, err
 	}
-	d.release.Push(d.cgroups.Remove)
-	for _, dir := range []string{d.runDir, d.diskDir} {
-		if err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700)); err != nil {
-			return nil, err
-		}
-		d.release.Push(func() error { return os.RemoveAll(dir) })
-	}
-	return d, nil
+	return &Driver{runsc: paths[0], fingerprint: host.Digest(append([]string{Name, build, cpu, specVersion}, flags...)...), site: site}, nil
 }
 
 // Info implements sandbox.Driver.
@@ -76,4 +57,4 @@ func (d *Driver) Info() sandbox.DriverInfo {
 }
 
 // Close implements sandbox.Driver.
-func (d *Driver) Close() error { return d.release.Run() }
+func (d *Driver) Close() error { return d.site.Close() }

@@ -13,14 +13,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
 	"bulkhead/internal/tail"
-	"bulkhead/internal/undo"
-	"bulkhead/runtime/cgroup"
+	"bulkhead/runtime/driverkit"
 	"bulkhead/runtime/host"
 	"bulkhead/runtime/sandbox"
 )
@@ -38,37 +35,22 @@ const (
 )
 
 type machine struct {
+	*driverkit.Life
 	driver  *Driver
 	id      string
 	link    sandbox.Link
-	runDir  string
-	diskDir string
-	cgroup  *cgroup.Group
+	runDir  string // the door, and runsc's state
+	diskDir string // the file that backs the private overlay
 	// console is what runsc, gVisor's kernel and the agent print.
 	console *tail.Buffer
-	limits  atomic.Pointer[sandbox.Limits]
-	release undo.Stack
-
-	stop  sync.Once
-	done  chan struct{}
-	ended *sandbox.Ended
 }
 
 // New implements sandbox.Driver.
 func (d *Driver) New(_ context.Context, id string, link sandbox.Link) (_ sandbox.Machine, err error) {
-	m := &machine{
-		driver: d, id: id, link: link, runDir: filepath.Join(d.runDir, id), diskDir: filepath.Join(d.diskDir, id),
-		console: tail.New(4096), done: make(chan struct{}),
-	}
-	defer m.release.OnError(&err)
-	m.release.Push(func() error { return errors.Join(os.RemoveAll(m.runDir), os.RemoveAll(m.diskDir)) })
-	if err := errors.Join(os.MkdirAll(filepath.Join(m.runDir, "root"), 0o755), os.Mkdir(m.diskDir, 0o755)); err != nil {
+	m := &machine{driver: d, id: id, link: link, runDir: filepath.Join(d.site.RunDir, id), diskDir: filepath.Join(d.site.DiskDir, id), console: tail.New(4096)}
+	if m.Life, err = d.site.NewLife(id, m.runDir, filepath.Join(m.runDir, "root"), m.diskDir); err != nil {
 		return nil, err
 	}
-	if m.cgroup, err = d.cgroups.Child(id); err != nil {
-		return nil, err
-	}
-	m.release.Push(m.cgroup.Remove)
 	return m, nil
 }
 
@@ -90,8 +72,7 @@ func (m *machine) runsc(ctx context.Context, args ...string) *exec.Cmd {
 
 func (m *machine) start(ctx context.Context, spec sandbox.Spec, args ...string) error {
 	limits := spec.Limits
-	m.limits.Store(&limits)
-	err := errors.Join(m.cgroup.LimitMemory(limits.MemoryMB+kernelMB), m.cgroup.LimitCPU(max(limits.CPUs, startCPUs)), m.cgroup.LimitTasks(limits.Processes*tasksPerProcess+kernelTasks))
+	err := errors.Join(m.Limit(limits, kernelMB), m.Cgroup.LimitCPU(max(limits.CPUs, startCPUs)), m.Cgroup.LimitTasks(limits.Processes*tasksPerProcess+kernelTasks))
 	if err != nil {
 		return fmt.Errorf("limit the sandbox: %w", err)
 	}
@@ -122,12 +103,12 @@ func (m *machine) start(ctx context.Context, spec sandbox.Spec, args ...string) 
 	cmd := m.runsc(ctx, append(args, "--detach", "--bundle="+m.runDir, "--pid-file="+pidFile)...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = door, console, console
 	if err := errors.Join(cmd.Run(), console.Close()); err != nil {
-		if m.cgroup.Remove() == nil {
+		if m.Cgroup.Remove() == nil {
 			<-consoleEnded
 		}
 		return fmt.Errorf("runsc %s: %w: %s", args[0], err, strings.TrimSpace(m.console.String()))
 	}
-	return errors.Join(m.cgroup.LimitCPU(limits.CPUs), m.watch(pidFile))
+	return errors.Join(m.Cgroup.LimitCPU(limits.CPUs), m.watch(pidFile))
 }
 
 // watch closes done when the sentry, which is gVisor's kernel, has exited.
@@ -147,19 +128,9 @@ func (m *machine) watch(pidFile string) error {
 	go func() {
 		_ = sentry.Wait(time.Time{})
 		_ = sentry.Close()
-		m.end(&sandbox.Ended{Reason: "The sandbox stopped unexpectedly."})
+		m.Died(m.console.String())
 	}()
 	return nil
-}
-
-func (m *machine) end(why *sandbox.Ended) {
-	m.stop.Do(func() {
-		m.ended = why
-		if limits := m.limits.Load(); limits != nil && m.cgroup.OutOfMemory() {
-			m.ended = sandbox.OutOfMemory(*limits)
-		}
-		close(m.done)
-	})
 }
 
 func (m *machine) doorPath() string { return filepath.Join(m.runDir, "door") }
@@ -173,12 +144,4 @@ func (m *machine) Snapshot(ctx context.Context, dir string) error {
 		return fmt.Errorf("runsc checkpoint: %w: %s", err, out)
 	}
 	return nil
-}
-
-func (m *machine) Done() <-chan struct{} { return m.done }
-func (m *machine) Err() *sandbox.Ended   { return m.ended }
-
-func (m *machine) Destroy() error {
-	m.end(sandbox.Stopped())
-	return m.release.Run()
 }

@@ -9,7 +9,6 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
 	"bulkhead/runtime/guest/wire"
-	"bulkhead/runtime/image"
 	"bulkhead/runtime/sandbox"
 )
 
@@ -48,7 +47,7 @@ func (m *machine) ociSpec(spec sandbox.Spec) *specs.Spec {
 	}
 	return &specs.Spec{
 		Version:  "1.2.0",
-		Hostname: image.Hostname,
+		Hostname: wire.Hostname,
 		Root:     &specs.Root{Path: filepath.Join(m.runDir, "root"), Readonly: true},
 		Mounts:   mounts,
 		Process: &specs.Process{
@@ -59,7 +58,7 @@ func (m *machine) ociSpec(spec sandbox.Spec) *specs.Spec {
 		},
 		Annotations: map[string]string{
 			// A restore matches mounts by this name, which defaults to the machine's ID.
-			"io.kubernetes.cri.container-name":      image.Hostname,
+			"io.kubernetes.cri.container-name":      wire.Hostname,
 			"dev.gvisor.spec.rootfs.source":         spec.System,
 			"dev.gvisor.spec.rootfs.type":           "erofs",
 			"dev.gvisor.spec.mount.scratch.source":  m.diskDir,
@@ -68,7 +67,7 @@ func (m *machine) ociSpec(spec sandbox.Spec) *specs.Spec {
 			"dev.gvisor.spec.mount.scratch.options": fmt.Sprintf("rw,nosuid,mode=755,size=%dm", spec.Limits.DiskMB),
 		},
 		Linux: &specs.Linux{
-			CgroupsPath: m.cgroup.Path(),
+			CgroupsPath: m.Cgroup.Path(),
 			Namespaces: []specs.LinuxNamespace{
 				{Type: specs.NetworkNamespace, Path: m.link.Namespace},
 				{Type: specs.PIDNamespace}, {Type: specs.MountNamespace}, {Type: specs.IPCNamespace}, {Type: specs.UTSNamespace},

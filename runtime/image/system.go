@@ -19,9 +19,6 @@ import (
 	"bulkhead/runtime/sandbox"
 )
 
-// Hostname is every guest's host name.
-const Hostname = "sandbox"
-
 // GuestParts are the files beside the bulkhead binary that go into the system image.
 var GuestParts = []string{path.Base(wire.AgentPath), preload.Addon}
 
@@ -60,7 +57,7 @@ func systemFiles(binDir string) (map[string][]byte, error) {
 	const preloadDir = wire.TopLayerDir + wire.PreloadDir
 	files := map[string][]byte{
 		wire.TopLayerDir + "/etc/resolv.conf": fmt.Appendf(nil, "nameserver %s\n", network.Resolver),
-		wire.TopLayerDir + "/etc/hosts":       fmt.Appendf(nil, "127.0.0.1 localhost %s\n::1 localhost\n", Hostname),
+		wire.TopLayerDir + "/etc/hosts":       fmt.Appendf(nil, "127.0.0.1 localhost %s\n::1 localhost\n", wire.Hostname),
 	}
 	var err error
 	if files[wire.AgentPath], err = os.ReadFile(filepath.Join(binDir, wire.AgentPath)); err != nil {

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
 	"bulkhead/internal/undo"
@@ -42,7 +43,7 @@ func (t *Tenant) NewLink(kind sandbox.LinkKind) (_ *Link, err error) {
 	if kind == sandbox.Veth {
 		device, err = l.addVeth(t, attrs)
 	} else {
-		err = fmt.Errorf("unknown kind of link %d", kind)
+		device, err = l.addTap(t, attrs, t.addresses.FirstUID+int(s))
 	}
 	if err == nil {
 		err = t.ns.configure(device, s.gateway(), s.guest(), guestMAC)
@@ -88,6 +89,22 @@ func (l *Link) addVeth(t *Tenant, attrs netlink.LinkAttrs) (netlink.Link, error)
 		return nil, err
 	}
 	return veth, own.netlink.RouteAdd(&netlink.Route{LinkIndex: peer.Attrs().Index, Gw: l.Gateway.AsSlice()})
+}
+
+func (l *Link) addTap(t *Tenant, attrs netlink.LinkAttrs, owner int) (netlink.Link, error) {
+	l.Namespace, l.Device, l.UID = t.ns.path(), attrs.Name, owner
+	tap := &netlink.Tuntap{LinkAttrs: attrs, Mode: netlink.TUNTAP_MODE_TAP, Flags: netlink.TUNTAP_NO_PI, Owner: uint32(owner), Group: uint32(owner)}
+	// A tap is made through /dev/net/tun, in the namespace of the thread that opens it.
+	err := onOwnThread(func() error {
+		if err := netns.Set(t.ns.fd); err != nil {
+			return err
+		}
+		return l.add(t, tap)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return tap, t.ns.netlink.LinkSetHardwareAddr(tap, gatewayMAC)
 }
 
 // configure brings a device up with its address and its only neighbour. A

@@ -31,6 +31,9 @@ func (s slot) addr(host uint16) netip.Addr {
 
 // Addresses hands out the /30s of one host. The zero value is ready.
 type Addresses struct {
+	// FirstUID owns the first slot's tap, the next user the second's, and so on.
+	FirstUID int
+
 	mu    sync.Mutex
 	taken [Slots]bool
 	// next goes round, so that the kernel has long forgotten an address's

@@ -48,13 +48,15 @@ func (m *Manager) Boot(ctx context.Context, tenant string, boot BootSpec) (*Sand
 		return nil, err
 	}
 	return m.create(ctx, tenant, spec, boot.Egress, false, func(ctx context.Context, s *Sandbox) error {
-		if err := s.blank.machine.Boot(ctx, spec); err != nil {
+		if err := sandbox.Step(ctx, "boot.machine", func() error { return s.blank.machine.Boot(ctx, spec) }); err != nil {
 			return err
 		}
-		if err := s.guest.Setup(ctx, spec); err != nil {
-			return err
-		}
-		return s.guest.Refresh(ctx, s.blank.link.Link, m.patience())
+		return sandbox.Step(ctx, "boot.setup", func() error {
+			if err := s.guest.Setup(ctx, spec); err != nil {
+				return err
+			}
+			return s.guest.Refresh(ctx, s.blank.link.Link, m.patience())
+		})
 	})
 }
 
@@ -103,11 +105,18 @@ func (m *Manager) bake(ctx context.Context, tenant string, t Template, dir strin
 		return "", err
 	}
 	defer s.Destroy()
+	ctx = sandbox.WithObserver(ctx, m.cfg.Observe)
 	if started {
-		if unseedable, err = s.settle(ctx, t.Process); err != nil || unseedable != "" {
+		err := sandbox.Step(ctx, "boot.server", func() (err error) {
+			unseedable, err = s.settle(ctx, t.Process)
+			return err
+		})
+		if err != nil || unseedable != "" {
 			return unseedable, err
 		}
 	}
+	s.snapshotting.Lock()
+	defer s.snapshotting.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, m.cfg.StartTimeout)
 	defer cancel()
 	return "", s.call(ctx, func(ctx context.Context) error {
@@ -119,7 +128,7 @@ func (m *Manager) bake(ctx context.Context, tenant string, t Template, dir strin
 		if err := s.guest.Quiesce(ctx); err != nil {
 			return err
 		}
-		return s.blank.machine.Snapshot(ctx, dir)
+		return sandbox.Step(ctx, "snapshot", func() error { return s.blank.machine.Snapshot(ctx, dir) })
 	})
 }
 
@@ -192,14 +201,17 @@ func (m *Manager) launch(ctx context.Context, tenant string, t Template, spare b
 }
 
 func (s *Sandbox) restore(ctx context.Context, snap *snapshot, process sandbox.Process) error {
-	if err := s.blank.machine.Restore(ctx, s.spec, snap.dir); err != nil {
+	err := sandbox.Step(ctx, "restore.machine", func() error { return s.blank.machine.Restore(ctx, s.spec, snap.dir) })
+	if err == nil {
+		err = sandbox.Step(ctx, "restore.refresh", func() error { return s.guest.Refresh(ctx, s.blank.link.Link, s.manager.patience()) })
+	}
+	if err != nil {
 		return unusable{err}
 	}
-	if err := s.guest.Refresh(ctx, s.blank.link.Link, s.manager.patience()); err != nil {
-		return unusable{err}
-	}
-	if snap.BeforeStart {
-		return s.startServer(ctx, process)
-	}
-	return s.server.Attach(ctx)
+	return sandbox.Step(ctx, "restore.attach", func() error {
+		if snap.BeforeStart {
+			return s.startServer(ctx, process)
+		}
+		return s.server.Attach(ctx)
+	})
 }

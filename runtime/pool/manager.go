@@ -41,9 +41,12 @@ type Config struct {
 	SnapshotDir string
 	Dialer      *netguard.Dialer
 	Log         *slog.Logger
+	// Observe, if set, gets the time of each step of a boot, a bake or a restore.
+	Observe sandbox.Observer
 	// MemoryMB is the most that the memory limits of all sandboxes may add up to.
 	MemoryMB int
 	// StartTimeout bounds each of a boot, a restore, a snapshot and a server's start.
+	// A guest that is silent for that long is taken to hang.
 	StartTimeout time.Duration
 	// DormantAfter is how long a pool goes unclaimed before it shrinks to its Min.
 	DormantAfter time.Duration
@@ -86,13 +89,14 @@ func New(cfg Config) (*Manager, error) {
 	cfg.Dialer = cmp.Or(cfg.Dialer, &netguard.Dialer{})
 	cfg.Log = cmp.Or(cfg.Log, slog.Default())
 	m := &Manager{
-		cfg:     cfg,
-		refills: make(chan struct{}, max(1, runtime.NumCPU()/2)),
-		memory:  ledger{budget: cfg.MemoryMB, held: map[string]int{}},
-		freed:   make(chan struct{}),
-		tenants: map[string]*tenant{},
-		pools:   map[poolKey]*pool{},
-		live:    map[*Sandbox]bool{},
+		cfg:       cfg,
+		addresses: network.Addresses{FirstUID: cfg.Driver.Info().FirstUID},
+		refills:   make(chan struct{}, max(1, runtime.NumCPU()/2)),
+		memory:    ledger{budget: cfg.MemoryMB, held: map[string]int{}},
+		freed:     make(chan struct{}),
+		tenants:   map[string]*tenant{},
+		pools:     map[poolKey]*pool{},
+		live:      map[*Sandbox]bool{},
 	}
 	if m.snapshots, err = openSnapshots(cfg.SnapshotDir); err != nil {
 		return nil, err

@@ -72,7 +72,10 @@ func (m *Manager) tend(ctx context.Context, p *pool) {
 		if next.dormant {
 			letGo()
 		} else if held == nil {
-			held, _ = m.hold(p.key.tenant) // A refill or a claim reports the cause.
+			// If this fails, a refill or a claim reports the cause.
+			if held, _ = m.hold(p.key.tenant); held != nil {
+				m.prepareNext(held)
+			}
 		}
 		if next.refill {
 			m.refill(ctx, p)

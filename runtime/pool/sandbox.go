@@ -2,10 +2,12 @@ package pool
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"net"
+	"sync"
 	"time"
 
 	"bulkhead/internal/undo"
@@ -28,6 +30,8 @@ type Sandbox struct {
 	guest   *guest.Client
 	server  *guest.Server
 	release undo.Stack
+	// snapshotting is held while the guest must have no connection.
+	snapshotting sync.Mutex
 
 	pool *pool // the pool that it is in or came from; guarded by Manager.mu
 	warm bool
@@ -63,7 +67,7 @@ func (m *Manager) create(ctx context.Context, tenant string, spec sandbox.Spec, 
 		}
 	}()
 
-	ctx, cancel := s.bind(ctx)
+	ctx, cancel := s.bind(sandbox.WithObserver(ctx, m.cfg.Observe))
 	defer cancel()
 	if err := m.reserve(ctx, tenant, spec.Limits.MemoryMB, spare); err != nil {
 		return nil, err
@@ -106,8 +110,9 @@ func (s *Sandbox) bind(ctx context.Context) (context.Context, context.CancelFunc
 // run waits for the sandbox's end, and then frees all that it held.
 func (s *Sandbox) run(failedToStart bool) {
 	m := s.manager
+	var chores sync.WaitGroup
 	if !failedToStart {
-		s.await()
+		s.await(&chores)
 	}
 	s.end(errStopped)
 	ended := *context.Cause(s.life).(*sandbox.Ended) //nolint:errorlint // end is given nothing else.
@@ -115,6 +120,9 @@ func (s *Sandbox) run(failedToStart bool) {
 		m.logFailure("destroy a machine", s.blank.machine.Destroy())
 		if why := s.blank.machine.Err(); why.OutOfMemory {
 			ended = *why
+		}
+		if ended.Console != "" {
+			m.cfg.Log.Warn("a sandbox's machine died", "sandbox", s.ID(), "console", ended.Console)
 		}
 		ended.Stderr = s.server.Stderr()
 		s.server.Finish()
@@ -127,26 +135,54 @@ func (s *Sandbox) run(failedToStart bool) {
 	}
 	m.mu.Unlock()
 	close(s.done)
+	chores.Wait()
 	m.logFailure("clean up after a sandbox", s.release.Run())
 	close(s.gone)
 }
 
-func (s *Sandbox) await() {
-	// Like a refill, this waits so as not to slow the sandbox's first call.
-	prepare := time.NewTimer(refillDelay)
-	defer prepare.Stop()
+func (s *Sandbox) await(chores *sync.WaitGroup) {
+	chores.Go(s.watchForHang)
+	chores.Go(func() {
+		// Like a refill, this waits so as not to slow the sandbox's first call.
+		select {
+		case <-time.After(refillDelay):
+		case <-s.life.Done():
+		}
+		s.manager.prepareNext(s.tenant)
+	})
+	select {
+	case <-s.life.Done():
+	case <-s.blank.machine.Done():
+		s.end(s.blank.machine.Err())
+	case <-s.server.Exited():
+		if exit := s.server.Exit(); exit.OutOfMemory {
+			s.end(sandbox.OutOfMemory(s.spec.Limits))
+		} else {
+			s.end(&sandbox.Ended{Reason: fmt.Sprintf("The server %s.", exit)})
+		}
+	}
+}
+
+// watchForHang ends the sandbox if its agent stops answering.
+func (s *Sandbox) watchForHang() {
+	limit := s.manager.cfg.StartTimeout / 2
 	for {
 		select {
-		case <-prepare.C:
-			s.manager.prepareNext(s.tenant)
-			continue
 		case <-s.life.Done():
-		case <-s.blank.machine.Done():
-			s.end(s.blank.machine.Err())
-		case <-s.server.Exited():
-			s.end(&sandbox.Ended{Reason: fmt.Sprintf("The server %s.", s.server.Exit())})
+			return
+		case <-time.After(limit):
 		}
-		return
+		if !s.snapshotting.TryLock() {
+			continue
+		}
+		ctx, cancel := context.WithTimeout(s.life, limit)
+		// A quick failure is the host's, or that of a machine that is reported as dead.
+		if s.guest.Ping(ctx) != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			s.manager.cfg.Log.Warn("a sandbox hangs, and is killed", "sandbox", s.ID())
+			s.end(&sandbox.Ended{Reason: fmt.Sprintf("The sandbox did not respond for %s, and was killed.", limit)})
+		}
+		cancel()
+		s.snapshotting.Unlock()
 	}
 }
 

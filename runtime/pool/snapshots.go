@@ -13,6 +13,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"bulkhead/internal/sparse"
 )
 
 const (
@@ -190,18 +192,32 @@ func checksums(dir string) (map[string]uint32, error) {
 		if entry.Name() == manifestName {
 			continue
 		}
-		file, err := os.Open(filepath.Join(dir, entry.Name()))
-		if err != nil {
+		if sums[entry.Name()], err = checksum(filepath.Join(dir, entry.Name())); err != nil {
 			return nil, err
 		}
-		hash := crc32.New(crc32.MakeTable(crc32.Castagnoli))
-		_, err = io.Copy(hash, file)
-		if err := errors.Join(err, file.Close()); err != nil {
-			return nil, err
-		}
-		sums[entry.Name()] = hash.Sum32()
 	}
 	return sums, nil
+}
+
+// checksum covers a file's size and each block that isn't zero, with its place.
+// A VM's memory and disk are mostly holes.
+func checksum(path string) (uint32, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return 0, err
+	}
+	hash, next := crc32.New(crc32.MakeTable(crc32.Castagnoli)), int64(0)
+	err = sparse.Blocks(file, func(offset int64, data []byte) error {
+		if offset != next {
+			_, _ = fmt.Fprint(hash, next, offset)
+		}
+		next = offset + int64(len(data))
+		_, err := hash.Write(data)
+		return err
+	})
+	size, failed := file.Seek(0, io.SeekEnd)
+	_, _ = fmt.Fprint(hash, size)
+	return hash.Sum32(), errors.Join(err, failed, file.Close())
 }
 
 // stamp is a summary of a folder that is cheap enough for every restore.

@@ -117,11 +117,20 @@ func (m *Manager) newBlank(ctx context.Context, t *tenant) (_ *blank, err error)
 	// The ID fits a DNS label and has no hyphen, for preview URLs.
 	b := &blank{id: "sb" + strings.ToLower(rand.Text()[:18])}
 	defer b.release.OnError(&err)
-	if b.link, err = t.network.NewLink(m.Driver().Link); err != nil {
+	ctx = sandbox.WithObserver(ctx, m.cfg.Observe)
+	err = sandbox.Step(ctx, "prepare.link", func() (err error) {
+		b.link, err = t.network.NewLink(m.Driver().Link)
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
 	b.release.Push(b.link.Close)
-	if b.machine, err = m.cfg.Driver.New(ctx, b.id, b.link.Link); err != nil {
+	err = sandbox.Step(ctx, "prepare.machine", func() (err error) {
+		b.machine, err = m.cfg.Driver.New(ctx, b.id, b.link.Link)
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
 	b.release.Push(b.machine.Destroy)

@@ -3,6 +3,7 @@
 package runtimetest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -11,9 +12,11 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"bulkhead/runtime/firecracker"
 	"bulkhead/runtime/gvisor"
 	"bulkhead/runtime/host"
 	"bulkhead/runtime/image"
@@ -54,7 +57,8 @@ func sharedImages(t testing.TB) string {
 	}
 	root := Root(t)
 	shared.once.Do(func() {
-		shared.dir = filepath.Join(root, ".cache", "images")
+		// A jail needs its images on the filesystem of the tests' temporary folders.
+		shared.dir = cmp.Or(os.Getenv("BULKHEAD_TEST_IMAGES"), filepath.Join(root, ".cache", "images"))
 		shared.err = withLock(shared.dir+".lock", func() error {
 			_, err := image.Open(context.Background(), shared.dir, filepath.Join(root, "bin"), os.Stderr)
 			return err
@@ -127,6 +131,22 @@ func GVisor(t testing.TB, instance host.Instance) (sandbox.Driver, error) {
 	return gvisor.Open(instance, BinDir(t))
 }
 
+// Firecracker opens the driver with the programs in BULKHEAD_FIRECRACKER_DIR.
+func Firecracker(t testing.TB, instance host.Instance) (sandbox.Driver, error) {
+	return firecracker.Open(t.Context(), instance, firecracker.Config{Dir: os.Getenv("BULKHEAD_FIRECRACKER_DIR"), BinDir: BinDir(t)})
+}
+
+// Emulated reports whether the tests run on the host that scripts/on-kvm-host emulates.
+func Emulated() bool { return os.Getenv("BULKHEAD_EMULATED") != "" }
+
+// StartTimeout is the runtime's default, or what an emulated host needs.
+func StartTimeout() time.Duration {
+	if Emulated() {
+		return 10 * time.Minute
+	}
+	return pool.DefaultStartTimeout
+}
+
 // New returns a runtime on gVisor that is closed when the test ends. Each of
 // change may edit its configuration.
 func New(t testing.TB, change ...func(*pool.Config)) *pool.Manager {
@@ -142,7 +162,7 @@ func NewOn(t testing.TB, open OpenDriver, change ...func(*pool.Config)) *pool.Ma
 	if err != nil {
 		t.Fatal(err)
 	}
-	cfg := pool.Config{Driver: driver, Images: images, SnapshotDir: filepath.Join(instance.DataDir, "snapshots"), Log: slog.New(slog.NewTextHandler(t.Output(), nil))}
+	cfg := pool.Config{Driver: driver, Images: images, StartTimeout: StartTimeout(), SnapshotDir: filepath.Join(instance.DataDir, "snapshots"), Log: slog.New(slog.NewTextHandler(t.Output(), nil))}
 	for _, edit := range change {
 		edit(&cfg)
 	}

@@ -25,6 +25,9 @@ type DriverInfo struct {
 	Fingerprint string
 	// Link is the kind of network link that its machines need.
 	Link LinkKind
+	// FirstUID, for Tap links, is the first of as many host users as there are
+	// network slots, which the driver may run its machines as.
+	FirstUID int
 }
 
 // Machine is one isolated kernel with the guest agent as PID 1. Boot or Restore
@@ -79,6 +82,8 @@ type Link struct {
 	// Address is the guest's address in its /30, and Gateway is the other one.
 	Address netip.Prefix
 	Gateway netip.Addr
+	// UID is the only host user that can open a Tap link. No other link has it.
+	UID int
 }
 
 // Every link has the same two hardware addresses. Each is a segment of its own,

@@ -58,6 +58,8 @@ type Exit struct {
 	Code int `json:"code"`
 	// Signal is the number of the signal that ended it, or 0.
 	Signal int `json:"signal,omitempty"`
+	// OutOfMemory is set if the guest's kernel killed it for want of memory.
+	OutOfMemory bool `json:"out_of_memory,omitempty"`
 }
 
 // OK reports whether the process exited with status 0.
@@ -70,8 +72,8 @@ func (e Exit) String() string {
 	return fmt.Sprintf("exited with status %d", e.Code)
 }
 
-// Ended says why a sandbox no longer serves. All of it may be shown to its
-// tenant, as text.
+// Ended says why a sandbox no longer serves. All but Console may be shown to
+// its tenant, as text.
 type Ended struct {
 	// Reason is a sentence, such as "The server exited with status 1."
 	Reason string `json:"reason"`
@@ -79,6 +81,8 @@ type Ended struct {
 	Stderr string `json:"stderr,omitempty"`
 	// OutOfMemory is set if the memory limit was the cause.
 	OutOfMemory bool `json:"out_of_memory,omitempty"`
+	// Console is what a machine that failed printed last. It may name host paths.
+	Console string `json:"-"`
 }
 
 // Stopped is the end of a sandbox that was destroyed on purpose.

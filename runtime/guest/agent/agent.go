@@ -88,6 +88,8 @@ func (a *agent) begin(conn *wire.Conn, req wire.Request, reply *wire.Reply) (res
 			return nil, err
 		}
 		return nil, a.hooks.reseed(req.Patience)
+	case wire.OpPing:
+		return nil, nil
 	case wire.OpQuiesce:
 		a.closeAllBut(conn)
 		return nil, nil

@@ -62,9 +62,17 @@ func (c *children) reap() {
 		ended.exit = sandbox.Exit{Code: status.ExitStatus()}
 		if status.Signaled() {
 			ended.exit = sandbox.Exit{Code: 128 + int(status.Signal()), Signal: int(status.Signal())}
+			ended.exit.OutOfMemory = status.Signal() == syscall.SIGKILL && oomKilled()
 		}
 		close(ended.exited)
 	}
+}
+
+// oomKilled reports whether the guest's kernel has ever killed for want of memory.
+func oomKilled() bool {
+	counters, _ := os.ReadFile("/proc/vmstat")
+	_, count, found := strings.Cut(string(counters), "\noom_kill ")
+	return found && !strings.HasPrefix(count, "0")
 }
 
 // start runs process with env. The caller closes the child's three pipes.

@@ -18,6 +18,8 @@ const (
 	OpSetup Op = "setup"
 	// OpRefresh gives the guest its Identity, and reseeds the server's generators.
 	OpRefresh Op = "refresh"
+	// OpPing does nothing.
+	OpPing Op = "ping"
 	// OpQuiesce closes every connection, this one last, so that a snapshot holds none.
 	OpQuiesce Op = "quiesce"
 	// OpStart starts Process as the server, whose pipes the agent owns.
@@ -76,6 +78,21 @@ type Reply struct {
 	// Offset is where OpWatch starts, which is later than asked if bytes were dropped.
 	Offset int64 `json:"offset,omitzero"`
 }
+
+// Hostname is every guest's host name.
+const Hostname = "sandbox"
+
+// What the agent and the Firecracker driver agree on.
+const (
+	// VsockPort is where the agent listens.
+	VsockPort = 1024
+	// ReadyLine is printed on the console once it does.
+	ReadyLine = "bulkhead-guest: listening"
+	// ModulesDir, in the initramfs, holds kernel modules to load in the order of their names.
+	ModulesDir = "/modules"
+	// The drives are attached in this order, with the layers last.
+	SystemDrive, ScratchDrive, FirstLayerDrive = 0, 1, 2
+)
 
 // The system image's layout. A driver that mounts the layers and the disk itself
 // puts them at LayersDir/0, LayersDir/1, … and ScratchDir.

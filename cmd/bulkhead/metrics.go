@@ -1,0 +1,66 @@
+package main
+
+import (
+	"crypto/rand"
+	"crypto/subtle"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/google/renameio/v2"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"bulkhead/internal/fault"
+	"bulkhead/runtime/sandbox"
+)
+
+const metricsTokenFile = "metrics.token"
+
+func newRegistry() *prometheus.Registry {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return registry
+}
+
+func observeSteps(registry *prometheus.Registry, driver string) sandbox.Observer {
+	steps := promauto.With(registry).NewHistogramVec(prometheus.HistogramOpts{
+		Name:    "bulkhead_sandbox_step_seconds",
+		Help:    "The time of each step of preparing, booting, snapshotting and restoring a sandbox.",
+		Buckets: prometheus.ExponentialBuckets(0.0005, 2, 18),
+	}, []string{"driver", "step"})
+	return func(step string, took time.Duration) { steps.WithLabelValues(driver, step).Observe(took.Seconds()) }
+}
+
+// withMetrics adds /metrics to the main host. It is the operator's, so it takes
+// the token in the data folder, and no tenant's key.
+func withMetrics(site http.Handler, registry *prometheus.Registry, dataDir string) (http.Handler, error) {
+	path := filepath.Join(dataDir, metricsTokenFile)
+	token, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && strings.TrimSpace(string(token)) == "" {
+		token = []byte(rand.Text() + "\n")
+		err = renameio.WriteFile(path, token, 0o600)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the token for /metrics: %w", err)
+	}
+	expected := []byte("Bearer " + strings.TrimSpace(string(token)))
+	metrics := promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case r.URL.Path != "/metrics":
+			site.ServeHTTP(w, r)
+		case subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), expected) == 1:
+			metrics.ServeHTTP(w, r)
+		default:
+			fault.Write(w, fault.New(fault.Unauthenticated, "missing_token", "Send the content of %s, in the data folder, as a bearer token.", metricsTokenFile))
+		}
+	}), nil
+}

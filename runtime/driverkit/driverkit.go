@@ -1,0 +1,120 @@
+// Package driverkit is what the drivers have in common: where their machines live
+// on the host, and how one ends. All drivers use the same places, so each clears
+// up after a crash of any other.
+package driverkit
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"bulkhead/internal/undo"
+	"bulkhead/runtime/cgroup"
+	"bulkhead/runtime/host"
+	"bulkhead/runtime/sandbox"
+)
+
+// Site is an instance's place on the host.
+type Site struct {
+	// Cgroups is the parent of every machine's cgroup.
+	Cgroups *cgroup.Group
+	// RunDir has short paths and is in memory. DiskDir is on the images' filesystem.
+	RunDir, DiskDir string
+
+	release undo.Stack
+}
+
+// Open returns an instance's site, empty: it ends and removes what an earlier run left.
+func Open(instance host.Instance) (_ *Site, err error) {
+	s := &Site{RunDir: instance.RunDir(), DiskDir: filepath.Join(instance.DataDir, "machines")}
+	defer s.release.OnError(&err)
+	if s.Cgroups, err = cgroup.Open(instance.Name); err != nil {
+		return nil, err
+	}
+	s.release.Push(s.Cgroups.Remove)
+	for _, dir := range []string{s.RunDir, s.DiskDir} {
+		if err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700)); err != nil {
+			return nil, err
+		}
+		s.release.Push(func() error { return os.RemoveAll(dir) })
+	}
+	return s, nil
+}
+
+// Close removes the site.
+func (s *Site) Close() error { return s.release.Run() }
+
+// Life implements Done, Err and Destroy of sandbox.Machine.
+type Life struct {
+	Cgroup *cgroup.Group
+
+	release undo.Stack
+	done    chan struct{}
+
+	mu     sync.Mutex
+	limits sandbox.Limits
+	ended  *sandbox.Ended
+}
+
+// NewLife makes a machine's cgroup and folders. Destroy ends every process in the
+// one, and then removes the others.
+func (s *Site) NewLife(id string, dirs ...string) (_ *Life, err error) {
+	l := &Life{done: make(chan struct{})}
+	defer l.release.OnError(&err)
+	for _, dir := range dirs {
+		l.release.Push(func() error { return os.RemoveAll(dir) })
+		if err := os.MkdirAll(dir, 0o755); err != nil {
+			return nil, err
+		}
+	}
+	if l.Cgroup, err = s.Cgroups.Child(id); err != nil {
+		return nil, err
+	}
+	l.release.Push(l.Cgroup.Remove)
+	return l, nil
+}
+
+// OnDestroy adds a step that Destroy takes before all earlier ones.
+func (l *Life) OnDestroy(step func()) { l.release.Do(step) }
+
+// Limit holds the machine's host processes to limits, plus the driver's own memory.
+func (l *Life) Limit(limits sandbox.Limits, overheadMB int) error {
+	l.mu.Lock()
+	l.limits = limits
+	l.mu.Unlock()
+	return errors.Join(l.Cgroup.LimitMemory(limits.MemoryMB+overheadMB), l.Cgroup.LimitCPU(limits.CPUs))
+}
+
+// Died records that the machine stopped by itself, and what it printed last.
+func (l *Life) Died(console string) {
+	l.end(&sandbox.Ended{Reason: "The sandbox stopped unexpectedly.", Console: console})
+}
+
+func (l *Life) end(why *sandbox.Ended) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.ended != nil {
+		return
+	}
+	if l.ended = why; l.Cgroup.OutOfMemory() {
+		l.ended = sandbox.OutOfMemory(l.limits)
+	}
+	close(l.done)
+}
+
+// Done implements sandbox.Machine.
+func (l *Life) Done() <-chan struct{} { return l.done }
+
+// Err implements sandbox.Machine.
+func (l *Life) Err() *sandbox.Ended {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.ended
+}
+
+// Destroy implements sandbox.Machine.
+func (l *Life) Destroy() error {
+	l.end(sandbox.Stopped())
+	return l.release.Run()
+}

@@ -1,0 +1,173 @@
+// Package firecracker runs each sandbox in a microVM with a kernel of its own.
+//
+// Firecracker always runs under its jailer, with its seccomp filter on, as a user
+// that no other VM has, in a cgroup and in its tenant's network namespace. It is
+// trusted no more than the guest that may have taken it over: the host follows no
+// link in a jail, mounts no guest's disk, and bounds all that it reads.
+package firecracker
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/cavaliergopher/cpio"
+	"golang.org/x/sys/unix"
+
+	"bulkhead/runtime/driverkit"
+	"bulkhead/runtime/firecracker/parts"
+	"bulkhead/runtime/guest/wire"
+	"bulkhead/runtime/host"
+	"bulkhead/runtime/network"
+	"bulkhead/runtime/sandbox"
+)
+
+// Name is the driver's name in flags and in the API.
+const Name = "firecracker"
+
+// Each instance takes one of uidBlocks runs of users, in a range that neither
+// distributions nor systemd hand out.
+const (
+	firstUID  = 0x7100_0000
+	uidBlocks = 8192
+)
+
+// ErrNoKVM is wrapped by the error of a host whose /dev/kvm can't be opened.
+var ErrNoKVM = errors.New("KVM is not available")
+
+// Config says where the driver's parts are.
+type Config struct {
+	// Dir holds firecracker and jailer.
+	Dir string
+	// BinDir holds the guest agent and parts.KernelDir.
+	BinDir string
+}
+
+// Driver implements sandbox.Driver.
+type Driver struct {
+	info                sandbox.DriverInfo
+	firecracker, jailer string
+	kernel, initramfs   string // on the jails' filesystem, to be linked into them
+	site                *driverkit.Site
+}
+
+// Check says what keeps the driver from opening, short of booting a guest.
+func (c Config) Check(ctx context.Context) error {
+	if err := parts.Missing(c.Dir); err != nil {
+		return err
+	}
+	if _, err := parts.KernelAge(filepath.Join(c.BinDir, parts.KernelDir)); err != nil {
+		return err
+	}
+	kvm, err := os.OpenFile("/dev/kvm", os.O_RDWR, 0)
+	if err != nil {
+		return fmt.Errorf("%w (%w)", ErrNoKVM, err)
+	}
+	_ = kvm.Close()
+	if _, err := exec.LookPath("mke2fs"); err != nil {
+		return errors.New("mke2fs, of the package e2fsprogs, is not installed")
+	}
+	out, err := exec.CommandContext(ctx, filepath.Join(c.Dir, "firecracker"), "--version").Output()
+	var major, minor int
+	if _, unread := fmt.Sscanf(string(out), "Firecracker v%d.%d", &major, &minor); err != nil || unread != nil || major != 1 || minor < 16 {
+		found, _, _ := strings.Cut(string(out), "\n")
+		return errors.Join(fmt.Errorf("the firecracker in %s says that it is %q, and Bulkhead needs %s", c.Dir, found, parts.Official.Version), err)
+	}
+	return nil
+}
+
+// Open returns the driver of an instance. That doesn't prove that a guest boots.
+func Open(ctx context.Context, instance host.Instance, c Config) (_ *Driver, err error) {
+	if c.Dir, err = filepath.Abs(c.Dir); err != nil {
+		return nil, err
+	}
+	if err := c.Check(ctx); err != nil {
+		return nil, err
+	}
+	d := &Driver{firecracker: filepath.Join(c.Dir, "firecracker"), jailer: filepath.Join(c.Dir, "jailer")}
+	// The jailer names a jail's folder after the file that a link leads to.
+	if d.firecracker, err = filepath.EvalSymlinks(d.firecracker); err != nil {
+		return nil, err
+	}
+	if d.site, err = driverkit.Open(instance); err != nil {
+		return nil, err
+	}
+	if err := d.prepare(instance, c.BinDir); err != nil {
+		return nil, errors.Join(err, d.Close())
+	}
+	return d, nil
+}
+
+func (d *Driver) prepare(instance host.Instance, binDir string) error {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(d.site.DiskDir, &stat); err != nil || stat.Flags&(unix.ST_NODEV|unix.ST_NOEXEC) != 0 {
+		return errors.Join(errors.New("the data folder's filesystem is mounted nodev or noexec, so a jail can't work in it"), err)
+	}
+	kernelDir := filepath.Join(binDir, parts.KernelDir)
+	kernel, err := os.ReadFile(filepath.Join(kernelDir, parts.Vmlinux))
+	if err != nil {
+		return err
+	}
+	initramfs, err := makeInitramfs(filepath.Join(binDir, wire.AgentPath), filepath.Join(kernelDir, parts.Modules))
+	if err != nil {
+		return fmt.Errorf("make the initramfs: %w", err)
+	}
+	d.kernel, d.initramfs = filepath.Join(d.site.DiskDir, kernelFile), filepath.Join(d.site.DiskDir, initramfsFile)
+	for path, content := range map[string][]byte{d.kernel: kernel, d.initramfs: initramfs} {
+		if err := errors.Join(os.WriteFile(path, content, 0o444), os.Chmod(path, 0o444)); err != nil {
+			return err
+		}
+	}
+	build, errBuild := host.DigestFiles(d.firecracker, d.kernel, d.initramfs)
+	cpu, errCPU := host.CPU()
+	// A snapshot holds KVM's state, whose form belongs to the host's kernel.
+	hostKernel, errKernel := os.ReadFile("/proc/sys/kernel/osrelease")
+	block, _ := strconv.ParseUint(host.Digest(instance.Name)[:8], 16, 32)
+	d.info = sandbox.DriverInfo{
+		Name:        Name,
+		Fingerprint: host.Digest(Name, build, cpu, string(hostKernel), bootArgs, devicesVersion),
+		Link:        sandbox.Tap,
+		FirstUID:    firstUID + int(block%uidBlocks)*network.Slots,
+	}
+	return errors.Join(errBuild, errCPU, errKernel)
+}
+
+// makeInitramfs packs the agent, as init, with the modules that it loads.
+func makeInitramfs(agent, modulesDir string) ([]byte, error) {
+	modules, err := os.ReadDir(modulesDir)
+	if err != nil {
+		return nil, err
+	}
+	var archive bytes.Buffer
+	w := cpio.NewWriter(&archive)
+	add := func(name, source string) error {
+		content, err := os.ReadFile(source)
+		if err == nil {
+			err = w.WriteHeader(&cpio.Header{Name: name, Mode: cpio.TypeReg | 0o755, Size: int64(len(content))})
+		}
+		if err == nil {
+			_, err = w.Write(content)
+		}
+		return err
+	}
+	dir := path.Base(wire.ModulesDir)
+	err = errors.Join(add("init", agent), w.WriteHeader(&cpio.Header{Name: dir, Mode: cpio.TypeDir | 0o755}))
+	for _, module := range modules {
+		err = errors.Join(err, add(path.Join(dir, module.Name()), filepath.Join(modulesDir, module.Name())))
+	}
+	err = errors.Join(err, w.Close())
+	return archive.Bytes(), err
+}
+
+// Info implements sandbox.Driver.
+func (d *Driver) Info() sandbox.DriverInfo { return d.info }
+
+// Close implements sandbox.Driver.
+func (d *Driver) Close() error { return d.site.Close() }
