@@ -15,7 +15,6 @@ import (
 
 	"bulkhead/catalog"
 	"bulkhead/internal/fault"
-	"bulkhead/runtime/sandbox"
 	"bulkhead/views"
 )
 
@@ -96,7 +95,7 @@ func (sent submission) definition(base catalog.Definition) (def catalog.Definiti
 	def.Name, def.Snapshot = cmp.Or(base.Name, text("name")), text("snapshot")
 	def.Source = catalog.Source{Type: text("source.type")}
 	if def.Source.Type == catalog.SourceFiles {
-		def.Source.Runtime = sandbox.Runtime(text("source.runtime"))
+		def.Source.Runtime = catalog.Runtime(text("source.runtime"))
 		if def.Source.Command, err = splitWords("source.command", text("source.command")); err != nil {
 			return def, err
 		}
