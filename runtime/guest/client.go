@@ -134,6 +134,16 @@ func (c *Client) Start(ctx context.Context, process sandbox.Process) error {
 	return c.call(ctx, wire.Request{Op: wire.OpStart, Process: process}, nil)
 }
 
+// StartBaking is Start for a server that is to be snapshotted once it has settled.
+func (c *Client) StartBaking(ctx context.Context, process sandbox.Process) error {
+	return c.call(ctx, wire.Request{Op: wire.OpStart, Process: process, Baking: true}, nil)
+}
+
+// Warm spends time now to shorten a restored server's first call.
+func (c *Client) Warm(ctx context.Context, patience time.Duration) error {
+	return c.call(ctx, wire.Request{Op: wire.OpWarm, Patience: patience}, nil)
+}
+
 // Settled is the state of a server that has finished starting.
 type Settled struct {
 	// Exit is set if the server ended instead.

@@ -139,7 +139,7 @@ func (s *Sandbox) settle(ctx context.Context, process sandbox.Process) (unseedab
 	defer cancel()
 	var settled guest.Settled
 	err = s.call(limited, func(ctx context.Context) (err error) {
-		if err := s.startServer(ctx, process); err != nil {
+		if err := s.attachStarted(ctx, s.guest.StartBaking(ctx, process)); err != nil {
 			return err
 		}
 		settled, err = s.guest.Settle(ctx, s.manager.patience())
@@ -160,8 +160,8 @@ func (s *Sandbox) settle(ctx context.Context, process sandbox.Process) (unseedab
 	}
 }
 
-func (s *Sandbox) startServer(ctx context.Context, process sandbox.Process) error {
-	err := s.guest.Start(ctx, process)
+// attachStarted takes the outcome of starting the server.
+func (s *Sandbox) attachStarted(ctx context.Context, err error) error {
 	if refusal, ok := errors.AsType[guest.Refusal](err); ok {
 		return &sandbox.Ended{Reason: fmt.Sprintf("The server could not be started: %s.", refusal)}
 	}
@@ -190,7 +190,11 @@ func (m *Manager) launch(ctx context.Context, tenant string, t Template, spare b
 			return nil, err
 		}
 		s, err := m.create(ctx, tenant, spec, sandbox.Egress{}, spare, func(ctx context.Context, s *Sandbox) error {
-			return s.restore(ctx, snap, t.Process)
+			err := s.restore(ctx, snap, t.Process)
+			if err == nil && spare && !snap.BeforeStart {
+				err = sandbox.Step(ctx, "spare.warm", func() error { return s.guest.Warm(ctx, m.patience()) })
+			}
+			return err
 		})
 		if _, bad := errors.AsType[unusable](err); !bad || rebaked {
 			return s, err
@@ -210,7 +214,7 @@ func (s *Sandbox) restore(ctx context.Context, snap *snapshot, process sandbox.P
 	}
 	return sandbox.Step(ctx, "restore.attach", func() error {
 		if snap.BeforeStart {
-			return s.startServer(ctx, process)
+			return s.attachStarted(ctx, s.guest.Start(ctx, process))
 		}
 		return s.server.Attach(ctx)
 	})

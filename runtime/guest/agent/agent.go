@@ -24,6 +24,9 @@ type Platform interface {
 	Mount(layers int, limits sandbox.Limits) error
 	// Adopt sets the kernel's clock, generator and address.
 	Adopt(wire.Identity) error
+	// MapsLazily reports whether a restored process has lost its page tables, and
+	// mapping its pages again takes no more memory.
+	MapsLazily() bool
 }
 
 type agent struct {
@@ -87,14 +90,19 @@ func (a *agent) begin(conn *wire.Conn, req wire.Request, reply *wire.Reply) (res
 		if err := a.platform.Adopt(req.Identity); err != nil {
 			return nil, err
 		}
-		return nil, a.hooks.reseed(req.Patience)
+		return nil, a.hooks.order(orderReseed, req.Patience)
 	case wire.OpPing:
 		return nil, nil
 	case wire.OpQuiesce:
 		a.closeAllBut(conn)
 		return nil, nil
 	case wire.OpStart:
-		return nil, a.start(req.Process)
+		return nil, a.start(req.Process, req.Baking)
+	case wire.OpWarm:
+		if !a.platform.MapsLazily() {
+			return nil, nil
+		}
+		return nil, a.hooks.order(orderWarm, req.Patience)
 	case wire.OpSettle, wire.OpAttach, wire.OpWatch:
 		return a.beginOnServer(conn, req, reply)
 	case wire.OpExec:

@@ -38,6 +38,8 @@ func Firecracker() (Platform, error) {
 	return microVM{listener}, nil
 }
 
+func (microVM) MapsLazily() bool { return false }
+
 func (v microVM) Accept() (net.Conn, error) {
 	for {
 		conn, err := v.listener.Accept()

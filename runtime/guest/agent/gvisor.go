@@ -17,8 +17,12 @@ import (
 type gVisor struct{}
 
 // GVisor returns the platform of the gVisor driver.
-func GVisor() (Platform, error) { return gVisor{}, nil }
+func GVisor() (Platform, error) {
+	// Pages are mapped ahead with mlock, which pins nothing on the host.
+	return gVisor{}, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY})
+}
 
+func (gVisor) MapsLazily() bool                { return true }
 func (gVisor) Mount(int, sandbox.Limits) error { return nil }
 func (gVisor) Adopt(wire.Identity) error       { return nil }
 

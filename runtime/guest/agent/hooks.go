@@ -12,8 +12,14 @@ import (
 )
 
 // hookSocket is where the scripts of runtime/guest/preload connect. Each sends
-// its pid and a newline, then answers every byte with a byte once it has reseeded.
+// its pid and a newline, then answers each order with a byte once it has obeyed.
 const hookSocket = "/run/reseed.sock"
+
+// The orders.
+const (
+	orderReseed = 'r'
+	orderWarm   = 'w'
+)
 
 // hooks are the language runtimes in the guest that can reseed their generators.
 type hooks struct {
@@ -81,11 +87,11 @@ func (h *hooks) has(pid int) bool {
 	return slices.ContainsFunc(h.list(), func(k *hook) bool { return k.pid == pid })
 }
 
-// reseed returns once every runtime has drawn a new seed from the kernel.
-func (h *hooks) reseed(patience time.Duration) error {
+// order returns once every runtime has obeyed.
+func (h *hooks) order(order byte, patience time.Duration) error {
 	all := h.list()
 	for _, k := range all {
-		_, _ = k.conn.Write([]byte{'r'}) // A failure shows as a closed channel.
+		_, _ = k.conn.Write([]byte{order}) // A failure shows as a closed channel.
 	}
 	deadline := time.NewTimer(patience)
 	defer deadline.Stop()
@@ -93,10 +99,10 @@ func (h *hooks) reseed(patience time.Duration) error {
 		select {
 		case _, answered := <-k.answers:
 			if !answered {
-				return fmt.Errorf("process %d left instead of reseeding its random numbers", k.pid)
+				return fmt.Errorf("process %d left when it was asked to reseed or to warm up", k.pid)
 			}
 		case <-deadline.C:
-			return fmt.Errorf("process %d did not reseed its random numbers within %s", k.pid, patience)
+			return fmt.Errorf("process %d did not reseed or warm up within %s", k.pid, patience)
 		}
 	}
 	return nil

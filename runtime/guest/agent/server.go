@@ -28,7 +28,7 @@ type server struct {
 	drained chan struct{}
 }
 
-func (a *agent) start(process sandbox.Process) error {
+func (a *agent) start(process sandbox.Process, baking bool) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.server != nil {
@@ -37,6 +37,9 @@ func (a *agent) start(process sandbox.Process) error {
 	env := environment(process)
 	env["NODE_OPTIONS"] = strings.TrimSpace("--require " + wire.PreloadDir + "/reseed.cjs " + env["NODE_OPTIONS"])
 	env["PYTHONPATH"] = strings.TrimSuffix(wire.PreloadDir+"/python:"+env["PYTHONPATH"], ":")
+	if baking {
+		env["BULKHEAD_BAKING"] = "1"
+	}
 	c, err := a.children.start(process, env)
 	if err != nil {
 		return err

@@ -62,7 +62,7 @@ func (s *server) settle(h *hooks, patience time.Duration, reply *wire.Reply) err
 			return nil
 		}
 	}
-	if err := h.reseed(patience); err != nil {
+	if err := h.order(orderReseed, patience); err != nil {
 		reply.Unseedable = err.Error()
 	}
 	return nil

@@ -7,7 +7,7 @@ import "embed"
 
 // Files is the content of wire.PreloadDir, but for the compiled addon.
 //
-//go:embed reseed.cjs python/sitecustomize.py
+//go:embed reseed.cjs warm.cjs python/sitecustomize.py
 var Files embed.FS
 
 // Addon is the compiled addon's file name, beside the binaries and in the guest.

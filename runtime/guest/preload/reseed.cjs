@@ -6,6 +6,7 @@
 const crypto = require('node:crypto');
 const net = require('node:net');
 const { syncBuiltinESMExports } = require('node:module');
+const warm = require('./warm.cjs');
 const { randomFillSync, randomInt, randomUUID } = crypto;
 
 // V8's Math.random can't be reseeded. This is the sfc32 generator.
@@ -54,13 +55,17 @@ function replaceGenerators() {
 }
 
 try {
-  const reseedOpenSSL = require('./reseed.node');
+  const addon = require('./reseed.node');
   replaceGenerators();
+  const stopCompiling = process.env.BULKHEAD_BAKING ? warm.compileEagerly() : () => {};
+  delete process.env.BULKHEAD_BAKING;
   const agent = net.connect('/run/reseed.sock');
   agent.on('error', () => {});
-  agent.on('data', () => {
-    if (!reseedOpenSSL()) return agent.destroy();
-    randomFillSync(state);
+  agent.on('data', (order) => {
+    stopCompiling();
+    if (order.toString() === 'w') warm.mapPages(addon.populate);
+    else if (addon.reseed()) randomFillSync(state);
+    else return agent.destroy();
     agent.write('k');
   });
   agent.write(`${process.pid}\n`);

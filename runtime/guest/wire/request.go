@@ -22,8 +22,11 @@ const (
 	OpPing Op = "ping"
 	// OpQuiesce closes every connection, this one last, so that a snapshot holds none.
 	OpQuiesce Op = "quiesce"
-	// OpStart starts Process as the server, whose pipes the agent owns.
+	// OpStart starts Process as the server, whose pipes the agent owns. Baking
+	// says that it starts for a snapshot, so that slower is fine if copies gain.
 	OpStart Op = "start"
+	// OpWarm has a restored server do ahead of time what would slow its first call.
+	OpWarm Op = "warm"
 	// OpSettle waits until the server reads its stdin and is idle, without sending
 	// it a message. The Reply has Exit if it ended instead, or Unseedable.
 	OpSettle Op = "settle"
@@ -52,12 +55,13 @@ type Request struct {
 	Limits   sandbox.Limits  `json:"limits,omitzero"`
 	Identity Identity        `json:"identity,omitzero"`
 	Process  sandbox.Process `json:"process,omitzero"`
+	Baking   bool            `json:"baking,omitzero"`
 	Offset   int64           `json:"offset,omitzero"`
 	Path     string          `json:"path,omitzero"`
 	Mode     fs.FileMode     `json:"mode,omitzero"`
 	Port     uint16          `json:"port,omitzero"`
-	// Patience is how long OpRefresh and OpSettle wait for each of the server's
-	// processes to reseed, and the longest that OpSettle waits for idleness.
+	// Patience is how long OpRefresh, OpWarm and OpSettle wait for the server's
+	// processes to answer, and the longest that OpSettle waits for idleness.
 	Patience time.Duration `json:"patience,omitzero"`
 }
 

@@ -22,8 +22,9 @@ def _reseed() -> None:
 
 def _serve(agent: _socket.socket) -> None:
     try:
-        while agent.recv(1):
-            _reseed()
+        while order := agent.recv(1):
+            if order == b"r":
+                _reseed()
             agent.sendall(b"k")
     except OSError:
         pass
@@ -52,5 +53,6 @@ def _run_hidden_sitecustomize() -> None:
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
 
 
+os.environ.pop("BULKHEAD_BAKING", None)
 _register()
 _run_hidden_sitecustomize()

@@ -1,0 +1,45 @@
+// Moves work out of a Node server's first call, to before its snapshot or to
+// while its copy waits in a pool. Nothing here changes what the server does.
+'use strict';
+
+const { readFileSync } = require('node:fs');
+const Module = require('node:module');
+
+// V8 compiles a function at its first call, which each copy would pay for again.
+// This has it compile all that the server loads, until the returned function is
+// called or the heap shows that the server is too large for that.
+exports.compileEagerly = () => {
+  const maxHeap = 64 << 20;
+  const v8 = require('node:v8');
+  const { _compile } = Module.prototype;
+  let eager = true;
+  function stop() {
+    if (eager) v8.setFlagsFromString('--lazy');
+    eager = false;
+    clearInterval(timer);
+    if (Module.prototype._compile === checkedCompile) Module.prototype._compile = _compile;
+  }
+  function check() {
+    if (eager && v8.getHeapStatistics().used_heap_size > maxHeap) stop();
+  }
+  function checkedCompile(...args) {
+    check();
+    return _compile.apply(this, args);
+  }
+  // Timers run between ES modules, but not between CommonJS ones.
+  const timer = setInterval(check, 50).unref();
+  Module.prototype._compile = checkedCompile;
+  v8.setFlagsFromString('--no-lazy');
+  return stop;
+};
+
+// A restored process has none of its pages mapped, and in gVisor a fault is dear.
+// This maps the code, and the memory that is mostly in use.
+exports.mapPages = (populate) => {
+  const mapping = /^([\da-f]+)-([\da-f]+) r(.).+?\n(?:\w.*\n)*?Rss: +(\d+)/gm;
+  for (const [whole, from, to, writable, residentKB] of readFileSync('/proc/self/smaps', 'latin1').matchAll(mapping)) {
+    const [start, end] = [parseInt(from, 16), parseInt(to, 16)];
+    const isLibrary = writable === '-' && /(\/node|\.so[.\d]*)\n/.test(whole);
+    if (isLibrary || residentKB * 2048 >= end - start) populate(start, end);
+  }
+};
