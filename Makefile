@@ -6,6 +6,9 @@ GOLANGCI_VERSION  := v2.15.0
 
 # Extra flags for `make run` and `make bench`.
 ARGS ?=
+# The driver for `make bench`.
+DRIVER ?= gvisor
+FIRECRACKER_DIR := $(abspath $(or $(BULKHEAD_FIRECRACKER_DIR),bin/firecracker-v1.16.1))
 VERSION ?= $(shell git describe --always --dirty 2>/dev/null || echo unknown)
 
 GOLANGCI := .cache/tools/golangci-lint-$(GOLANGCI_VERSION)
@@ -15,7 +18,7 @@ CLIENTS  := e2e/clients
 AS_ROOT  := $(CURDIR)/scripts/as-root
 PYTHON_SOURCE = $(shell git ls-files '*.py' | grep -v /testdata/)
 
-.PHONY: run setup build test lint generate bench fuzz clean packages test-packages gvisor microvm-parts bin/bulkhead test-firecracker
+.PHONY: run setup build test lint generate bench fuzz clean packages test-packages gvisor microvm-parts bin/bulkhead test-firecracker test-images
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
@@ -68,19 +71,40 @@ generate:
 lint: test-packages $(GOLANGCI) $(VENV)/installed
 	go tool templ generate -check -path views
 	go mod tidy -diff
-	go vet ./...
+	go vet -tags firecracker ./...
 	$(GOLANGCI) run
 	$(VENV)/bin/ruff check --quiet
 	$(VENV)/bin/ruff format --check --quiet
 	$(VENV)/bin/mypy $(PYTHON_SOURCE)
 
-# The tests depend on bin/, which Go's test cache doesn't see.
-test: test-packages build lint $(CLIENTS)/node_modules/.package-lock.json
-	PATH="$(CURDIR)/.cache/node/bin:$$PATH" go test -race -count=1 -timeout=20m -exec $(AS_ROOT) ./...
+# Property tests are seeded, and RAPID_SEED=0 draws new cases.
+export RAPID_SEED ?= 1
+WITH_NODE := PATH="$(CURDIR)/.cache/node/bin:$$PATH"
 
-bench: test-packages build $(CLIENTS)/node_modules/.package-lock.json
+# The tests depend on bin/, which Go's test cache doesn't see.
+test: test-packages build lint $(CLIENTS)/node_modules/.package-lock.json test-images
+	$(WITH_NODE) BULKHEAD_DRIVER=gvisor go test -race -count=1 -timeout=20m -exec $(AS_ROOT) ./...
+	@if [ -x "$(FIRECRACKER_DIR)/firecracker" ]; then \
+		$(MAKE) --no-print-directory test-firecracker RUN='TestConformance/(RunningSnapshot|PythonCopies)'; \
+	else \
+		printf '\n*** SKIPPED: every test on Firecracker. There is no firecracker in %s.\n' "$(FIRECRACKER_DIR)"; \
+		printf '*** Run `make setup` where it can be downloaded, or set BULKHEAD_FIRECRACKER_DIR.\n\n'; \
+	fi
+
+test-images: build
+	go test -count=1 -exec $(AS_ROOT) ./runtime/runtimetest
+
+# RUN picks tests, as for `go test -run`.
+RUN ?= .
+test-firecracker: test-images
+	@[ -x "$(FIRECRACKER_DIR)/firecracker" ] || { echo "There is no firecracker in $(FIRECRACKER_DIR). Set BULKHEAD_FIRECRACKER_DIR." >&2; exit 1; }
+	go test -c -tags firecracker -o .cache/tests/ ./runtime/firecracker ./e2e/microvm ./runtime/gvisor
+	BULKHEAD_FIRECRACKER_DIR="$(FIRECRACKER_DIR)" scripts/on-kvm-host scripts/test-microvms '$(RUN)'
+
+bench: test-packages build $(CLIENTS)/node_modules/.package-lock.json test-images
 	go build -o bin/ ./cmd/bulkhead-bench
-	PATH="$(CURDIR)/.cache/node/bin:$$PATH" $(AS_ROOT) bin/bulkhead-bench $(ARGS)
+	$(WITH_NODE) BULKHEAD_FIRECRACKER_DIR="$(FIRECRACKER_DIR)" $(if $(filter firecracker,$(DRIVER)),scripts/on-kvm-host,$(AS_ROOT)) \
+		bin/bulkhead-bench -driver $(DRIVER) $(ARGS)
 
 # `make test` runs each fuzz target on its seeds. This searches for more.
 FUZZ_TIME ?= 20s

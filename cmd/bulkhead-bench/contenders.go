@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	_ "embed"
 	"encoding/json"
@@ -13,6 +14,7 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"bulkhead/catalog"
 	"bulkhead/e2e/instance"
@@ -58,47 +60,48 @@ func startSupergateway(ctx context.Context, root string, cleanup *undo.Stack) (p
 }
 
 // startBulkhead returns a server with an empty pool and one with a warm pool.
-func startBulkhead(ctx context.Context, root, version string, cleanup *undo.Stack) (contenders []*contender, driver string, err error) {
+func startBulkhead(ctx context.Context, o options, version string, cleanup *undo.Stack) (contenders []*contender, running *instance.Instance, err error) {
 	dir, err := os.MkdirTemp("", "bulkhead-bench-")
 	if err != nil {
-		return nil, "", err
+		return nil, nil, err
 	}
 	cleanup.Push(func() error { return os.RemoveAll(dir) })
-	// PostgreSQL's own user must be able to pass through the folder.
-	if err := errors.Join(os.Chmod(dir, 0o755), borrowImages(root, dir)); err != nil {
-		return nil, "", err
+	if err := borrowImages(o.root, dir); err != nil {
+		return nil, nil, err
 	}
 	fmt.Fprintln(os.Stderr, "Starting Bulkhead")
-	running, err := instance.Start(ctx, instance.Options{Binary: filepath.Join(root, "bin/bulkhead"), DataDir: dir})
+	limit := time.Minute * patience()
+	args := []string{"--driver", o.driver, "--start-timeout", limit.String(), "--answer-timeout", limit.String(), "--build-timeout", (20 * limit).String()}
+	running, err = instance.Start(ctx, instance.Options{Binary: filepath.Join(o.root, "bin/bulkhead"), DataDir: dir, ServeArgs: args})
 	if err != nil {
-		return nil, "", err
+		return nil, nil, err
 	}
 	cleanup.Push(running.Stop)
 	tenant, err := running.CreateTenant(ctx, "bench")
 	if err != nil {
-		return nil, "", err
+		return nil, nil, err
 	}
+	fmt.Fprintf(os.Stderr, "Building %s@%s\n", serverPackage, version)
+	def := catalog.NewDefinition()
+	def.Source = catalog.Source{Type: catalog.SourceNPM, Package: serverPackage, Version: version}
 	for _, kind := range []struct {
 		name   string
 		warm   int
 		target float64
 	}{{"empty", 0, 0.5}, {"warm", 1, 0.1}} {
-		fmt.Fprintf(os.Stderr, "Building %s@%s for the %s pool\n", serverPackage, version, kind.name)
-		def := catalog.NewDefinition()
 		def.Name, def.Pool = kind.name, catalog.Pool{Warm: kind.warm, Min: kind.warm}
-		def.Source = catalog.Source{Type: catalog.SourceNPM, Package: serverPackage, Version: version}
 		if err := tenant.Do(ctx, http.MethodPost, "/servers", def, nil); err != nil {
-			return nil, "", err
+			return nil, nil, err
 		}
 		server, err := tenant.Built(ctx, def.Name)
 		if err != nil || server.Status != catalog.Ready {
-			return nil, "", errors.Join(fmt.Errorf("the build did not succeed: %s\n%s", server.Error, server.Stderr), err)
+			return nil, nil, errors.Join(fmt.Errorf("the build did not succeed: %s\n%s", server.Error, server.Stderr), err)
 		}
 		c := pooled(tenant, def)
-		c.target, driver = kind.target, server.Driver
+		c.target = kind.target
 		contenders = append(contenders, c)
 	}
-	return contenders, driver, nil
+	return contenders, running, nil
 }
 
 func pooled(tenant *instance.Tenant, def catalog.Definition) *contender {
@@ -131,7 +134,7 @@ func borrowImages(root, dataDir string) error {
 	if err != nil {
 		return err
 	}
-	cached, _ := filepath.Glob(filepath.Join(root, ".cache/images/*.erofs")) // The pattern is valid.
+	cached, _ := filepath.Glob(filepath.Join(cmp.Or(os.Getenv("BULKHEAD_TEST_IMAGES"), filepath.Join(root, ".cache/images")), "*.erofs")) // The pattern is valid.
 	err = os.Mkdir(filepath.Join(dataDir, "images"), 0o700)
 	for _, image := range cached {
 		if target := filepath.Join(dataDir, "images", filepath.Base(image)); os.Link(image, target) != nil {

@@ -1,5 +1,6 @@
 // Command bulkhead-bench times a new MCP session to its first tool result, in
 // Bulkhead and in supergateway, which starts the same server with no sandbox.
+// It then prints each step of a cold boot and of a restore, and a copy's memory.
 // It exits with status 1 if a reply is wrong or a target is missed.
 package main
 
@@ -37,17 +38,18 @@ type contender struct {
 }
 
 type options struct {
-	root   string
-	rounds int
-	pause  time.Duration
+	root, driver string
+	rounds       int
+	pause        time.Duration
 }
 
 func main() {
 	var o options
 	flag.StringVar(&o.root, "root", ".", "the checkout, with bin/ built and e2e/clients installed")
+	flag.StringVar(&o.driver, "driver", "gvisor", "the sandbox driver")
 	flag.IntVar(&o.rounds, "rounds", 20, "timed sessions for each contender")
 	flag.DurationVar(&o.pause, "pause", 400*time.Millisecond, "how long a session stays open, and the quiet time after it")
-	limit := flag.Duration("timeout", 20*time.Minute, "the limit on the whole run")
+	limit := flag.Duration("timeout", 20*time.Minute*patience(), "the limit on the whole run")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	ctx, cancel := context.WithTimeout(ctx, *limit)
@@ -70,7 +72,7 @@ func run(ctx context.Context, o options) (err error) {
 	if err != nil {
 		return err
 	}
-	ours, driver, err := startBulkhead(ctx, o.root, version, &cleanup)
+	ours, running, err := startBulkhead(ctx, o, version, &cleanup)
 	if err != nil {
 		return err
 	}
@@ -99,8 +101,23 @@ func run(ctx context.Context, o options) (err error) {
 			return fmt.Errorf("%s: %w", c.name, err)
 		}
 	}
-	fmt.Printf("New session to first tool result: server-everything %s, driver %s, %d CPUs, %d rounds\n\n", version, driver, runtime.NumCPU(), o.rounds)
-	return report(os.Stdout, peer, ours)
+	fmt.Printf("New session to first tool result: server-everything %s, driver %s, %d CPUs, %d rounds\n\n", version, o.driver, runtime.NumCPU(), o.rounds)
+	if emulated() {
+		fmt.Print("EMULATED host: these are not the times of any real one, and no target applies.\n\n")
+	}
+	missed := report(os.Stdout, peer, ours)
+	return errors.Join(missed, reportSteps(ctx, os.Stdout, running), reportMemory(ctx, os.Stdout, running, ours[0]))
+}
+
+// emulated reports whether this runs under scripts/on-kvm-host's emulator.
+func emulated() bool { return os.Getenv("BULKHEAD_EMULATED") != "" }
+
+// patience multiplies every time limit.
+func patience() time.Duration {
+	if emulated() {
+		return 10
+	}
+	return 1
 }
 
 // settle waits until no contender has work in the background.
@@ -118,7 +135,7 @@ func settle(ctx context.Context, contenders []*contender, pause time.Duration) e
 
 // firstResult times the handshake and one call, and checks the call's result.
 func (c *contender) firstResult(ctx context.Context, message string, stay time.Duration) (took time.Duration, err error) {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, time.Minute*patience())
 	defer cancel()
 	start := time.Now()
 	session, err := instance.Connect(ctx, c.url, c.key, revision, nil)
@@ -146,7 +163,9 @@ func report(to io.Writer, peer *contender, ours []*contender) (missed error) {
 	rows := fmt.Sprintf("\tmedian\tp90\tratio\ttarget\n%s\t%.1f ms\t%.1f ms\t\t\n", peer.name, peer.percentile(50), peer.percentile(90))
 	for _, c := range ours {
 		ratio, verdict := c.percentile(50)/peer.percentile(50), "met"
-		if ratio > c.target {
+		if emulated() {
+			verdict = "not judged"
+		} else if ratio > c.target {
 			verdict = "MISSED"
 			missed = errors.Join(missed, fmt.Errorf("%s took %.3f× the time of %s, and the target is %g×", c.name, ratio, peer.name, c.target))
 		}

@@ -46,7 +46,7 @@ func newDoctorCommand() *cobra.Command {
 		},
 	}
 	where.addFlags(cmd.Flags())
-	microVMs.addFlags(cmd.Flags())
+	microVMs.addDirFlag(cmd.Flags())
 	return cmd
 }
 

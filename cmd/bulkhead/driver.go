@@ -23,10 +23,6 @@ import (
 
 const autoDriver = "auto"
 
-// autoProbeTimeout is how long auto waits for a probe guest. With hardware KVM one
-// boots in about a second, and a host that needs far longer is better off on gVisor.
-const autoProbeTimeout = 8 * time.Second
-
 var driverNames = []string{autoDriver, firecracker.Name, gvisor.Name}
 
 func checkDriverName(name string) error {
@@ -36,10 +32,19 @@ func checkDriverName(name string) error {
 	return nil
 }
 
-type firecrackerFlags struct{ firecrackerDir string }
+type firecrackerFlags struct {
+	firecrackerDir string
+	probeTimeout   time.Duration
+}
 
 func (f *firecrackerFlags) addFlags(flags *pflag.FlagSet) {
-	flags.StringVar(&f.firecrackerDir, "firecracker-dir", "", "a folder that holds firecracker and jailer (default: the release that `make setup` installs)")
+	f.addDirFlag(flags)
+	// A host that needs longer than this to boot a guest is better off on gVisor.
+	flags.DurationVar(&f.probeTimeout, "probe-timeout", 8*time.Second, "how long --driver auto waits for a Firecracker guest to boot")
+}
+
+func (f *firecrackerFlags) addDirFlag(flags *pflag.FlagSet) {
+	flags.StringVar(&f.firecrackerDir, "firecracker-dir", "", "a folder that holds firecracker and jailer (default: the release that make setup installs)")
 }
 
 func (f *firecrackerFlags) config() (firecracker.Config, error) {
@@ -63,7 +68,7 @@ func (p *platform) openDriver(ctx context.Context, instance host.Instance, image
 		}
 		return driver, "Firecracker was chosen with --driver.", nil
 	case autoDriver:
-		driver, err := openFirecracker(ctx, instance, config, images, autoProbeTimeout)
+		driver, err := openFirecracker(ctx, instance, config, images, p.probeTimeout)
 		if err == nil || ctx.Err() != nil {
 			return driver, "A probe guest booted, so each sandbox is a microVM.", err
 		}
@@ -95,6 +100,9 @@ func openFirecracker(ctx context.Context, instance host.Instance, config firecra
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer within %s", timeout))
 	defer cancel()
 	if err := driverkit.Probe(ctx, driver, images.System, images.Base); err != nil {
+		if ctx.Err() != nil {
+			err = context.Cause(ctx)
+		}
 		return nil, errors.Join(fmt.Errorf("%w: %w", errProbe, err), driver.Close())
 	}
 	return driver, nil

@@ -34,7 +34,7 @@ func newInstallCommand() *cobra.Command {
 			return kernelErr
 		},
 	}
-	where.addFlags(cmd.Flags())
+	where.addDirFlag(cmd.Flags())
 	cmd.Flags().BoolVar(&update, "update-kernel", false, "fetch Debian's newest kernel now")
 	return cmd
 }

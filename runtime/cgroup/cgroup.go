@@ -164,6 +164,18 @@ func (g *Group) OutOfMemory() bool {
 	return false
 }
 
+// MemoryUsed is the bytes charged to all the sandboxes of the instance called name.
+func MemoryUsed(name string) (int64, error) {
+	text, err := os.ReadFile(filepath.Join(mountPoint, name, "memory.current"))
+	if errors.Is(err, fs.ErrNotExist) {
+		text, err = os.ReadFile(filepath.Join(mountPoint, "memory", name, "memory.usage_in_bytes"))
+	}
+	if err != nil {
+		return 0, err
+	}
+	return strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
+}
+
 // Remove kills every process in the group and under it, and deletes the groups.
 func (g *Group) Remove() error {
 	dirs := []string{g.dir("")}

@@ -38,6 +38,7 @@ func (s Suite) Run(t *testing.T) {
 		{"PythonCopies", s.pythonCopies},
 		{"BeforeStart", s.beforeStart},
 		{"FailingServers", s.failingServers},
+		{"FailingMachines", s.failingMachines},
 		{"DamagedSnapshot", s.damagedSnapshot},
 		{"RunningSnapshot", s.runningSnapshot},
 		{"Reclaim", s.reclaim},

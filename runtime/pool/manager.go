@@ -46,8 +46,10 @@ type Config struct {
 	// MemoryMB is the most that the memory limits of all sandboxes may add up to.
 	MemoryMB int
 	// StartTimeout bounds each of a boot, a restore, a snapshot and a server's start.
-	// A guest that is silent for that long is taken to hang.
 	StartTimeout time.Duration
+	// HangTimeout is how often a guest is asked for a sign of life, and how long it
+	// has to give one. The default is half of StartTimeout.
+	HangTimeout time.Duration
 	// DormantAfter is how long a pool goes unclaimed before it shrinks to its Min.
 	DormantAfter time.Duration
 	// RoomWait is how long a new sandbox waits for memory before it is refused.
@@ -84,6 +86,7 @@ func New(cfg Config) (*Manager, error) {
 	}
 	cfg.MemoryMB = cmp.Or(cfg.MemoryMB, total*defaultMemoryShare/100)
 	cfg.StartTimeout = cmp.Or(cfg.StartTimeout, DefaultStartTimeout)
+	cfg.HangTimeout = cmp.Or(cfg.HangTimeout, cfg.StartTimeout/2)
 	cfg.DormantAfter = cmp.Or(cfg.DormantAfter, DefaultDormantAfter)
 	cfg.RoomWait = cmp.Or(cfg.RoomWait, defaultRoomWait)
 	cfg.Dialer = cmp.Or(cfg.Dialer, &netguard.Dialer{})

@@ -165,7 +165,7 @@ func (s *Sandbox) await(chores *sync.WaitGroup) {
 
 // watchForHang ends the sandbox if its agent stops answering.
 func (s *Sandbox) watchForHang() {
-	limit := s.manager.cfg.StartTimeout / 2
+	limit := s.manager.cfg.HangTimeout
 	for {
 		select {
 		case <-s.life.Done():

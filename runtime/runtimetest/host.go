@@ -12,13 +12,18 @@ import (
 )
 
 // Processes lists the pids of the living processes in an instance's cgroups.
-func Processes(instance host.Instance) []string {
+func Processes(instance host.Instance) []string { return inCgroup("/" + instance.Name + "/") }
+
+// ProcessesOf lists the pids of one sandbox's living processes.
+func ProcessesOf(id string) []string { return inCgroup("/" + id + "\n") }
+
+func inCgroup(part string) []string {
 	var pids []string
 	paths, _ := filepath.Glob("/proc/[0-9]*")
 	for _, path := range paths {
 		groups, _ := os.ReadFile(path + "/cgroup")
 		status, _ := os.ReadFile(path + "/status")
-		if strings.Contains(string(groups), "/"+instance.Name+"/") && strings.Contains(string(status), "VmRSS:") {
+		if strings.Contains(string(groups), part) && strings.Contains(string(status), "VmRSS:") {
 			pids = append(pids, filepath.Base(path))
 		}
 	}
@@ -47,12 +52,8 @@ func Leftovers(instance host.Instance) []string {
 // ProcessorTime is what the living host processes of one sandbox have used.
 func ProcessorTime(id string) time.Duration {
 	var total time.Duration
-	paths, _ := filepath.Glob("/proc/[0-9]*")
-	for _, path := range paths {
-		if groups, _ := os.ReadFile(path + "/cgroup"); !strings.Contains(string(groups), "/"+id+"\n") {
-			continue
-		}
-		stat, _ := os.ReadFile(path + "/stat")
+	for _, pid := range ProcessesOf(id) {
+		stat, _ := os.ReadFile("/proc/" + pid + "/stat")
 		_, after, _ := strings.Cut(string(stat), ") ")
 		// Its own time and its reaped children's, in hundredths of a second.
 		if fields := strings.Fields(after); len(fields) > 15 {
