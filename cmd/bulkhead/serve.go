@@ -197,7 +197,7 @@ func (p *platform) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 func (p *platform) greet(ctx context.Context, address *net.TCPAddr) error {
 	p.say("Sandboxes run on %s. %s", p.runtime.Driver().Name, p.driverReason)
 	p.say("Listening on http://%s", address)
-	token, err := p.accounts.SetupToken(ctx)
+	token, err := p.accounts.SetupToken(context.WithoutCancel(ctx))
 	if token != "" {
 		p.say("\nCreate the first account with this one-time link:\n\n  %s/setup?token=%s\n", p.dashboardURL(address), token)
 	}
