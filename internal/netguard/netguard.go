@@ -1,84 +1,138 @@
 // Package netguard dials addresses that somebody else chose. It resolves a name
 // once, checks each address, and dials exactly the one that it checked.
+//
+// Link-local and metadata addresses are never dialled. Loopback, private ranges
+// and the host's own addresses are dialled only where the operator opened them.
 package netguard
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"net/netip"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
+
+	"bulkhead/internal/netrule"
 )
 
-// never are ranges that no setting opens: link-local, where most clouds serve
-// their credentials, the other metadata addresses, and what is not one host.
-var never = prefixes(
-	"169.254.0.0/16", "fe80::/10", "100.100.100.200/32", "168.63.129.16/32", "192.0.0.192/32", "fd00:ec2::/32", "fd20:ce::254/128",
-	"0.0.0.0/8", "::/128", "224.0.0.0/4", "255.255.255.255/32", "ff00::/8",
+const (
+	dialTimeout = 30 * time.Second
+	// attemptTimeout is what one address gets while there are others to try.
+	attemptTimeout = 5 * time.Second
 )
-
-// embedding are the IPv6 ranges that carry an IPv4 address, and its offset in them.
-var embedding = map[netip.Prefix]int{
-	netip.MustParsePrefix("64:ff9b::/96"):   12,
-	netip.MustParsePrefix("64:ff9b:1::/48"): 12,
-	netip.MustParsePrefix("2002::/16"):      2,
-	netip.MustParsePrefix("::/96"):          12,
-}
-
-func prefixes(list ...string) []netip.Prefix {
-	var parsed []netip.Prefix
-	for _, s := range list {
-		parsed = append(parsed, netip.MustParsePrefix(s))
-	}
-	return parsed
-}
 
 // ErrBlocked is wrapped by the error for an address that may not be dialled.
 var ErrBlocked = errors.New("the address is blocked")
 
-// Dialer is safe for concurrent use. The zero value uses the host's network.
+// The reasons for ErrBlocked. None names the address, which a tenant has no
+// business learning.
+var (
+	ErrReserved = fmt.Errorf("%w: it is link-local, a metadata service or not one host", ErrBlocked)
+	ErrPrivate  = fmt.Errorf("%w: it is private, and the operator has not opened it with --egress-allow-private", ErrBlocked)
+	ErrListed   = fmt.Errorf("%w: it is on the block list", ErrBlocked)
+	// ErrNotPublic is for an opened range that Scope.PublicOnly keeps closed.
+	ErrNotPublic = fmt.Errorf("%w: it is not public", ErrBlocked)
+)
+
+// Dialer is safe for concurrent use. The zero value reaches the public internet directly.
 type Dialer struct {
 	// Resolve pins names to addresses, ahead of Lookup.
 	Resolve map[string]netip.Addr
-	// Lookup and Connect replace the host's resolver and sockets, if set.
+	// AllowPrivate are the private ranges that the operator opened.
+	AllowPrivate []netip.Prefix
+	// Roots verify the hosts that Transport reaches. Nil means the host's.
+	Roots *x509.CertPool
+	// Proxy, if set, returns the HTTP proxy for a URL, or nil for none.
+	Proxy func(*url.URL) (*url.URL, error)
+	// Lookup, Connect and Own replace the host's resolver, sockets and addresses, if set.
 	Lookup  func(ctx context.Context, host string) ([]netip.Addr, error)
 	Connect func(ctx context.Context, address netip.AddrPort) (net.Conn, error)
+	Own     func() ([]netip.Prefix, error)
 }
 
-// DialTrusted connects to a host that the operator named. It may be private.
-func (d *Dialer) DialTrusted(ctx context.Context, host string, port uint16) (net.Conn, error) {
-	addresses, err := d.lookup(ctx, host)
+// Scope narrows or widens one dial.
+type Scope struct {
+	// Trusted is for a host that the operator named. It may be private.
+	Trusted bool
+	// PublicOnly ignores AllowPrivate, unless the operator also pinned the name.
+	PublicOnly bool
+	// Block are ranges to refuse, whatever else holds.
+	Block []netip.Prefix
+}
+
+// Dial connects to target, and also returns the address that it chose. The error
+// wraps ErrBlocked only if every address of the host is blocked.
+func (d *Dialer) Dial(ctx context.Context, target netrule.Target, scope Scope) (net.Conn, netip.Addr, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	addresses, err := d.vet(ctx, target.Host, scope)
+	for i, address := range addresses {
+		limit := attemptTimeout
+		if i == len(addresses)-1 {
+			limit = dialTimeout
+		}
+		attempt, cancel := context.WithTimeout(ctx, limit)
+		conn, failed := d.reach(attempt, target, address)
+		cancel()
+		if failed == nil {
+			return conn, address, nil
+		}
+		err = errors.Join(err, failed)
+	}
+	return nil, netip.Addr{}, fmt.Errorf("connect to %s: %w", target, err)
+}
+
+// vet returns the addresses of host that may be dialled, or else an error.
+func (d *Dialer) vet(ctx context.Context, host string, scope Scope) ([]netip.Addr, error) {
+	found, err := d.lookup(ctx, host)
 	if err != nil {
 		return nil, err
 	}
-	var errs []error
-	for _, address := range addresses {
-		if within(address, never) {
-			errs = append(errs, fmt.Errorf("%s resolves to %s: %w", host, address, ErrBlocked))
-			continue
-		}
-		conn, err := d.connect(ctx, netip.AddrPortFrom(address.Unmap(), port))
-		if err == nil {
-			return conn, nil
-		}
-		errs = append(errs, err)
+	readOwn := d.Own
+	if readOwn == nil {
+		readOwn = hostAddresses
 	}
-	return nil, fmt.Errorf("connect to %s: %w", net.JoinHostPort(host, strconv.Itoa(int(port))), errors.Join(errs...))
+	own, err := readOwn()
+	if err != nil {
+		return nil, fmt.Errorf("read the host's addresses: %w", err)
+	}
+	_, pinned := d.Resolve[host]
+	var allowed []netip.Addr
+	for _, address := range found {
+		switch {
+		case within(address, never):
+			err = ErrReserved
+		case within(address, scope.Block):
+			err = ErrListed
+		case scope.Trusted || !within(address, private) && !within(address, own):
+			allowed = append(allowed, address.Unmap())
+		case !within(address, d.AllowPrivate):
+			err = ErrPrivate
+		case scope.PublicOnly && !pinned:
+			err = ErrNotPublic
+		default:
+			allowed = append(allowed, address.Unmap())
+		}
+	}
+	if len(allowed) == 0 {
+		return nil, cmp.Or(err, errors.New("the name has no address"))
+	}
+	// IPv4 goes first, because a broken IPv6 route is silent, not refused.
+	slices.SortStableFunc(allowed, func(a, b netip.Addr) int { return a.BitLen() - b.BitLen() })
+	return allowed, nil
 }
 
-// within reports whether address, or the IPv4 address inside it, is in one of ranges.
-func within(address netip.Addr, ranges []netip.Prefix) bool {
-	address = address.WithZone("").Unmap()
-	for prefix, offset := range embedding {
-		if prefix.Contains(address) && !address.IsLoopback() && within(netip.AddrFrom4([4]byte(address.AsSlice()[offset:])), ranges) {
-			return true
-		}
-	}
-	return slices.ContainsFunc(ranges, func(p netip.Prefix) bool { return p.Contains(address) })
-}
+// Blocks reports whether address, or the IPv4 address inside it, is in s.Block.
+func (s Scope) Blocks(address netip.Addr) bool { return within(address, s.Block) }
 
 func (d *Dialer) lookup(ctx context.Context, host string) ([]netip.Addr, error) {
 	if address, err := netip.ParseAddr(host); err == nil {
@@ -102,4 +156,37 @@ func (d *Dialer) connect(ctx context.Context, address netip.AddrPort) (net.Conn,
 		return d.Connect(ctx, address)
 	}
 	return new(net.Dialer).DialContext(ctx, "tcp", address.String())
+}
+
+// DialContext is Dial in the shape that net/http wants.
+func (d *Dialer) DialContext(ctx context.Context, _, address string) (net.Conn, error) {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, err
+	}
+	number, err := strconv.ParseUint(port, 10, 16)
+	if err != nil {
+		return nil, err
+	}
+	conn, _, err := d.Dial(ctx, netrule.Target{Host: netrule.Canonical(host), Port: uint16(number)}, Scope{})
+	return conn, err
+}
+
+// Transport returns a transport for URLs that a tenant gave. Each connection is
+// checked, so a redirect is too.
+func (d *Dialer) Transport() *http.Transport {
+	return &http.Transport{
+		DialContext:            d.DialContext,
+		TLSClientConfig:        &tls.Config{RootCAs: d.Roots},
+		ForceAttemptHTTP2:      true,
+		TLSHandshakeTimeout:    dialTimeout,
+		IdleConnTimeout:        time.Minute,
+		MaxResponseHeaderBytes: 256 << 10,
+	}
+}
+
+// DialTrusted connects to a host that the operator named. It may be private.
+func (d *Dialer) DialTrusted(ctx context.Context, host string, port uint16) (net.Conn, error) {
+	conn, _, err := d.Dial(ctx, netrule.Target{Host: netrule.Canonical(host), Port: port}, Scope{Trusted: true})
+	return conn, err
 }

@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
+
+	"bulkhead/internal/netrule"
 )
 
 // recorder resolves every name to its addresses, and connects to nothing.
@@ -32,7 +34,7 @@ func TestEvenATrustedNameNeverReachesMetadata(t *testing.T) {
 		"169.254.169.254", "::ffff:169.254.169.254", "64:ff9b::a9fe:a9fe", "2002:a9fe:a9fe::1", "::a9fe:a9fe", "fe80::1%eth0", "fd00:ec2::254", "100.100.100.200", "0.0.0.0",
 	} {
 		d, dialled := recorder(address)
-		if _, err := d.DialTrusted(t.Context(), "mirror.test", 80); !errors.Is(err, ErrBlocked) || len(*dialled) > 0 {
+		if _, _, err := d.Dial(t.Context(), netrule.Target{Host: "mirror.test", Port: 80}, Scope{Trusted: true}); !errors.Is(err, ErrBlocked) || len(*dialled) > 0 {
 			t.Errorf("%s gave %v and dialled %v", address, err, *dialled)
 		}
 	}
@@ -42,7 +44,7 @@ func TestATrustedNameMayBePrivate(t *testing.T) {
 	d, dialled := recorder("169.254.169.254", "10.0.0.5")
 	d.Resolve = map[string]netip.Addr{"pinned.test": netip.IPv6Loopback()}
 	for _, host := range []string{"mirror.test", "pinned.test"} {
-		if _, err := d.DialTrusted(t.Context(), host, 443); err != nil {
+		if _, _, err := d.Dial(t.Context(), netrule.Target{Host: host, Port: 443}, Scope{Trusted: true}); err != nil {
 			t.Fatal(err)
 		}
 	}

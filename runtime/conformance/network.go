@@ -91,10 +91,10 @@ func (s Suite) network(t *testing.T) {
 		expect(t, builder, exchange("registry.test", 4873), "hello")
 		standIn := strings.Fields(sh(t, builder, "getent ahostsv4 registry.test"))[0]
 		refused(t, builder, exchange("registry.test", 22), "Connection reset")
-		refused(t, builder, exchange("elsewhere.test", 4873), "Name or service not known")
-		refused(t, neighbour, exchange("registry.test", 4873), "Name or service not known")
+		refused(t, builder, exchange("elsewhere.test", 4873), "Connection reset")
+		refused(t, neighbour, exchange("registry.test", 4873), "Connection reset")
 		refused(t, neighbour, exchange(standIn, 4873), "Connection reset")
-		if got := builder.Blocked(); !slices.Contains(got, "elsewhere.test") || !slices.Contains(got, "registry.test:22") {
+		if got := builder.Blocked(); !slices.Contains(got, "elsewhere.test:4873") || !slices.Contains(got, "registry.test:22") {
 			t.Errorf("the blocked hosts are %v", got)
 		}
 	})

@@ -2,9 +2,10 @@ package egress
 
 import (
 	"net"
-	"strings"
 
 	"github.com/miekg/dns"
+
+	"bulkhead/internal/netrule"
 )
 
 const (
@@ -30,7 +31,9 @@ func (g *Gate) answerQuery() func() error {
 	}
 }
 
-// answer returns nil for a packet that is not a query.
+// answer returns nil for a packet that is not a query. A name that is not allowed
+// gets a stand-in too: its refusal then has a port to offer to allow, and the
+// guest has no failure to cache.
 func (p *Pass) answer(packet []byte) []byte {
 	var query, reply dns.Msg
 	if query.Unpack(packet) != nil || query.Response || len(query.Question) != 1 {
@@ -39,13 +42,12 @@ func (p *Pass) answer(packet []byte) []byte {
 	reply.SetReply(&query)
 	reply.RecursionAvailable = true
 	question := query.Question[0]
-	address, allowed := p.resolve(strings.TrimSuffix(strings.ToLower(question.Name), "."))
-	switch {
-	case !allowed:
+	switch name := netrule.Canonical(question.Name); {
+	case !netrule.IsName(name):
 		reply.Rcode = dns.RcodeNameError
 	case question.Qtype == dns.TypeA:
 		header := dns.RR_Header{Name: question.Name, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: answerTTL}
-		reply.Answer = []dns.RR{&dns.A{Hdr: header, A: address.AsSlice()}}
+		reply.Answer = []dns.RR{&dns.A{Hdr: header, A: p.resolve(name).AsSlice()}}
 	}
 	packed, _ := reply.Pack()
 	return packed

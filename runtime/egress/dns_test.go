@@ -1,16 +1,20 @@
 package egress
 
 import (
-	"strings"
+	"fmt"
+	"net/netip"
 	"testing"
 
 	"github.com/miekg/dns"
 
+	"bulkhead/internal/netrule"
 	"bulkhead/runtime/sandbox"
 )
 
+func idlePass() *Pass { return newPass(Config{Limits: Limits{1, 1}}, "", "") }
+
 func FuzzAnswer(f *testing.F) {
-	for _, name := range []string{"registry.test.", "REGISTRY.test.", "evil.registry.test.", `registry\.test.`, "."} {
+	for _, name := range []string{"registry.test.", "REGISTRY.test.", "evil.registry.test.", `registry\.test.`, "1.2.3.4.", "."} {
 		for _, kind := range []uint16{dns.TypeA, dns.TypeAAAA, dns.TypeTXT} {
 			packet, _ := new(dns.Msg).SetQuestion(name, kind).Pack()
 			f.Add(packet)
@@ -18,7 +22,7 @@ func FuzzAnswer(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, packet []byte) {
 		var reply dns.Msg
-		answer := newPass(sandbox.Egress{Registries: []string{"registry.test:443"}}).answer(packet)
+		answer := idlePass().answer(packet) // It has no dialer, so a lookup would panic.
 		if answer == nil {
 			return
 		}
@@ -26,9 +30,37 @@ func FuzzAnswer(f *testing.F) {
 			t.Fatal(err)
 		}
 		question := reply.Question[0]
-		allowed := strings.EqualFold(question.Name, "registry.test.")
-		if (reply.Rcode == dns.RcodeSuccess) != allowed || (len(reply.Answer) == 1) != (allowed && question.Qtype == dns.TypeA) {
+		name := netrule.Canonical(question.Name)
+		if valid := netrule.IsName(name); (reply.Rcode == dns.RcodeSuccess) != valid || (len(reply.Answer) == 1) != (valid && question.Qtype == dns.TypeA) {
+			t.Fatalf("got %v", &reply)
+		}
+		if len(reply.Answer) == 1 && reply.Answer[0].(*dns.A).A.String() != standIn(name, 0).String() {
 			t.Fatalf("got %v", &reply)
 		}
 	})
+}
+
+func TestStandInsAreBoundedAndNeverMeanAnotherName(t *testing.T) {
+	p := idlePass()
+	for i := range 40 * maxNames { // Enough for some to collide.
+		name := fmt.Sprintf("n%d.wild.test", i)
+		address := p.resolve(name)
+		if target, known := p.targetOf(netip.AddrPortFrom(address, 443)); !known || target.Host != name || address.IsPrivate() || !address.IsGlobalUnicast() {
+			t.Fatalf("%s got %s, which means %v", name, address, target)
+		}
+	}
+	if held := len(p.names.recent) + len(p.names.older); held > 2*maxNames {
+		t.Errorf("%d names are held", held)
+	}
+}
+
+func TestARememberedStandInMeansItsNameOrNothing(t *testing.T) {
+	before, after := idlePass(), idlePass()
+	after.Set(sandbox.Egress{Allow: []string{"api.test:443", "*:443"}})
+	if target, known := after.targetOf(netip.AddrPortFrom(before.resolve("api.test"), 443)); !known || target.Host != "api.test" {
+		t.Errorf("a listed name came back as %v", target)
+	}
+	if target, known := after.targetOf(netip.AddrPortFrom(before.resolve("other.test"), 443)); known {
+		t.Errorf("a forgotten stand-in would be dialled as %v", target)
+	}
 }

@@ -5,90 +5,182 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
+	"golang.org/x/time/rate"
+
+	"bulkhead/internal/netrule"
+	"bulkhead/internal/redact"
+	"bulkhead/runtime/egress/broker"
 	"bulkhead/runtime/sandbox"
 )
 
 const (
-	maxConnections = 256
-	maxBlocked     = 64
+	maxBlocked = 64
+	// hiddenHost stands for a name that holds an exposed secret.
+	hiddenHost = "[secret]"
 )
 
-// firstStandIn is the first address handed out for a name. Like network.Range,
-// it is in the block set aside for benchmarks.
-var firstStandIn = netip.MustParseAddr("198.19.0.1")
-
-// Pass is one sandbox's way out.
+// Pass is one sandbox's way out. It is safe for concurrent use.
 type Pass struct {
-	allowed  map[string]bool // by host:port
-	standIns map[string]netip.Addr
-	names    map[netip.Addr]string
-	slots    chan struct{}
-	ctx      context.Context // ends with the pass, and with it every connection
-	cancel   context.CancelFunc
-	leave    func()
+	cfg       Config
+	owner, id string
+	bandwidth *rate.Limiter
+	// slots has a place for each connection, requests for each brokered request.
+	slots, requests, decoders chan struct{}
+	ctx                       context.Context // ends with the pass, and with it every connection
+	cancel                    context.CancelFunc
+	leave                     func()
+	hidden                    atomic.Pointer[redact.Set]
+	used                      atomic.Bool
 
 	mu      sync.Mutex
-	blocked []string
+	policy  *policy
+	names   names
+	flows   map[*flow]bool
+	blocked []denial // oldest first, each target once
 }
 
-func newPass(policy sandbox.Egress) *Pass {
-	p := &Pass{allowed: map[string]bool{}, standIns: map[string]netip.Addr{}, names: map[netip.Addr]string{}, slots: make(chan struct{}, maxConnections)}
-	p.ctx, p.cancel = context.WithCancel(context.Background())
-	next := firstStandIn
-	for _, registry := range policy.Registries {
-		registry = strings.ToLower(registry)
-		host, _, err := net.SplitHostPort(registry)
-		if err != nil {
-			continue // It names nothing, so it allows nothing.
-		}
-		p.allowed[registry] = true
-		if _, known := p.standIns[host]; !known {
-			p.standIns[host], p.names[next] = next, host
-			next = next.Next()
-		}
+type denial struct {
+	target string
+	at     time.Time
+}
+
+func newPass(cfg Config, owner, id string) *Pass {
+	p := &Pass{
+		cfg: cfg, owner: owner, id: id, policy: &policy{}, flows: map[*flow]bool{}, leave: func() {},
+		bandwidth: rate.NewLimiter(rate.Limit(cfg.Limits.BytesPerSecond), max(maxPiece, cfg.Limits.BytesPerSecond/4)),
+		slots:     make(chan struct{}, cfg.Limits.Connections), requests: make(chan struct{}, cfg.Limits.Connections), decoders: broker.NewDecoders(),
 	}
+	p.ctx, p.cancel = context.WithCancel(context.Background())
 	return p
 }
 
-// resolve returns the stand-in for an allowed name.
-func (p *Pass) resolve(name string) (netip.Addr, bool) {
-	address, ok := p.standIns[name]
-	if !ok {
-		p.block(name)
+// Set replaces the rules, and cuts the connections that they no longer allow.
+func (p *Pass) Set(rules sandbox.Egress) {
+	next := newPolicy(rules)
+	p.mu.Lock()
+	p.policy = next
+	cut := map[*flow]sandbox.Refusal{}
+	for f := range p.flows {
+		if why, stale := f.staleUnder(next); stale {
+			cut[f] = why
+		}
 	}
-	return address, ok
+	p.mu.Unlock()
+	for f, why := range cut {
+		f.abort(f.target, why)
+	}
 }
 
-// route returns the host that a connection to address is for, if it is allowed.
-func (p *Pass) route(address netip.AddrPort) (string, bool) {
-	host, ok := p.names[address.Addr()]
-	if !ok {
-		host = address.Addr().String()
-	}
-	target := net.JoinHostPort(host, strconv.Itoa(int(address.Port())))
-	if !p.allowed[target] {
-		p.block(target)
-	}
-	return host, p.allowed[target]
-}
+// Hide keeps names that hold one of these values out of events and of Blocked.
+func (p *Pass) Hide(values *redact.Set) { p.hidden.Store(values) }
 
-func (p *Pass) block(target string) {
+// Used reports whether the sandbox has ever tried to connect.
+func (p *Pass) Used() bool { return p.used.Load() }
+
+func (p *Pass) current() *policy {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.blocked) < maxBlocked && !slices.Contains(p.blocked, target) {
-		p.blocked = append(p.blocked, target)
+	return p.policy
+}
+
+func (p *Pass) resolve(name string) netip.Addr {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.names.add(name)
+}
+
+// targetOf says what a connection to destination is for. The caller holds p.mu.
+func (p *Pass) targetOf(destination netip.AddrPort) (_ netrule.Target, known bool) {
+	address, port := destination.Addr(), destination.Port()
+	if !standInRange.Contains(address) {
+		return netrule.Target{Host: address.String(), Port: port}, true
+	}
+	if name, ok := p.names.of(address); ok {
+		return netrule.Target{Host: name, Port: port}, true
+	}
+	// The guest may remember it from before a snapshot.
+	for _, rule := range p.policy.allow {
+		if rule.Kind == netrule.Name && standIn(rule.Name, 0) == address {
+			return netrule.Target{Host: rule.Name, Port: port}, true
+		}
+	}
+	// It is a real address only if a rule says so: *:port must not send traffic there.
+	listed := slices.ContainsFunc(p.policy.allow.Ranges(port), func(r netip.Prefix) bool { return r.Bits() >= standInRange.Bits() && r.Contains(address) })
+	return netrule.Target{Host: address.String(), Port: port}, listed
+}
+
+// open returns the flow to serve, or nil after refusing the connection.
+func (p *Pass) open(guest *net.TCPConn, destination netip.AddrPort) *flow {
+	p.used.Store(true)
+	p.mu.Lock()
+	target, known := p.targetOf(destination)
+	scope, why := p.policy.judge(target)
+	switch {
+	case !known:
+		why = sandbox.NotAllowed
+	case why == "" && !take(p.slots):
+		why = sandbox.TooManyConnections
+	}
+	if why != "" {
+		p.mu.Unlock()
+		p.refuse(target, why)
+		reset(guest)
+		return nil
+	}
+	defer p.mu.Unlock()
+	f := &flow{pass: p, guest: guest, target: target, scope: scope, brokered: p.policy.brokered.Matches(target)}
+	f.ctx, f.cancel = context.WithCancel(p.ctx)
+	p.flows[f] = true
+	return f
+}
+
+func take(slots chan struct{}) bool {
+	select {
+	case slots <- struct{}{}:
+		return true
+	default:
+		return false
 	}
 }
 
-// Blocked lists the first names and addresses that the sandbox was refused.
-func (p *Pass) Blocked() []string {
+// refuse is called before the guest is told, so that whoever sees the guest fail
+// finds the cause in Blocked.
+func (p *Pass) refuse(target netrule.Target, why sandbox.Refusal) {
+	shown := p.show(target)
+	p.mu.Lock()
+	p.blocked = slices.DeleteFunc(p.blocked, func(d denial) bool { return d.target == shown })
+	p.blocked = append(p.blocked[max(0, len(p.blocked)+1-maxBlocked):], denial{shown, time.Now()})
+	p.mu.Unlock()
+	p.report(sandbox.EgressEvent{Target: shown, Refusal: why, Connections: 1})
+}
+
+func (p *Pass) show(target netrule.Target) string {
+	if hidden := p.hidden.Load(); hidden != nil && hidden.HasFold(target.Host) {
+		target.Host = hiddenHost
+	}
+	return target.String()
+}
+
+func (p *Pass) report(event sandbox.EgressEvent) {
+	event.Tenant, event.Owner, event.Sandbox, event.At = p.cfg.Tenant, p.owner, p.id, time.Now()
+	p.cfg.Report(event)
+}
+
+// BlockedSince lists, as host:port, the 64 newest targets that were refused at t or later.
+func (p *Pass) BlockedSince(t time.Time) []string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return slices.Clone(p.blocked)
+	var targets []string
+	for _, d := range p.blocked {
+		if !d.at.Before(t) {
+			targets = append(targets, d.target)
+		}
+	}
+	return targets
 }
 
 // Close cuts the sandbox's connections and refuses new ones.

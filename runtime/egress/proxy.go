@@ -1,81 +1,193 @@
 package egress
 
 import (
+	"bufio"
 	"context"
+	"errors"
 	"io"
 	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"sync"
 	"time"
 
-	"bulkhead/runtime/network"
+	"bulkhead/internal/netguard"
+	"bulkhead/internal/netrule"
+	"bulkhead/runtime/egress/sniff"
+	"bulkhead/runtime/sandbox"
 )
 
-const dialTimeout = 30 * time.Second
+// flow is one allowed connection of a guest's.
+type flow struct {
+	pass     *Pass
+	guest    *net.TCPConn
+	target   netrule.Target
+	scope    netguard.Scope
+	brokered bool
+	ctx      context.Context
+	cancel   context.CancelFunc
+	aborted  sync.Once
 
-func (g *Gate) acceptConnection() error {
-	guest, err := g.tenant.TCP.AcceptTCP()
-	if err != nil {
-		return err
-	}
-	p := g.passOf(guest.RemoteAddr().(*net.TCPAddr).AddrPort())
-	if p == nil {
-		refuse(guest)
-		return nil
-	}
-	select {
-	case p.slots <- struct{}{}:
-		g.serving.Go(func() {
-			defer func() { <-p.slots }()
-			g.proxy(p, guest)
-		})
-	default:
-		refuse(guest)
-	}
-	return nil
+	// dialled are the addresses that the name led to, and stated the names that the
+	// client gave a bare address. Pass.mu guards both.
+	dialled []netip.Addr
+	stated  []netrule.Target
 }
 
-// refuse resets the connection, so that a client sees an error, not an empty reply.
-func refuse(guest *net.TCPConn) {
-	_ = guest.SetLinger(0)
-	_ = guest.Close()
-}
+// maxStated bounds flow.stated.
+const maxStated = 16
 
-func (g *Gate) proxy(p *Pass, guest *net.TCPConn) {
-	destination, err := network.OriginalDestination(guest)
-	if err != nil {
-		refuse(guest)
-		return
-	}
-	host, allowed := p.route(destination)
-	if !allowed {
-		refuse(guest)
-		return
-	}
-	ctx, cancel := context.WithTimeout(p.ctx, dialTimeout)
-	upstream, err := g.dialer.DialTrusted(ctx, host, destination.Port())
-	cancel()
-	if err != nil {
-		refuse(guest)
-		return
-	}
-	splice(p.ctx, guest, upstream)
-}
-
-// splice copies both ways until both sides have finished, one fails, or ctx ends.
-func splice(ctx context.Context, a, b net.Conn) {
-	cut := func() { _, _ = a.Close(), b.Close() }
-	defer cut()
-	defer context.AfterFunc(ctx, cut)()
-	pour := func(to, from net.Conn) {
-		_, err := io.Copy(to, from)
-		if half, ok := to.(interface{ CloseWrite() error }); !ok || err != nil || half.CloseWrite() != nil {
-			cut()
+// staleUnder says whether new rules end the flow. If they only change how it would
+// be made, there is no refusal, and the client connects again. The caller holds Pass.mu.
+func (f *flow) staleUnder(p *policy) (_ sandbox.Refusal, stale bool) {
+	for _, target := range f.stated {
+		if _, why := p.judge(target); why != "" {
+			return "", true
 		}
 	}
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		pour(a, b)
+	scope, why := p.judge(f.target)
+	if why == "" && slices.ContainsFunc(f.dialled, scope.Blocks) {
+		why = sandbox.BlockListed
+	}
+	return why, why != "" || scope.PublicOnly && !f.scope.PublicOnly || p.brokered.Matches(f.target) != f.brokered
+}
+
+// abort ends the flow with a reset, and records why if that is not empty.
+func (f *flow) abort(target netrule.Target, why sandbox.Refusal) {
+	f.aborted.Do(func() {
+		if why != "" {
+			f.pass.refuse(target, why)
+		}
+		reset(f.guest)
+		f.cancel()
+	})
+}
+
+func (f *flow) serve() {
+	p := f.pass
+	defer func() {
+		f.cancel()
+		_ = f.guest.Close()
+		p.mu.Lock()
+		delete(p.flows, f)
+		p.mu.Unlock()
+		<-p.slots
 	}()
-	pour(b, a)
-	<-done
+	defer context.AfterFunc(f.ctx, func() { f.abort(f.target, "") })()
+
+	// The host is dialled before the client says anything, since it may speak first.
+	upstream, err := f.dial(f.ctx)
+	if err != nil {
+		if !errors.Is(err, netguard.ErrBlocked) {
+			p.report(sandbox.EgressEvent{Target: p.show(f.target), Connections: 1, Failed: 1})
+		}
+		f.abort(f.target, "")
+		return
+	}
+	context.AfterFunc(f.ctx, func() { _ = upstream.Close() })
+	guest := newMeter(f)
+	defer guest.flush()
+
+	fromHost := make(chan struct{})
+	go func() {
+		defer close(fromHost)
+		if _, err := io.Copy(guest, upstream); !errors.Is(err, os.ErrDeadlineExceeded) {
+			f.finish(f.guest, err)
+		}
+	}()
+	client := bufio.NewReader(guest)
+	if f.brokered && sniff.IsTLS(client) {
+		_ = upstream.SetReadDeadline(time.Now())
+		<-fromHost
+		_ = upstream.SetReadDeadline(time.Time{})
+		f.intercept(&bufferedConn{Conn: guest, reader: client}, upstream)
+		return
+	}
+	f.finish(upstream, sniff.Relay(upstream, client, f.checkName))
+	<-fromHost
+}
+
+// finish passes on the end of one direction.
+func (f *flow) finish(to net.Conn, err error) {
+	if errors.Is(err, sniff.ErrUnreadable) {
+		f.abort(f.target, sandbox.Unreadable)
+	} else if half, ok := to.(interface{ CloseWrite() error }); err != nil || !ok {
+		f.abort(f.target, "")
+	} else {
+		_ = half.CloseWrite() // If the peer has gone, the other direction finds out.
+	}
+}
+
+var refusals = map[error]sandbox.Refusal{
+	netguard.ErrReserved: sandbox.ReservedAddress, netguard.ErrPrivate: sandbox.PrivateAddress,
+	netguard.ErrListed: sandbox.BlockListed, netguard.ErrNotPublic: sandbox.NotAllowed,
+}
+
+// dial connects to the flow's host, and aborts the flow if its address is refused.
+func (f *flow) dial(ctx context.Context) (net.Conn, error) {
+	p := f.pass
+	scope := f.scope
+	scope.Block = p.current().block.Ranges(f.target.Port)
+	conn, address, err := p.cfg.Dialer.Dial(ctx, f.target, scope)
+	if err != nil {
+		for cause, why := range refusals {
+			if errors.Is(err, cause) {
+				f.abort(f.target, why)
+			}
+		}
+		return nil, err
+	}
+	// The rules may have changed during the dial.
+	p.mu.Lock()
+	if !slices.Contains(f.dialled, address) {
+		f.dialled = append(f.dialled, address)
+	}
+	why, stale := f.staleUnder(p.policy)
+	p.mu.Unlock()
+	if stale {
+		f.abort(f.target, why)
+		_ = conn.Close()
+		return nil, netguard.ErrListed
+	}
+	return conn, nil
+}
+
+var errOtherName = errors.New("the client named another host")
+
+// checkName aborts the flow unless stated, an SNI or a Host, is the host that was
+// dialled. On a connection to a bare address, it may be any name that is allowed.
+func (f *flow) checkName(stated string) error {
+	if host, _, err := net.SplitHostPort(stated); err == nil {
+		stated = host
+	}
+	named := netrule.Target{Host: netrule.Canonical(strings.Trim(stated, "[]")), Port: f.target.Port}
+	if named == f.target {
+		return nil
+	}
+	why := sandbox.NameMismatch
+	if _, err := netip.ParseAddr(named.Host); err != nil && !netrule.IsName(named.Host) {
+		named = f.target // It is not fit to be shown.
+	} else if !netrule.IsName(f.target.Host) && !f.brokered {
+		why = f.state(named)
+	}
+	if why == "" {
+		return nil
+	}
+	f.abort(named, why)
+	return errOtherName
+}
+
+func (f *flow) state(named netrule.Target) sandbox.Refusal {
+	f.pass.mu.Lock()
+	defer f.pass.mu.Unlock()
+	_, why := f.pass.policy.judge(named)
+	if why == "" && !slices.Contains(f.stated, named) {
+		if len(f.stated) == maxStated {
+			return sandbox.NameMismatch
+		}
+		f.stated = append(f.stated, named)
+	}
+	return why
 }

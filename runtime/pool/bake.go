@@ -24,6 +24,13 @@ type Template struct {
 	// BeforeStart takes the snapshot before the server starts, so that each copy
 	// starts its own. A server that can't be reseeded gets this anyway.
 	BeforeStart bool `json:"before_start"`
+	// Owner names the rules, set with SetEgress, that its bake and its copies follow.
+	Owner string `json:"owner,omitempty"`
+	// Trust is certificates in PEM that the server trusts beside the image's.
+	Trust string `json:"trust,omitempty"`
+	// Exposed names the secrets that each copy gets between its restore and its
+	// start. Any implies BeforeStart.
+	Exposed []sandbox.Exposure `json:"exposed,omitempty"`
 }
 
 // Baked says when a template's snapshot was taken.
@@ -38,16 +45,24 @@ type Baked struct {
 type BootSpec struct {
 	Layers []string
 	Limits sandbox.Limits
+	// Egress is added to the allow and block lists of Owner, if that is set.
 	Egress sandbox.Egress
+	Owner  string
 }
 
 // Boot starts a sandbox from nothing.
 func (m *Manager) Boot(ctx context.Context, tenant string, boot BootSpec) (*Sandbox, error) {
-	spec, err := m.spec(tenant, boot.Layers, boot.Limits)
+	return m.boot(ctx, tenant, boot.Layers, boot.Limits, access{owner: boot.Owner, own: boot.Egress})
+}
+
+func (t Template) access() access { return access{owner: t.Owner, brokered: true} }
+
+func (m *Manager) boot(ctx context.Context, tenant string, layers []string, limits sandbox.Limits, reach access) (*Sandbox, error) {
+	spec, err := m.spec(tenant, layers, limits)
 	if err != nil {
 		return nil, err
 	}
-	return m.create(ctx, tenant, spec, boot.Egress, false, func(ctx context.Context, s *Sandbox) error {
+	return m.create(ctx, tenant, spec, reach, false, func(ctx context.Context, s *Sandbox) error {
 		if err := sandbox.Step(ctx, "boot.machine", func() error { return s.blank.machine.Boot(ctx, spec) }); err != nil {
 			return err
 		}
@@ -83,7 +98,11 @@ func (m *Manager) Bake(ctx context.Context, tenant string, t Template) (Baked, e
 func (m *Manager) snapshot(ctx context.Context, tenant string, t Template) (*snapshot, error) {
 	return m.snapshots.get(ctx, m.snapshotKey(tenant, t), func(ctx context.Context, dir string) (Baked, error) {
 		baked := Baked{BeforeStart: t.BeforeStart}
-		if !t.BeforeStart && t.Runtime != sandbox.Node && t.Runtime != sandbox.Python {
+		switch {
+		case t.BeforeStart:
+		case len(t.Exposed) > 0:
+			baked = Baked{BeforeStart: true, Why: "it has an exposed secret, which no snapshot may hold"}
+		case t.Runtime != sandbox.Node && t.Runtime != sandbox.Python:
 			baked = Baked{BeforeStart: true, Why: "only Node's and Python's random numbers can be reseeded"}
 		}
 		if !baked.BeforeStart {
@@ -100,17 +119,24 @@ func (m *Manager) snapshot(ctx context.Context, tenant string, t Template) (*sna
 
 // bake writes a snapshot to dir, unless it returns why the started server is unseedable.
 func (m *Manager) bake(ctx context.Context, tenant string, t Template, dir string, started bool) (unseedable string, err error) {
-	s, err := m.Boot(ctx, tenant, BootSpec{Layers: t.Layers, Limits: t.Limits})
+	s, err := m.boot(ctx, tenant, t.Layers, t.Limits, t.access())
 	if err != nil {
 		return "", err
 	}
 	defer s.Destroy()
+	if err := s.trust(ctx, t.Trust); err != nil {
+		return "", err
+	}
 	ctx = sandbox.WithObserver(ctx, m.cfg.Observe)
 	if started {
 		err := sandbox.Step(ctx, "boot.server", func() (err error) {
-			unseedable, err = s.settle(ctx, t.Process)
+			unseedable, err = s.settle(ctx, t.process())
 			return err
 		})
+		// Copies would share its dead connections, or a refusal that a new rule has lifted.
+		if err == nil && unseedable == "" && s.pass.Used() {
+			unseedable = "it uses the network while it starts"
+		}
 		if err != nil || unseedable != "" {
 			return unseedable, err
 		}
@@ -163,7 +189,7 @@ func (s *Sandbox) settle(ctx context.Context, process sandbox.Process) (unseedab
 // attachStarted takes the outcome of starting the server.
 func (s *Sandbox) attachStarted(ctx context.Context, err error) error {
 	if refusal, ok := errors.AsType[guest.Refusal](err); ok {
-		return &sandbox.Ended{Reason: fmt.Sprintf("The server could not be started: %s.", refusal)}
+		return &sandbox.Ended{Reason: fmt.Sprintf("The server could not be started: %s.", s.Mask(string(refusal)))}
 	}
 	if err != nil {
 		return err
@@ -189,8 +215,8 @@ func (m *Manager) launch(ctx context.Context, tenant string, t Template, spare b
 		if err != nil {
 			return nil, err
 		}
-		s, err := m.create(ctx, tenant, spec, sandbox.Egress{}, spare, func(ctx context.Context, s *Sandbox) error {
-			err := s.restore(ctx, snap, t.Process)
+		s, err := m.create(ctx, tenant, spec, t.access(), spare, func(ctx context.Context, s *Sandbox) error {
+			err := s.restore(ctx, snap, t)
 			if err == nil && spare && !snap.BeforeStart {
 				err = sandbox.Step(ctx, "spare.warm", func() error { return s.guest.Warm(ctx, m.patience()) })
 			}
@@ -204,7 +230,7 @@ func (m *Manager) launch(ctx context.Context, tenant string, t Template, spare b
 	}
 }
 
-func (s *Sandbox) restore(ctx context.Context, snap *snapshot, process sandbox.Process) error {
+func (s *Sandbox) restore(ctx context.Context, snap *snapshot, t Template) error {
 	err := sandbox.Step(ctx, "restore.machine", func() error { return s.blank.machine.Restore(ctx, s.spec, snap.dir) })
 	if err == nil {
 		err = sandbox.Step(ctx, "restore.refresh", func() error { return s.guest.Refresh(ctx, s.blank.link.Link, s.manager.patience()) })
@@ -214,6 +240,10 @@ func (s *Sandbox) restore(ctx context.Context, snap *snapshot, process sandbox.P
 	}
 	return sandbox.Step(ctx, "restore.attach", func() error {
 		if snap.BeforeStart {
+			process, err := s.expose(ctx, t)
+			if err != nil {
+				return err
+			}
 			return s.attachStarted(ctx, s.guest.Start(ctx, process))
 		}
 		return s.server.Attach(ctx)

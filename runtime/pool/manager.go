@@ -19,6 +19,7 @@ import (
 
 	"bulkhead/internal/fault"
 	"bulkhead/internal/netguard"
+	"bulkhead/runtime/egress"
 	"bulkhead/runtime/host"
 	"bulkhead/runtime/image"
 	"bulkhead/runtime/network"
@@ -41,6 +42,10 @@ type Config struct {
 	SnapshotDir string
 	Dialer      *netguard.Dialer
 	Log         *slog.Logger
+	// Secrets is needed once a template or a rule names a secret.
+	Secrets sandbox.Secrets
+	// EgressLimits bound each sandbox's traffic.
+	EgressLimits egress.Limits
 	// Observe, if set, gets the time of each step of a boot, a bake or a restore.
 	Observe sandbox.Observer
 	// MemoryMB is the most that the memory limits of all sandboxes may add up to.
@@ -61,6 +66,7 @@ type Manager struct {
 	cfg       Config
 	snapshots *snapshots
 	addresses network.Addresses
+	rules     *rulebook
 	// refills bounds background restores. Waiters are served in order, and a pool
 	// queues anew for each spare, so a large pool doesn't starve a small one.
 	refills chan struct{}
@@ -94,6 +100,7 @@ func New(cfg Config) (*Manager, error) {
 	m := &Manager{
 		cfg:       cfg,
 		addresses: network.Addresses{FirstUID: cfg.Driver.Info().FirstUID},
+		rules:     newRulebook(),
 		refills:   make(chan struct{}, max(1, runtime.NumCPU()/2)),
 		memory:    ledger{budget: cfg.MemoryMB, held: map[string]int{}},
 		freed:     make(chan struct{}),

@@ -8,8 +8,10 @@ import (
 	"io/fs"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"bulkhead/internal/redact"
 	"bulkhead/internal/undo"
 	"bulkhead/runtime/egress"
 	"bulkhead/runtime/guest"
@@ -30,6 +32,8 @@ type Sandbox struct {
 	guest   *guest.Client
 	server  *guest.Server
 	release undo.Stack
+	// hidden has the exposed secrets that the server was given, if any.
+	hidden atomic.Pointer[redact.Set]
 	// snapshotting is held while the guest must have no connection.
 	snapshotting sync.Mutex
 
@@ -44,7 +48,7 @@ type Sandbox struct {
 }
 
 // create makes a sandbox, and calls start to bring it up within the start timeout.
-func (m *Manager) create(ctx context.Context, tenant string, spec sandbox.Spec, policy sandbox.Egress, spare bool, start func(context.Context, *Sandbox) error) (_ *Sandbox, err error) {
+func (m *Manager) create(ctx context.Context, tenant string, spec sandbox.Spec, reach access, spare bool, start func(context.Context, *Sandbox) error) (_ *Sandbox, err error) {
 	s := &Sandbox{manager: m, spec: spec, done: make(chan struct{}), gone: make(chan struct{})}
 	s.life, s.end = context.WithCancelCause(context.Background())
 	starting, failed := make(chan struct{}), true
@@ -84,8 +88,9 @@ func (m *Manager) create(ctx context.Context, tenant string, spec sandbox.Spec, 
 		return nil, err
 	}
 	s.release.Push(s.blank.release.Run)
-	s.pass = s.tenant.gate.Admit(s.blank.link.Address.Addr(), policy)
+	s.pass = s.tenant.gate.Admit(s.blank.link.Address.Addr(), reach.owner, s.ID())
 	s.release.Do(s.pass.Close)
+	s.release.Do(m.rules.follow(tenant, s.pass, reach))
 	s.guest = guest.NewClient(s.blank.machine.Dial)
 	s.server = guest.NewServer(s.guest)
 	if err := start(ctx, s); err != nil {
@@ -122,9 +127,9 @@ func (s *Sandbox) run(failedToStart bool) {
 			ended = *why
 		}
 		if ended.Console != "" {
-			m.cfg.Log.Warn("a sandbox's machine died", "sandbox", s.ID(), "console", ended.Console)
+			m.cfg.Log.Warn("a sandbox's machine died", "sandbox", s.ID(), "console", s.Mask(ended.Console))
 		}
-		ended.Stderr = s.server.Stderr()
+		ended.Stderr = s.Stderr()
 		s.server.Finish()
 	}
 	s.ended = &ended
@@ -196,12 +201,6 @@ func (s *Sandbox) Warm() bool { return s.warm }
 // server's last byte, usually a moment before Done is closed: a caller that wants
 // the reason waits for Done instead of calling Destroy at once.
 func (s *Sandbox) Stdio() io.ReadWriter { return s.server.Stdio() }
-
-// Stderr is the last 32 KiB of the server's standard error, as valid text.
-func (s *Sandbox) Stderr() string { return s.server.Stderr() }
-
-// Blocked lists the names and addresses that the sandbox was refused.
-func (s *Sandbox) Blocked() []string { return s.pass.Blocked() }
 
 // Done is closed once the sandbox has stopped.
 func (s *Sandbox) Done() <-chan struct{} { return s.done }

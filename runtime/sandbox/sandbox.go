@@ -94,10 +94,3 @@ func OutOfMemory(limits Limits) *Ended {
 }
 
 func (e *Ended) Error() string { return strings.TrimSpace(e.Reason + "\n" + e.Stderr) }
-
-// Egress is what a sandbox may reach. The zero value reaches nothing.
-type Egress struct {
-	// Registries are the operator's package registries, as host:port. They may
-	// resolve to private addresses, as a company's mirror does.
-	Registries []string `json:"registries,omitempty"`
-}

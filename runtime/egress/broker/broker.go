@@ -1,0 +1,174 @@
+// Package broker puts secrets into HTTPS requests, and takes them out of the responses.
+//
+// A placeholder in a header, in Basic credentials or in the query becomes the real
+// value only on the way to one of its secret's hosts, over verified TLS. What comes
+// back has every value turned into its placeholder again. A response that can't be
+// searched for them is refused, and no error quotes a request or a response.
+package broker
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"encoding/base64"
+	"errors"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"bulkhead/internal/fault"
+	"bulkhead/internal/netguard"
+	"bulkhead/internal/netrule"
+	"bulkhead/internal/redact"
+	"bulkhead/runtime/sandbox"
+)
+
+// Transport is an http.RoundTripper. Its errors are faults that a tenant may see.
+type Transport struct {
+	Tenant  string
+	Secrets sandbox.Secrets
+	// Credentials is asked for each request, so that a change applies at once.
+	Credentials func() []sandbox.Credential
+	// Base must verify certificates, and leave compression alone.
+	Base http.RoundTripper
+	// Decoders has a place for each Brotli or Zstandard body that may be read at
+	// once. Each takes up to 16 MiB.
+	Decoders chan struct{}
+}
+
+// NewDecoders returns a value for Transport.Decoders.
+func NewDecoders() chan struct{} { return make(chan struct{}, 4) }
+
+func refuse(format string, args ...any) error {
+	return fault.New(fault.Unavailable, "broker_refused", format, args...)
+}
+
+// untraced hides a context's values. One is the trace through which a reverse
+// proxy would pass on 1xx responses unsearched.
+type untraced struct{ context.Context }
+
+func (untraced) Value(any) any { return nil }
+
+// RoundTrip implements http.RoundTripper.
+func (t *Transport) RoundTrip(in *http.Request) (*http.Response, error) {
+	out := in.Clone(untraced{in.Context()})
+	out.Trailer = in.Trailer // It is filled as the body is read.
+	found, err := t.inject(out)
+	if err != nil {
+		if in.Body != nil {
+			_ = in.Body.Close()
+		}
+		return nil, err
+	}
+	askForSearchable(out.Header)
+	response, err := t.Base.RoundTrip(out)
+	if err != nil {
+		return nil, explain(in, err)
+	}
+	response.Request = in
+	if err := t.scrub(response, found); err != nil {
+		_ = response.Body.Close()
+		return nil, err
+	}
+	return response, nil
+}
+
+func explain(request *http.Request, err error) error {
+	if request.Context().Err() != nil {
+		return context.Cause(request.Context())
+	}
+	if unverified, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return refuse("The certificate of %s could not be verified, so nothing was sent: %v.", request.URL.Host, unverified.Err)
+	}
+	if errors.Is(err, netguard.ErrBlocked) {
+		return refuse("The address of %s is private or blocked.", request.URL.Host)
+	}
+	return refuse("%s could not be reached, or its answer was not HTTP.", request.URL.Host)
+}
+
+// inject swaps the placeholders in request, and returns what to look for in its response.
+func (t *Transport) inject(request *http.Request) (*redact.Set, error) {
+	ctx, found := request.Context(), &redact.Set{}
+	target, known := netrule.ParseTarget(net.JoinHostPort(request.URL.Hostname(), cmp.Or(request.URL.Port(), "443")))
+	var plain, escaped []string
+	for _, credential := range t.Credentials() {
+		if known && request.URL.Scheme == "https" && mentions(request, credential.Placeholder) && netrule.ParseList(credential.Hosts).Matches(target) {
+			value, err := t.Secrets.Brokered(ctx, t.Tenant, credential.Secret, target.String())
+			if err != nil {
+				return nil, err
+			}
+			found.Add(value, credential.Placeholder)
+			plain = append(plain, credential.Placeholder, value)
+			escaped = append(escaped, credential.Placeholder, strings.ReplaceAll(url.QueryEscape(value), "+", "%20"))
+		}
+		// A host may return what an earlier request left with it.
+		sent, err := t.Secrets.Sent(ctx, t.Tenant, credential.Secret)
+		if err != nil {
+			return nil, err
+		}
+		for _, value := range sent {
+			found.Add(value, credential.Placeholder)
+		}
+	}
+	swap, room := strings.NewReplacer(plain...), maxSwaps
+	for i := 0; i < len(plain); i += 2 {
+		if room -= count(request, plain[i]); room < 0 {
+			return nil, refuse("A request may hold at most %d placeholders.", maxSwaps)
+		}
+	}
+	for _, values := range request.Header {
+		for i, value := range values {
+			values[i] = swap.Replace(value)
+			if encoded, pair, ok := basic(value); ok && swap.Replace(pair) != pair {
+				swapped := base64.StdEncoding.EncodeToString([]byte(swap.Replace(pair)))
+				values[i] = "Basic " + swapped
+				found.AddExact(swapped, encoded)
+			}
+		}
+	}
+	request.URL.RawQuery = strings.NewReplacer(escaped...).Replace(request.URL.RawQuery)
+	return found, nil
+}
+
+// maxSwaps keeps a request of placeholders from growing without bound.
+const maxSwaps = 32
+
+func mentions(request *http.Request, placeholder string) bool { return count(request, placeholder) > 0 }
+
+func count(request *http.Request, placeholder string) int {
+	n := strings.Count(request.URL.RawQuery, placeholder)
+	for _, values := range request.Header {
+		for _, value := range values {
+			_, pair, _ := basic(value)
+			n += strings.Count(value, placeholder) + strings.Count(pair, placeholder)
+		}
+	}
+	return n
+}
+
+// basic decodes a header's value if it is Basic credentials (RFC 7617).
+func basic(value string) (encoded, pair string, ok bool) {
+	scheme, encoded, _ := strings.Cut(value, " ")
+	if !strings.EqualFold(scheme, "Basic") {
+		return "", "", false
+	}
+	encoded = strings.TrimSpace(encoded)
+	decoded, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(encoded, "="))
+	return encoded, string(decoded), err == nil
+}
+
+// askForSearchable removes the ways to ask for a value in slices or in another
+// form. A server may ignore each of these headers, so clients cope without them.
+func askForSearchable(header http.Header) {
+	for _, name := range []string{"Range", "Request-Range"} {
+		if strings.Contains(strings.ToLower(strings.Join(header[name], ",")), "bytes") { // Other units count records.
+			header.Del(name)
+			header.Del("If-Range")
+		}
+	}
+	for _, name := range []string{"Accept-Charset", "Sec-WebSocket-Extensions", "Grpc-Accept-Encoding"} {
+		header.Del(name)
+	}
+	header.Set("Accept-Encoding", "gzip")
+}

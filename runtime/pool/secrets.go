@@ -1,0 +1,112 @@
+package pool
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"bulkhead/internal/redact"
+	"bulkhead/internal/tail"
+	"bulkhead/runtime/sandbox"
+)
+
+const (
+	systemBundle = "/etc/ssl/certs/ca-certificates.crt"
+	extraBundle  = "/etc/ssl/certs/bulkhead.pem"
+)
+
+// trustScript adds the certificates on its input to the system's bundle, and to
+// Python's certifi, which some clients read whatever the variables say.
+const trustScript = `set -e
+mkdir -p /etc/ssl/certs
+cat > ` + extraBundle + `
+chmod 644 ` + extraBundle + `
+cat ` + extraBundle + ` >> ` + systemBundle + `
+for bundle in certifi/cacert.pem */certifi/cacert.pem */lib/python*/site-packages/certifi/cacert.pem; do
+	if [ -f "$bundle" ]; then cat ` + extraBundle + ` >> "$bundle"; fi
+done`
+
+// trustEnv points the clients that bring their own roots to the bundles.
+var trustEnv = map[string]string{
+	"NODE_EXTRA_CA_CERTS": extraBundle, "DENO_CERT": extraBundle,
+	"SSL_CERT_FILE": systemBundle, "REQUESTS_CA_BUNDLE": systemBundle, "CURL_CA_BUNDLE": systemBundle, "GIT_SSL_CAINFO": systemBundle,
+	"AWS_CA_BUNDLE": systemBundle, "HTTPLIB2_CA_CERTS": systemBundle, "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH": systemBundle,
+}
+
+// process is the template's, with the variables that its Trust needs.
+func (t Template) process() sandbox.Process {
+	process := t.Process
+	process.Argv, process.Env = slices.Clone(process.Argv), map[string]string{}
+	if t.Trust != "" {
+		maps.Copy(process.Env, trustEnv)
+	}
+	maps.Copy(process.Env, t.Process.Env)
+	return process
+}
+
+func (s *Sandbox) trust(ctx context.Context, certificates string) error {
+	if certificates == "" {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, s.manager.cfg.StartTimeout)
+	defer cancel()
+	output := tail.New(1024)
+	exit, err := s.Exec(ctx, sandbox.Process{Argv: []string{"sh", "-c", trustScript}, Root: true}, strings.NewReader("\n"+certificates), nil, output)
+	if err == nil && !exit.OK() {
+		err = &sandbox.Ended{Reason: "The certificates that the server is to trust could not be added to its image.", Stderr: output.String()}
+	}
+	return err
+}
+
+// expose writes the template's secret files, and returns its process with the
+// other values in place. Its caller has restored the guest, and never snapshots it as a bake.
+func (s *Sandbox) expose(ctx context.Context, t Template) (sandbox.Process, error) {
+	process, hidden := t.process(), &redact.Set{}
+	var arguments []string
+	for _, exposure := range t.Exposed {
+		value, err := s.manager.cfg.Secrets.Exposed(ctx, s.tenant.key, exposure.Secret)
+		if err != nil {
+			return process, err
+		}
+		hidden.AddWithParts(value, "[secret "+exposure.Secret+"]")
+		switch {
+		case exposure.Env != "":
+			process.Env[exposure.Env] = value
+		case exposure.Arg != "":
+			arguments = append(arguments, exposure.Arg, value)
+		default:
+			if err := s.guest.WriteFile(ctx, exposure.File, 0o600, strings.NewReader(value)); err != nil {
+				return process, &sandbox.Ended{Reason: hidden.String(fmt.Sprintf("The secret %q could not be written to %s: %v.", exposure.Secret, exposure.File, err))}
+			}
+		}
+	}
+	if len(t.Exposed) > 0 {
+		s.hidden.Store(hidden)
+		s.pass.Hide(hidden)
+	}
+	// Not the program itself, which an error would name.
+	replacer := strings.NewReplacer(arguments...)
+	for i := 1; i < len(process.Argv); i++ {
+		process.Argv[i] = replacer.Replace(process.Argv[i])
+	}
+	return process, nil
+}
+
+// Mask replaces the sandbox's exposed secrets in text. Whatever the server said
+// goes through it before it is logged or stored.
+func (s *Sandbox) Mask(text string) string {
+	if hidden := s.hidden.Load(); hidden != nil {
+		return hidden.String(text)
+	}
+	return text
+}
+
+// Stderr is the last 32 KiB of the server's standard error, as valid text, masked.
+func (s *Sandbox) Stderr() string {
+	if hidden := s.hidden.Load(); hidden != nil {
+		return hidden.Excerpt(s.server.Stderr())
+	}
+	return s.server.Stderr()
+}
