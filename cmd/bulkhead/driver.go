@@ -40,7 +40,7 @@ type firecrackerFlags struct {
 func (f *firecrackerFlags) addFlags(flags *pflag.FlagSet) {
 	f.addDirFlag(flags)
 	// A host that needs longer than this to boot a guest is better off on gVisor.
-	flags.DurationVar(&f.probeTimeout, "probe-timeout", 8*time.Second, "how long --driver auto waits for a Firecracker guest to boot")
+	flags.DurationVar(&f.probeTimeout, "probe-timeout", 5*time.Second, "how long --driver auto waits for a Firecracker guest to boot")
 }
 
 func (f *firecrackerFlags) addDirFlag(flags *pflag.FlagSet) {

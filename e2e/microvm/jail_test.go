@@ -77,7 +77,7 @@ func (v vm) checkJailed(t *testing.T, self host.Instance) {
 			t.Errorf("the VM is in the host's %s namespace", kind)
 		}
 	}
-	if _, err := os.Stat(v.path("root/etc")); err == nil || strings.Count(v.read("mounts"), "\n") != 1 {
+	if _, err := os.Stat(v.path("root/etc")); err == nil || strings.Count(v.read("mounts"), "\n") != 2 {
 		t.Errorf("the VM sees more than its jail: %s", v.read("mounts"))
 	}
 	for line := range strings.Lines(v.read("net/dev")) {

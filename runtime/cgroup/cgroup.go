@@ -127,14 +127,22 @@ func (g *Group) LimitMemory(mb int) error {
 	if g.version == 2 {
 		limit, swap, noSwap = "memory.max", "memory.swap.max", "0"
 	}
-	if err := g.write("memory", limit, bytes); err != nil {
+	// In v1 the limit may never pass that with swap, so to raise it takes a second try.
+	first := g.write("memory", limit, bytes)
+	// A kernel that doesn't account for swap lacks the file.
+	if err := g.write("memory", swap, noSwap); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	// A kernel that doesn't account for swap lacks the file.
-	if err := g.write("memory", swap, noSwap); !errors.Is(err, fs.ErrNotExist) {
-		return err
+	if first != nil {
+		return g.write("memory", limit, bytes)
 	}
 	return nil
+}
+
+// FitsIn reports whether the group uses less than mb, cache included.
+func (g *Group) FitsIn(mb int) bool {
+	used, err := MemoryUsed(g.path)
+	return err == nil && used < int64(mb)<<20
 }
 
 // LimitCPU bounds the group's processor time, in cores.

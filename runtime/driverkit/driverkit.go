@@ -52,9 +52,10 @@ type Life struct {
 	release undo.Stack
 	done    chan struct{}
 
-	mu     sync.Mutex
-	limits sandbox.Limits
-	ended  *sandbox.Ended
+	mu       sync.Mutex
+	limits   sandbox.Limits
+	memoryMB int // of the cgroup
+	ended    *sandbox.Ended
 }
 
 // NewLife makes a machine's cgroup and folders. Destroy ends every process in the
@@ -81,9 +82,26 @@ func (l *Life) OnDestroy(step func()) { l.release.Do(step) }
 // Limit holds the machine's host processes to limits, plus the driver's own memory.
 func (l *Life) Limit(limits sandbox.Limits, overheadMB int) error {
 	l.mu.Lock()
-	l.limits = limits
+	l.limits, l.memoryMB = limits, limits.MemoryMB+overheadMB
 	l.mu.Unlock()
 	return errors.Join(l.Cgroup.LimitMemory(limits.MemoryMB+overheadMB), l.Cgroup.LimitCPU(limits.CPUs))
+}
+
+// WithRoom runs snapshot with room for a second copy of the machine's memory and
+// disk: a snapshot that its processes write is charged to their cgroup.
+func (l *Life) WithRoom(snapshot func() error) error {
+	l.mu.Lock()
+	usual, disk := l.memoryMB, l.limits.DiskMB
+	l.mu.Unlock()
+	if err := l.Cgroup.LimitMemory(2*usual + disk); err != nil {
+		return err
+	}
+	err := snapshot()
+	// What the snapshot left in memory stays charged while its folder lasts.
+	if l.Cgroup.FitsIn(usual) {
+		_ = l.Cgroup.LimitMemory(usual) // If it has grown since, the next snapshot tries again.
+	}
+	return err
 }
 
 // Died records that the machine stopped by itself, and what it printed last.

@@ -85,11 +85,11 @@ func (a *api) limitSerial(ctx context.Context) error {
 	return a.put(ctx, "/serial", object{"rate_limiter": perSecond(serialBytes)})
 }
 
-// load resumes the snapshot in the jail, on another tap.
-func (a *api) load(ctx context.Context, tap string) error {
+// load resumes the snapshot in a folder of the jail, on another tap.
+func (a *api) load(ctx context.Context, folder, tap string) error {
 	return a.put(ctx, "/snapshot/load", object{
-		"snapshot_path":     "/" + stateFile,
-		"mem_backend":       object{"backend_type": "File", "backend_path": "/" + memoryFile},
+		"snapshot_path":     folder + stateFile,
+		"mem_backend":       object{"backend_type": "File", "backend_path": folder + memoryFile},
 		"network_overrides": []object{{"iface_id": netDevice, "host_dev_name": tap}},
 		"resume_vm":         true,
 	})

@@ -11,6 +11,7 @@ import (
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
 	ops "github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
 
+	"bulkhead/runtime/datadrive"
 	"bulkhead/runtime/guest/wire"
 	"bulkhead/runtime/sandbox"
 )
@@ -55,6 +56,9 @@ func (m *machine) furnish(spec sandbox.Spec) (err error) {
 	for i, layer := range spec.Layers {
 		err = errors.Join(err, m.jail.share(layer, layerFile(i)))
 	}
+	if spec.DataDrive {
+		err = errors.Join(err, m.furnishData(spec.Data))
+	}
 	if err != nil {
 		return err
 	}
@@ -62,6 +66,20 @@ func (m *machine) furnish(spec sandbox.Spec) (err error) {
 		m.OnDestroy(func() { _ = m.disk.Close() })
 	}
 	return err
+}
+
+// furnishData lends the VM a data drive. With none, it gets an empty one as large
+// as any, since a restored guest goes by the size that it saw at its boot.
+func (m *machine) furnishData(drive string) error {
+	if drive != "" {
+		return errors.Join(datadrive.HandToGuest(drive), os.Chown(drive, m.jail.uid, m.jail.uid), m.jail.share(drive, dataFile))
+	}
+	const largest = 1 << 40
+	placeholder, err := m.jail.create(dataFile)
+	if err != nil {
+		return err
+	}
+	return errors.Join(placeholder.Truncate(largest), placeholder.Close())
 }
 
 func (m *machine) Boot(ctx context.Context, spec sandbox.Spec) error {
@@ -112,10 +130,17 @@ func (m *machine) configure(ctx context.Context, spec sandbox.Spec) error {
 	for i := range spec.Layers {
 		drives = append(drives, layerFile(i))
 	}
+	if spec.DataDrive {
+		drives = append(drives, dataFile)
+	}
 	for _, name := range drives {
+		cache := models.DriveCacheTypeUnsafe
+		if name == dataFile { // Only there must a flush reach the host's disk.
+			cache = models.DriveCacheTypeWriteback
+		}
 		put(m.api.PutGuestDriveByID(ops.NewPutGuestDriveByIDParamsWithContext(ctx).WithDriveID(name).WithBody(&models.Drive{
-			DriveID: &name, PathOnHost: new("/" + name), IsRootDevice: new(false), IsReadOnly: new(name != diskFile),
-			RateLimiter: limiter(diskBytes, diskOperations),
+			DriveID: &name, PathOnHost: new("/" + name), IsRootDevice: new(false), IsReadOnly: new(name != diskFile && name != dataFile),
+			CacheType: &cache, RateLimiter: limiter(diskBytes, diskOperations),
 		})))
 	}
 	put(m.api.PutGuestNetworkInterfaceByID(ops.NewPutGuestNetworkInterfaceByIDParamsWithContext(ctx).WithIfaceID(netDevice).WithBody(&models.NetworkInterface{

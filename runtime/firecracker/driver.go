@@ -56,6 +56,7 @@ type Driver struct {
 	firecracker, jailer string
 	kernel, initramfs   string // on the jails' filesystem, to be linked into them
 	site                *driverkit.Site
+	programs            *driverkit.Programs
 }
 
 // Check says what keeps the driver from opening, short of booting a guest.
@@ -91,7 +92,7 @@ func Open(ctx context.Context, instance host.Instance, c Config) (_ *Driver, err
 	if err := c.Check(ctx); err != nil {
 		return nil, err
 	}
-	d := &Driver{firecracker: filepath.Join(c.Dir, "firecracker"), jailer: filepath.Join(c.Dir, "jailer")}
+	d := &Driver{firecracker: filepath.Join(c.Dir, "firecracker"), jailer: filepath.Join(c.Dir, "jailer"), programs: &driverkit.Programs{Dir: c.Dir, Names: parts.Programs}}
 	// The jailer names a jail's folder after the file that a link leads to.
 	if d.firecracker, err = filepath.EvalSymlinks(d.firecracker); err != nil {
 		return nil, err
@@ -168,6 +169,17 @@ func makeInitramfs(agent, modulesDir string) ([]byte, error) {
 
 // Info implements sandbox.Driver.
 func (d *Driver) Info() sandbox.DriverInfo { return d.info }
+
+// Pin implements sandbox.Driver. The guest's kernel is in a snapshot's memory.
+func (d *Driver) Pin(dir string) error { return d.programs.Pin(d.site, dir) }
+
+// Pinned implements sandbox.Driver.
+func (d *Driver) Pinned(dir string) sandbox.Driver {
+	pinned := *d
+	pinned.firecracker, pinned.jailer = filepath.Join(dir, "firecracker"), filepath.Join(dir, "jailer")
+	pinned.programs = &driverkit.Programs{Dir: dir, Names: parts.Programs}
+	return &pinned
+}
 
 // Close implements sandbox.Driver.
 func (d *Driver) Close() error { return d.site.Close() }

@@ -10,6 +10,9 @@ import (
 	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"bulkhead/runtime/host"
+	"bulkhead/runtime/memdir"
 )
 
 // The files of a jail. A snapshot records these names, so every jail has the same.
@@ -20,9 +23,12 @@ const (
 	initramfsFile = "initramfs"
 	systemFile    = "system"
 	diskFile      = "disk"
-	// A restored VM has memoryFile mapped, so a new snapshot goes to other names.
+	dataFile      = "data"
 	memoryFile    = "memory"
 	stateFile     = "state"
+	// ramDir is in memory, and takes a snapshot on its way in or out.
+	ramDir = "ram"
+	// A woken VM has memoryFile mapped there, so a new snapshot goes to other names.
 	newMemoryFile = "memory.new"
 	newStateFile  = "state.new"
 )
@@ -43,12 +49,30 @@ func (j jail) path(name string) string { return filepath.Join(j.dir, name) }
 func (j jail) share(source, name string) error {
 	err := unix.Linkat(unix.AT_FDCWD, source, unix.AT_FDCWD, j.path(name), unix.AT_SYMLINK_FOLLOW)
 	if errors.Is(err, unix.EXDEV) {
-		return fmt.Errorf("%s is not on the data folder's filesystem, so it can't be linked into a jail", source)
+		return fmt.Errorf("%s is not on the data folder's filesystem, so it can't be linked into a jail: %w", source, err)
 	}
 	if err != nil {
 		return fmt.Errorf("link %s into the jail: %w", source, err)
 	}
 	return nil
+}
+
+// mountRAM gives the jail of the process pid its ramDir, in that process's mount
+// namespace alone. No guest has run in it yet.
+func (j jail) mountRAM(pid int) (memdir.Dir, error) {
+	ram, err := memdir.New()
+	if err != nil {
+		return ram, err
+	}
+	if err = os.Mkdir(j.path(ramDir), 0o755); err == nil {
+		err = host.InMountsOf(pid, func() error {
+			return unix.MoveMount(int(ram.Fd()), "", unix.AT_FDCWD, "/"+ramDir, unix.MOVE_MOUNT_F_EMPTY_PATH)
+		})
+	}
+	if err != nil {
+		return ram, errors.Join(fmt.Errorf("mount memory in the jail: %w", err), ram.Close())
+	}
+	return ram, nil
 }
 
 // create makes a file that the VM may write.

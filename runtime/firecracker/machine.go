@@ -34,9 +34,12 @@ const (
 
 type machine struct {
 	*driverkit.Life
-	driver  *Driver
-	link    sandbox.Link
-	jail    jail
+	driver *Driver
+	link   sandbox.Link
+	jail   jail
+	// ram is the jail's ramDir.
+	ram     jail
+	pid     int
 	api     *api
 	console *tail.Buffer
 
@@ -60,12 +63,21 @@ func (d *Driver) New(ctx context.Context, id string, link sandbox.Link) (_ sandb
 		err = m.awaitLine(ctx, apiReadyLine)
 	}
 	if err == nil {
-		err = m.api.limitSerial(ctx)
+		err = errors.Join(m.api.limitSerial(ctx), m.mountRAM())
 	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("start Firecracker: %w", err), m.Destroy())
 	}
 	return m, nil
+}
+
+func (m *machine) mountRAM() error {
+	ram, err := m.jail.mountRAM(m.pid)
+	if err == nil {
+		m.ram = jail{ram.Path(), m.jail.uid}
+		m.OnDestroy(func() { _ = ram.Close() })
+	}
+	return err
 }
 
 func (m *machine) spawn(id string) error {
@@ -92,12 +104,13 @@ func (m *machine) spawn(id string) error {
 	if err := errors.Join(cmd.Start(), console.Close()); err != nil {
 		return errors.Join(err, printed.Close())
 	}
+	m.pid = cmd.Process.Pid
 	reaped := make(chan struct{})
 	m.OnDestroy(func() {
 		_ = cmd.Process.Kill() // It may not have joined its cgroup yet.
 		<-reaped
 	})
-	process, err := host.OpenProcess(cmd.Process.Pid)
+	process, err := host.OpenProcess(m.pid)
 	go func() {
 		defer close(reaped)
 		m.readConsole(printed)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
 	ops "github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
+	"golang.org/x/sys/unix"
 
 	"bulkhead/internal/sparse"
 	"bulkhead/runtime/sandbox"
@@ -20,39 +21,70 @@ const maxStateMB = 16
 // Restore copies only the used blocks of the private disk. The memory is mapped
 // copy-on-write from the snapshot's own file.
 func (m *machine) Restore(ctx context.Context, spec sandbox.Spec, dir string) error {
-	err := sandbox.Step(ctx, "restore.machine.link_files", func() error {
-		return errors.Join(m.furnish(spec), m.jail.share(filepath.Join(dir, memoryFile), memoryFile), m.jail.share(filepath.Join(dir, stateFile), stateFile))
-	})
-	if err != nil {
-		return err
-	}
-	err = sandbox.Step(ctx, "restore.machine.copy_disk", func() error {
-		saved, err := os.Open(filepath.Join(dir, diskFile))
-		if err != nil {
+	var folder string
+	err := sandbox.Step(ctx, "restore.machine.link_files", func() (err error) {
+		if err := m.furnish(spec); err != nil {
 			return err
 		}
-		return errors.Join(sparse.Copy(m.disk, saved), saved.Close())
+		folder, err = m.bringSnapshot(dir)
+		return err
 	})
 	if err != nil {
 		return err
 	}
-	return sandbox.Step(ctx, "restore.machine.load", func() error { return m.api.load(ctx, m.link.Device) })
+	err = sandbox.Step(ctx, "restore.machine.copy_disk", func() error { return fill(m.disk, filepath.Join(dir, diskFile)) })
+	if err != nil {
+		return err
+	}
+	return sandbox.Step(ctx, "restore.machine.load", func() error { return m.api.load(ctx, folder, m.link.Device) })
+}
+
+// bringSnapshot puts a snapshot's memory and state in the jail, and returns their
+// folder there. One that is in memory can't be linked, and is copied to memory.
+func (m *machine) bringSnapshot(dir string) (folder string, err error) {
+	err = m.jail.share(filepath.Join(dir, memoryFile), memoryFile)
+	if !errors.Is(err, unix.EXDEV) {
+		return "/", errors.Join(err, m.jail.share(filepath.Join(dir, stateFile), stateFile))
+	}
+	for _, name := range []string{memoryFile, stateFile} {
+		file, err := m.ram.create(name)
+		if err != nil {
+			return "", err
+		}
+		if err := errors.Join(fill(file, filepath.Join(dir, name)), file.Close()); err != nil {
+			return "", err
+		}
+	}
+	// A page that the guest writes is then in memory twice: in the file, and its own.
+	return "/" + ramDir + "/", m.Limit(m.limits, m.limits.MemoryMB+2*kernelMB+monitorMB)
+}
+
+func fill(file *os.File, source string) error {
+	saved, err := os.Open(source)
+	if err != nil {
+		return err
+	}
+	return errors.Join(sparse.Copy(file, saved), saved.Close())
 }
 
 func (m *machine) Snapshot(ctx context.Context, dir string) error {
+	return m.WithRoom(func() error { return m.snapshot(ctx, dir) })
+}
+
+func (m *machine) snapshot(ctx context.Context, dir string) error {
 	written := map[string]*os.File{}
 	for _, name := range []string{newMemoryFile, newStateFile} {
-		file, err := m.jail.create(name)
+		file, err := m.ram.create(name)
 		if err != nil {
 			return err
 		}
-		defer func() { _, _ = file.Close(), os.Remove(m.jail.path(name)) }()
+		defer func() { _, _ = file.Close(), os.Remove(m.ram.path(name)) }()
 		written[name] = file
 	}
 	if err := m.setState(ctx, models.VMStatePaused); err != nil {
 		return err
 	}
-	create := &models.SnapshotCreateParams{MemFilePath: new("/" + newMemoryFile), SnapshotPath: new("/" + newStateFile)}
+	create := &models.SnapshotCreateParams{MemFilePath: new("/" + ramDir + "/" + newMemoryFile), SnapshotPath: new("/" + ramDir + "/" + newStateFile)}
 	if _, err := m.api.CreateSnapshot(ops.NewCreateSnapshotParamsWithContext(ctx).WithBody(create)); err != nil {
 		// Resuming without a snapshot leaves vsock hung, so the VM is of no more use.
 		return errors.Join(fmt.Errorf("snapshot the VM: %w", explain(err)), m.Destroy())

@@ -131,12 +131,28 @@ func (c *Client) Quiesce(ctx context.Context) error {
 
 // Start starts the server. A machine has one.
 func (c *Client) Start(ctx context.Context, process sandbox.Process) error {
-	return c.call(ctx, wire.Request{Op: wire.OpStart, Process: process}, nil)
+	return c.StartWith(ctx, process, StartOptions{})
 }
 
 // StartBaking is Start for a server that is to be snapshotted once it has settled.
 func (c *Client) StartBaking(ctx context.Context, process sandbox.Process) error {
-	return c.call(ctx, wire.Request{Op: wire.OpStart, Process: process, Baking: true}, nil)
+	return c.StartWith(ctx, process, StartOptions{Baking: true})
+}
+
+// StartOptions say how a server is run.
+type StartOptions struct {
+	// Baking is for a server that is to be snapshotted once it has settled.
+	Baking bool
+	// DataDrive mounts the machine's data drive at sandbox.DataDir.
+	DataDrive bool
+	// Port is where the server speaks, if not on stdio. Its stdout then joins its
+	// stderr, and a dial of that port waits until it first listens.
+	Port uint16
+}
+
+// StartWith starts the server. A machine has one.
+func (c *Client) StartWith(ctx context.Context, process sandbox.Process, options StartOptions) error {
+	return c.call(ctx, wire.Request{Op: wire.OpStart, Process: process, Baking: options.Baking, DataDrive: options.DataDrive, Port: options.Port}, nil)
 }
 
 // Warm spends time now to shorten a restored server's first call.

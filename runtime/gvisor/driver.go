@@ -25,7 +25,7 @@ var Parts = []string{
 
 // Driver implements sandbox.Driver.
 type Driver struct {
-	runsc       string
+	programs    *driverkit.Programs
 	fingerprint string
 	site        *driverkit.Site
 }
@@ -48,12 +48,20 @@ func Open(instance host.Instance, binDir string) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Driver{runsc: paths[0], fingerprint: host.Digest(append([]string{Name, build, cpu, specVersion}, flags...)...), site: site}, nil
+	return &Driver{programs: &driverkit.Programs{Dir: binDir, Names: Parts}, fingerprint: host.Digest(append([]string{Name, build, cpu, specVersion}, flags...)...), site: site}, nil
 }
 
 // Info implements sandbox.Driver.
 func (d *Driver) Info() sandbox.DriverInfo {
 	return sandbox.DriverInfo{Name: Name, Fingerprint: d.fingerprint, Link: sandbox.Veth}
+}
+
+// Pin implements sandbox.Driver.
+func (d *Driver) Pin(dir string) error { return d.programs.Pin(d.site, dir) }
+
+// Pinned implements sandbox.Driver.
+func (d *Driver) Pinned(dir string) sandbox.Driver {
+	return &Driver{programs: &driverkit.Programs{Dir: dir, Names: Parts}, site: d.site}
 }
 
 // Close implements sandbox.Driver.

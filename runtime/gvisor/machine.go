@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"bulkhead/internal/tail"
+	"bulkhead/runtime/datadrive"
 	"bulkhead/runtime/driverkit"
 	"bulkhead/runtime/host"
 	"bulkhead/runtime/sandbox"
@@ -48,7 +49,7 @@ type machine struct {
 // New implements sandbox.Driver.
 func (d *Driver) New(_ context.Context, id string, link sandbox.Link) (_ sandbox.Machine, err error) {
 	m := &machine{driver: d, id: id, link: link, runDir: filepath.Join(d.site.RunDir, id), diskDir: filepath.Join(d.site.DiskDir, id), console: tail.New(4096)}
-	if m.Life, err = d.site.NewLife(id, m.runDir, filepath.Join(m.runDir, "root"), m.diskDir); err != nil {
+	if m.Life, err = d.site.NewLife(id, m.runDir, filepath.Join(m.runDir, "root"), m.dataDir(), m.diskDir); err != nil {
 		return nil, err
 	}
 	return m, nil
@@ -63,7 +64,7 @@ func (m *machine) Restore(ctx context.Context, spec sandbox.Spec, dir string) er
 }
 
 func (m *machine) runsc(ctx context.Context, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, m.driver.runsc, slices.Concat(flags, []string{"--root=" + m.runDir}, args, []string{m.id})...)
+	cmd := exec.CommandContext(ctx, filepath.Join(m.driver.programs.Dir, "runsc"), slices.Concat(flags, []string{"--root=" + m.runDir}, args, []string{m.id})...)
 	// None of our environment, and none of our terminal's signals.
 	cmd.Env = []string{}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
@@ -102,13 +103,29 @@ func (m *machine) start(ctx context.Context, spec sandbox.Spec, args ...string) 
 	pidFile := filepath.Join(m.runDir, "pid")
 	cmd := m.runsc(ctx, append(args, "--detach", "--bundle="+m.runDir, "--pid-file="+pidFile)...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = door, console, console
-	if err := errors.Join(cmd.Run(), console.Close()); err != nil {
+	if err := errors.Join(m.runWithData(ctx, cmd, spec.Data), console.Close()); err != nil {
 		if m.Cgroup.Remove() == nil {
 			<-consoleEnded
 		}
 		return fmt.Errorf("runsc %s: %w: %s", args[0], err, strings.TrimSpace(m.console.String()))
 	}
 	return errors.Join(m.Cgroup.LimitCPU(limits.CPUs), m.watch(pidFile))
+}
+
+func (m *machine) dataDir() string { return filepath.Join(m.runDir, "data") }
+
+// runWithData mounts a data drive where only runsc and its file server see it.
+func (m *machine) runWithData(ctx context.Context, runsc *exec.Cmd, drive string) error {
+	if drive == "" {
+		return runsc.Run()
+	}
+	return host.InOwnMounts(func() error {
+		if err := datadrive.Mount(ctx, drive, m.dataDir()); err != nil {
+			return err
+		}
+		// The thread may outlast this call, and must not keep the drive mounted.
+		return errors.Join(runsc.Run(), syscall.Unmount(m.dataDir(), syscall.MNT_DETACH))
+	})
 }
 
 // watch closes done when the sentry, which is gVisor's kernel, has exited.
@@ -138,10 +155,12 @@ func (m *machine) doorPath() string { return filepath.Join(m.runDir, "door") }
 func (m *machine) Dial(ctx context.Context) (net.Conn, error) { return dialDoor(ctx, m.doorPath()) }
 
 func (m *machine) Snapshot(ctx context.Context, dir string) error {
-	// Only an uncompressed checkpoint can be loaded while the guest already runs.
-	out, err := m.runsc(ctx, "checkpoint", "--leave-running", "--compression=none", "--image-path="+dir).CombinedOutput()
-	if err != nil {
-		return fmt.Errorf("runsc checkpoint: %w: %s", err, out)
-	}
-	return nil
+	return m.WithRoom(func() error {
+		// Only an uncompressed checkpoint can be loaded while the guest already runs.
+		out, err := m.runsc(ctx, "checkpoint", "--leave-running", "--compression=none", "--image-path="+dir).CombinedOutput()
+		if err != nil {
+			return fmt.Errorf("runsc checkpoint: %w: %s", err, out)
+		}
+		return nil
+	})
 }

@@ -42,6 +42,9 @@ func (m *machine) ociSpec(spec sandbox.Spec) *specs.Spec {
 		// runsc makes that file only if some mount needs its file server.
 		{Destination: "/empty", Type: "bind", Source: filepath.Join(m.runDir, "root"), Options: []string{"ro"}},
 	}
+	if spec.DataDrive {
+		mounts = append(mounts, specs.Mount{Destination: wire.DataDriveDir, Type: "bind", Source: m.dataDir(), Options: []string{"rw", "nosuid", "rprivate"}})
+	}
 	for i, layer := range spec.Layers {
 		mounts = append(mounts, specs.Mount{Destination: path.Join(wire.LayersDir, strconv.Itoa(i)), Type: "erofs", Source: layer, Options: []string{"ro"}})
 	}

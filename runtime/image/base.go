@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -60,6 +61,9 @@ func Bootstrap(ctx context.Context, progress io.Writer, root string, args ...str
 	if err != nil {
 		return err
 	}
+	// That signal comes when the starting thread ends, so the thread is kept.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	if err := cmd.Start(); err != nil {
 		return err
 	}

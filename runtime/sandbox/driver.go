@@ -13,6 +13,11 @@ type Driver interface {
 	// New prepares an empty machine on link. It does all the work that doesn't
 	// depend on what the machine will run, so that it can be done ahead of demand.
 	New(ctx context.Context, id string, link Link) (Machine, error)
+	// Pin keeps the driver's programs in the folder dir, on the images' filesystem.
+	Pin(dir string) error
+	// Pinned returns a driver that runs the programs pinned in dir, to restore what
+	// they snapshotted. It needs no Close.
+	Pinned(dir string) Driver
 	// Close releases the driver's host resources. Destroy its machines first.
 	Close() error
 }
@@ -37,11 +42,12 @@ type Machine interface {
 	Boot(ctx context.Context, spec Spec) error
 	// Restore continues from a snapshot taken of a machine with the same spec.
 	// Many machines may restore one folder, which must not change while they run.
+	// It is on the images' filesystem, or else in memory, where it then stays.
 	Restore(ctx context.Context, spec Spec, dir string) error
 	// Dial opens a new connection to the guest agent.
 	Dial(ctx context.Context) (net.Conn, error)
 	// Snapshot writes memory and disk to the empty folder dir, and the machine
-	// runs on. No connection to the agent may be open.
+	// runs on. The guest's memory reaches no other disk. No connection to the agent may be open.
 	Snapshot(ctx context.Context, dir string) error
 	// Done is closed once the machine has stopped, for whatever reason.
 	Done() <-chan struct{}
@@ -58,6 +64,11 @@ type Spec struct {
 	// Layers are the host paths of read-only erofs images, lowest first.
 	Layers []string
 	Limits Limits
+	// DataDrive leaves room for a data drive, which is no part of a snapshot. Data,
+	// if set, is the host path of one, as package datadrive makes it. It may differ
+	// at a restore only if the guest had not yet started its server.
+	DataDrive bool
+	Data      string
 }
 
 // MaxLayers is the most layers that a machine can have.

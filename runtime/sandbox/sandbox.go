@@ -17,6 +17,8 @@ const (
 	// ServerHome is the server's home. It, ServerDir and /tmp are all that
 	// ServerUID can write to.
 	ServerHome = "/home/server"
+	// DataDir is the folder that outlives the sandbox, if the server has one.
+	DataDir = "/data"
 	// DefaultPath is PATH for a process that sets none.
 	DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 )

@@ -22,6 +22,8 @@ type Platform interface {
 	Accept() (net.Conn, error)
 	// Mount provides /dev, /proc, /sys, wire.ScratchDir and the layers.
 	Mount(layers int, limits sandbox.Limits) error
+	// MountData puts the data drive at dir, unless wire.DataDriveDir had it.
+	MountData(dir string) error
 	// Adopt sets the kernel's clock, generator and address.
 	Adopt(wire.Identity) error
 	// MapsLazily reports whether a restored process has lost its page tables, and
@@ -97,7 +99,7 @@ func (a *agent) begin(conn *wire.Conn, req wire.Request, reply *wire.Reply) (res
 		a.closeAllBut(conn)
 		return nil, nil
 	case wire.OpStart:
-		return nil, a.start(req.Process, req.Baking)
+		return nil, a.start(req)
 	case wire.OpWarm:
 		if !a.platform.MapsLazily() {
 			return nil, nil
@@ -114,15 +116,23 @@ func (a *agent) begin(conn *wire.Conn, req wire.Request, reply *wire.Reply) (res
 	case wire.OpPack:
 		return a.pack(conn)
 	case wire.OpDial:
+		if s := a.started(); s != nil && s.port == req.Port {
+			s.awaitListening()
+		}
 		return dialPort(conn, req.Port)
 	}
 	return nil, fmt.Errorf("unknown operation %q", req.Op)
 }
 
-func (a *agent) beginOnServer(conn *wire.Conn, req wire.Request, reply *wire.Reply) (rest, error) {
+// started returns the server, or nil.
+func (a *agent) started() *server {
 	a.mu.Lock()
-	s := a.server
-	a.mu.Unlock()
+	defer a.mu.Unlock()
+	return a.server
+}
+
+func (a *agent) beginOnServer(conn *wire.Conn, req wire.Request, reply *wire.Reply) (rest, error) {
+	s := a.started()
 	switch {
 	case s == nil:
 		return nil, errors.New("no server was started")

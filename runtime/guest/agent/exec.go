@@ -84,15 +84,22 @@ func unread(pipe *os.File) (n int, err error) {
 	return n, errors.Join(failed, err)
 }
 
-func dialPort(conn *wire.Conn, port uint16) (rest, error) {
+func dialLoopback(port uint16) (net.Conn, error) {
 	var dialer net.Dialer
 	local, err := dialer.DialContext(context.Background(), "tcp", netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), port).String())
 	if err != nil {
 		// A server told to listen on "localhost" may have taken only ::1.
-		var second error
-		if local, second = dialer.DialContext(context.Background(), "tcp", netip.AddrPortFrom(netip.IPv6Loopback(), port).String()); second != nil {
-			return nil, err
+		if local, second := dialer.DialContext(context.Background(), "tcp", netip.AddrPortFrom(netip.IPv6Loopback(), port).String()); second == nil {
+			return local, nil
 		}
+	}
+	return local, err
+}
+
+func dialPort(conn *wire.Conn, port uint16) (rest, error) {
+	local, err := dialLoopback(port)
+	if err != nil {
+		return nil, err
 	}
 	return func() error {
 		go func() {

@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"path"
+	"path/filepath"
 	"strconv"
 	"syscall"
 
@@ -116,6 +117,15 @@ func tuneKernel() error {
 		err = errors.Join(err, fmt.Errorf("give up new privileges: %w", errno))
 	}
 	return err
+}
+
+func (microVM) MountData(dir string) error {
+	drives, err := filepath.Glob("/dev/vd?")
+	if err != nil {
+		return err
+	}
+	// Nothing may wait in this kernel's cache, which a crash of the VM would lose.
+	return mountAll("/", mount{drives[len(drives)-1], dir, "ext4", unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOATIME | unix.MS_SYNCHRONOUS, "noinit_itable"})
 }
 
 func (microVM) Mount(layers int, _ sandbox.Limits) error {

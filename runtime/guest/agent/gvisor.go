@@ -24,6 +24,7 @@ func GVisor() (Platform, error) {
 
 func (gVisor) MapsLazily() bool                { return true }
 func (gVisor) Mount(int, sandbox.Limits) error { return nil }
+func (gVisor) MountData(string) error          { return nil }
 func (gVisor) Adopt(wire.Identity) error       { return nil }
 
 // Accept receives a socket on standard input, a datagram socket of the host's

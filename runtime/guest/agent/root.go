@@ -16,9 +16,10 @@ import (
 
 const (
 	// privateDir is for the agent alone. It holds the disk that the overlay is on.
-	privateDir = "/run/bulkhead"
-	diskDir    = privateDir + "/disk"
-	openFiles  = 8192
+	privateDir   = "/run/bulkhead"
+	diskDir      = privateDir + "/disk"
+	dataDriveDir = privateDir + "/data"
+	openFiles    = 8192
 )
 
 // setup makes the images, under a private overlay, the root of every process.
@@ -45,6 +46,18 @@ func (a *agent) setup(layers int, limits sandbox.Limits) error {
 		}
 	}
 	return a.hooks.listen()
+}
+
+// mountData gives the server a folder of the data drive, without its lost+found.
+func (a *agent) mountData() error {
+	const folder = dataDriveDir + "/files"
+	if err := a.platform.MountData(dataDriveDir); err != nil {
+		return err
+	}
+	if err := errors.Join(os.MkdirAll(folder, 0o755), os.Chown(folder, sandbox.ServerUID, sandbox.ServerUID)); err != nil {
+		return err
+	}
+	return mountAll("/", mount{folder, sandbox.DataDir, "", unix.MS_BIND, ""})
 }
 
 type mount struct {
@@ -89,6 +102,7 @@ func assembleRoot(layers int) error {
 		mount{tmp, "/tmp", "", unix.MS_BIND, ""},
 		mount{tmp, "/var/tmp", "", unix.MS_BIND, ""},
 		mount{wire.ScratchDir, diskDir, "", unix.MS_BIND, ""},
+		mount{wire.DataDriveDir, dataDriveDir, "", unix.MS_BIND, ""},
 	)
 	if err != nil {
 		return err

@@ -4,11 +4,11 @@ import (
 	"errors"
 	"io"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"bulkhead/internal/tail"
 	"bulkhead/runtime/guest/wire"
-	"bulkhead/runtime/sandbox"
 )
 
 const (
@@ -22,34 +22,46 @@ const (
 // server is the hosted process. It runs whether or not a host is attached.
 type server struct {
 	*child
-	stream *wire.Stream
-	stderr *tail.Buffer
+	// port is where the server speaks, or 0 for stdio.
+	port     uint16
+	listened atomic.Bool
+	stream   *wire.Stream
+	stderr   *tail.Buffer
 	// drained is closed once the server has exited and its output has been sent.
 	drained chan struct{}
 }
 
-func (a *agent) start(process sandbox.Process, baking bool) error {
+func (a *agent) start(req wire.Request) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.server != nil {
 		return errors.New("the server was already started")
 	}
-	env := environment(process)
+	if req.DataDrive {
+		if err := a.mountData(); err != nil {
+			return err
+		}
+	}
+	env := environment(req.Process)
 	env["NODE_OPTIONS"] = strings.TrimSpace("--require " + wire.PreloadDir + "/reseed.cjs " + env["NODE_OPTIONS"])
 	env["PYTHONPATH"] = strings.TrimSuffix(wire.PreloadDir+"/python:"+env["PYTHONPATH"], ":")
-	if baking {
+	if req.Baking {
 		env["BULKHEAD_BAKING"] = "1"
 	}
-	c, err := a.children.start(process, env)
+	c, err := a.children.start(req.Process, env)
 	if err != nil {
 		return err
 	}
-	s := &server{child: c, stream: wire.NewStream(), stderr: tail.New(stderrKept), drained: make(chan struct{})}
+	s := &server{child: c, port: req.Port, stream: wire.NewStream(), stderr: tail.New(stderrKept), drained: make(chan struct{})}
 	a.server = s
 	go func() { _, _ = io.Copy(&patientWriter{w: c.stdin}, s.stream) }()
 	relayed := make(chan struct{})
 	go func() {
-		c.relay(s.stream, s.stderr)
+		if s.port == 0 {
+			c.relay(s.stream, s.stderr)
+		} else {
+			c.relay(s.stderr, s.stderr)
+		}
 		s.stream.CloseWrite()
 		close(relayed)
 	}()

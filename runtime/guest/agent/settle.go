@@ -11,8 +11,8 @@ import (
 	"bulkhead/runtime/guest/wire"
 )
 
-// A kernel has no event for "this pipe was emptied" or "these processes are
-// idle", so settling polls. It happens once per bake.
+// A kernel has no event for "this pipe was emptied", "this port is open" or "these
+// processes are idle", so this polls, and only while a server starts.
 const (
 	settleTick = 10 * time.Millisecond
 	idleTime   = 150 * time.Millisecond
@@ -22,15 +22,21 @@ const (
 // writes one space, which is only whitespace before the first JSON message:
 // once that is gone from the pipe, the server is listening.
 func (s *server) settle(h *hooks, patience time.Duration, reply *wire.Reply) error {
-	sent, _ := s.stdin.WriteString(" ") // If the server is gone, its exit is reported below.
+	var sent int
 	var listening, busy time.Time
+	if s.port == 0 {
+		sent, _ = s.stdin.WriteString(" ") // If the server is gone, its exit is reported below.
+	} else {
+		s.awaitListening()
+		listening, busy = time.Now(), time.Now()
+	}
 	var ticks uint64
 	for listening.IsZero() || time.Since(busy) < idleTime && time.Since(listening) < patience {
 		select {
 		case <-s.drained:
 			// A server that parses each read as a whole message chokes on the space, and
 			// works without it.
-			if left, err := unread(s.stdin); !listening.IsZero() || sent == 1 && err == nil && left == 0 {
+			if left, err := unread(s.stdin); sent == 1 && (!listening.IsZero() || err == nil && left == 0) {
 				reply.Unseedable = "it exited after reading white space on its standard input"
 				return nil
 			}
@@ -66,6 +72,22 @@ func (s *server) settle(h *hooks, patience time.Duration, reply *wire.Reply) err
 		reply.Unseedable = err.Error()
 	}
 	return nil
+}
+
+// awaitListening returns once the server has listened on its port, or has exited.
+func (s *server) awaitListening() {
+	for !s.listened.Load() {
+		if conn, err := dialLoopback(s.port); err == nil {
+			s.listened.Store(true)
+			_ = conn.Close()
+			return
+		}
+		select {
+		case <-s.exited:
+			return
+		case <-time.After(settleTick):
+		}
+	}
 }
 
 type processState struct {

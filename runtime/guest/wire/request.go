@@ -24,10 +24,11 @@ const (
 	OpQuiesce Op = "quiesce"
 	// OpStart starts Process as the server, whose pipes the agent owns. Baking
 	// says that it starts for a snapshot, so that slower is fine if copies gain.
+	// DataDrive mounts that first. A server with a Port speaks there, not on stdio.
 	OpStart Op = "start"
 	// OpWarm has a restored server do ahead of time what would slow its first call.
 	OpWarm Op = "warm"
-	// OpSettle waits until the server reads its stdin and is idle, without sending
+	// OpSettle waits until the server reads its stdin, or listens, and is idle, without sending
 	// it a message. The Reply has Exit if it ended instead, or Unseedable.
 	OpSettle Op = "settle"
 	// OpAttach turns the connection into the link of the server's Stream.
@@ -50,16 +51,17 @@ const (
 
 // Request opens an operation. Each Op reads the fields that its comment names.
 type Request struct {
-	Op       Op              `json:"op"`
-	Layers   int             `json:"layers,omitzero"`
-	Limits   sandbox.Limits  `json:"limits,omitzero"`
-	Identity Identity        `json:"identity,omitzero"`
-	Process  sandbox.Process `json:"process,omitzero"`
-	Baking   bool            `json:"baking,omitzero"`
-	Offset   int64           `json:"offset,omitzero"`
-	Path     string          `json:"path,omitzero"`
-	Mode     fs.FileMode     `json:"mode,omitzero"`
-	Port     uint16          `json:"port,omitzero"`
+	Op        Op              `json:"op"`
+	Layers    int             `json:"layers,omitzero"`
+	Limits    sandbox.Limits  `json:"limits,omitzero"`
+	Identity  Identity        `json:"identity,omitzero"`
+	Process   sandbox.Process `json:"process,omitzero"`
+	DataDrive bool            `json:"data_drive,omitzero"`
+	Baking    bool            `json:"baking,omitzero"`
+	Offset    int64           `json:"offset,omitzero"`
+	Path      string          `json:"path,omitzero"`
+	Mode      fs.FileMode     `json:"mode,omitzero"`
+	Port      uint16          `json:"port,omitzero"`
 	// Patience is how long OpRefresh, OpWarm and OpSettle wait for the server's
 	// processes to answer, and the longest that OpSettle waits for idleness.
 	Patience time.Duration `json:"patience,omitzero"`
@@ -94,7 +96,7 @@ const (
 	ReadyLine = "bulkhead-guest: listening"
 	// ModulesDir, in the initramfs, holds kernel modules to load in the order of their names.
 	ModulesDir = "/modules"
-	// The drives are attached in this order, with the layers last.
+	// The drives are attached in this order, then the layers, then any data drive.
 	SystemDrive, ScratchDrive, FirstLayerDrive = 0, 1, 2
 )
 
@@ -104,6 +106,8 @@ const (
 	AgentPath  = "/bulkhead-guest"
 	LayersDir  = "/layers"
 	ScratchDir = "/scratch"
+	// DataDriveDir is empty unless the driver has mounted a data drive there.
+	DataDriveDir = "/data-drive"
 	// MergedDir is where the agent assembles the root filesystem.
 	MergedDir = "/merged"
 	// TopLayerDir lies over every image, and holds PreloadDir and the resolver's settings.

@@ -33,6 +33,8 @@ type Stream struct {
 	link    *link
 	used    bool // a connection has been attached before
 	closed  bool
+	// paused holds up Read and Write, from Detach to the next connection.
+	paused bool
 
 	out          []byte // written and not yet consumed by the peer
 	outBase      uint64 // the offset of out[0]
@@ -112,8 +114,12 @@ func (s *Stream) Connect(conn *Conn) (<-chan struct{}, error) {
 }
 
 // Detach tells the peer exactly what was consumed and asks it to hang up, which
-// closes Connect's channel. A copy of the peer made then repeats nothing.
+// closes Connect's channel. Read and Write then wait for the next connection, so
+// a copy of the peer made meanwhile neither repeats nor misses a byte.
 func (s *Stream) Detach() {
+	s.mu.Lock()
+	s.paused = true
+	s.mu.Unlock()
 	s.flush(1)
 	if l := s.current(); l != nil {
 		if l.conn.WriteFrame(detach, nil) != nil {
@@ -161,7 +167,7 @@ func (s *Stream) attach(conn *Conn, peer position) (*link, error) {
 	if err := s.release(l, peer.Consumed); err != nil {
 		return nil, err
 	}
-	s.link = l
+	s.link, s.paused = l, false
 	go s.receive(l)
 	go s.flush(ackEvery)
 	return l, nil
@@ -257,7 +263,7 @@ func (s *Stream) Write(p []byte) (int, error) {
 	done := 0
 	for done < len(p) {
 		s.mu.Lock()
-		for s.written()-s.peerConsumed >= window && !s.closed {
+		for (s.paused || s.written()-s.peerConsumed >= window) && !s.closed {
 			s.changed.Wait()
 		}
 		if s.closed || s.outEnded {
@@ -275,8 +281,8 @@ func (s *Stream) Write(p []byte) (int, error) {
 
 func (s *Stream) Read(p []byte) (int, error) {
 	s.mu.Lock()
-	for s.in.Len() == 0 {
-		if s.inEnded || s.closed && s.link == nil {
+	for s.paused || s.in.Len() == 0 {
+		if s.inEnded && !s.paused || s.closed && (s.paused || s.link == nil) {
 			s.mu.Unlock()
 			return 0, io.EOF
 		}
@@ -300,7 +306,7 @@ func (s *Stream) CloseWrite() {
 }
 
 // Finish says that the peer is gone and no connection will follow. Writes fail,
-// and Read returns what did arrive, then io.EOF.
+// and Read returns what did arrive, unless the stream was detached, then io.EOF.
 func (s *Stream) Finish() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
