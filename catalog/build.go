@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"bulkhead/catalog/install"
+	"bulkhead/runtime/pool"
 )
 
 // build takes a version through its stages: install, bake, and inspect a
@@ -34,12 +35,8 @@ func (s *Service) build(ctx context.Context, build *runningBuild) (outcome, erro
 	}
 
 	log.step("Restoring a copy and asking for its tools")
-	box, err := s.runtime.Launch(ctx, tenantID, template)
-	if err != nil {
-		return outcome{}, err
-	}
-	defer box.Destroy()
-	inspection, err := inspect(ctx, box, s.config.AnswerTimeout, log)
+	launch := func(ctx context.Context) (*pool.Sandbox, error) { return s.runtime.Launch(ctx, tenantID, template) }
+	inspection, pins, err := inspector{launch, s.config.AnswerTimeout, log}.inspect(ctx)
 	if err != nil {
 		return outcome{}, err
 	}
@@ -47,7 +44,7 @@ func (s *Service) build(ctx context.Context, build *runningBuild) (outcome, erro
 	if baked.BeforeStart {
 		inspection.SnapshotTaken = SnapshotBeforeStart
 	}
-	return outcome{template, inspection}, nil
+	return outcome{template, inspection, version.settings.Isolation, pins}, nil
 }
 
 // install makes the layer of a version's source, and stores it with the source.

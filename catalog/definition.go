@@ -29,6 +29,14 @@ const (
 	SnapshotAfterStart = "after-start"
 )
 
+// The isolation modes, each named for what gets a sandbox of its own.
+const (
+	IsolationCall    = "call"
+	IsolationSession = "session"
+	IsolationKey     = "key"
+	IsolationTenant  = "tenant"
+)
+
 // MaxDefinitionBytes bounds a definition's JSON: 64 MiB of files in base64,
 // with room for the rest.
 const MaxDefinitionBytes = 96 << 20
@@ -84,7 +92,10 @@ type Pool struct {
 
 // Timeouts bound a session and its calls.
 type Timeouts struct {
-	// IdleSeconds is how long a session may go without a request.
+	// SleepSeconds is how long a sandbox may go without a request before it sleeps.
+	SleepSeconds int `json:"sleep_seconds"`
+	// IdleSeconds is how long a session or a sandbox, asleep or not, may go without
+	// a request before it ends.
 	IdleSeconds int `json:"idle_seconds"`
 	// CallSeconds is how long the server may take over one request.
 	CallSeconds int `json:"call_seconds"`
@@ -96,11 +107,11 @@ func NewDefinition() Definition {
 		Args:      []string{},
 		Env:       map[string]string{},
 		Transport: Transport{Type: "stdio"},
-		Isolation: "session",
+		Isolation: IsolationSession,
 		Snapshot:  SnapshotAuto,
 		Pool:      Pool{Warm: 1},
 		Limits:    sandbox.Limits{MemoryMB: 512, CPUs: 1, Processes: 256, DiskMB: 256},
-		Timeouts:  Timeouts{IdleSeconds: 900, CallSeconds: 300},
+		Timeouts:  Timeouts{SleepSeconds: 300, IdleSeconds: 7 * 24 * 3600, CallSeconds: 300},
 	}
 }
 

@@ -1,210 +1,187 @@
 package catalog
 
 import (
-	"bufio"
-	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"iter"
+	"slices"
+	"strings"
 	"time"
 
-	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
-	"github.com/modelcontextprotocol/go-sdk/mcp"
-
 	"bulkhead/catalog/install"
+	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/plaintext"
 	"bulkhead/runtime/pool"
 )
 
 const (
-	// inspectBytes bounds all that a server may write while it is inspected.
-	inspectBytes = 16 << 20
-	// inspectItems bounds each of its lists.
-	inspectItems = 5000
-	// inspectRevision is the newest revision that has a handshake. A server that
-	// is probed with a later one may exit instead of refusing.
-	inspectRevision = "2025-11-25"
 	// exitGrace is how long after its stdout closes a server's exit is awaited,
 	// because the exit is the better explanation.
 	exitGrace = 2 * time.Second
+	// probeGrace is added to the time that a server took over its handshake, as
+	// the wait for server/discover, which an older server may never answer.
+	probeGrace = 2 * time.Second
+
+	allCapabilities = `{"elicitation":{"form":{},"url":{}},"roots":{"listChanged":true},"sampling":{"context":{},"tools":{}},` +
+		`"tasks":{"list":{},"cancel":{},"requests":{"elicitation":{"create":{}},"sampling":{"createMessage":{}}}},` +
+		`"extensions":{"io.modelcontextprotocol/tasks":{},"io.modelcontextprotocol/ui":{"mimeTypes":["text/html;profile=mcp-app"]}}}`
 )
 
-var errTooMuchOutput = fmt.Errorf("it wrote more than %d MiB", inspectBytes>>20)
+// inspector asks a version what it offers. Each conversation gets a new copy: a
+// server takes one handshake, and an older one may exit when it is probed.
+type inspector struct {
+	launch func(context.Context) (*pool.Sandbox, error)
+	// limit bounds each conversation.
+	limit time.Duration
+	log   *buildLog
+}
 
-// inspect asks a running copy what it offers.
-func inspect(parent context.Context, box *pool.Sandbox, limit time.Duration, log *buildLog) (Inspection, error) {
+// description is what is read of the result of initialize or server/discover.
+type description struct {
+	ProtocolVersion   string
+	SupportedVersions []string
+	Capabilities      map[string]json.RawMessage
+	Instructions      string
+	ServerInfo        ServerInfo
+	Meta              struct {
+		ServerInfo ServerInfo `json:"io.modelcontextprotocol/serverInfo"`
+	} `json:"_meta"`
+}
+
+func (n inspector) inspect(ctx context.Context) (Inspection, *Pins, error) {
+	var pins Pins
+	began := time.Now()
+	handshake, refused, err := n.converse(ctx, false, "{}", n.limit)
+	if err != nil && !refused {
+		return Inspection{}, nil, err
+	}
+	patience := n.limit
+	if err == nil {
+		patience = min(patience, 2*time.Since(began)+probeGrace)
+	}
+	stateless, _, probeErr := n.converse(ctx, true, "{}", patience)
+	if _, servers := errors.AsType[*install.Failure](probeErr); probeErr != nil && !servers {
+		return Inspection{}, nil, probeErr
+	}
+	if handshake == nil && stateless == nil {
+		return Inspection{}, nil, err
+	}
+	pins.Handshake, pins.Stateless = handshake, stateless
+	if err := errors.Join(n.vary(ctx, false, handshake), n.vary(ctx, true, stateless)); err != nil {
+		return Inspection{}, nil, err
+	}
+	found, err := summarize(pins)
+	pins.Handshake.trim()
+	pins.Stateless.trim()
+	return found, &pins, err
+}
+
+// vary finds out whether the lists depend on the client, and then how.
+func (n inspector) vary(ctx context.Context, stateless bool, offer *Offer) error {
+	if offer == nil {
+		return nil
+	}
+	try := func(name, capabilities string) (differs bool, err error) {
+		variant, _, err := n.converse(ctx, stateless, capabilities, n.limit)
+		if failure, servers := errors.AsType[*install.Failure](err); servers {
+			n.log.step("The lists for a client with %s capabilities are not pinned. %s", name, failure.Reason)
+			variant, err = &Offer{}, nil
+		}
+		return err == nil && offer.addVariant(name, variant.Lists), err
+	}
+	if differs, err := try(everyCapability, allCapabilities); !differs {
+		return err
+	}
+	n.log.step("The lists depend on the client's capabilities, so each combination is asked")
+	for combination := 1; combination < 1<<len(listShapers); combination++ {
+		var names []string
+		for i, name := range listShapers {
+			if combination&(1<<i) != 0 {
+				names = append(names, name)
+			}
+		}
+		if _, err := try(strings.Join(names, " "), `{"`+strings.Join(names, `":{},"`)+`":{}}`); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// converse holds one conversation. refused says that the server turned down the
+// opening request, and so may belong to the other era.
+func (n inspector) converse(parent context.Context, stateless bool, capabilities string, limit time.Duration) (_ *Offer, refused bool, err error) {
+	box, err := n.launch(parent)
+	if err != nil {
+		return nil, false, err
+	}
+	defer box.Destroy()
 	ctx, cancel := context.WithTimeout(parent, limit)
 	defer cancel()
 	// Nothing else unblocks a read or a write on the copy's stdio.
 	defer context.AfterFunc(ctx, box.Destroy)()
-	inspection, stage, err := ask(ctx, newLineConn(box.Stdio(), log), log)
-	if err == nil || parent.Err() != nil {
-		return inspection, err
-	}
-	if ctx.Err() != nil {
-		reason := fmt.Sprintf("The server did not answer %s within %v. It must speak MCP on its standard input and output.", stage, limit)
-		return inspection, &install.Failure{Reason: reason, Stderr: box.Stderr()}
-	}
-	if _, refused := errors.AsType[*jsonrpc.Error](err); !refused {
+
+	v := newInterview(box.Stdio(), n.log)
+	offer, err := v.offer(stateless, capabilities)
+	_, refused = errors.AsType[*refusal](err)
+	switch {
+	case err == nil || parent.Err() != nil:
+		return offer, false, err
+	case ctx.Err() != nil:
+		reason := fmt.Sprintf("The server did not answer %s within %v. It must speak MCP on its standard input and output.", v.stage, limit)
+		return nil, false, &install.Failure{Reason: reason, Stderr: box.Stderr()}
+	case !refused:
 		select {
 		case <-box.Done():
 			ended := box.Ended()
-			return inspection, &install.Failure{Reason: fmt.Sprintf("%s It had not answered %s.", ended.Reason, stage), Stderr: ended.Stderr}
+			return nil, false, &install.Failure{Reason: fmt.Sprintf("%s It had not answered %s.", ended.Reason, v.stage), Stderr: ended.Stderr}
 		case <-time.After(exitGrace):
 		}
 	}
-	return inspection, &install.Failure{Reason: fmt.Sprintf("The server failed at %s: %v.", stage, err), Stderr: box.Stderr()}
+	return nil, refused && v.lastID == 1, &install.Failure{Reason: fmt.Sprintf("The server failed at %s: %.1000v.", v.stage, err), Stderr: box.Stderr()}
 }
 
-// ask returns, with an error, the request that it was waiting on.
-func ask(ctx context.Context, conn *lineConn, log *buildLog) (found Inspection, stage string, err error) {
-	client := mcp.NewClient(&mcp.Implementation{Name: "bulkhead", Version: "1"}, &mcp.ClientOptions{Capabilities: &mcp.ClientCapabilities{}})
-	session, err := client.Connect(ctx, conn, &mcp.ClientSessionOptions{ProtocolVersion: inspectRevision})
+func (v *interview) offer(stateless bool, capabilities string) (*Offer, error) {
+	hello, err := v.hello(stateless, json.RawMessage(capabilities))
 	if err != nil {
-		return found, "initialize", err
+		return nil, err
 	}
-	defer func() { _ = session.Close() }() // The copy is about to be destroyed.
-
-	hello := session.InitializeResult()
-	found = Inspection{ProtocolVersion: hello.ProtocolVersion, Instructions: hello.Instructions, Tools: []Tool{}}
-	if hello.ServerInfo != nil {
-		found.ServerInfo = ServerInfo{plaintext.Head(hello.ServerInfo.Name, 256), plaintext.Head(hello.ServerInfo.Version, 256)}
+	var described description
+	if err := json.Unmarshal(hello, &described); err != nil {
+		return nil, err
 	}
-	if hello.Capabilities == nil {
-		return found, "", nil
+	if stateless && !slices.Contains(described.SupportedVersions, mcpspec.Stateless) ||
+		!stateless && !slices.Contains(mcpspec.WithHandshake, described.ProtocolVersion) {
+		return nil, &refusal{Message: fmt.Sprintf("it answered with the unsupported MCP revision %.32q", described.ProtocolVersion)}
 	}
-	if hello.Capabilities.Tools != nil {
-		if found.Tools, err = gather[Tool](session.Tools(ctx, nil)); err != nil {
-			return found, "tools/list", err
-		}
+	lists, err := v.lists(described.Capabilities)
+	if err != nil {
+		return nil, err
 	}
-	// Prompts and resources often need a backend that a build can't reach, so a
-	// server may refuse to list them and still be useful.
-	tolerate := func(stage string, err error) error {
-		if refusal, ok := errors.AsType[*jsonrpc.Error](err); ok && ctx.Err() == nil || errors.Is(err, errTooManyItems) {
-			if ok {
-				err = refusal
-			}
-			log.step("%s is incomplete: %.500s", stage, err)
-			return nil
-		}
-		return err
-	}
-	if hello.Capabilities.Prompts != nil {
-		found.Prompts, err = gather[json.RawMessage](session.Prompts(ctx, nil))
-		if err := tolerate("prompts/list", err); err != nil {
-			return found, "prompts/list", err
-		}
-	}
-	if hello.Capabilities.Resources != nil {
-		found.Resources, err = gather[json.RawMessage](session.Resources(ctx, nil))
-		if err := tolerate("resources/list", err); err != nil {
-			return found, "resources/list", err
-		}
-	}
-	return found, "", nil
+	return &Offer{Hello: hello, Lists: lists}, nil
 }
 
-var errTooManyItems = fmt.Errorf("it lists more than %d entries", inspectItems)
-
-// gather reads every page of a list, converting each item through its JSON.
-func gather[Out, In any](items iter.Seq2[*In, error]) ([]Out, error) {
-	all := []Out{}
-	for item, err := range items {
-		if err != nil {
-			return all, err
-		}
-		if len(all) == inspectItems {
-			return all, errTooManyItems
-		}
-		if item == nil {
-			continue
-		}
-		data, err := json.Marshal(item)
-		var out Out
-		if err := errors.Join(err, json.Unmarshal(data, &out)); err != nil {
-			return all, err
-		}
-		all = append(all, out)
+// summarize returns what people are shown of the pins.
+func summarize(pins Pins) (Inspection, error) {
+	offer := cmp.Or(pins.Handshake, pins.Stateless)
+	var described description
+	_ = json.Unmarshal(offer.Hello, &described) // It has been read once already.
+	info := cmp.Or(described.ServerInfo, described.Meta.ServerInfo)
+	found := Inspection{
+		ServerInfo:      ServerInfo{plaintext.Head(info.Name, 256), plaintext.Head(info.Version, 256)},
+		ProtocolVersion: described.ProtocolVersion, Instructions: described.Instructions, Tools: []Tool{},
+		Prompts: offer.Lists[mcpspec.Prompts.Field], Resources: offer.Lists[mcpspec.Resources.Field],
 	}
-	return all, nil
-}
-
-// lineConn is MCP's stdio transport, except that a line that is no message goes
-// to the log: go-sdk's own gives up at the first.
-type lineConn struct {
-	stdin    io.Writer
-	messages chan jsonrpc.Message
-	// err is set before messages is closed.
-	err   error
-	done  <-chan struct{}
-	close context.CancelFunc
-}
-
-func newLineConn(stdio io.ReadWriter, log io.Writer) *lineConn {
-	open, cancel := context.WithCancel(context.Background())
-	conn := &lineConn{stdin: stdio, messages: make(chan jsonrpc.Message), done: open.Done(), close: cancel}
-	go func() {
-		defer close(conn.messages)
-		conn.err = conn.pump(&io.LimitedReader{R: stdio, N: inspectBytes}, log)
-	}()
-	return conn
-}
-
-func (c *lineConn) pump(stdout *io.LimitedReader, log io.Writer) error {
-	lines := bufio.NewReader(stdout)
-	for {
-		line, err := lines.ReadBytes('\n')
-		if stdout.N == 0 {
-			return errTooMuchOutput
-		}
-		if line = bytes.TrimSpace(line); len(line) > 0 {
-			if message, invalid := jsonrpc.DecodeMessage(line); invalid != nil {
-				_, _ = fmt.Fprintf(log, "stdout: %s\n", line[:min(len(line), 1024)]) // The log can't fail.
-			} else {
-				select {
-				case c.messages <- message:
-				case <-c.done:
-					return io.EOF
-				}
-			}
-		}
-		if err != nil {
-			return err
-		}
+	if pins.Stateless != nil {
+		found.ProtocolVersion = mcpspec.Stateless
 	}
-}
-
-func (c *lineConn) Connect(context.Context) (mcp.Connection, error) { return c, nil }
-
-func (c *lineConn) Read(ctx context.Context) (jsonrpc.Message, error) {
-	select {
-	case message, ok := <-c.messages:
-		if !ok {
-			return nil, c.err
+	for _, entry := range offer.Lists[mcpspec.Tools.Field] {
+		var tool Tool
+		if err := json.Unmarshal(entry, &tool); err != nil {
+			return found, install.Failf("The server failed at tools/list: %v.", err)
 		}
-		return message, nil
-	case <-c.done:
-		return nil, io.EOF
-	case <-ctx.Done():
-		return nil, ctx.Err()
+		found.Tools = append(found.Tools, tool)
 	}
+	return found, nil
 }
-
-func (c *lineConn) Write(_ context.Context, message jsonrpc.Message) error {
-	line, err := jsonrpc.EncodeMessage(message)
-	if err == nil {
-		_, err = c.stdin.Write(append(line, '\n'))
-	}
-	return err
-}
-
-func (c *lineConn) Close() error {
-	c.close()
-	return nil
-}
-
-func (c *lineConn) SessionID() string { return "" }

@@ -46,6 +46,8 @@ type runningBuild struct {
 type outcome struct {
 	template   pool.Template
 	inspection Inspection
+	isolation  string
+	pins       *Pins
 }
 
 // workBuild runs one build to a stored result. A failure of the server's own is
@@ -217,7 +219,7 @@ func (s *Service) finish(ctx context.Context, build *runningBuild, result outcom
 		s.publish(server, func(live *served) {
 			live.building = pending > 0
 			if serve {
-				live.template = &result.template
+				live.template, live.route.Isolation, live.route.Pins = &result.template, result.isolation, result.pins
 			}
 		})
 		return nil
@@ -233,7 +235,7 @@ func storeResult(tx *gorm.DB, build *runningBuild, result outcome, failure *inst
 	} else {
 		build.log.step("Ready: version %d, with %d tools", row.Version, len(result.inspection.Tools))
 		err := tx.Model(&versionRow{}).Where("tenant_id = ? AND server_id = ? AND number = ?", row.TenantID, row.ServerID, row.Version).
-			Update("inspection", encode(result.inspection)).Error
+			Updates(map[string]any{"inspection": encode(result.inspection), "pins": encode(result.pins)}).Error
 		if err != nil {
 			return err
 		}

@@ -1,8 +1,10 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/riverqueue/river"
@@ -18,8 +20,13 @@ type Route struct {
 	ServerID string
 	Name     string
 	// Version is the version that new sessions get, or 0 for none.
-	Version     int
-	Driver      string
+	Version int
+	Driver  string
+	// Isolation and Pins are that version's. Pins is nil while nothing serves.
+	Isolation string
+	Pins      *Pins
+	// SleepAfter and IdleTimeout count from a sandbox's last request.
+	SleepAfter  time.Duration
 	IdleTimeout time.Duration
 	CallTimeout time.Duration
 	// Deleted is closed when the server is deleted.
@@ -45,20 +52,40 @@ func (s *Service) Route(tenantID, name string) (Route, error) {
 	return server.route, nil
 }
 
+// Routes returns all of a tenant's servers by name, without touching the database.
+func (s *Service) Routes(tenantID string) []Route {
+	s.mu.RLock()
+	routes := make([]Route, 0, len(s.servers[tenantID]))
+	for _, server := range s.servers[tenantID] {
+		routes = append(routes, server.route)
+	}
+	s.mu.RUnlock()
+	slices.SortFunc(routes, func(a, b Route) int { return cmp.Compare(a.Name, b.Name) })
+	return routes
+}
+
 // Claim takes a copy of the server for one session. The caller destroys it.
 func (s *Service) Claim(ctx context.Context, route Route) (*pool.Sandbox, error) {
+	if err := s.Serving(route); err != nil {
+		return nil, err
+	}
+	return s.runtime.Claim(ctx, route.TenantID, route.Name)
+}
+
+// Serving returns why no copy of the server can be had, or nil.
+func (s *Service) Serving(route Route) error {
 	server := s.lookup(route.TenantID, route.Name)
 	switch {
 	case server == nil || server.route.ServerID != route.ServerID:
-		return nil, notFound(route.Name)
+		return notFound(route.Name)
 	case server.template == nil && server.building:
 		err := fault.New(fault.Unavailable, "server_building", "Server %q is being built. Try again shortly.", route.Name)
 		err.RetryAfter = 5 * time.Second
-		return nil, err
+		return err
 	case server.template == nil:
-		return nil, fault.New(fault.Unavailable, "server_failed", "Server %q failed to build. Its page in the dashboard has the reason.", route.Name)
+		return fault.New(fault.Unavailable, "server_failed", "Server %q failed to build. Its page in the dashboard has the reason.", route.Name)
 	}
-	return s.runtime.Claim(ctx, route.TenantID, route.Name)
+	return nil
 }
 
 func (s *Service) lookup(tenantID, name string) *served {
@@ -79,9 +106,13 @@ func (s *Service) publish(row serverRow, adjust func(*served)) {
 	next.route = Route{
 		TenantID: row.TenantID, ServerID: row.ID, Name: row.Name, Version: row.ServingVersion, Driver: s.runtime.Driver().Name,
 		IdleTimeout: time.Duration(row.IdleSeconds) * time.Second, CallTimeout: time.Duration(row.CallSeconds) * time.Second,
-		Deleted: next.deleted,
+		SleepAfter: time.Duration(row.SleepSeconds) * time.Second, Isolation: old.route.Isolation, Pins: old.route.Pins, Deleted: next.deleted,
 	}
 	adjust(&next)
+	if next.template != nil && next.template == old.template {
+		// A version's number changes together with its template and its pins.
+		next.route.Version = old.route.Version
+	}
 	if next.template != nil && (next.template != old.template || next.pool != old.pool) {
 		s.runtime.Offer(row.TenantID, row.Name, *next.template, pool.Size{Warm: next.pool.Warm, Min: next.pool.Min})
 	}
@@ -134,6 +165,7 @@ func (s *Service) restoreServer(ctx context.Context, server serverRow) error {
 	if err != nil {
 		return err
 	}
+	s.publish(server, func(live *served) { live.route.Isolation, live.route.Pins = serving.settings.Isolation, serving.pins })
 	if s.installer.Usable(server.TenantID, serving.installed) {
 		s.publish(server, func(live *served) { live.template = new(serving.template()) })
 		return nil

@@ -24,6 +24,7 @@ type serverRow struct {
 	BuildID        int64
 	PoolWarm       int
 	PoolMin        int
+	SleepSeconds   int
 	IdleSeconds    int
 	CallSeconds    int
 	CreatedAt      time.Time
@@ -34,7 +35,7 @@ func (serverRow) TableName() string { return "servers" }
 
 func (r *serverRow) tune(def Definition) {
 	r.PoolWarm, r.PoolMin = def.Pool.Warm, def.Pool.Min
-	r.IdleSeconds, r.CallSeconds = def.Timeouts.IdleSeconds, def.Timeouts.CallSeconds
+	r.SleepSeconds, r.IdleSeconds, r.CallSeconds = def.Timeouts.SleepSeconds, def.Timeouts.IdleSeconds, def.Timeouts.CallSeconds
 }
 
 type sourceRow struct {
@@ -57,6 +58,7 @@ type versionRow struct {
 	SourceID   int64
 	Settings   []byte
 	Inspection []byte
+	Pins       []byte
 	CreatedAt  time.Time
 }
 
@@ -100,6 +102,7 @@ type version struct {
 	sourceID  int64
 	settings  settings
 	installed install.Result
+	pins      *Pins
 }
 
 // template is what the runtime needs to make copies of the version.
@@ -139,18 +142,18 @@ func (s *Service) findServer(ctx context.Context, tenantID, name string) (server
 
 func (s *Service) findVersion(ctx context.Context, tenantID, serverID string, number int) (version, error) {
 	var row struct {
-		SourceID          int64
-		Settings, Install []byte
+		SourceID                int64
+		Settings, Install, Pins []byte
 	}
 	err := s.db.WithContext(ctx).Raw(`
-		SELECT v.source_id, v.settings, s.install
+		SELECT v.source_id, v.settings, v.pins, s.install
 		FROM server_versions v JOIN server_sources s ON s.id = v.source_id
 		WHERE v.tenant_id = ? AND v.server_id = ? AND v.number = ?`, tenantID, serverID, number).Take(&row).Error
 	if err != nil {
 		return version{}, fmt.Errorf("read version %d: %w", number, err)
 	}
 	v := version{sourceID: row.SourceID}
-	return v, errors.Join(decode(row.Settings, &v.settings), decode(row.Install, &v.installed))
+	return v, errors.Join(decode(row.Settings, &v.settings), decode(row.Install, &v.installed), decode(row.Pins, &v.pins))
 }
 
 // describe reads the servers that match a condition on servers s, by name.
@@ -188,7 +191,7 @@ func (s *Service) describe(ctx context.Context, tenantID, sourceColumn, conditio
 			return nil, fmt.Errorf("read server %s: %w", row.Name, err)
 		}
 		server.Name, server.Pool = row.Name, Pool{row.PoolWarm, row.PoolMin}
-		server.Timeouts = Timeouts{row.IdleSeconds, row.CallSeconds}
+		server.Timeouts = Timeouts{row.SleepSeconds, row.IdleSeconds, row.CallSeconds}
 		server.Error, server.Stderr, server.BlockedHosts = failure.Reason, failure.Stderr, failure.Blocked
 		if server.Status == Failed && row.ServingVersion != 0 {
 			server.Error += fmt.Sprintf(" Version %d is still serving.", row.ServingVersion)

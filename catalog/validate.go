@@ -48,12 +48,8 @@ func (d Definition) Validate() error {
 			return err
 		}
 	}
-	switch d.Isolation {
-	case "session":
-	case "call", "key", "tenant":
-		return unsupported("isolation", `Isolation %q is not supported by this version of Bulkhead. Use "session".`, d.Isolation)
-	default:
-		return fault.BadField("isolation", `isolation must be "session".`)
+	if !slices.Contains([]string{IsolationCall, IsolationSession, IsolationKey, IsolationTenant}, d.Isolation) {
+		return fault.BadField("isolation", `isolation must be "call", "session", "key" or "tenant".`)
 	}
 	if d.Snapshot != SnapshotAuto && d.Snapshot != SnapshotBeforeStart {
 		return fault.BadField("snapshot", "snapshot must be %q or %q.", SnapshotAuto, SnapshotBeforeStart)
@@ -67,7 +63,8 @@ func (d Definition) Validate() error {
 		{"limits.memory_mb", d.Limits.MemoryMB, 64, 64 << 10},
 		{"limits.processes", d.Limits.Processes, 16, 8192},
 		{"limits.disk_mb", d.Limits.DiskMB, 8, 64 << 10},
-		{"timeouts.idle_seconds", d.Timeouts.IdleSeconds, 1, 7 * 24 * 3600},
+		{"timeouts.sleep_seconds", d.Timeouts.SleepSeconds, 1, 90 * 24 * 3600},
+		{"timeouts.idle_seconds", d.Timeouts.IdleSeconds, 1, 90 * 24 * 3600},
 		{"timeouts.call_seconds", d.Timeouts.CallSeconds, 1, 24 * 3600},
 	} {
 		if r.value < r.low || r.value > r.high {

@@ -262,7 +262,7 @@ func testSessionLimits(t *testing.T, s *stack) {
 
 func testTimeoutsAndDelete(t *testing.T, s *stack) {
 	def := probe.Definition("brief")
-	def.Timeouts = catalog.Timeouts{IdleSeconds: 2, CallSeconds: 4}
+	def.Timeouts = catalog.Timeouts{SleepSeconds: 60, IdleSeconds: 2, CallSeconds: 4}
 	s.add(t, def)
 	fresh := s.client(t, func(config *gateway.Config) { config.KeepAlive = 100 * time.Millisecond })
 	fresh.url = strings.Replace(fresh.url, "/probe", "/brief", 1)

@@ -33,7 +33,7 @@ func Apply(ctx context.Context, db *sql.DB) error {
 		return fmt.Errorf("lock the schema: %w", err)
 	}
 
-	schema, err := goose.NewProvider(goose.DialectPostgres, db, files, goose.WithDisableGlobalRegistry(true))
+	schema, err := goose.NewProvider(goose.DialectPostgres, db, files, goose.WithDisableGlobalRegistry(true), goose.WithAllowOutofOrder(true))
 	if err != nil {
 		return fmt.Errorf("read the migrations: %w", err)
 	}

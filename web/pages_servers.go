@@ -14,7 +14,7 @@ import (
 
 func (s *site) serversPage(c *fiber.Ctx) error {
 	v := visitOf(c)
-	list := views.ServerList{Cursor: c.Query("cursor"), Live: map[string]int{}}
+	list := views.ServerList{URL: s.origin(v) + "/mcp/" + v.frame.Tenant.Slug, Cursor: c.Query("cursor"), Live: map[string]int{}}
 	var err error
 	if list.Servers, list.Next, err = s.Catalog.List(v.Context(), v.tenantID(), list.Cursor, 100); err != nil {
 		return err

@@ -26,7 +26,7 @@ func wholeNumbers(def *catalog.Definition) map[string]*int {
 	return map[string]*int{
 		"limits.memory_mb": &def.Limits.MemoryMB, "limits.disk_mb": &def.Limits.DiskMB, "limits.processes": &def.Limits.Processes,
 		"pool.warm": &def.Pool.Warm, "pool.min": &def.Pool.Min,
-		"timeouts.idle_seconds": &def.Timeouts.IdleSeconds, "timeouts.call_seconds": &def.Timeouts.CallSeconds,
+		"timeouts.sleep_seconds": &def.Timeouts.SleepSeconds, "timeouts.idle_seconds": &def.Timeouts.IdleSeconds, "timeouts.call_seconds": &def.Timeouts.CallSeconds,
 	}
 }
 
@@ -34,7 +34,7 @@ func wholeNumbers(def *catalog.Definition) map[string]*int {
 func formOf(def catalog.Definition) views.ServerForm {
 	source := def.Source
 	form := views.ServerForm{Form: views.Form{Values: map[string]string{
-		"name": def.Name, "args": joinWords(def.Args), "env": formatEnv(def.Env), "snapshot": def.Snapshot,
+		"name": def.Name, "args": joinWords(def.Args), "env": formatEnv(def.Env), "snapshot": def.Snapshot, "isolation": def.Isolation,
 		"source.type": source.Type, "source.package": source.Package, "source.version": source.Version, "source.bin": source.Bin,
 		"source.runtime": string(source.Runtime), "source.command": joinWords(source.Command), "source.files": "",
 		"limits.cpus": strconv.FormatFloat(def.Limits.CPUs, 'f', -1, 64),
@@ -92,7 +92,7 @@ func parseSubmission(contentType string, body []byte) (submission, error) {
 func (sent submission) definition(base catalog.Definition) (def catalog.Definition, err error) {
 	text := func(name string) string { return strings.TrimSpace(sent.values.Get(name)) }
 	def = base
-	def.Name, def.Snapshot = cmp.Or(base.Name, text("name")), text("snapshot")
+	def.Name, def.Snapshot, def.Isolation = cmp.Or(base.Name, text("name")), text("snapshot"), text("isolation")
 	def.Source = catalog.Source{Type: text("source.type")}
 	if def.Source.Type == catalog.SourceFiles {
 		def.Source.Runtime = catalog.Runtime(text("source.runtime"))
@@ -155,7 +155,7 @@ var formWords = strings.NewReplacer(
 	`source.command must say how to start the server, such as ["node", "server.js"]`, "Say how to start the server, such as: node server.js",
 	"pool.warm must", "The pool's size must", "pool.min must", "The minimum must", "pool.min (", "The minimum (", "pool.warm (", "the pool's size (",
 	"limits.memory_mb must", "This must", "limits.cpus must", "This must", "limits.disk_mb must", "This must", "limits.processes must", "This must",
-	"timeouts.idle_seconds must", "This must", "timeouts.call_seconds must", "This must",
+	"timeouts.sleep_seconds must", "This must", "timeouts.idle_seconds must", "This must", "timeouts.call_seconds must", "This must",
 )
 
 // besideInput rewords an error about a definition to stand beside its input.

@@ -1,0 +1,113 @@
+package catalog
+
+import (
+	"encoding/json"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"bulkhead/internal/mcpspec"
+)
+
+// maxPinnedBytes bounds the lists of one era, which stay in memory. A list that
+// doesn't fit is not pinned, and the server is asked for it instead.
+const maxPinnedBytes = 4 << 20
+
+// Pins is what a version presented when it was inspected, in the server's own
+// JSON. It lets the gateway describe a server that is not running, and never changes.
+type Pins struct {
+	// Handshake is nil for a server that speaks only the stateless revision.
+	Handshake *Offer `json:"handshake,omitempty"`
+	// Stateless is nil for a server that doesn't speak it.
+	Stateless *Offer `json:"stateless,omitempty"`
+}
+
+// Offer is what a server presents in one of MCP's eras.
+type Offer struct {
+	// Hello is the result of initialize or of server/discover.
+	Hello json.RawMessage `json:"hello"`
+	// Lists is what a client with no capabilities is shown.
+	Lists Lists `json:"lists"`
+	// Variants holds the lists that differ for a client with capabilities, by the
+	// names of those, such as "elicitation roots". It is empty for most servers.
+	Variants map[string]Lists `json:"variants,omitempty"`
+}
+
+// Lists holds every page of each list, by the field that has its entries. A list
+// that the server refused is absent.
+type Lists map[string][]json.RawMessage
+
+// everyCapability is the variant of a client that declares all that MCP defines,
+// the capabilities' options included.
+const everyCapability = "all"
+
+// listShapers are the client capabilities by which servers are known to vary
+// their lists, in the order of a variant's name.
+var listShapers = []string{"elicitation", "roots", "sampling"}
+
+// List returns the pinned list for a client with the given capabilities. exact
+// is false where options that were not inspected alone might add to it.
+func (o *Offer) List(list mcpspec.List, capabilities []byte) (entries []json.RawMessage, pinned, exact bool) {
+	entries, pinned = o.Lists[list.Field]
+	if _, varies := o.Variants[everyCapability][list.Field]; !varies {
+		return entries, pinned, true
+	}
+	var declared map[string]map[string]json.RawMessage
+	exact = json.Unmarshal(capabilities, &declared) == nil
+	var names []string
+	for _, name := range slices.Sorted(maps.Keys(declared)) {
+		options := declared[name]
+		delete(options, "listChanged")
+		delete(options, "form")
+		if exact = exact && len(options) == 0; options != nil && slices.Contains(listShapers, name) {
+			names = append(names, name)
+		}
+	}
+	if variant, differs := o.Variants[strings.Join(names, " ")][list.Field]; differs {
+		entries, pinned = variant, variant != nil
+	}
+	return entries, pinned, exact
+}
+
+// addVariant keeps the lists that differ from the plain ones, and reports whether
+// any does. One that only the plain client got is kept as nil.
+func (o *Offer) addVariant(name string, lists Lists) bool {
+	differing := Lists{}
+	for _, list := range mcpspec.Lists {
+		if !reflect.DeepEqual(lists[list.Field], o.Lists[list.Field]) {
+			differing[list.Field] = lists[list.Field]
+		}
+	}
+	if len(differing) > 0 {
+		if o.Variants == nil {
+			o.Variants = map[string]Lists{}
+		}
+		o.Variants[name] = differing
+	}
+	return len(differing) > 0
+}
+
+// trim unpins the lists that would take the offer past its limit.
+func (o *Offer) trim() {
+	if o == nil {
+		return
+	}
+	all := append([]Lists{o.Lists}, slices.Collect(maps.Values(o.Variants))...)
+	room := maxPinnedBytes
+	for _, list := range mcpspec.Lists {
+		size := 0
+		for _, lists := range all {
+			for _, entry := range lists[list.Field] {
+				size += len(entry)
+			}
+		}
+		if size <= room {
+			room -= size
+			continue
+		}
+		for _, lists := range all {
+			delete(lists, list.Field)
+		}
+	}
+}
