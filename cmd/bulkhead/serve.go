@@ -145,7 +145,7 @@ func (p *platform) startRuntime(ctx context.Context, instance host.Instance) err
 		return err
 	}
 	p.runtime, err = pool.New(pool.Config{
-		Driver: driver, Images: images, SnapshotDir: filepath.Join(instance.DataDir, "snapshots"), Log: p.log,
+		Driver: driver, Images: images, StateDir: instance.DataDir, SnapshotDir: filepath.Join(instance.DataDir, "snapshots"), Log: p.log,
 		Observe: observeSteps(p.metrics, driver.Info().Name),
 		Dialer:  &netguard.Dialer{Resolve: resolved}, MemoryMB: p.memoryMB, StartTimeout: p.startTimeout, DormantAfter: p.dormantAfter,
 	})

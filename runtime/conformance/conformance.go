@@ -41,6 +41,9 @@ func (s Suite) Run(t *testing.T) {
 		{"FailingMachines", s.failingMachines},
 		{"DamagedSnapshot", s.damagedSnapshot},
 		{"RunningSnapshot", s.runningSnapshot},
+		{"Sleep", s.sleep},
+		{"DataFolder", s.dataFolder},
+		{"PortServer", s.portServer},
 		{"Reclaim", s.reclaim},
 	} {
 		t.Run(rule.name, rule.test)

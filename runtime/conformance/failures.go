@@ -24,6 +24,12 @@ func signal(t *testing.T, box *pool.Sandbox, which syscall.Signal) {
 	}
 }
 
+func kill(t *testing.T, box *pool.Sandbox) {
+	t.Helper()
+	signal(t, box, syscall.SIGKILL)
+	<-box.Done()
+}
+
 func (s Suite) failingMachines(t *testing.T) {
 	m := s.runtime(t, func(cfg *pool.Config) { cfg.HangTimeout = max(3*time.Second, cfg.StartTimeout/30) })
 	healthy := boot(t, m)

@@ -67,7 +67,7 @@ func (r *rig) start(t *testing.T, snapshot string) running {
 func (s Suite) runningSnapshot(t *testing.T) {
 	r := s.rig(t)
 	m := r.start(t, "")
-	check(t, m.Start(t.Context(), sandbox.Process{Argv: []string{"sh", "-c", `n=0; while read -r line; do n=$((n+1)); echo "$n $line"; done`}}))
+	check(t, m.Start(t.Context(), sandbox.Process{Argv: []string{"sh", "-c", `n=0; while read -r line; do n=$((n+1)); echo "$n $line"; done`}}, guest.StartOptions{}))
 	server := guest.NewServer(m.Client)
 	check(t, server.Attach(t.Context()))
 	c := talk(server.Stdio())

@@ -21,25 +21,27 @@ type Site struct {
 	Cgroups *cgroup.Group
 	// RunDir has short paths and is in memory. DiskDir is on the images' filesystem.
 	RunDir, DiskDir string
+	// OpenDir is empty, and the one folder here that every user can get to.
+	OpenDir string
 
 	release undo.Stack
 }
 
 // Open returns an instance's site, empty: it ends and removes what an earlier run left.
 func Open(instance host.Instance) (_ *Site, err error) {
-	s := &Site{RunDir: instance.RunDir(), DiskDir: filepath.Join(instance.DataDir, "machines")}
+	s := &Site{RunDir: filepath.Join(instance.RunDir(), "m"), OpenDir: filepath.Join(instance.RunDir(), "open"), DiskDir: filepath.Join(instance.DataDir, "machines")}
 	defer s.release.OnError(&err)
 	if s.Cgroups, err = cgroup.Open(instance.Name); err != nil {
 		return nil, err
 	}
 	s.release.Push(s.Cgroups.Remove)
-	for _, dir := range []string{s.RunDir, s.DiskDir} {
+	for _, dir := range []string{instance.RunDir(), s.RunDir, s.OpenDir, s.DiskDir} {
 		if err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700)); err != nil {
 			return nil, err
 		}
 		s.release.Push(func() error { return os.RemoveAll(dir) })
 	}
-	return s, nil
+	return s, os.Chmod(instance.RunDir(), 0o711)
 }
 
 // Close removes the site.

@@ -28,7 +28,7 @@ func (p *Programs) Pin(site *Site, dir string) error {
 	defer p.copying.Unlock()
 	for _, name := range p.Names {
 		source, target := filepath.Join(site.DiskDir, "programs", host.Digest(p.Dir)[:16], name), filepath.Join(dir, name)
-		if err := errors.Join(os.MkdirAll(filepath.Dir(source), 0o755), os.MkdirAll(filepath.Dir(target), 0o755)); err != nil {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(source), 0o755), os.MkdirAll(filepath.Dir(target), 0o755), os.Chmod(filepath.Dir(target), 0o755)); err != nil {
 			return err
 		}
 		if _, err := os.Stat(source); err != nil {

@@ -176,6 +176,7 @@ func (d *Driver) Pin(dir string) error { return d.programs.Pin(d.site, dir) }
 // Pinned implements sandbox.Driver.
 func (d *Driver) Pinned(dir string) sandbox.Driver {
 	pinned := *d
+	pinned.info.Fingerprint = ""
 	pinned.firecracker, pinned.jailer = filepath.Join(dir, "firecracker"), filepath.Join(dir, "jailer")
 	pinned.programs = &driverkit.Programs{Dir: dir, Names: parts.Programs}
 	return &pinned

@@ -60,7 +60,7 @@ func (c *Client) open(ctx context.Context, req wire.Request, then func(*wire.Con
 	}
 	conn := wire.NewConn(raw)
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	if req.Op == wire.OpRefresh { // Only now, since the dial may have waited for the guest.
+	if req.Identity.Entropy != nil { // Only now, since the dial may have waited for the guest.
 		req.Identity.UnixNano = time.Now().UnixNano()
 	}
 	var reply wire.Reply
@@ -109,9 +109,18 @@ func (c *Client) Setup(ctx context.Context, spec sandbox.Spec) error {
 // Refresh gives the guest the time, fresh entropy and its address, and returns
 // once every process of a started server has reseeded. Each gets patience to do so.
 func (c *Client) Refresh(ctx context.Context, link sandbox.Link, patience time.Duration) error {
+	return c.call(ctx, wire.Request{Op: wire.OpRefresh, Identity: newIdentity(link), Patience: patience}, nil)
+}
+
+// Adopt is Refresh without the server's processes.
+func (c *Client) Adopt(ctx context.Context, link sandbox.Link) error {
+	return c.call(ctx, wire.Request{Op: wire.OpAdopt, Identity: newIdentity(link)}, nil)
+}
+
+func newIdentity(link sandbox.Link) wire.Identity {
 	identity := wire.Identity{Entropy: make([]byte, 64), Address: link.Address, Gateway: link.Gateway}
 	_, _ = rand.Read(identity.Entropy) // It never fails.
-	return c.call(ctx, wire.Request{Op: wire.OpRefresh, Identity: identity, Patience: patience}, nil)
+	return identity
 }
 
 // Ping returns once the agent has answered.
@@ -129,16 +138,6 @@ func (c *Client) Quiesce(ctx context.Context) error {
 	})
 }
 
-// Start starts the server. A machine has one.
-func (c *Client) Start(ctx context.Context, process sandbox.Process) error {
-	return c.StartWith(ctx, process, StartOptions{})
-}
-
-// StartBaking is Start for a server that is to be snapshotted once it has settled.
-func (c *Client) StartBaking(ctx context.Context, process sandbox.Process) error {
-	return c.StartWith(ctx, process, StartOptions{Baking: true})
-}
-
 // StartOptions say how a server is run.
 type StartOptions struct {
 	// Baking is for a server that is to be snapshotted once it has settled.
@@ -150,8 +149,8 @@ type StartOptions struct {
 	Port uint16
 }
 
-// StartWith starts the server. A machine has one.
-func (c *Client) StartWith(ctx context.Context, process sandbox.Process, options StartOptions) error {
+// Start starts the server. A machine has one.
+func (c *Client) Start(ctx context.Context, process sandbox.Process, options StartOptions) error {
 	return c.call(ctx, wire.Request{Op: wire.OpStart, Process: process, Baking: options.Baking, DataDrive: options.DataDrive, Port: options.Port}, nil)
 }
 

@@ -2,6 +2,7 @@ package guest
 
 import (
 	"context"
+	"errors"
 	"io"
 	"sync"
 
@@ -70,6 +71,9 @@ func (w stderrWriter) Write(p []byte) (int, error) {
 
 // Detach hangs up, leaving the guest with an exact account of what was read.
 func (s *Server) Detach(ctx context.Context) error {
+	if s.watch == nil {
+		return errors.New("the guest has no server")
+	}
 	_ = s.watch.Close()
 	<-s.watchDone
 	go s.stream.Detach() // A guest that doesn't read would block it.

@@ -103,7 +103,7 @@ func (m *machine) start(ctx context.Context, spec sandbox.Spec, args ...string) 
 	pidFile := filepath.Join(m.runDir, "pid")
 	cmd := m.runsc(ctx, append(args, "--detach", "--bundle="+m.runDir, "--pid-file="+pidFile)...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = door, console, console
-	if err := errors.Join(m.runWithData(ctx, cmd, spec.Data), console.Close()); err != nil {
+	if err := errors.Join(m.runWithMounts(ctx, cmd, spec.Data), console.Close()); err != nil {
 		if m.Cgroup.Remove() == nil {
 			<-consoleEnded
 		}
@@ -114,17 +114,23 @@ func (m *machine) start(ctx context.Context, spec sandbox.Spec, args ...string) 
 
 func (m *machine) dataDir() string { return filepath.Join(m.runDir, "data") }
 
-// runWithData mounts a data drive where only runsc and its file server see it.
-func (m *machine) runWithData(ctx context.Context, runsc *exec.Cmd, drive string) error {
-	if drive == "" {
-		return runsc.Run()
-	}
+// runWithMounts runs runsc with mounts that only it and its children see.
+func (m *machine) runWithMounts(ctx context.Context, runsc *exec.Cmd, drive string) error {
 	return host.InOwnMounts(func() error {
+		// runsc starts gVisor's kernel as nobody, who may not get through the folders
+		// above the real one, such as a home.
+		helpers := m.driver.site.OpenDir
+		if err := syscall.Mount(filepath.Join(m.driver.programs.Dir, "gvisor-bin"), helpers, "", syscall.MS_BIND, ""); err != nil {
+			return fmt.Errorf("mount gVisor's programs: %w", err)
+		}
+		runsc.Env = append(runsc.Env, "GVISOR_SIDECAR_BINARIES_DIR="+helpers)
+		if drive == "" {
+			return runsc.Run()
+		}
 		if err := datadrive.Mount(ctx, drive, m.dataDir()); err != nil {
 			return err
 		}
-		// The thread may outlast this call, and must not keep the drive mounted.
-		return errors.Join(runsc.Run(), syscall.Unmount(m.dataDir(), syscall.MNT_DETACH))
+		return runsc.Run()
 	})
 }
 

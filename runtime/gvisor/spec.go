@@ -12,8 +12,8 @@ import (
 	"bulkhead/runtime/sandbox"
 )
 
-// specVersion is part of the fingerprint. Change it with ociSpec: runsc refuses
-// to restore under a spec that differs from the snapshot's.
+// specVersion is part of the fingerprint. Change it with ociSpec, since a snapshot
+// keeps the mounts that it was taken with. Sleeping sandboxes need those to stay.
 const specVersion = "1"
 
 // flags go to every runsc command.
@@ -22,6 +22,8 @@ var flags = []string{
 	"--host-settings=ignore",
 	// The sentry then needs no access to any host file that it wasn't handed.
 	"--directfs=false",
+	// It would refuse the same images at other paths, as a sleeping sandbox has them.
+	"--restore-spec-validation=ignore",
 	"--gofer-network-namespace=new",
 }
 

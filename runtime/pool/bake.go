@@ -31,6 +31,11 @@ type Template struct {
 	// Exposed names the secrets that each copy gets between its restore and its
 	// start. Any implies BeforeStart.
 	Exposed []sandbox.Exposure `json:"exposed,omitempty"`
+	// Port is where the server speaks on the guest's loopback, if not on stdio.
+	Port uint16 `json:"port,omitempty"`
+	// DataMB, if set, is the size at which its data folders are made; see ClaimFor.
+	// It implies BeforeStart, and a pool with no spares.
+	DataMB int `json:"data_mb,omitempty"`
 }
 
 // Baked says when a template's snapshot was taken.
@@ -52,17 +57,22 @@ type BootSpec struct {
 
 // Boot starts a sandbox from nothing.
 func (m *Manager) Boot(ctx context.Context, tenant string, boot BootSpec) (*Sandbox, error) {
-	return m.boot(ctx, tenant, boot.Layers, boot.Limits, access{owner: boot.Owner, own: boot.Egress})
-}
-
-func (t Template) access() access { return access{owner: t.Owner, brokered: true} }
-
-func (m *Manager) boot(ctx context.Context, tenant string, layers []string, limits sandbox.Limits, reach access) (*Sandbox, error) {
-	spec, err := m.spec(tenant, layers, limits)
+	spec, err := m.spec(tenant, boot.Layers, boot.Limits)
 	if err != nil {
 		return nil, err
 	}
-	return m.create(ctx, tenant, spec, reach, false, func(ctx context.Context, s *Sandbox) error {
+	return m.boot(ctx, order{tenant: tenant, spec: spec, reach: access{owner: boot.Owner, own: boot.Egress}})
+}
+
+func (m *Manager) orderOf(tenant string, t Template) (order, error) {
+	spec, err := m.spec(tenant, t.Layers, t.Limits)
+	spec.DataDrive = t.DataMB > 0
+	return order{tenant: tenant, spec: spec, reach: access{owner: t.Owner, brokered: true}}, err
+}
+
+func (m *Manager) boot(ctx context.Context, o order) (*Sandbox, error) {
+	spec := o.spec
+	return m.create(ctx, o, func(ctx context.Context, s *Sandbox) error {
 		if err := sandbox.Step(ctx, "boot.machine", func() error { return s.blank.machine.Boot(ctx, spec) }); err != nil {
 			return err
 		}
@@ -100,6 +110,8 @@ func (m *Manager) snapshot(ctx context.Context, tenant string, t Template) (*sna
 		baked := Baked{BeforeStart: t.BeforeStart}
 		switch {
 		case t.BeforeStart:
+		case t.DataMB > 0:
+			baked = Baked{BeforeStart: true, Why: "it has a data folder, which it may read as it starts"}
 		case len(t.Exposed) > 0:
 			baked = Baked{BeforeStart: true, Why: "it has an exposed secret, which no snapshot may hold"}
 		case t.Runtime != sandbox.Node && t.Runtime != sandbox.Python:
@@ -119,7 +131,11 @@ func (m *Manager) snapshot(ctx context.Context, tenant string, t Template) (*sna
 
 // bake writes a snapshot to dir, unless it returns why the started server is unseedable.
 func (m *Manager) bake(ctx context.Context, tenant string, t Template, dir string, started bool) (unseedable string, err error) {
-	s, err := m.boot(ctx, tenant, t.Layers, t.Limits, t.access())
+	o, err := m.orderOf(tenant, t)
+	if err != nil {
+		return "", err
+	}
+	s, err := m.boot(ctx, o)
 	if err != nil {
 		return "", err
 	}
@@ -130,7 +146,7 @@ func (m *Manager) bake(ctx context.Context, tenant string, t Template, dir strin
 	ctx = sandbox.WithObserver(ctx, m.cfg.Observe)
 	if started {
 		err := sandbox.Step(ctx, "boot.server", func() (err error) {
-			unseedable, err = s.settle(ctx, t.process())
+			unseedable, err = s.settle(ctx, t)
 			return err
 		})
 		// Copies would share its dead connections, or a refusal that a new rule has lifted.
@@ -145,34 +161,26 @@ func (m *Manager) bake(ctx context.Context, tenant string, t Template, dir strin
 	defer s.snapshotting.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, m.cfg.StartTimeout)
 	defer cancel()
-	return "", s.call(ctx, func(ctx context.Context) error {
-		if started {
-			if err := s.server.Detach(ctx); err != nil {
-				return err
-			}
-		}
-		if err := s.guest.Quiesce(ctx); err != nil {
-			return err
-		}
-		return sandbox.Step(ctx, "snapshot", func() error { return s.blank.machine.Snapshot(ctx, dir) })
-	})
+	return "", s.call(ctx, func(ctx context.Context) error { return s.snapshotTo(ctx, dir, started) })
 }
 
 // settle starts the server and waits until it is ready for a client.
-func (s *Sandbox) settle(ctx context.Context, process sandbox.Process) (unseedable string, err error) {
+func (s *Sandbox) settle(ctx context.Context, t Template) (unseedable string, err error) {
 	timeout := s.manager.cfg.StartTimeout
 	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	var settled guest.Settled
 	err = s.call(limited, func(ctx context.Context) (err error) {
-		if err := s.attachStarted(ctx, s.guest.StartBaking(ctx, process)); err != nil {
+		if err := s.startServer(ctx, t.process(), guest.StartOptions{Baking: true, Port: t.Port}); err != nil {
 			return err
 		}
 		settled, err = s.guest.Settle(ctx, s.manager.patience())
 		return err
 	})
-	switch {
-	case err != nil && ctx.Err() == nil && limited.Err() != nil:
+	switch late := err != nil && ctx.Err() == nil && limited.Err() != nil; {
+	case late && t.Port != 0:
+		s.end(&sandbox.Ended{Reason: fmt.Sprintf("The server did not listen on port %d within %s.", t.Port, timeout)})
+	case late:
 		s.end(&sandbox.Ended{Reason: fmt.Sprintf("The server did not read its standard input within %s. It must speak MCP over stdio.", timeout)})
 	case err != nil || settled.Exit == nil:
 		return settled.Unseedable, err
@@ -186,8 +194,8 @@ func (s *Sandbox) settle(ctx context.Context, process sandbox.Process) (unseedab
 	}
 }
 
-// attachStarted takes the outcome of starting the server.
-func (s *Sandbox) attachStarted(ctx context.Context, err error) error {
+func (s *Sandbox) startServer(ctx context.Context, process sandbox.Process, options guest.StartOptions) error {
+	err := s.guest.Start(ctx, process, options)
 	if refusal, ok := errors.AsType[guest.Refusal](err); ok {
 		return &sandbox.Ended{Reason: fmt.Sprintf("The server could not be started: %s.", s.Mask(string(refusal)))}
 	}
@@ -195,57 +203,4 @@ func (s *Sandbox) attachStarted(ctx context.Context, err error) error {
 		return err
 	}
 	return s.server.Attach(ctx)
-}
-
-// Launch restores one copy of t outside any pool, baking it first if need be.
-func (m *Manager) Launch(ctx context.Context, tenant string, t Template) (*Sandbox, error) {
-	return m.launch(ctx, tenant, t, false)
-}
-
-// unusable is a failure that a new snapshot might cure.
-type unusable struct{ error }
-
-func (m *Manager) launch(ctx context.Context, tenant string, t Template, spare bool) (*Sandbox, error) {
-	spec, err := m.spec(tenant, t.Layers, t.Limits)
-	if err != nil {
-		return nil, err
-	}
-	for rebaked := false; ; rebaked = true {
-		snap, err := m.snapshot(ctx, tenant, t)
-		if err != nil {
-			return nil, err
-		}
-		s, err := m.create(ctx, tenant, spec, t.access(), spare, func(ctx context.Context, s *Sandbox) error {
-			err := s.restore(ctx, snap, t)
-			if err == nil && spare && !snap.BeforeStart {
-				err = sandbox.Step(ctx, "spare.warm", func() error { return s.guest.Warm(ctx, m.patience()) })
-			}
-			return err
-		})
-		if _, bad := errors.AsType[unusable](err); !bad || rebaked {
-			return s, err
-		}
-		m.cfg.Log.Warn("a snapshot could not be restored, and is baked again", "error", err)
-		m.snapshots.discard(snap)
-	}
-}
-
-func (s *Sandbox) restore(ctx context.Context, snap *snapshot, t Template) error {
-	err := sandbox.Step(ctx, "restore.machine", func() error { return s.blank.machine.Restore(ctx, s.spec, snap.dir) })
-	if err == nil {
-		err = sandbox.Step(ctx, "restore.refresh", func() error { return s.guest.Refresh(ctx, s.blank.link.Link, s.manager.patience()) })
-	}
-	if err != nil {
-		return unusable{err}
-	}
-	return sandbox.Step(ctx, "restore.attach", func() error {
-		if snap.BeforeStart {
-			process, err := s.expose(ctx, t)
-			if err != nil {
-				return err
-			}
-			return s.attachStarted(ctx, s.guest.Start(ctx, process))
-		}
-		return s.server.Attach(ctx)
-	})
 }

@@ -17,6 +17,8 @@ import (
 	"sync"
 	"time"
 
+	"filippo.io/age"
+
 	"bulkhead/internal/fault"
 	"bulkhead/internal/netguard"
 	"bulkhead/runtime/egress"
@@ -35,13 +37,15 @@ const (
 	defaultMemoryShare = 80
 )
 
-// Config sets up a Manager. Driver, Images and SnapshotDir are required.
+// Config sets up a Manager. Driver, Images and both folders are required.
 type Config struct {
-	Driver      sandbox.Driver
-	Images      *image.Store
-	SnapshotDir string
-	Dialer      *netguard.Dialer
-	Log         *slog.Logger
+	Driver sandbox.Driver
+	Images *image.Store
+	// SnapshotDir is a cache. StateDir holds user data: sleeping sandboxes and data
+	// folders. Both are on the images' filesystem.
+	SnapshotDir, StateDir string
+	Dialer                *netguard.Dialer
+	Log                   *slog.Logger
 	// Secrets is needed once a template or a rule names a secret.
 	Secrets sandbox.Secrets
 	// EgressLimits bound each sandbox's traffic.
@@ -69,10 +73,13 @@ type Manager struct {
 	rules     *rulebook
 	// refills bounds background restores. Waiters are served in order, and a pool
 	// queues anew for each spare, so a large pool doesn't starve a small one.
-	refills chan struct{}
-	ctx     context.Context // ends at Close
-	cancel  context.CancelCauseFunc
-	working sync.WaitGroup
+	refills        chan struct{}
+	sleeps         chan struct{}       // bounds the sandboxes that are going to sleep
+	key            *age.X25519Identity // of the sleeping states
+	states, drives locks               // by path
+	ctx            context.Context     // ends at Close
+	cancel         context.CancelCauseFunc
+	working        sync.WaitGroup
 
 	mu      sync.Mutex
 	memory  ledger
@@ -101,6 +108,7 @@ func New(cfg Config) (*Manager, error) {
 		cfg:       cfg,
 		addresses: network.Addresses{FirstUID: cfg.Driver.Info().FirstUID},
 		rules:     newRulebook(),
+		sleeps:    make(chan struct{}, runtime.NumCPU()),
 		refills:   make(chan struct{}, max(1, runtime.NumCPU()/2)),
 		memory:    ledger{budget: cfg.MemoryMB, held: map[string]int{}},
 		freed:     make(chan struct{}),
@@ -109,6 +117,9 @@ func New(cfg Config) (*Manager, error) {
 		live:      map[*Sandbox]bool{},
 	}
 	if m.snapshots, err = openSnapshots(cfg.SnapshotDir); err != nil {
+		return nil, err
+	}
+	if err := m.openState(); err != nil {
 		return nil, err
 	}
 	m.ctx, m.cancel = context.WithCancelCause(context.Background())
@@ -157,8 +168,7 @@ func (m *Manager) background(f func()) bool {
 const collectAfter = time.Hour
 
 // Collect removes the layers and snapshots that no template in keep, which is by
-// tenant, and no pool needs. It spares those made in the last hour. Running
-// sandboxes hold their files open, and are not affected.
+// tenant, no pool and no sandbox needs. It spares those made in the last hour.
 func (m *Manager) Collect(keep map[string][]Template) error {
 	return m.collect(keep, time.Now().Add(-collectAfter))
 }
@@ -180,6 +190,11 @@ func (m *Manager) collect(keep map[string][]Template, cutoff time.Time) error {
 	m.mu.Lock()
 	for key, p := range m.pools {
 		want(key.tenant, p.template)
+	}
+	for s := range m.live { // It may yet sleep, and then keeps them.
+		for _, path := range s.spec.Layers {
+			layers[path] = true
+		}
 	}
 	m.mu.Unlock()
 	return errors.Join(m.cfg.Images.Collect(layers, cutoff), m.snapshots.collect(baked, cutoff))

@@ -70,6 +70,9 @@ func (m *Manager) Offer(tenant, name string, t Template, size Size) {
 		p.generation++
 		p.shrinkTo(0)
 	}
+	if t.DataMB > 0 { // A copy is restored onto its folder.
+		size = Size{}
+	}
 	p.size, p.lastUsed, p.refillAt, p.failures, p.stats.Err = size, time.Now(), time.Time{}, 0, ""
 	p.nudge()
 }
@@ -89,6 +92,12 @@ func (m *Manager) Withdraw(tenant, name string) {
 // Claim returns a sandbox that nobody has used: a spare, or else a fresh restore.
 // The caller must Destroy it.
 func (m *Manager) Claim(ctx context.Context, tenant, name string) (*Sandbox, error) {
+	return m.ClaimFor(ctx, tenant, name, "")
+}
+
+// ClaimFor is Claim for a server that may have data folders. Its owner has one for
+// each scope, which one sandbox uses at a time, and which outlives it.
+func (m *Manager) ClaimFor(ctx context.Context, tenant, name, scope string) (*Sandbox, error) {
 	m.mu.Lock()
 	p := m.pools[poolKey{tenant, name}]
 	if p == nil {
@@ -112,7 +121,7 @@ func (m *Manager) Claim(ctx context.Context, tenant, name string) (*Sandbox, err
 	p.stats.Misses++
 	m.mu.Unlock()
 
-	s, err := m.launch(ctx, tenant, template, false)
+	s, err := m.launch(ctx, tenant, template, scope, false)
 	if err != nil {
 		return nil, err
 	}

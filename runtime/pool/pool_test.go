@@ -216,10 +216,13 @@ func TestCollectKeepsWhatIsWantedAndTenantsShareNoSnapshot(t *testing.T) {
 	if err := m.CollectNow(map[string][]pool.Template{"acme": {layered}}); err != nil || count() != 1 || !m.HasLayer("acme", id) {
 		t.Fatalf("%d snapshots are left, want the one that was kept, with its layer: %v", count(), err)
 	}
-	if err := m.CollectNow(nil); err != nil || count() != 0 || m.HasLayer("acme", id) {
-		t.Fatalf("%d snapshots are left, want none, and no layer: %v", count(), err)
+	if err := m.CollectNow(nil); err != nil || count() != 0 || !m.HasLayer("acme", id) {
+		t.Fatalf("%d snapshots are left, want none, but the running sandbox's layer: %v", count(), err)
 	}
 	ask(t, running, "layered 1")
+	if running.Destroy(); m.CollectNow(nil) != nil || m.HasLayer("acme", id) {
+		t.Error("a layer that nothing needs was kept")
+	}
 	if m.HasLayer("acme", filepath.Join("..", "..", m.BaseID())) {
 		t.Error("a layer's ID was used as a path")
 	}

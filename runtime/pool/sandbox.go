@@ -26,16 +26,22 @@ var errStopped = sandbox.Stopped()
 type Sandbox struct {
 	manager *Manager
 	tenant  *tenant
-	spec    sandbox.Spec
+	owner   string
+	driver  sandbox.Driver
+	spec    sandbox.Spec // its Data is written under Manager.mu
+	lease   *lease
 	blank   *blank
 	pass    *egress.Pass
 	guest   *guest.Client
 	server  *guest.Server
 	release undo.Stack
 	// hidden has the exposed secrets that the server was given, if any.
-	hidden atomic.Pointer[redact.Set]
-	// snapshotting is held while the guest must have no connection.
+	hidden  atomic.Pointer[redact.Set]
+	exposed map[string]string
+	// snapshotting is held by a snapshot, or by a sign of life that one must wait for.
 	snapshotting sync.Mutex
+	// dialing holds up new connections while the guest must have none.
+	dialing sync.RWMutex
 
 	pool *pool // the pool that it is in or came from; guarded by Manager.mu
 	warm bool
@@ -47,9 +53,22 @@ type Sandbox struct {
 	gone  chan struct{} // closed when the host is rid of it
 }
 
+// order is what a new sandbox is made of.
+type order struct {
+	tenant string
+	spec   sandbox.Spec
+	reach  access
+	spare  bool
+	// lease is set for a sandbox with a data folder.
+	lease *lease
+	// pinned replaces the driver, for a sandbox that slept under another version of it.
+	pinned sandbox.Driver
+}
+
 // create makes a sandbox, and calls start to bring it up within the start timeout.
-func (m *Manager) create(ctx context.Context, tenant string, spec sandbox.Spec, reach access, spare bool, start func(context.Context, *Sandbox) error) (_ *Sandbox, err error) {
-	s := &Sandbox{manager: m, spec: spec, done: make(chan struct{}), gone: make(chan struct{})}
+func (m *Manager) create(ctx context.Context, o order, start func(context.Context, *Sandbox) error) (_ *Sandbox, err error) {
+	tenant, spec, reach := o.tenant, o.spec, o.reach
+	s := &Sandbox{manager: m, owner: reach.owner, driver: m.cfg.Driver, spec: spec, lease: o.lease, done: make(chan struct{}), gone: make(chan struct{})}
 	s.life, s.end = context.WithCancelCause(context.Background())
 	starting, failed := make(chan struct{}), true
 	m.mu.Lock()
@@ -73,7 +92,12 @@ func (m *Manager) create(ctx context.Context, tenant string, spec sandbox.Spec, 
 
 	ctx, cancel := s.bind(sandbox.WithObserver(ctx, m.cfg.Observe))
 	defer cancel()
-	if err := m.reserve(ctx, tenant, spec.Limits.MemoryMB, spare); err != nil {
+	if s.lease != nil {
+		if err := s.takeDrive(ctx, tenant); err != nil {
+			return nil, err
+		}
+	}
+	if err := m.reserve(ctx, tenant, spec.Limits.MemoryMB, o.spare); err != nil {
 		return nil, err
 	}
 	s.release.Do(func() { m.unreserve(tenant, spec.Limits.MemoryMB) })
@@ -84,14 +108,20 @@ func (m *Manager) create(ctx context.Context, tenant string, spec sandbox.Spec, 
 
 	ctx, cancel = context.WithTimeoutCause(ctx, m.cfg.StartTimeout, fmt.Errorf("the sandbox did not start within %s", m.cfg.StartTimeout))
 	defer cancel()
-	if s.blank, err = m.takeBlank(ctx, s.tenant); err != nil {
+	if o.pinned != nil {
+		s.driver = o.pinned
+		s.blank, err = m.newBlank(ctx, s.tenant, o.pinned)
+	} else {
+		s.blank, err = m.takeBlank(ctx, s.tenant)
+	}
+	if err != nil {
 		return nil, err
 	}
 	s.release.Push(s.blank.release.Run)
 	s.pass = s.tenant.gate.Admit(s.blank.link.Address.Addr(), reach.owner, s.ID())
 	s.release.Do(s.pass.Close)
 	s.release.Do(m.rules.follow(tenant, s.pass, reach))
-	s.guest = guest.NewClient(s.blank.machine.Dial)
+	s.guest = guest.NewClient(s.dial)
 	s.server = guest.NewServer(s.guest)
 	if err := start(ctx, s); err != nil {
 		if ctx.Err() != nil {
@@ -100,6 +130,12 @@ func (m *Manager) create(ctx context.Context, tenant string, spec sandbox.Spec, 
 		return nil, err
 	}
 	return s, nil
+}
+
+func (s *Sandbox) dial(ctx context.Context) (net.Conn, error) {
+	s.dialing.RLock()
+	defer s.dialing.RUnlock()
+	return s.blank.machine.Dial(ctx)
 }
 
 // bind returns a context that also ends with the sandbox.

@@ -63,14 +63,15 @@ func (s *Sandbox) trust(ctx context.Context, certificates string) error {
 // expose writes the template's secret files, and returns its process with the
 // other values in place. Its caller has restored the guest, and never snapshots it as a bake.
 func (s *Sandbox) expose(ctx context.Context, t Template) (sandbox.Process, error) {
-	process, hidden := t.process(), &redact.Set{}
+	process, values := t.process(), map[string]string{}
 	var arguments []string
 	for _, exposure := range t.Exposed {
 		value, err := s.manager.cfg.Secrets.Exposed(ctx, s.tenant.key, exposure.Secret)
 		if err != nil {
 			return process, err
 		}
-		hidden.AddWithParts(value, "[secret "+exposure.Secret+"]")
+		values[exposure.Secret] = value
+		s.hide(values)
 		switch {
 		case exposure.Env != "":
 			process.Env[exposure.Env] = value
@@ -78,13 +79,9 @@ func (s *Sandbox) expose(ctx context.Context, t Template) (sandbox.Process, erro
 			arguments = append(arguments, exposure.Arg, value)
 		default:
 			if err := s.guest.WriteFile(ctx, exposure.File, 0o600, strings.NewReader(value)); err != nil {
-				return process, &sandbox.Ended{Reason: hidden.String(fmt.Sprintf("The secret %q could not be written to %s: %v.", exposure.Secret, exposure.File, err))}
+				return process, &sandbox.Ended{Reason: s.Mask(fmt.Sprintf("The secret %q could not be written to %s: %v.", exposure.Secret, exposure.File, err))}
 			}
 		}
-	}
-	if len(t.Exposed) > 0 {
-		s.hidden.Store(hidden)
-		s.pass.Hide(hidden)
 	}
 	// Not the program itself, which an error would name.
 	replacer := strings.NewReplacer(arguments...)
@@ -92,6 +89,20 @@ func (s *Sandbox) expose(ctx context.Context, t Template) (sandbox.Process, erro
 		process.Argv[i] = replacer.Replace(process.Argv[i])
 	}
 	return process, nil
+}
+
+// hide masks the values of secrets, which are by name, in all that the sandbox says.
+func (s *Sandbox) hide(values map[string]string) {
+	if len(values) == 0 {
+		return
+	}
+	hidden := &redact.Set{}
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		hidden.AddWithParts(values[name], "[secret "+name+"]")
+	}
+	s.exposed = values
+	s.hidden.Store(hidden)
+	s.pass.Hide(hidden)
 }
 
 // Mask replaces the sandbox's exposed secrets in text. Whatever the server said

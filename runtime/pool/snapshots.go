@@ -25,11 +25,11 @@ const (
 // snapshots is the cache of baked snapshots: a folder for each key.
 type snapshots struct {
 	dir string
+	// busy holds a key while it is being checked, baked or removed.
+	busy locks
 
 	mu    sync.Mutex
 	known map[string]*snapshot
-	// busy has a key while it is being checked, baked or removed. The channel is closed after.
-	busy map[string]chan struct{}
 }
 
 // snapshot is a folder whose content has been checked against its manifest.
@@ -52,7 +52,7 @@ func openSnapshots(dir string) (*snapshots, error) {
 			err = errors.Join(err, os.RemoveAll(filepath.Join(dir, entry.Name())))
 		}
 	}
-	return &snapshots{dir: dir, known: map[string]*snapshot{}, busy: map[string]chan struct{}{}}, err
+	return &snapshots{dir: dir, known: map[string]*snapshot{}}, err
 }
 
 // get returns key's snapshot, calling bake on an empty folder if there is no sound one.
@@ -60,7 +60,7 @@ func (c *snapshots) get(ctx context.Context, key string, bake func(context.Conte
 	if snap := c.unchanged(key); snap != nil {
 		return snap, nil
 	}
-	unlock, err := c.lock(ctx, key)
+	unlock, err := c.busy.lock(ctx, key)
 	if err != nil {
 		return nil, err
 	}
@@ -92,31 +92,6 @@ func (c *snapshots) unchanged(key string) *snapshot {
 	return snap
 }
 
-func (c *snapshots) lock(ctx context.Context, key string) (unlock func(), err error) {
-	for {
-		c.mu.Lock()
-		done, taken := c.busy[key]
-		if !taken {
-			done = make(chan struct{})
-			c.busy[key] = done
-		}
-		c.mu.Unlock()
-		if !taken {
-			return func() {
-				c.mu.Lock()
-				defer c.mu.Unlock()
-				delete(c.busy, key)
-				close(done)
-			}, nil
-		}
-		select {
-		case <-done:
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		}
-	}
-}
-
 // discard makes the next get bake again, unless snap has been replaced already.
 func (c *snapshots) discard(snap *snapshot) {
 	c.mu.Lock()
@@ -134,7 +109,7 @@ func (c *snapshots) collect(keep map[string]bool, cutoff time.Time) error {
 		if info, failed := entry.Info(); failed != nil || keep[key] || strings.HasPrefix(key, bakingPrefix) || info.ModTime().After(cutoff) {
 			continue
 		}
-		unlock, _ := c.lock(context.Background(), key)
+		unlock, _ := c.busy.lock(context.Background(), key)
 		c.mu.Lock()
 		delete(c.known, key)
 		c.mu.Unlock()

@@ -93,7 +93,7 @@ func (m *Manager) takeBlank(ctx context.Context, t *tenant) (*blank, error) {
 		}
 	default:
 	}
-	return m.newBlank(ctx, t)
+	return m.newBlank(ctx, t, m.cfg.Driver)
 }
 
 // prepareNext makes the blank for t's next sandbox. The caller holds t.
@@ -108,12 +108,12 @@ func (m *Manager) prepareNext(t *tenant) {
 	ctx, cancel := context.WithTimeout(m.ctx, m.cfg.StartTimeout)
 	defer cancel()
 	// If this fails, the next sandbox tries for itself and reports the cause.
-	if b, err := m.newBlank(ctx, t); err == nil {
+	if b, err := m.newBlank(ctx, t, m.cfg.Driver); err == nil {
 		t.next <- b
 	}
 }
 
-func (m *Manager) newBlank(ctx context.Context, t *tenant) (_ *blank, err error) {
+func (m *Manager) newBlank(ctx context.Context, t *tenant, driver sandbox.Driver) (_ *blank, err error) {
 	// The ID fits a DNS label and has no hyphen, for preview URLs.
 	b := &blank{id: "sb" + strings.ToLower(rand.Text()[:18])}
 	defer b.release.OnError(&err)
@@ -127,7 +127,7 @@ func (m *Manager) newBlank(ctx context.Context, t *tenant) (_ *blank, err error)
 	}
 	b.release.Push(b.link.Close)
 	err = sandbox.Step(ctx, "prepare.machine", func() (err error) {
-		b.machine, err = m.cfg.Driver.New(ctx, b.id, b.link.Link)
+		b.machine, err = driver.New(ctx, b.id, b.link.Link)
 		return err
 	})
 	if err != nil {

@@ -162,7 +162,7 @@ func NewOn(t testing.TB, open OpenDriver, change ...func(*pool.Config)) *pool.Ma
 	if err != nil {
 		t.Fatal(err)
 	}
-	cfg := pool.Config{Driver: driver, Images: images, StartTimeout: StartTimeout(), SnapshotDir: filepath.Join(instance.DataDir, "snapshots"), Log: slog.New(slog.NewTextHandler(t.Output(), nil))}
+	cfg := pool.Config{Driver: driver, Images: images, StateDir: instance.DataDir, StartTimeout: StartTimeout(), SnapshotDir: filepath.Join(instance.DataDir, "snapshots"), Log: slog.New(slog.NewTextHandler(t.Output(), nil))}
 	for _, edit := range change {
 		edit(&cfg)
 	}

@@ -16,7 +16,7 @@ type Driver interface {
 	// Pin keeps the driver's programs in the folder dir, on the images' filesystem.
 	Pin(dir string) error
 	// Pinned returns a driver that runs the programs pinned in dir, to restore what
-	// they snapshotted. It needs no Close.
+	// they snapshotted. It has no fingerprint, and needs no Close.
 	Pinned(dir string) Driver
 	// Close releases the driver's host resources. Destroy its machines first.
 	Close() error

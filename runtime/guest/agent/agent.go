@@ -88,6 +88,8 @@ func (a *agent) begin(conn *wire.Conn, req wire.Request, reply *wire.Reply) (res
 	switch req.Op {
 	case wire.OpSetup:
 		return nil, a.setup(req.Layers, req.Limits)
+	case wire.OpAdopt:
+		return nil, a.platform.Adopt(req.Identity)
 	case wire.OpRefresh:
 		if err := a.platform.Adopt(req.Identity); err != nil {
 			return nil, err

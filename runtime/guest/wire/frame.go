@@ -3,6 +3,9 @@
 // The host opens one connection per operation and sends a Request. The agent
 // answers with a Reply, and the operation's own frames follow. Whatever the
 // guest sends is hostile: frames are bounded here, and callers bound the time.
+//
+// A sleeping guest keeps the agent that it started with, so the host must go on
+// speaking every released form of this protocol: add operations and fields, never change them.
 package wire
 
 import (

@@ -16,7 +16,9 @@ const (
 	// OpSetup builds the root filesystem from Layers and applies Limits. It is
 	// the first operation after a boot.
 	OpSetup Op = "setup"
-	// OpRefresh gives the guest its Identity, and reseeds the server's generators.
+	// OpAdopt gives the guest its Identity.
+	OpAdopt Op = "adopt"
+	// OpRefresh does that, and reseeds the server's generators.
 	OpRefresh Op = "refresh"
 	// OpPing does nothing.
 	OpPing Op = "ping"

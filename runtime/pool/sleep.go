@@ -1,0 +1,288 @@
+package pool
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+
+	"bulkhead/internal/fault"
+	"bulkhead/runtime/guest"
+	"bulkhead/runtime/host"
+	"bulkhead/runtime/memdir"
+	"bulkhead/runtime/sandbox"
+)
+
+// A sleeping sandbox is the folder sleeping/<hash of tenant>/<ID>
+// of the state folder. It is user data, so it keeps, as hard links, the images and the
+// driver's programs that it needs. This layout is a stored format.
+const (
+	archiveName = "state"
+	systemName  = "system"
+	programsDir = "programs"
+)
+
+func layerName(i int) string { return "layer" + strconv.Itoa(i) }
+
+// sleeper is what an archive says about its sandbox.
+type sleeper struct {
+	Tenant      string         `json:"tenant"`
+	ID          string         `json:"id"`
+	Driver      string         `json:"driver"`
+	Fingerprint string         `json:"fingerprint"`
+	Layers      int            `json:"layers"`
+	Limits      sandbox.Limits `json:"limits"`
+	Owner       string         `json:"owner"`
+	// Exposed has the secrets to go on masking, by name.
+	Exposed map[string]string `json:"exposed,omitempty"`
+	Data    *lease            `json:"data,omitempty"`
+}
+
+var (
+	stateID   = regexp.MustCompile(`^[A-Z2-7]{26}$`)
+	errAsleep = &sandbox.Ended{Reason: "The sandbox went to sleep."}
+	errNoSuch = fault.New(fault.NotFound, "state_not_found", "The sandbox's sleeping state is gone.")
+)
+
+func (m *Manager) sleepingDir() string { return filepath.Join(m.cfg.StateDir, "sleeping") }
+
+// stateDir is safe for any arguments: it hashes the one, and checks the other.
+func (m *Manager) stateDir(tenant, id string) (string, bool) {
+	return filepath.Join(m.sleepingDir(), host.Digest(tenant)[:24], id), stateID.MatchString(id)
+}
+
+// Sleep stores the sandbox, compressed and encrypted, then destroys it. After an
+// error it runs on, unless Done says otherwise. Stdio is held up meanwhile, and
+// then ends. Connections from DialPort, and the guest's own, are closed.
+func (s *Sandbox) Sleep(ctx context.Context) (id string, err error) {
+	m := s.manager
+	select { // A snapshot takes as much memory as the sandbox, until it is packed.
+	case m.sleeps <- struct{}{}:
+		defer func() { <-m.sleeps }()
+	case <-ctx.Done():
+		return "", context.Cause(ctx)
+	}
+	id = rand.Text()[:26]
+	dir, _ := m.stateDir(s.tenant.key, id)
+	err = s.call(sandbox.WithObserver(ctx, m.cfg.Observe), func(ctx context.Context) error { return s.store(ctx, id, dir) })
+	if err != nil {
+		return "", errors.Join(err, os.RemoveAll(dir))
+	}
+	<-s.gone
+	return id, nil
+}
+
+func (s *Sandbox) store(ctx context.Context, id, dir string) (err error) {
+	m := s.manager
+	if err := s.pin(dir); err != nil {
+		return fmt.Errorf("keep the sandbox's images: %w", err)
+	}
+	memory, err := memdir.New()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = memory.Close() }()
+	// A snapshot that is cut short may leave the guest paused, so only its own limit ends it.
+	steady, cancel := s.bind(context.WithoutCancel(ctx))
+	defer cancel()
+	steady, cancel = context.WithTimeout(steady, m.cfg.StartTimeout)
+	defer cancel()
+
+	s.snapshotting.Lock()
+	defer s.snapshotting.Unlock()
+	defer func() {
+		if err == nil {
+			s.end(errAsleep)
+		} else if failed := s.server.Attach(steady); failed != nil {
+			s.end(&sandbox.Ended{Reason: "The sandbox stopped responding while it was being put to sleep."})
+		}
+	}()
+	s.pass.HangUp()
+	if err := s.snapshotTo(steady, memory.Path(), true); err != nil {
+		return err
+	}
+	about := sleeper{
+		Tenant: s.tenant.key, ID: id, Driver: m.Driver().Name, Fingerprint: s.driver.Info().Fingerprint,
+		Layers: len(s.spec.Layers), Limits: s.spec.Limits, Owner: s.owner, Exposed: s.exposed, Data: s.lease,
+	}
+	return sandbox.Step(ctx, "sleep.pack", func() error { return writeArchive(filepath.Join(dir, archiveName), m.key, about, memory.Path()) })
+}
+
+// snapshotTo needs s.snapshotting held.
+func (s *Sandbox) snapshotTo(ctx context.Context, dir string, attached bool) error {
+	s.dialing.Lock()
+	defer s.dialing.Unlock()
+	if attached {
+		if err := s.server.Detach(ctx); err != nil {
+			return err
+		}
+	}
+	if err := guest.NewClient(s.blank.machine.Dial).Quiesce(ctx); err != nil {
+		return err
+	}
+	return sandbox.Step(ctx, "snapshot", func() error { return s.blank.machine.Snapshot(ctx, dir) })
+}
+
+func (s *Sandbox) pin(dir string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	err := errors.Join(s.driver.Pin(filepath.Join(dir, programsDir)), os.Link(s.spec.System, filepath.Join(dir, systemName)))
+	for i, layer := range s.spec.Layers {
+		err = errors.Join(err, os.Link(layer, filepath.Join(dir, layerName(i))))
+	}
+	return err
+}
+
+// Wake brings back a sandbox that slept, in this run or an earlier one, and counts
+// it as in use in the pool called name. Its Stdio goes on after the last byte that
+// was read before. The state is used up, unless there is an error. A NotFound
+// error means that it can never wake.
+func (m *Manager) Wake(ctx context.Context, tenant, name, id string) (*Sandbox, error) {
+	dir, ok := m.stateDir(tenant, id)
+	if !ok {
+		return nil, errNoSuch
+	}
+	unlock, err := m.states.lock(ctx, dir)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	path := filepath.Join(dir, archiveName)
+	state, err := openArchive[sleeper](path, m.key)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, errNoSuch
+	}
+	if err != nil {
+		return nil, damaged(err)
+	}
+	defer state.close()
+	o, err := m.orderFor(state.About, tenant, id, dir)
+	if err != nil {
+		return nil, err
+	}
+	s, err := m.create(ctx, o, func(ctx context.Context, s *Sandbox) error {
+		s.hide(state.About.Exposed)
+		if err := s.resume(ctx, state); err != nil {
+			return err
+		}
+		// From here on it has moved on from its state, which must not wake twice.
+		if err := os.Remove(path); err != nil {
+			return err
+		}
+		s.release.Push(func() error { return os.RemoveAll(dir) })
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if p := m.pools[poolKey{tenant, name}]; p != nil && m.live[s] {
+		p.lend(s)
+	}
+	return s, nil
+}
+
+func damaged(cause error) error {
+	return fault.New(fault.Unavailable, "wake_failed", "The sandbox's sleeping state can't be read. The operator's log has the cause.").Because(cause)
+}
+
+func (m *Manager) orderFor(about sleeper, tenant, id, dir string) (order, error) {
+	o := order{
+		tenant: tenant, reach: access{owner: about.Owner, brokered: true}, lease: about.Data,
+		spec: sandbox.Spec{System: filepath.Join(dir, systemName), Limits: about.Limits, DataDrive: about.Data != nil},
+	}
+	for i := range about.Layers {
+		o.spec.Layers = append(o.spec.Layers, filepath.Join(dir, layerName(i)))
+	}
+	switch driver := m.Driver(); {
+	case about.Tenant != tenant || about.ID != id:
+		return o, damaged(errors.New("the archive is that of another sandbox"))
+	case about.Driver != driver.Name:
+		return o, fault.New(fault.Unavailable, "wake_failed", "The sandbox went to sleep on %s, and this host now runs %s.", about.Driver, driver.Name)
+	case about.Fingerprint != driver.Fingerprint:
+		o.pinned = m.cfg.Driver.Pinned(filepath.Join(dir, programsDir))
+	}
+	return o, nil
+}
+
+func (s *Sandbox) resume(ctx context.Context, state *archive[sleeper]) error {
+	memory, err := memdir.New()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = memory.Close() }()
+	if err := sandbox.Step(ctx, "wake.unpack", func() error { return state.unpack(memory.Path()) }); err != nil {
+		return damaged(err)
+	}
+	if err := s.restoreMachine(ctx, memory.Path(), true); err != nil {
+		return fault.New(fault.Unavailable, "wake_failed", "The sandbox did not wake. The operator's log has the cause.").Because(err)
+	}
+	return s.server.Attach(ctx)
+}
+
+// Discard deletes a sleeping state, if it is there.
+func (m *Manager) Discard(tenant, id string) {
+	if dir, ok := m.stateDir(tenant, id); ok {
+		m.logFailure("delete a sleeping state", m.removeState(dir))
+	}
+}
+
+// removeState leaves a folder with no archive, which is that of a sandbox that is
+// awake or on its way to sleep.
+func (m *Manager) removeState(dir string) error {
+	unlock, _ := m.states.lock(context.Background(), dir)
+	defer unlock()
+	if err := os.Remove(filepath.Join(dir, archiveName)); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return os.RemoveAll(dir)
+}
+
+// CollectSleeping deletes each sleeping state for which keep returns false. One that
+// can't be read, and so names no tenant, is kept.
+func (m *Manager) CollectSleeping(keep func(tenant, id string) bool) error {
+	var errs []error
+	for _, dir := range m.stateDirs() {
+		state, err := openArchive[sleeper](filepath.Join(dir, archiveName), m.key)
+		if err != nil {
+			continue
+		}
+		if state.close(); !keep(state.About.Tenant, state.About.ID) {
+			errs = append(errs, m.removeState(dir))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (m *Manager) stateDirs() (dirs []string) {
+	tenants, _ := os.ReadDir(m.sleepingDir())
+	for _, tenant := range tenants {
+		states, _ := os.ReadDir(filepath.Join(m.sleepingDir(), tenant.Name()))
+		for _, state := range states {
+			dirs = append(dirs, filepath.Join(m.sleepingDir(), tenant.Name(), state.Name()))
+		}
+	}
+	return dirs
+}
+
+// openState loads the key, and removes what a crash left of states that were in
+// use or half written.
+func (m *Manager) openState() (err error) {
+	if m.key, err = loadKey(filepath.Join(m.cfg.StateDir, "sleep.key")); err != nil {
+		return err
+	}
+	err = os.RemoveAll(m.scratchDrivesDir())
+	for _, dir := range m.stateDirs() {
+		if _, missing := os.Stat(filepath.Join(dir, archiveName)); errors.Is(missing, fs.ErrNotExist) {
+			err = errors.Join(err, os.RemoveAll(dir))
+		}
+	}
+	return err
+}
