@@ -1,0 +1,109 @@
+package tenants
+
+import (
+	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"time"
+
+	"gorm.io/gorm"
+)
+
+const (
+	authorityName = "authority"
+	// authorityYears is long because snapshots hold the certificate, and only the
+	// tenant's own sandboxes trust it.
+	authorityYears = 30
+)
+
+// Authority returns the CA that signs for the hosts of a tenant's brokered
+// secrets. It is made with the first of them.
+func (v *Vault) Authority(_ context.Context, tenantID string) (tls.Certificate, error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	authority, ok := v.authorities[tenantID]
+	if !ok {
+		return authority, errors.New("the tenant has no certificate authority")
+	}
+	return authority, nil
+}
+
+// AuthorityPEM returns the CA's certificate, without its key, or "" if there is none.
+func (v *Vault) AuthorityPEM(tenantID string) string {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if authority, ok := v.authorities[tenantID]; ok {
+		return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: authority.Leaf.Raw}))
+	}
+	return ""
+}
+
+func (v *Vault) ensureAuthority(ctx context.Context, tenantID string) error {
+	return v.write(ctx, func(db *gorm.DB, keys keyring) error {
+		if v.AuthorityPEM(tenantID) != "" {
+			return nil
+		}
+		pair, err := newAuthority(tenantID)
+		if err == nil {
+			err = db.Table(keysTable).Create(&sealedRow{tenantID, authorityName, keys.seal(label(keysTable, tenantID, authorityName), pair)}).Error
+		}
+		if err != nil {
+			return fmt.Errorf("make the tenant's certificate authority: %w", err)
+		}
+		return v.keepAuthority(tenantID, pair)
+	})
+}
+
+// newAuthority returns a certificate and its key, in PEM.
+func newAuthority(tenantID string) ([]byte, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	template := &x509.Certificate{
+		Subject:   pkix.Name{Organization: []string{"Bulkhead"}, CommonName: "Secret broker " + tenantID},
+		NotBefore: time.Now().AddDate(0, 0, -1), NotAfter: time.Now().AddDate(authorityYears, 0, 0),
+		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
+	}
+	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	if err != nil {
+		return nil, err
+	}
+	private, err := x509.MarshalPKCS8PrivateKey(key)
+	return append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})...), err
+}
+
+func (v *Vault) keepAuthority(tenantID string, pair []byte) error {
+	authority, err := tls.X509KeyPair(pair, pair)
+	if err != nil {
+		return err
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.authorities[tenantID] = authority
+	return nil
+}
+
+func (v *Vault) loadAuthorities(ctx context.Context, keys keyring) error {
+	var rows []sealedRow
+	if err := v.db.WithContext(ctx).Table(keysTable).Where("name = ?", authorityName).Find(&rows).Error; err != nil {
+		return err
+	}
+	for _, row := range rows {
+		pair, err := keys.open(label(keysTable, row.TenantID, row.Name), row.Sealed)
+		if err == nil {
+			err = v.keepAuthority(row.TenantID, pair)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,168 @@
+package tenants
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/google/renameio/v2"
+	"golang.org/x/crypto/chacha20poly1305"
+	"golang.org/x/sys/unix"
+	"gorm.io/gorm"
+)
+
+// MasterKeyFile, in the data folder, has one key in hex on each line. The first
+// seals, and any opens: there are several only while a rotation is unfinished.
+const MasterKeyFile = "master.key"
+
+const (
+	secretsTable = "secrets"
+	keysTable    = "tenant_keys"
+	// sealFormat is the first byte of what is sealed. A nonce and XChaCha20-Poly1305's output follow.
+	sealFormat = 1
+)
+
+// sealedTables are all that a rotation has to cover. Each has the columns of sealedRow.
+var sealedTables = []string{secretsTable, keysTable}
+
+type sealedRow struct {
+	TenantID, Name string
+	Sealed         []byte
+}
+
+type keyring [][]byte
+
+func label(table, tenantID, name string) []byte { return []byte(table + "/" + tenantID + "/" + name) }
+
+func (k keyring) seal(label, plain []byte) []byte {
+	cipher, _ := chacha20poly1305.NewX(k[0]) // Its length was checked.
+	nonce := randomBytes(cipher.NonceSize())
+	return cipher.Seal(append([]byte{sealFormat}, nonce...), nonce, plain, label)
+}
+
+var errUnreadable = errors.New("it was not sealed with the key in " + MasterKeyFile +
+	": put back the file that belongs to this database, or run `bulkhead admin rotate-master-key --forget-unreadable` and enter the secrets again")
+
+func (k keyring) open(label, sealed []byte) ([]byte, error) {
+	const head = 1 + chacha20poly1305.NonceSizeX
+	if len(sealed) > head && sealed[0] == sealFormat {
+		for _, key := range k {
+			cipher, _ := chacha20poly1305.NewX(key)
+			if plain, err := cipher.Open(nil, sealed[1:head], sealed[head:], label); err == nil {
+				return plain, nil
+			}
+		}
+	}
+	return nil, fmt.Errorf("open %s: %w", label, errUnreadable)
+}
+
+func randomBytes(n int) []byte {
+	data := make([]byte, n)
+	_, _ = rand.Read(data) // It never fails.
+	return data
+}
+
+// withKeyring reads the file and holds its lock while use runs, so that nothing is
+// stored under a key that another process is retiring. With no file, the ring is empty.
+func withKeyring(dataDir string, use func(keyring) error) error {
+	path := filepath.Join(dataDir, MasterKeyFile)
+	lock, err := os.OpenFile(path+".lock", os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = lock.Close() }()
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+		err = unix.Flock(int(lock.Fd()), unix.LOCK_EX)
+	}
+	if err != nil {
+		return err
+	}
+	text, err := os.ReadFile(path)
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	var keys keyring
+	for line := range strings.FieldsSeq(string(text)) {
+		key, err := hex.DecodeString(line)
+		if err != nil || len(key) != chacha20poly1305.KeySize {
+			return fmt.Errorf("%s is damaged: put it back from a backup", path)
+		}
+		keys = append(keys, key)
+	}
+	return use(keys)
+}
+
+// save replaces the file in one step that survives a power cut.
+func (k keyring) save(dataDir string) error {
+	var text []byte
+	for _, key := range k {
+		text = append(hex.AppendEncode(text, key), '\n')
+	}
+	err := renameio.WriteFile(filepath.Join(dataDir, MasterKeyFile), text, 0o600, renameio.WithTempDir(dataDir), renameio.IgnoreUmask(), renameio.WithStaticPermissions(0o600))
+	if err != nil {
+		return err
+	}
+	dir, err := os.Open(dataDir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// Rotation is what RotateMasterKey did.
+type Rotation struct {
+	Resealed  int `json:"resealed"`
+	Forgotten int `json:"forgotten"`
+}
+
+// RotateMasterKey seals everything under a new key, and then drops the old. The
+// file holds both in between, so a crash at any point loses nothing. It may run
+// while another process serves. What the old key can't open is an error, or is
+// deleted if forgetUnreadable is set.
+func RotateMasterKey(ctx context.Context, db *gorm.DB, dataDir string, forgetUnreadable bool) (done Rotation, err error) {
+	err = withKeyring(dataDir, func(old keyring) error {
+		both := append(keyring{randomBytes(chacha20poly1305.KeySize)}, old...)
+		err := db.WithContext(ctx).Transaction(func(tx *gorm.DB) error {
+			for _, table := range sealedTables {
+				if err := both.reseal(tx, table, forgetUnreadable, &done); err != nil {
+					return err
+				}
+			}
+			// The commit must be on disk before the old key goes.
+			return errors.Join(tx.Exec("SET LOCAL synchronous_commit = on").Error, both.save(dataDir))
+		})
+		if err != nil {
+			return err
+		}
+		return both[:1].save(dataDir)
+	})
+	return done, err
+}
+
+func (k keyring) reseal(tx *gorm.DB, table string, forgetUnreadable bool, done *Rotation) error {
+	var rows []sealedRow
+	if err := tx.Table(table).Select("tenant_id", "name", "sealed").Find(&rows).Error; err != nil {
+		return err
+	}
+	for _, row := range rows {
+		name := label(table, row.TenantID, row.Name)
+		this := tx.Table(table).Where("tenant_id = ? AND name = ?", row.TenantID, row.Name)
+		plain, err := k.open(name, row.Sealed)
+		if err == nil {
+			done.Resealed++
+			err = this.Update("sealed", k.seal(name, plain)).Error
+		} else if forgetUnreadable {
+			done.Forgotten++
+			err = this.Delete(&sealedRow{}).Error
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

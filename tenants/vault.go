@@ -1,0 +1,286 @@
+package tenants
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/crypto/chacha20poly1305"
+	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
+
+	"bulkhead/internal/fault"
+	"bulkhead/internal/netguard"
+)
+
+const secretUseInterval = 5 * time.Second
+
+// Vault holds the tenants' secrets. They are sealed in the database and open in
+// memory, so using one makes no query. It is safe for concurrent use.
+type Vault struct {
+	db      *gorm.DB
+	dataDir string
+	log     *slog.Logger
+	client  *http.Client
+	stop    context.CancelFunc
+	done    chan struct{}
+	// writing keeps a change to the database and the one to memory in one order.
+	writing sync.Mutex
+
+	mu          sync.Mutex
+	secrets     map[string]map[string]*heldSecret // by tenant and name
+	authorities map[string]tls.Certificate
+	listeners   []func(tenantID, name string)
+}
+
+// sealedSecret is the stored form of what is encrypted.
+type sealedSecret struct {
+	Value  string   `json:"value"`
+	Hosts  []string `json:"hosts,omitempty"`
+	Expose bool     `json:"expose,omitempty"`
+	OAuth  *OAuth   `json:"oauth,omitempty"`
+}
+
+type secretRow struct {
+	TenantID, Name       string
+	Sealed               []byte
+	CreatedAt            time.Time `gorm:"autoCreateTime:false"`
+	UpdatedAt            time.Time `gorm:"autoUpdateTime:false"`
+	LastUsedAt, RotateBy *time.Time
+}
+
+// heldSecret is replaced by a change. Vault.mu guards LastUsedAt, unsaved and sent.
+type heldSecret struct {
+	Secret
+	value   string
+	token   *tokenCache
+	unsaved bool
+	// sent are the newest values that went to a host, oldest first.
+	sent []string
+}
+
+func hold(row secretRow, content sealedSecret) *heldSecret {
+	held := &heldSecret{value: content.Value, token: newTokenCache(), Secret: Secret{
+		Name: row.Name, Hosts: append([]string{}, content.Hosts...), Expose: content.Expose, OAuth: content.OAuth,
+		CreatedAt: row.CreatedAt.UTC(), UpdatedAt: row.UpdatedAt.UTC(), LastUsedAt: row.LastUsedAt, RotateBy: row.RotateBy,
+	}}
+	if !content.Expose {
+		held.Placeholder = placeholder(row.TenantID, row.Name)
+	}
+	return held
+}
+
+// OpenVault reads every secret, and makes the master key if there are none and no
+// key. dialer reaches OAuth token endpoints. Close the vault before the database.
+func OpenVault(ctx context.Context, db *gorm.DB, dataDir string, dialer *netguard.Dialer, log *slog.Logger) (*Vault, error) {
+	v := &Vault{
+		db: db, dataDir: dataDir, log: cmp.Or(log, slog.Default()), done: make(chan struct{}),
+		secrets: map[string]map[string]*heldSecret{}, authorities: map[string]tls.Certificate{},
+		// A redirect would carry the client's secret to another host.
+		client: &http.Client{Transport: dialer.Transport(), CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }},
+	}
+	err := withKeyring(dataDir, func(keys keyring) error {
+		if err := cmp.Or(v.loadSecrets(ctx, keys), v.loadAuthorities(ctx, keys)); err != nil || len(keys) > 0 {
+			return err
+		}
+		return keyring{randomBytes(chacha20poly1305.KeySize)}.save(dataDir)
+	})
+	if err != nil {
+		return nil, fmt.Errorf("read the secrets: %w", err)
+	}
+	ctx, v.stop = context.WithCancel(context.WithoutCancel(ctx))
+	go v.recordUses(ctx)
+	return v, nil
+}
+
+func (v *Vault) loadSecrets(ctx context.Context, keys keyring) error {
+	var rows []secretRow
+	if err := v.db.WithContext(ctx).Table(secretsTable).Find(&rows).Error; err != nil {
+		return err
+	}
+	for _, row := range rows {
+		plain, err := keys.open(label(secretsTable, row.TenantID, row.Name), row.Sealed)
+		if err != nil {
+			return err
+		}
+		var content sealedSecret
+		if err := json.Unmarshal(plain, &content); err != nil {
+			return err
+		}
+		v.keep(row.TenantID, hold(row, content))
+	}
+	return nil
+}
+
+func (v *Vault) keep(tenantID string, held *heldSecret) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.secrets[tenantID] == nil {
+		v.secrets[tenantID] = map[string]*heldSecret{}
+	}
+	if old := v.secrets[tenantID][held.Name]; old != nil {
+		held.LastUsedAt, held.unsaved, held.sent = old.LastUsedAt, old.unsaved, old.sent
+	}
+	v.secrets[tenantID][held.Name] = held
+}
+
+// Close stores the secrets' last uses.
+func (v *Vault) Close() {
+	v.stop()
+	<-v.done
+	v.client.CloseIdleConnections()
+}
+
+// OnChange adds a function that is called after a secret is stored or deleted,
+// before the caller who did it gets an answer.
+func (v *Vault) OnChange(changed func(tenantID, name string)) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.listeners = append(v.listeners, changed)
+}
+
+// write runs a change with the master key. A caller who hangs up can't interrupt it.
+func (v *Vault) write(ctx context.Context, change func(*gorm.DB, keyring) error) error {
+	v.writing.Lock()
+	defer v.writing.Unlock()
+	return withKeyring(v.dataDir, func(keys keyring) error {
+		if len(keys) == 0 {
+			return errors.New(MasterKeyFile + " is gone from the data folder")
+		}
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
+		defer cancel()
+		return change(v.db.WithContext(ctx), keys)
+	})
+}
+
+func (v *Vault) announce(tenantID, name string) {
+	v.mu.Lock()
+	listeners := v.listeners
+	v.mu.Unlock()
+	for _, changed := range listeners {
+		changed(tenantID, name)
+	}
+}
+
+// Put stores a secret, or replaces it. The next request that uses it gets the new value.
+func (v *Vault) Put(ctx context.Context, tenantID, name string, spec SecretSpec) (Secret, error) {
+	now := timestamp(time.Now())
+	if err := cmp.Or(CheckSecretName("name", name), spec.check(now)); err != nil {
+		return Secret{}, err
+	}
+	if !spec.Expose {
+		if err := v.ensureAuthority(ctx, tenantID); err != nil {
+			return Secret{}, err
+		}
+	}
+	content := sealedSecret{spec.Value, spec.Hosts, spec.Expose, spec.OAuth}
+	plain, _ := json.Marshal(content) // Plain data.
+	err := v.write(ctx, func(db *gorm.DB, keys keyring) error {
+		row := secretRow{TenantID: tenantID, Name: name, Sealed: keys.seal(label(secretsTable, tenantID, name), plain), CreatedAt: now, UpdatedAt: now}
+		if spec.RotateBy != nil {
+			row.RotateBy = new(timestamp(*spec.RotateBy))
+		}
+		if old, err := v.find(tenantID, name); err == nil {
+			if row.CreatedAt = old.CreatedAt; old.value == spec.Value {
+				row.UpdatedAt = old.UpdatedAt
+			}
+		} else if len(v.Secrets(tenantID)) >= MaxSecretsPerTenant {
+			return fault.New(fault.Conflict, "too_many_secrets", "A tenant may have %d secrets. Delete some that are unused.", MaxSecretsPerTenant)
+		}
+		err := db.Table(secretsTable).Clauses(clause.OnConflict{
+			Columns: []clause.Column{{Name: "tenant_id"}, {Name: "name"}}, DoUpdates: clause.AssignmentColumns([]string{"sealed", "updated_at", "rotate_by"}),
+		}).Create(&row).Error
+		if err == nil {
+			v.keep(tenantID, hold(row, content))
+		}
+		return err
+	})
+	if err != nil {
+		return Secret{}, fmt.Errorf("store secret %s: %w", name, err)
+	}
+	v.announce(tenantID, name)
+	return v.Secret(tenantID, name)
+}
+
+// Delete removes a secret. A server that requires it starts no more.
+func (v *Vault) Delete(ctx context.Context, tenantID, name string) error {
+	err := v.write(ctx, func(db *gorm.DB, _ keyring) error {
+		if _, err := v.find(tenantID, name); err != nil {
+			return err
+		}
+		if err := db.Exec("DELETE FROM secrets WHERE tenant_id = ? AND name = ?", tenantID, name).Error; err != nil {
+			return fmt.Errorf("delete secret %s: %w", name, err)
+		}
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		delete(v.secrets[tenantID], name)
+		return nil
+	})
+	if err == nil {
+		v.announce(tenantID, name)
+	}
+	return err
+}
+
+// find returns a copy of what is held.
+func (v *Vault) find(tenantID, name string) (heldSecret, error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if held := v.secrets[tenantID][name]; held != nil {
+		return *held, nil
+	}
+	return heldSecret{}, fault.New(fault.NotFound, "secret_not_found", "There is no secret named %.64q.", name)
+}
+
+// Secret describes one secret.
+func (v *Vault) Secret(tenantID, name string) (Secret, error) {
+	held, err := v.find(tenantID, name)
+	return held.Secret, err
+}
+
+// Secrets describes the tenant's secrets, by name.
+func (v *Vault) Secrets(tenantID string) []Secret {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	all := []Secret{}
+	for _, held := range v.secrets[tenantID] {
+		all = append(all, held.Secret)
+	}
+	slices.SortFunc(all, func(a, b Secret) int { return cmp.Compare(a.Name, b.Name) })
+	return all
+}
+
+func (v *Vault) recordUses(ctx context.Context) {
+	defer close(v.done)
+	for ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+		case <-time.After(secretUseInterval):
+		}
+		var used []secretRow
+		v.mu.Lock()
+		for tenantID, secrets := range v.secrets {
+			for _, held := range secrets {
+				if held.unsaved {
+					used, held.unsaved = append(used, secretRow{TenantID: tenantID, Name: held.Name, LastUsedAt: held.LastUsedAt}), false
+				}
+			}
+		}
+		v.mu.Unlock()
+		saving, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
+		for _, row := range used {
+			if err := v.db.WithContext(saving).Exec("UPDATE secrets SET last_used_at = ? WHERE tenant_id = ? AND name = ?", row.LastUsedAt, row.TenantID, row.Name).Error; err != nil {
+				v.log.Warn("A secret's last use was not stored", "error", err)
+			}
+		}
+		cancel()
+	}
+}
