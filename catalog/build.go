@@ -24,7 +24,10 @@ func (s *Service) build(ctx context.Context, build *runningBuild) (outcome, erro
 		return outcome{}, err
 	}
 
-	template := version.template()
+	template, err := s.bind(tenantID, build.row.ServerID, version.template(), version.settings.Secrets)
+	if err != nil {
+		return outcome{}, err
+	}
 	log.step("Starting the server and taking its snapshot")
 	baked, err := s.runtime.Bake(ctx, tenantID, template)
 	if err != nil {
@@ -44,7 +47,7 @@ func (s *Service) build(ctx context.Context, build *runningBuild) (outcome, erro
 	if baked.BeforeStart {
 		inspection.SnapshotTaken = SnapshotBeforeStart
 	}
-	return outcome{template, inspection, version.settings.Isolation, pins}, nil
+	return outcome{version.template(), inspection, version.settings.Isolation, pins, version.settings.Secrets}, nil
 }
 
 // install makes the layer of a version's source, and stores it with the source.
@@ -59,7 +62,7 @@ func (s *Service) install(ctx context.Context, build *runningBuild, version vers
 	if err := errors.Join(decode(row.Source, &source), decode(row.Lock, &lock)); err != nil {
 		return install.Result{}, fmt.Errorf("read source: %w", err)
 	}
-	job := install.Job{Tenant: tenantID, Output: build.log, Step: build.log.step}
+	job := install.Job{Tenant: tenantID, Owner: build.row.ServerID, Output: build.log, Step: build.log.step}
 
 	var result install.Result
 	var err error

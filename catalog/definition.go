@@ -54,6 +54,8 @@ type Definition struct {
 	Pool      Pool              `json:"pool"`
 	Limits    sandbox.Limits    `json:"limits"`
 	Timeouts  Timeouts          `json:"timeouts"`
+	Egress    Egress            `json:"egress"`
+	Secrets   []Binding         `json:"secrets"`
 }
 
 // Runtime is the language of a files source. It is named here for the packages
@@ -112,12 +114,14 @@ func NewDefinition() Definition {
 		Pool:      Pool{Warm: 1},
 		Limits:    sandbox.Limits{MemoryMB: 512, CPUs: 1, Processes: 256, DiskMB: 256},
 		Timeouts:  Timeouts{SleepSeconds: 300, IdleSeconds: 7 * 24 * 3600, CallSeconds: 300},
+		Egress:    Egress{}.normal(),
+		Secrets:   []Binding{},
 	}
 }
 
 // reservedFields belong to the definition's format but are not implemented.
 // Ignoring one would promise a protection that isn't there.
-var reservedFields = []string{"pinning", "sampling", "subprocesses", "build", "mounts", "egress", "secrets"}
+var reservedFields = []string{"pinning", "sampling", "subprocesses", "build", "mounts"}
 
 // ParseDefinition reads and checks a definition's JSON. Unknown, repeated and
 // wrongly cased fields are errors.
@@ -130,7 +134,7 @@ func ParseDefinition(data []byte) (Definition, error) {
 	targets := map[string]any{
 		"name": &def.Name, "source": &def.Source, "args": &def.Args, "env": &def.Env,
 		"transport": &def.Transport, "isolation": &def.Isolation, "snapshot": &def.Snapshot,
-		"pool": &def.Pool, "limits": &def.Limits, "timeouts": &def.Timeouts,
+		"pool": &def.Pool, "limits": &def.Limits, "timeouts": &def.Timeouts, "egress": &def.Egress, "secrets": &def.Secrets,
 	}
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
 		target, known := targets[name]
@@ -187,7 +191,7 @@ func fieldError(name string, value jsontext.Value, err error) error {
 	}
 	want := "an object"
 	if semantic.GoType != nil {
-		kinds := map[string]string{"string": "a string", "int": "a whole number", "float64": "a number", "slice": "a list"}
+		kinds := map[string]string{"string": "a string", "int": "a whole number", "float64": "a number", "slice": "a list", "bool": "true or false"}
 		if kind, ok := kinds[semantic.GoType.Kind().String()]; ok {
 			want = kind
 		}

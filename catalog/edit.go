@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"reflect"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	"github.com/google/uuid"
@@ -55,8 +56,8 @@ func (s *Service) Create(ctx context.Context, tenantID string, def Definition) (
 	})
 }
 
-// Update replaces a server's definition. A change to the pool or the timeouts
-// applies at once; any other makes a new version and queues its build.
+// Update replaces a server's definition. A change to the pool, the timeouts or the
+// egress rules applies at once; any other makes a new version and queues its build.
 func (s *Service) Update(ctx context.Context, tenantID, name string, def Definition) (*Server, error) {
 	return s.edit(ctx, tenantID, name, func(Definition) (Definition, error) { return def, def.Validate() })
 }
@@ -109,6 +110,9 @@ func (s *Service) edit(ctx context.Context, tenantID, name string, revise func(D
 		newSource := !bytes.Equal(encode(def.Source), encode(old.Source))
 		return s.commit(ctx, &server, func(tx *gorm.DB) (err error) {
 			if !newSource && bytes.Equal(encode(def.settings()), encode(old.settings())) {
+				if old.Status == Failed && !reflect.DeepEqual(def.Egress.normal(), old.Egress) {
+					return s.queueNewest(ctx, tx, &server, false) // A refusal may have been the cause.
+				}
 				return nil
 			}
 			sourceID := current.sourceID

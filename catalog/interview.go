@@ -43,6 +43,7 @@ type interview struct {
 	stdout *io.LimitedReader
 	lines  *bufio.Reader
 	log    *buildLog
+	mask   func(string) string
 	// meta goes with each request to a stateless server.
 	meta   map[string]any
 	lastID int
@@ -50,9 +51,9 @@ type interview struct {
 	stage string
 }
 
-func newInterview(stdio io.ReadWriter, log *buildLog) *interview {
+func newInterview(stdio io.ReadWriter, log *buildLog, mask func(string) string) *interview {
 	stdout := &io.LimitedReader{R: stdio, N: inspectBytes}
-	return &interview{stdin: stdio, stdout: stdout, lines: bufio.NewReader(stdout), log: log}
+	return &interview{stdin: stdio, stdout: stdout, lines: bufio.NewReader(stdout), log: log, mask: mask}
 }
 
 // hello opens the conversation, and returns the server's description of itself.
@@ -145,7 +146,7 @@ func (v *interview) ask(method string, params map[string]any) (json.RawMessage, 
 			Error           *refusal
 		}
 		var compact bytes.Buffer
-		switch line = bytes.TrimSpace(line); {
+		switch line = maskMessage(bytes.TrimSpace(line), v.mask); {
 		case len(line) == 0:
 		case !utf8.Valid(line) || json.Compact(&compact, line) != nil || json.Unmarshal(compact.Bytes(), &m) != nil || m.JSONRPC != "2.0":
 			_, _ = fmt.Fprintf(v.log, "stdout: %s\n", line[:min(len(line), 1024)]) // The log can't fail.

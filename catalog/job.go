@@ -40,6 +40,8 @@ type runningBuild struct {
 	row    buildRow
 	log    *buildLog
 	cancel context.CancelCauseFunc
+	// lackedSecret is set by its worker if it failed for that reason.
+	lackedSecret bool
 }
 
 // outcome is what a successful build hands over.
@@ -48,6 +50,7 @@ type outcome struct {
 	inspection Inspection
 	isolation  string
 	pins       *Pins
+	secrets    []Binding
 }
 
 // workBuild runs one build to a stored result. A failure of the server's own is
@@ -91,6 +94,7 @@ func (s *Service) workBuild(jobCtx context.Context, job *river.Job[buildArgs]) e
 		s.saveLog(jobCtx, build)
 		return river.JobSnooze(roomInterval)
 	}
+	build.lackedSecret = err != nil && fault.From(err).Code == secretMissing
 	return s.finish(jobCtx, build, result, s.failureOf(build, err))
 }
 
@@ -199,6 +203,10 @@ func (s *Service) finish(ctx context.Context, build *runningBuild, result outcom
 		if err != nil || wanted == 0 {
 			return err
 		}
+		// A secret that came just now found no failed build to try again.
+		if build.lackedSecret && row.ID == server.BuildID && len(s.missingSecrets(row.TenantID, s.lookup(row.TenantID, server.Name).access.Secrets)) == 0 {
+			return river.JobSnooze(0)
+		}
 		// An older version that is being put back must not displace a newer one.
 		serve := failure == nil && row.Version >= server.ServingVersion
 		if serve {
@@ -219,6 +227,7 @@ func (s *Service) finish(ctx context.Context, build *runningBuild, result outcom
 		s.publish(server, func(live *served) {
 			live.building = pending > 0
 			if serve {
+				live.secrets = result.secrets
 				live.template, live.route.Isolation, live.route.Pins = &result.template, result.isolation, result.pins
 			}
 		})

@@ -88,7 +88,7 @@ func (s *Service) Pools(tenantID string) []PoolStatus {
 	pools := make([]PoolStatus, 0, len(s.servers[tenantID]))
 	for name, server := range s.servers[tenantID] {
 		status := PoolStatus{Server: name, Pool: server.pool}
-		if server.template != nil {
+		if server.offered != nil {
 			status.Serving, status.MemoryMB = true, server.template.Limits.MemoryMB
 		}
 		pools = append(pools, status)

@@ -26,7 +26,9 @@ type Server struct {
 	Stderr string `json:"stderr,omitempty"`
 	// BlockedHosts are the hosts that the failed build was refused.
 	BlockedHosts []string `json:"blocked_hosts,omitempty"`
-	Driver       string   `json:"driver"`
+	// MissingSecrets are required by the newest version, and not stored.
+	MissingSecrets []string `json:"missing_secrets,omitempty"`
+	Driver         string   `json:"driver"`
 
 	// Version counts the edits that needed a build, from 1.
 	Version int `json:"version"`

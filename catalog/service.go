@@ -16,6 +16,7 @@ import (
 	"database/sql"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -24,10 +25,12 @@ import (
 	"gorm.io/gorm"
 
 	"bulkhead/catalog/install"
+	"bulkhead/internal/netguard"
 	"bulkhead/internal/postgres"
 	"bulkhead/runtime/host"
 	"bulkhead/runtime/pool"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/tenants"
 )
 
 // Config is what a Service needs. Only DB and Runtime are required.
@@ -35,6 +38,13 @@ type Config struct {
 	DB      *postgres.DB
 	Runtime *pool.Manager
 	Log     *slog.Logger
+
+	// Vault has the secrets that servers name. It must be the runtime's too.
+	Vault *tenants.Vault
+	// Dialer reaches the registries, as the runtime's does.
+	Dialer *netguard.Dialer
+	// Trust is certificates in PEM that builds and servers trust for outside hosts.
+	Trust string
 
 	// Registries defaults to the host's npm and pip settings.
 	Registries *install.Registries
@@ -63,6 +73,9 @@ type Service struct {
 	// tenantLocks holds a *sync.Mutex for each tenant. It keeps a change to the
 	// database and the matching change to servers in one order.
 	tenantLocks sync.Map
+	traffic     trafficBook
+	// stopSaving is set by Start.
+	stopSaving func()
 
 	mu       sync.RWMutex
 	servers  map[string]map[string]*served // by tenant and name
@@ -89,12 +102,20 @@ func New(config Config) (*Service, error) {
 		}
 		config.Registries = &registries
 	}
+	registries := *config.Registries
+	registries.CABundle = slices.Concat(registries.CABundle, []byte(config.Trust))
 	s := &Service{
 		config: config, db: config.DB.Gorm, runtime: config.Runtime,
-		installer: install.New(config.Runtime, *config.Registries, config.BuildLimits),
-		servers:   map[string]map[string]*served{},
-		running:   map[int64]*runningBuild{},
-		watchers:  map[string]chan struct{}{},
+		installer:  install.New(config.Runtime, registries, config.BuildLimits, cmp.Or(config.Dialer, &netguard.Dialer{})),
+		traffic:    trafficBook{servers: map[serverKey]*serverTraffic{}},
+		stopSaving: func() {},
+		servers:    map[string]map[string]*served{},
+		running:    map[int64]*runningBuild{},
+		watchers:   map[string]chan struct{}{},
+	}
+	config.Runtime.OnEgress(s.traffic.record)
+	if config.Vault != nil {
+		config.Vault.OnChange(s.secretChanged)
 	}
 	workers := river.NewWorkers()
 	river.AddWorker(workers, river.WorkFunc(s.workBuild))
@@ -124,11 +145,21 @@ func (s *Service) Start(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("requeue interrupted builds: %w", err)
 	}
+	if err := s.loadTraffic(ctx); err != nil {
+		return fmt.Errorf("load the servers' traffic: %w", err)
+	}
 	if err := s.restore(ctx); err != nil {
 		return fmt.Errorf("load the servers: %w", err)
 	}
 	if err := s.jobs.Start(context.WithoutCancel(ctx)); err != nil {
 		return fmt.Errorf("start the build queue: %w", err)
+	}
+	var saver sync.WaitGroup
+	saving, stop := context.WithCancel(context.WithoutCancel(ctx))
+	saver.Go(func() { s.keepTrafficSaved(saving) })
+	s.stopSaving = func() {
+		stop()
+		saver.Wait()
 	}
 	return nil
 }
@@ -138,6 +169,7 @@ func (s *Service) Start(ctx context.Context) error {
 func (s *Service) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), 15*time.Second)
 	defer cancel()
+	defer s.stopSaving()
 	return s.jobs.StopAndCancel(ctx)
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"reflect"
 	"slices"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 
 	"bulkhead/internal/fault"
 	"bulkhead/runtime/pool"
+	"bulkhead/runtime/sandbox"
 )
 
 // Route is what the gateway knows of a server.
@@ -40,7 +42,15 @@ type served struct {
 	building bool
 	// template is nil while there is nothing to make copies of.
 	template *pool.Template
-	deleted  chan struct{}
+	// secrets are the bindings of template's version.
+	secrets []Binding
+	// offered is template with its secrets bound, unless unbound says why they can't be.
+	offered *pool.Template
+	unbound error
+	row     serverRow
+	access  access
+	rules   sandbox.Egress
+	deleted chan struct{}
 }
 
 // Route finds a server without touching the database.
@@ -85,7 +95,7 @@ func (s *Service) Serving(route Route) error {
 	case server.template == nil:
 		return fault.New(fault.Unavailable, "server_failed", "Server %q failed to build. Its page in the dashboard has the reason.", route.Name)
 	}
-	return nil
+	return server.unbound
 }
 
 func (s *Service) lookup(tenantID, name string) *served {
@@ -113,9 +123,8 @@ func (s *Service) publish(row serverRow, adjust func(*served)) {
 		// A version's number changes together with its template and its pins.
 		next.route.Version = old.route.Version
 	}
-	if next.template != nil && (next.template != old.template || next.pool != old.pool) {
-		s.runtime.Offer(row.TenantID, row.Name, *next.template, pool.Size{Warm: next.pool.Warm, Min: next.pool.Min})
-	}
+	next.row = row
+	s.offer(old, &next)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.servers[row.TenantID] == nil {
@@ -124,12 +133,38 @@ func (s *Service) publish(row serverRow, adjust func(*served)) {
 	s.servers[row.TenantID][row.Name] = &next
 }
 
+// offer gives the runtime next's rules and template, where they differ from old's.
+func (s *Service) offer(old, next *served) {
+	row := next.row
+	s.traffic.open(serverKey{row.TenantID, row.ID})
+	next.access = access{}
+	if err := decode(row.Access, &next.access); err != nil {
+		next.access = access{} // Half of it might lack the block list.
+		s.config.Log.Error("A server's egress rules can't be read, so it reaches nothing", "server", row.ID, "error", err)
+	}
+	if next.rules = s.rules(row.TenantID, next.access, next.secrets); !reflect.DeepEqual(next.rules, old.rules) {
+		s.runtime.SetEgress(row.TenantID, row.ID, next.rules)
+	}
+	if next.template == nil {
+		return
+	}
+	bound, err := s.bind(row.TenantID, row.ID, *next.template, next.secrets)
+	if next.offered, next.unbound = &bound, err; err != nil {
+		next.offered = nil
+		s.runtime.Withdraw(row.TenantID, row.Name)
+	} else if next.template != old.template || next.pool != old.pool || !reflect.DeepEqual(next.offered, old.offered) {
+		s.runtime.Offer(row.TenantID, row.Name, bound, pool.Size{Warm: next.pool.Warm, Min: next.pool.Min})
+	}
+}
+
 func (s *Service) retire(row serverRow) {
 	s.mu.Lock()
 	server := s.servers[row.TenantID][row.Name]
 	delete(s.servers[row.TenantID], row.Name)
 	s.mu.Unlock()
 	s.runtime.Withdraw(row.TenantID, row.Name)
+	s.runtime.SetEgress(row.TenantID, row.ID, sandbox.Egress{})
+	s.traffic.forget(serverKey{row.TenantID, row.ID})
 	if server != nil {
 		close(server.deleted)
 	}
@@ -165,7 +200,9 @@ func (s *Service) restoreServer(ctx context.Context, server serverRow) error {
 	if err != nil {
 		return err
 	}
-	s.publish(server, func(live *served) { live.route.Isolation, live.route.Pins = serving.settings.Isolation, serving.pins })
+	s.publish(server, func(live *served) {
+		live.route.Isolation, live.route.Pins, live.secrets = serving.settings.Isolation, serving.pins, serving.settings.Secrets
+	})
 	if s.installer.Usable(server.TenantID, serving.installed) {
 		s.publish(server, func(live *served) { live.template = new(serving.template()) })
 		return nil
@@ -214,10 +251,12 @@ func (s *Service) workCollect(ctx context.Context, _ *river.Job[collectArgs]) er
 			return err
 		}
 		if newest.installed.Layer != "" {
-			keep[row.TenantID] = append(keep[row.TenantID], newest.template())
+			// Even if a secret is missing, the template names its layer.
+			bound, _ := s.bind(row.TenantID, row.ID, newest.template(), newest.settings.Secrets)
+			keep[row.TenantID] = append(keep[row.TenantID], bound)
 		}
 		if live := s.lookup(row.TenantID, row.Name); live != nil && live.template != nil {
-			keep[row.TenantID] = append(keep[row.TenantID], *live.template)
+			keep[row.TenantID] = append(keep[row.TenantID], *cmp.Or(live.offered, live.template))
 		}
 	}
 	return s.runtime.Collect(keep)

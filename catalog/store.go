@@ -27,6 +27,7 @@ type serverRow struct {
 	SleepSeconds   int
 	IdleSeconds    int
 	CallSeconds    int
+	Access         []byte
 	CreatedAt      time.Time
 	UpdatedAt      time.Time
 }
@@ -36,6 +37,7 @@ func (serverRow) TableName() string { return "servers" }
 func (r *serverRow) tune(def Definition) {
 	r.PoolWarm, r.PoolMin = def.Pool.Warm, def.Pool.Min
 	r.SleepSeconds, r.IdleSeconds, r.CallSeconds = def.Timeouts.SleepSeconds, def.Timeouts.IdleSeconds, def.Timeouts.CallSeconds
+	r.Access = encode(access{def.Egress.normal(), def.Secrets})
 }
 
 type sourceRow struct {
@@ -91,10 +93,11 @@ type settings struct {
 	Isolation string            `json:"isolation"`
 	Snapshot  string            `json:"snapshot"`
 	Limits    sandbox.Limits    `json:"limits"`
+	Secrets   []Binding         `json:"secrets,omitempty"`
 }
 
 func (d Definition) settings() settings {
-	return settings{d.Args, d.Env, d.Transport, d.Isolation, d.Snapshot, d.Limits}
+	return settings{d.Args, d.Env, d.Transport, d.Isolation, d.Snapshot, d.Limits, d.Secrets}
 }
 
 // version is one version of a server, with its source's newest install.
@@ -105,7 +108,8 @@ type version struct {
 	pins      *Pins
 }
 
-// template is what the runtime needs to make copies of the version.
+// template is what the runtime needs to make copies of the version, once bind
+// has added its secrets.
 func (v version) template() pool.Template {
 	env := map[string]string{}
 	for _, set := range []map[string]string{v.installed.Env, v.settings.Env} {
@@ -185,13 +189,15 @@ func (s *Service) describe(ctx context.Context, tenantID, sourceColumn, conditio
 			Inspection: Inspection{Tools: []Tool{}}, CreatedAt: row.CreatedAt.UTC(), UpdatedAt: row.UpdatedAt.UTC(),
 		}
 		var failure install.Failure
-		err := errors.Join(decode(joined.Source, &server.Source), decode(joined.Settings, &server.Definition),
+		var reach access
+		err := errors.Join(decode(row.Access, &reach), decode(joined.Source, &server.Source), decode(joined.Settings, &server.Definition),
 			decode(joined.Inspection, &server.Inspection), decode(joined.Failure, &failure))
 		if err != nil {
 			return nil, fmt.Errorf("read server %s: %w", row.Name, err)
 		}
 		server.Name, server.Pool = row.Name, Pool{row.PoolWarm, row.PoolMin}
 		server.Timeouts = Timeouts{row.SleepSeconds, row.IdleSeconds, row.CallSeconds}
+		server.Egress, server.MissingSecrets = reach.Egress.normal(), s.missingSecrets(tenantID, server.Secrets)
 		server.Error, server.Stderr, server.BlockedHosts = failure.Reason, failure.Stderr, failure.Blocked
 		if server.Status == Failed && row.ServingVersion != 0 {
 			server.Error += fmt.Sprintf(" Version %d is still serving.", row.ServingVersion)

@@ -43,7 +43,7 @@ func (d Definition) Validate() error {
 	if err := tenants.CheckName("name", d.Name); err != nil {
 		return err
 	}
-	for _, err := range []error{d.Source.validate(), checkList("args", d.Args), checkEnv(d.Env), checkTransport(d.Transport.Type)} {
+	for _, err := range []error{d.Source.validate(), checkList("args", d.Args), checkEnv(d.Env), checkTransport(d.Transport.Type), d.Egress.validate(), d.validateSecrets()} {
 		if err != nil {
 			return err
 		}

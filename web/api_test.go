@@ -176,7 +176,8 @@ func TestEveryAPIRouteNeedsItsOwnTenantsAdminKey(t *testing.T) {
 	api.addServer("private")
 	key, token, err := f.Tenants.CreateKey(t.Context(), acme.ID, tenants.KeySpec{Name: "private"})
 	must(t, err)
-	fill := strings.NewReplacer(":server", "private", ":id", key.ID)
+	api.do(http.MethodPut, "/api/v1/secrets/private", `{"value":"v","expose":true}`).want(200)
+	fill := strings.NewReplacer(":server", "private", ":name", "private", ":id", key.ID)
 	for _, route := range realRoutes(apiPrefix) {
 		method, path, _ := strings.Cut(fill.Replace(route), " ")
 		if strings.HasSuffix(path, "openapi.json") {
@@ -186,7 +187,11 @@ func TestEveryAPIRouteNeedsItsOwnTenantsAdminKey(t *testing.T) {
 		f.anonymous().do(method, path, "{}").want(401, "missing_key")
 		browser.do(method, path, "{}").want(401, "missing_key")
 		api.with("Authorization", "Bearer "+token).do(method, path, "{}").want(403, "admin_key_required")
-		if strings.Contains(route, ":") {
+		if method == http.MethodPut { // It names the stranger's own object.
+			stranger.do(method, path, `{"value":"v","hosts":["theirs.test:443"]}`).want(200)
+			api.get(path).want(200).lacks("theirs.test")
+			stranger.do(http.MethodDelete, path, "").want(204)
+		} else if strings.Contains(route, ":") {
 			stranger.do(method, path, "{}").want(404)
 		} else if method == http.MethodGet {
 			stranger.get(path).want(200).lacks("private")

@@ -16,9 +16,11 @@ import (
 )
 
 const (
-	// maxBodyBytes bounds every body but a server's definition.
+	// maxBodyBytes bounds every body but a server's definition, its rules and a secret.
 	maxBodyBytes = 64 << 10
-	bodyTimeout  = 30 * time.Second
+	// mediumBodyBytes holds the largest secret or list of rules, however it is escaped.
+	mediumBodyBytes = 1 << 20
+	bodyTimeout     = 30 * time.Second
 
 	// A definition over largeBodyBytes needs one of maxTransfers slots, because
 	// reading and storing it takes several times its size in memory.
@@ -40,16 +42,20 @@ func (v *visit) read(start []byte, limit int64, timeout time.Duration) ([]byte, 
 	return body.Bytes(), nil
 }
 
-func (v *visit) smallBody() ([]byte, error) {
-	body, err := v.read(nil, maxBodyBytes, bodyTimeout)
-	if len(body) > maxBodyBytes {
-		return nil, fault.New(fault.TooLarge, "too_large", "This request's body may be at most %d KiB.", maxBodyBytes>>10)
+func (v *visit) smallBody() ([]byte, error) { return v.bodyUpTo(maxBodyBytes) }
+
+func (v *visit) bodyUpTo(limit int) ([]byte, error) {
+	body, err := v.read(nil, int64(limit), bodyTimeout)
+	if len(body) > limit {
+		return nil, fault.New(fault.TooLarge, "too_large", "This request's body may be at most %d KiB.", limit>>10)
 	}
 	return body, err
 }
 
-func (v *visit) form() (url.Values, error) {
-	body, err := v.smallBody()
+func (v *visit) form() (url.Values, error) { return v.formUpTo(maxBodyBytes) }
+
+func (v *visit) formUpTo(limit int) (url.Values, error) {
+	body, err := v.bodyUpTo(limit)
 	if err != nil {
 		return nil, err
 	}

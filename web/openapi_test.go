@@ -18,6 +18,7 @@ import (
 	"bulkhead/internal/fault"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/sandboxes"
+	"bulkhead/tenants"
 )
 
 type document struct {
@@ -70,6 +71,8 @@ func TestOpenAPIHasExactlyTheRealFields(t *testing.T) {
 		"Server": serverReply{}, "Definition": catalog.Definition{}, "Source": catalog.Source{}, "PoolSize": catalog.Pool{},
 		"Limits": sandbox.Limits{}, "Timeouts": catalog.Timeouts{}, "Tool": catalog.Tool{}, "Dependency": catalog.Package{},
 		"BuildLog": catalog.LogChunk{}, "Pool": catalog.PoolStatus{}, "Sandbox": sandboxes.Record{}, "Key": keyReply{}, "Problem": fault.Problem{},
+		"Egress": catalog.Egress{}, "SecretBinding": catalog.Binding{}, "EgressEvent": catalog.Traffic{},
+		"Secret": secretReply{}, "SecretRequest": tenants.SecretSpec{}, "OAuthGrant": tenants.OAuth{},
 	} {
 		var fields []string
 		for _, field := range reflect.VisibleFields(reflect.TypeOf(value)) {

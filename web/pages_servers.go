@@ -43,8 +43,13 @@ func (s *site) serverPage(c *fiber.Ctx) error {
 	if err != nil {
 		return err
 	}
+	traffic, err := s.Catalog.Traffic(v.tenantID(), server.Name)
+	if err != nil {
+		return err
+	}
 	return render(c, views.Server(v.page(), views.Overview{
-		Server: *server, Log: log, Endpoint: s.endpoint(v, server.Name), Live: len(s.Sandboxes.Live(v.tenantID(), server.ID)),
+		Traffic: traffic,
+		Server:  *server, Log: log, Endpoint: s.endpoint(v, server.Name), Live: len(s.Sandboxes.Live(v.tenantID(), server.ID)),
 	}))
 }
 

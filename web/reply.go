@@ -16,12 +16,16 @@ import (
 
 // notices are the only words that a link can make a page say.
 var notices = map[string]string{
-	"saved":    "Settings saved.",
-	"resized":  "Pool resized.",
-	"deleted":  "Server deleted.",
-	"revoked":  "Key revoked. Its sessions have ended.",
-	"stopped":  "Sandbox stopped.",
-	"departed": "That browser is signed out.",
+	"saved":     "Settings saved.",
+	"resized":   "Pool resized.",
+	"deleted":   "Server deleted.",
+	"revoked":   "Key revoked. Its sessions have ended.",
+	"stopped":   "Sandbox stopped.",
+	"allowed":   "Host allowed. Running sandboxes can reach it now.",
+	"rules":     "Rules saved. They apply to running sandboxes too.",
+	"stored":    "Secret saved.",
+	"forgotten": "Secret deleted.",
+	"departed":  "That browser is signed out.",
 }
 
 // page returns the frame for a page, with the notice that a redirect asked for.

@@ -37,6 +37,7 @@ func formOf(def catalog.Definition) views.ServerForm {
 		"name": def.Name, "args": joinWords(def.Args), "env": formatEnv(def.Env), "snapshot": def.Snapshot, "isolation": def.Isolation,
 		"source.type": source.Type, "source.package": source.Package, "source.version": source.Version, "source.bin": source.Bin,
 		"source.runtime": string(source.Runtime), "source.command": joinWords(source.Command), "source.files": "",
+		"secrets": formatBindings(def.Secrets), "egress.allow": strings.Join(def.Egress.Allow, "\n"),
 		"limits.cpus": strconv.FormatFloat(def.Limits.CPUs, 'f', -1, 64),
 	}}}
 	for name, number := range wholeNumbers(&def) {
@@ -117,6 +118,12 @@ func (sent submission) definition(base catalog.Definition) (def catalog.Definiti
 	if def.Env, err = parseEnv(text("env")); err != nil {
 		return def, err
 	}
+	if def.Secrets, err = parseBindings(text("secrets")); err != nil {
+		return def, err
+	}
+	if base.Name == "" { // A server that exists has a page for its rules.
+		def.Egress.Allow = splitRules(text("egress.allow"))
+	}
 	if def.Limits.CPUs, err = strconv.ParseFloat(text("limits.cpus"), 64); err != nil {
 		return def, fault.BadField("limits.cpus", "Enter a number.")
 	}
@@ -167,5 +174,11 @@ func besideInput(err error) error {
 	reworded := *known
 	reworded.Message = formWords.Replace(known.Message)
 	reworded.Field = strings.TrimSuffix(known.Field, "_base64")
+	// A list is one input.
+	for _, list := range []string{"secrets", "egress.allow", "egress.block", "hosts"} {
+		if strings.HasPrefix(known.Field, list+".") {
+			reworded.Field = list
+		}
+	}
 	return &reworded
 }

@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"bulkhead/catalog"
+	"bulkhead/internal/netguard"
 	"bulkhead/internal/postgres/pgtest"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/sandboxes"
@@ -70,7 +71,10 @@ func newFixture(t *testing.T, change ...func(*Config)) *fixture {
 	var err error
 	f.Accounts, err = tenants.NewAccounts(db.Gorm, t.TempDir())
 	must(t, err)
-	f.Catalog, err = catalog.New(catalog.Config{DB: db, Runtime: runtimetest.New(t)})
+	f.Vault, err = tenants.OpenVault(t.Context(), db.Gorm, t.TempDir(), &netguard.Dialer{}, f.Log)
+	must(t, err)
+	t.Cleanup(f.Vault.Close)
+	f.Catalog, err = catalog.New(catalog.Config{DB: db, Vault: f.Vault, Runtime: runtimetest.New(t)})
 	must(t, err)
 	f.Sandboxes, err = sandboxes.New(t.Context(), sandboxes.Config{DB: db.Gorm, Log: f.Log})
 	must(t, err)

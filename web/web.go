@@ -29,6 +29,7 @@ import (
 type Config struct {
 	Tenants   *tenants.Store
 	Accounts  *tenants.Accounts
+	Vault     *tenants.Vault
 	Catalog   *catalog.Service
 	Sandboxes *sandboxes.Registry
 
@@ -56,7 +57,7 @@ type site struct {
 // New returns the handler of the main host. The caller must pass it no request
 // for any other host.
 func New(cfg Config) (http.Handler, error) {
-	if cfg.Tenants == nil || cfg.Accounts == nil || cfg.Catalog == nil || cfg.Sandboxes == nil || cfg.Ready == nil || cfg.Domain == "" || cfg.Driver == "" {
+	if cfg.Tenants == nil || cfg.Accounts == nil || cfg.Vault == nil || cfg.Catalog == nil || cfg.Sandboxes == nil || cfg.Ready == nil || cfg.Domain == "" || cfg.Driver == "" {
 		return nil, errors.New("web.Config lacks a required field")
 	}
 	cfg.Log = cmp.Or(cfg.Log, slog.Default())

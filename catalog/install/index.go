@@ -35,7 +35,7 @@ var errNotListed = errors.New("the registry has no such package")
 // package exists and which hosts its files are served from.
 type indexClient struct{ transport *http.Transport }
 
-func newIndexClient(bundle []byte) *indexClient {
+func newIndexClient(bundle []byte, dialer *netguard.Dialer) *indexClient {
 	// It dials as the egress proxy will for the build, so both reach the same hosts.
 	dial := func(ctx context.Context, _, address string) (net.Conn, error) {
 		host, port, err := net.SplitHostPort(address)
@@ -45,7 +45,7 @@ func newIndexClient(bundle []byte) *indexClient {
 		}
 		ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 		defer cancel()
-		return new(netguard.Dialer).DialTrusted(ctx, host, uint16(number))
+		return dialer.DialTrusted(ctx, host, uint16(number))
 	}
 	transport := &http.Transport{DialContext: dial, DisableKeepAlives: true, TLSHandshakeTimeout: dialTimeout, ResponseHeaderTimeout: 4 * dialTimeout}
 	if roots := x509.NewCertPool(); roots.AppendCertsFromPEM(bundle) {

@@ -17,6 +17,7 @@ import (
 	"strings"
 	"sync"
 
+	"bulkhead/internal/netguard"
 	"bulkhead/runtime/pool"
 	"bulkhead/runtime/sandbox"
 )
@@ -70,6 +71,8 @@ func Failf(format string, args ...any) *Failure {
 // Job is whom an install is for and where it reports.
 type Job struct {
 	Tenant string
+	// Owner names the egress rules that the install follows, beside reaching the registries.
+	Owner string
 	// Output takes the package manager's output, from several goroutines.
 	Output io.Writer
 	// Step announces a stage.
@@ -101,8 +104,8 @@ type Installer struct {
 }
 
 // New returns an Installer whose sandboxes have the given limits.
-func New(runtime *pool.Manager, registries Registries, limits sandbox.Limits) *Installer {
-	return &Installer{runtime: runtime, limits: limits, host: registries, index: newIndexClient(registries.CABundle), defaults: map[string]*url.URL{}}
+func New(runtime *pool.Manager, registries Registries, limits sandbox.Limits, dialer *netguard.Dialer) *Installer {
+	return &Installer{runtime: runtime, limits: limits, host: registries, index: newIndexClient(registries.CABundle, dialer), defaults: map[string]*url.URL{}}
 }
 
 // Usable reports whether an earlier install can still be run.

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"testing"
 
+	"bulkhead/internal/netguard"
+
 	"bulkhead/runtime/sandbox"
 )
 
@@ -60,7 +62,7 @@ func TestDownloadHostsComeFromTheIndex(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	client, hosts := newIndexClient(nil), hostSet{}
+	client, hosts := newIndexClient(nil, &netguard.Dialer{}), hostSet{}
 	err = client.pypiProject(t.Context(), index, "a", hosts)
 	if want := []string{"files.example.test:443", index.Host, "storage.example.test:8443"}; err != nil || !slices.Equal(hosts.list(), want) {
 		t.Errorf("got %v, %v; want %v", hosts.list(), err, want)

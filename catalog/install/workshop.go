@@ -33,9 +33,9 @@ type workshop struct {
 	env  map[string]string
 }
 
-// open boots a sandbox that reaches hosts and nothing else.
+// open boots a sandbox that reaches hosts, and what its server is allowed.
 func (in *Installer) open(ctx context.Context, job Job, hosts []string, env map[string]string) (*workshop, error) {
-	box, err := in.runtime.Boot(ctx, job.Tenant, pool.BootSpec{Limits: in.limits, Egress: sandbox.Egress{Registries: hosts}})
+	box, err := in.runtime.Boot(ctx, job.Tenant, pool.BootSpec{Limits: in.limits, Owner: job.Owner, Egress: sandbox.Egress{Registries: hosts}})
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +94,7 @@ func (w *workshop) exec(ctx context.Context, what string, argv []string, stdout,
 		}
 	}
 	if len(failure.Blocked) > 0 {
-		failure.Reason += " A build reaches only the package registries, and this one was refused " + strings.Join(failure.Blocked, ", ") + "."
+		failure.Reason += " A build reaches only the package registries and the server's allowed hosts, and this one was refused " + strings.Join(failure.Blocked, ", ") + "."
 	}
 	return failure
 }

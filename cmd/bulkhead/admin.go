@@ -41,7 +41,28 @@ func newAdminCommand() *cobra.Command {
 			})
 		},
 	})
+	admin.AddCommand(newRotateCommand(&where))
 	return admin
+}
+
+func newRotateCommand(where *storage) *cobra.Command {
+	var forget bool
+	rotate := &cobra.Command{
+		Use:   "rotate-master-key",
+		Short: "Encrypt every secret under a new master key, and drop the old one",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return withDatabase(cmd, *where, func(ctx context.Context, db *postgres.DB, _ *slog.Logger) error {
+				done, err := tenants.RotateMasterKey(ctx, db.Gorm, where.dataDir, forget)
+				if err != nil {
+					return err
+				}
+				return json.NewEncoder(cmd.OutOrStdout()).Encode(done)
+			})
+		},
+	}
+	rotate.Flags().BoolVar(&forget, "forget-unreadable", false, "delete the secrets that the present key can't open, after the key was lost")
+	return rotate
 }
 
 func withDatabase(cmd *cobra.Command, where storage, run func(context.Context, *postgres.DB, *slog.Logger) error) error {

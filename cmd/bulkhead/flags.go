@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -50,7 +49,7 @@ type settings struct {
 	domain        string
 	https         bool
 	driver        string
-	egressResolve []string
+	egress        egressFlags
 	memoryMB      int
 	startTimeout  time.Duration
 	answerTimeout time.Duration
@@ -61,11 +60,11 @@ type settings struct {
 func (s *settings) addFlags(flags *pflag.FlagSet) {
 	s.storage.addFlags(flags)
 	s.firecrackerFlags.addFlags(flags)
+	s.egress.addFlags(flags)
 	flags.StringVar(&s.listen, "listen", "127.0.0.1:8080", "the address to listen on")
 	flags.StringVar(&s.domain, "domain", "bulkhead.localhost", "the dashboard's host name, and the parent of each server's")
 	flags.BoolVar(&s.https, "https", false, "a proxy in front ends TLS: show https URLs and set secure cookies")
 	flags.StringVar(&s.driver, "driver", autoDriver, "the sandbox driver: "+strings.Join(driverNames, ", "))
-	flags.StringSliceVar(&s.egressResolve, "egress-resolve", nil, "resolve a name that sandboxes may reach to a fixed address, as NAME=IP (repeats)")
 	flags.IntVar(&s.memoryMB, "sandbox-memory-mb", 0, "what the memory limits of all sandboxes may add up to (default: 80% of the host's memory)")
 	flags.DurationVar(&s.startTimeout, "start-timeout", pool.DefaultStartTimeout, "the time limit of a sandbox's boot, restore or snapshot, and of a server's start")
 	flags.DurationVar(&s.answerTimeout, "answer-timeout", 30*time.Second, "how long a new server has to list its tools")
@@ -92,21 +91,7 @@ func (s *settings) check() error {
 			errs = append(errs, fmt.Errorf("--%s must be at least 1s", name))
 		}
 	}
-	_, err := s.resolved()
-	return errors.Join(append(errs, err, checkDriverName(s.driver))...)
-}
-
-func (s *settings) resolved() (map[string]netip.Addr, error) {
-	pinned := map[string]netip.Addr{}
-	for _, pair := range s.egressResolve {
-		name, text, _ := strings.Cut(strings.ToLower(pair), "=")
-		address, err := netip.ParseAddr(text)
-		if err != nil || !domainName.MatchString(name) {
-			return nil, fmt.Errorf("--egress-resolve %q is not NAME=IP, such as mirror.example.com=10.0.0.5", pair)
-		}
-		pinned[name] = address
-	}
-	return pinned, nil
+	return errors.Join(append(errs, s.egress.load(), checkDriverName(s.driver))...)
 }
 
 // binDir is the folder of this program, which holds its other parts.

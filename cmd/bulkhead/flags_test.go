@@ -22,7 +22,7 @@ func TestAFlagBeatsItsVariable(t *testing.T) {
 	if err := flagsFromEnvironment(flags, lookup); err != nil || s.check() != nil {
 		t.Fatal(err, s.check())
 	}
-	if s.domain != "flag.test" || s.dataDir != "/srv/data" || !slices.Equal(s.egressResolve, []string{"a.test=127.0.0.1", "b.test=::1"}) {
+	if s.domain != "flag.test" || s.dataDir != "/srv/data" || !slices.Equal(s.egress.resolve, []string{"a.test=127.0.0.1", "b.test=::1"}) {
 		t.Errorf("got %+v", s)
 	}
 	env["BULKHEAD_START_TIMEOUT"] = "soon"
@@ -42,7 +42,8 @@ func run(t *testing.T, args ...string) (string, error) {
 
 func TestBadFlagsAreNamed(t *testing.T) {
 	for flag, value := range map[string]string{
-		"--listen": "8080", "--domain": "https://mcp.test", "--driver": "docker", "--egress-resolve": "a.test", "--sandbox-memory-mb": "-1", "--build-timeout": "0s",
+		"--listen": "8080", "--domain": "https://mcp.test", "--driver": "docker", "--egress-resolve": "a.test", "--egress-allow-private": "10.0.0", "--egress-ca": "flags.go", "--egress-connections": "0",
+		"--sandbox-memory-mb": "-1", "--build-timeout": "0s",
 	} {
 		if _, err := run(t, "serve", "--data-dir", t.TempDir(), flag, value); err == nil || !strings.HasPrefix(err.Error(), flag) {
 			t.Errorf("%s %s gave %v", flag, value, err)

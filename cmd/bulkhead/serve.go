@@ -18,7 +18,6 @@ import (
 	"bulkhead/catalog"
 	"bulkhead/gateway"
 	"bulkhead/internal/fault"
-	"bulkhead/internal/netguard"
 	"bulkhead/internal/postgres"
 	"bulkhead/internal/undo"
 	"bulkhead/runtime/host"
@@ -66,6 +65,7 @@ type platform struct {
 	runtime      *pool.Manager
 	driverReason string
 	accounts     *tenants.Accounts
+	vault        *tenants.Vault
 }
 
 func (p *platform) say(format string, args ...any) { _, _ = fmt.Fprintf(p.out, format+"\n", args...) }
@@ -92,6 +92,10 @@ func (p *platform) serve(ctx context.Context) error {
 	if err := p.claimDatabase(ctx, db); err != nil {
 		return err
 	}
+	if p.vault, err = tenants.OpenVault(ctx, db.Gorm, p.dataDir, p.egress.dialer, p.log); err != nil {
+		return err
+	}
+	p.stop.Do(p.vault.Close)
 	if err := p.startRuntime(ctx, instance); err != nil {
 		return err
 	}
@@ -140,14 +144,11 @@ func (p *platform) startRuntime(ctx context.Context, instance host.Instance) err
 	}
 	p.stop.Push(driver.Close)
 	p.driverReason = reason
-	resolved, err := p.resolved()
-	if err != nil {
-		return err
-	}
 	p.runtime, err = pool.New(pool.Config{
 		Driver: driver, Images: images, StateDir: instance.DataDir, SnapshotDir: filepath.Join(instance.DataDir, "snapshots"), Log: p.log,
 		Observe: observeSteps(p.metrics, driver.Info().Name),
-		Dialer:  &netguard.Dialer{Resolve: resolved}, MemoryMB: p.memoryMB, StartTimeout: p.startTimeout, DormantAfter: p.dormantAfter,
+		Dialer:  p.egress.dialer, Secrets: p.vault, EgressLimits: p.egress.limits(),
+		MemoryMB: p.memoryMB, StartTimeout: p.startTimeout, DormantAfter: p.dormantAfter,
 	})
 	if err != nil {
 		return err
@@ -167,7 +168,10 @@ func (p *platform) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 		return nil, err
 	}
 	p.stop.Push(records.Close)
-	servers, err := catalog.New(catalog.Config{DB: db, Runtime: p.runtime, Log: p.log, BuildTimeout: p.buildTimeout, AnswerTimeout: p.answerTimeout})
+	servers, err := catalog.New(catalog.Config{
+		DB: db, Runtime: p.runtime, Log: p.log, BuildTimeout: p.buildTimeout, AnswerTimeout: p.answerTimeout,
+		Vault: p.vault, Dialer: p.egress.dialer, Trust: p.egress.trust,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -176,7 +180,7 @@ func (p *platform) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 	}
 	p.stop.Push(servers.Close)
 	site, err := web.New(web.Config{
-		Tenants: store, Accounts: p.accounts, Catalog: servers, Sandboxes: records, Log: p.log,
+		Tenants: store, Accounts: p.accounts, Vault: p.vault, Catalog: servers, Sandboxes: records, Log: p.log,
 		Domain: p.domain, HTTPS: p.https, Driver: p.runtime.Driver().Name, DriverReason: p.driverReason,
 		Ready: func(ctx context.Context) error {
 			if err := db.Pool.Ping(ctx); err != nil {

@@ -1,0 +1,77 @@
+package web
+
+import (
+	"net/http"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/gofiber/fiber/v2"
+
+	"bulkhead/internal/fault"
+	"bulkhead/tenants"
+)
+
+type secretReply struct {
+	tenants.Secret
+	Servers []string `json:"servers"`
+}
+
+func (s *site) describeSecret(v *visit, secret tenants.Secret) secretReply {
+	return secretReply{secret, s.Catalog.UsersOf(v.tenantID(), secret.Name)}
+}
+
+func (s *site) apiListSecrets(c *fiber.Ctx) error {
+	v := visitOf(c)
+	var items []secretReply
+	for _, secret := range s.Vault.Secrets(v.tenantID()) {
+		items = append(items, s.describeSecret(v, secret))
+	}
+	return sendList(c, items, "")
+}
+
+func (s *site) apiGetSecret(c *fiber.Ctx) error {
+	v := visitOf(c)
+	secret, err := s.Vault.Secret(v.tenantID(), c.Params("name"))
+	if err != nil {
+		return err
+	}
+	return c.JSON(s.describeSecret(v, secret))
+}
+
+func (s *site) apiPutSecret(c *fiber.Ctx) error {
+	v := visitOf(c)
+	body, err := v.bodyUpTo(mediumBodyBytes)
+	if err != nil {
+		return err
+	}
+	if !jsontext.Value(body).IsValid() { // The parser's own words quote its input.
+		return fault.New(fault.Malformed, "malformed_json", "The body is not valid JSON. Check that the value's quotes, backslashes and line breaks are escaped.")
+	}
+	var spec tenants.SecretSpec
+	err = decodeObject(body, &spec, map[string]string{
+		"value": "a string", "hosts": "a list of host:port", "expose": "true or false",
+		"oauth":     "an object with the strings token_url and client_id, the list scopes and the object params",
+		"rotate_by": `an RFC 3339 time, such as "2030-01-31T00:00:00Z"`,
+	})
+	if err != nil {
+		return err
+	}
+	secret, err := s.Vault.Put(v.Context(), v.tenantID(), c.Params("name"), spec)
+	if err != nil {
+		return err
+	}
+	return c.JSON(s.describeSecret(v, secret))
+}
+
+func (s *site) apiDeleteSecret(c *fiber.Ctx) error {
+	v := visitOf(c)
+	c.Status(http.StatusNoContent)
+	return s.Vault.Delete(v.Context(), v.tenantID(), c.Params("name"))
+}
+
+func (s *site) apiEgressEvents(c *fiber.Ctx) error {
+	traffic, err := s.Catalog.Traffic(visitOf(c).tenantID(), c.Params("server"))
+	if err != nil {
+		return err
+	}
+	return sendList(c, traffic, "")
+}
