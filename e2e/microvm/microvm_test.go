@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -40,8 +41,16 @@ func start(t *testing.T, args ...string) *instance.Instance {
 
 func built(t *testing.T, tenant *instance.Tenant, name string) {
 	t.Helper()
-	server, err := tenant.Built(t.Context(), name)
-	check(t, err)
+	// An emulated build takes many minutes, so its log is shown as it comes.
+	var server instance.Server
+	for shown := 0; server.Status == "" || server.Status == catalog.Building; time.Sleep(runtimetest.StartTimeout() / 100) {
+		check(t, tenant.Do(t.Context(), http.MethodGet, "/servers/"+name, nil, &server))
+		logs, err := tenant.Logs(t.Context(), name)
+		if check(t, err); len(logs.Build.Text) > shown {
+			t.Logf("%s %s", time.Now().Format(time.TimeOnly), logs.Build.Text[shown:])
+			shown = len(logs.Build.Text)
+		}
+	}
 	if server.Status != catalog.Ready || server.Driver != "firecracker" || server.SnapshotTaken != catalog.SnapshotAfterStart {
 		t.Fatalf("%s is %s on %s, snapshotted %s: %s %s\n%s", name, server.Status, server.Driver, server.SnapshotTaken, server.SnapshotReason, server.Error, server.Stderr)
 	}
@@ -64,19 +73,19 @@ func call(t *testing.T, session *mcp.ClientSession, tool string, args object, wa
 
 func TestPublishedServers(t *testing.T) {
 	tenant := harness.Tenant(t, start(t, "--driver", "firecracker"), "acme")
-	for name, source := range map[string]object{
-		"everything": {"type": "npm", "package": "@modelcontextprotocol/server-everything", "version": "2026.8.31"},
-		"time":       {"type": "pypi", "package": "mcp-server-time", "version": "2026.10.19"},
-	} {
-		harness.Do(t, tenant, http.MethodPost, "/servers", object{"name": name, "source": source}, nil)
+	add := func(t *testing.T, name, kind, pkg, version string) *mcp.ClientSession {
+		source := object{"type": kind, "package": pkg, "version": version}
+		harness.Do(t, tenant, http.MethodPost, "/servers", object{"name": name, "source": source, "pool": object{"warm": 0}}, nil)
+		built(t, tenant, name)
+		return connect(t, tenant, name)
 	}
 	t.Run("npm", func(t *testing.T) {
-		built(t, tenant, "everything")
-		call(t, connect(t, tenant, "everything"), "echo", object{"message": "from a microVM"}, "Echo: from a microVM")
+		session := add(t, "everything", "npm", "@modelcontextprotocol/server-everything", "2026.8.31")
+		call(t, session, "echo", object{"message": "from a microVM"}, "Echo: from a microVM")
 	})
 	t.Run("PyPI", func(t *testing.T) {
-		built(t, tenant, "time")
-		call(t, connect(t, tenant, "time"), "convert_time", object{"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"}, "T21:00:00+09:00")
+		session := add(t, "time", "pypi", "mcp-server-time", "2026.10.19")
+		call(t, session, "convert_time", object{"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"}, "T21:00:00+09:00")
 	})
 }
 

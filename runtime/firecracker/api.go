@@ -18,7 +18,7 @@ import (
 // maxReply bounds all that Firecracker may send in answer to one request.
 const maxReply = 64 << 10
 
-// api is Firecracker's API: the SDK's client, and the two calls that are newer
+// api is Firecracker's API: the SDK's client, and the calls that are newer
 // than the SDK. The SDK's Machine is not used, since it turns seccomp off, polls
 // for the socket, and can't restore in a jail.
 type api struct {
@@ -80,9 +80,9 @@ func (a *api) put(ctx context.Context, path string, body object) error {
 	return nil
 }
 
-// limitSerial makes Firecracker drop what a guest prints too fast.
-func (a *api) limitSerial(ctx context.Context) error {
-	return a.put(ctx, "/serial", object{"rate_limiter": perSecond(serialBytes)})
+// quieten makes Firecracker log only errors, and drop what a guest prints too fast.
+func (a *api) quieten(ctx context.Context) error {
+	return errors.Join(a.put(ctx, "/logger", object{"level": "Error"}), a.put(ctx, "/serial", object{"rate_limiter": perSecond(serialBytes)}))
 }
 
 // load resumes the snapshot in a folder of the jail, on another tap.

@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"os/exec"
+	"runtime"
 
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
 	ops "github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
@@ -119,7 +120,7 @@ func (m *machine) configure(ctx context.Context, spec sandbox.Spec) error {
 	var errs []error
 	put := func(_ any, err error) { errs = append(errs, explain(err)) }
 	put(m.api.PutMachineConfiguration(ops.NewPutMachineConfigurationParamsWithContext(ctx).WithBody(&models.MachineConfiguration{
-		VcpuCount:  new(min(int64(math.Ceil(spec.Limits.CPUs)), maxVCPUs)),
+		VcpuCount:  new(min(int64(math.Ceil(spec.Limits.CPUs)), int64(runtime.NumCPU()), maxVCPUs)),
 		MemSizeMib: new(int64(spec.Limits.MemoryMB + kernelMB)),
 		Smt:        new(false),
 	})))

@@ -63,7 +63,7 @@ func (d *Driver) New(ctx context.Context, id string, link sandbox.Link) (_ sandb
 		err = m.awaitLine(ctx, apiReadyLine)
 	}
 	if err == nil {
-		err = errors.Join(m.api.limitSerial(ctx), m.mountRAM())
+		err = errors.Join(m.api.quieten(ctx), m.mountRAM())
 	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("start Firecracker: %w", err), m.Destroy())
