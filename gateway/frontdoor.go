@@ -4,20 +4,25 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strings"
 
 	"bulkhead/catalog"
 	"bulkhead/internal/fault"
+	"bulkhead/internal/rawjson"
 	"bulkhead/tenants"
 )
 
-// address names a server, as a URL does.
+// address names a server, as a URL does. With no server, it is all of the tenant's.
 type address struct{ tenant, server string }
 
-// caller is an authenticated request's key and the server that it may use.
+// caller is an authenticated request's key, and where it was sent.
 type caller struct {
 	grant *tenants.Grant
-	route catalog.Route
+	space *space
+	// combined says that it was sent to the tenant's URL. If not, route is its server.
+	combined bool
+	route    catalog.Route
 }
 
 // ServeHTTP sends a request to the web handler or to a server. A Host that is
@@ -35,7 +40,7 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		from, err = g.authorize(r, to)
 	}
 	if err == nil {
-		err = g.serveStreamable(w, r, from)
+		err = g.serveMCP(w, r, from)
 	}
 	if err != nil {
 		g.refuse(w, r, err)
@@ -52,18 +57,22 @@ func locate(domain, host, path string) (to address, isMCP bool, err error) {
 			return to, false, nil
 		}
 		parts := strings.Split(path, "/")
-		if len(parts) != 4 {
-			return to, false, fault.New(fault.NotFound, "not_found", "A server's address is /mcp/<tenant>/<server>.")
+		switch {
+		case slices.Contains(parts[1:], ""):
+		case len(parts) == 3:
+			return address{tenant: parts[2]}, true, nil
+		case len(parts) == 4 || len(parts) == 5 && parts[4] == "sse":
+			return address{tenant: parts[2], server: parts[3]}, true, nil
 		}
-		return address{tenant: parts[2], server: parts[3]}, true, nil
+		return to, false, fault.New(fault.NotFound, "not_found", "A server's address is /mcp/<tenant>/<server>, and that of them all is /mcp/<tenant>.")
 	}
 	label, ours := strings.CutSuffix(host, "."+domain)
 	server, tenant, named := strings.Cut(label, "--")
-	if !ours || !named || strings.Contains(label, ".") {
+	if !ours || !named || server == "" || strings.Contains(label, ".") {
 		return to, false, fault.New(fault.Forbidden, "unknown_host", "Bulkhead does not serve the host %.255q. Its domain is %s, which --domain changes.", host, domain)
 	}
-	if path != "/mcp" {
-		return to, false, fault.New(fault.NotFound, "not_found", "This host serves only /mcp.")
+	if path != "/mcp" && path != "/sse" {
+		return to, false, fault.New(fault.NotFound, "not_found", "This host serves only /mcp and /sse.")
 	}
 	return address{tenant: tenant, server: server}, true, nil
 }
@@ -84,14 +93,20 @@ func (g *Gateway) authorize(r *http.Request, to address) (caller, error) {
 		return caller{}, err
 	}
 	// Neither answer depends on what another tenant has, or on what a key may not use.
+	if grant.Tenant.Slug != to.tenant && to.server == "" {
+		return caller{}, fault.New(fault.NotFound, "tenant_not_found", "There is no tenant named %.64q.", to.tenant)
+	}
 	if grant.Tenant.Slug != to.tenant {
 		return caller{}, fault.New(fault.NotFound, "server_not_found", "There is no server named %.64q.", to.server)
 	}
-	if !grant.MayUse(to.server) {
+	if to.server != "" && !grant.MayUse(to.server) {
 		return caller{}, fault.New(fault.Forbidden, "server_not_allowed", "This key may not use a server named %.64q.", to.server)
 	}
-	route, err := g.config.Catalog.Route(grant.Tenant.ID, to.server)
-	return caller{grant, route}, err
+	from := caller{grant: grant, combined: to.server == ""}
+	if from.space, err = g.enter(grant); err == nil && !from.combined {
+		from.route, err = g.config.Catalog.Route(grant.Tenant.ID, to.server)
+	}
+	return from, err
 }
 
 // refuse answers a request that reached no server.
@@ -99,7 +114,11 @@ func (g *Gateway) refuse(w http.ResponseWriter, r *http.Request, err error) {
 	if rejected, ok := err.(*rejection); ok { //nolint:errorlint // A rejection is never wrapped.
 		w.Header().Set("Content-Type", "application/json")
 		w.WriteHeader(rejected.status)
-		_, _ = w.Write(errorReply(rejected.id, rejected.code, rejected.text).raw) // The caller may have left.
+		reply := errorReply(rejected.id, rejected.code, rejected.text)
+		if rejected.data != nil {
+			reply = reply.withBody(rawjson.Set(reply.failure, rejected.data, "data"))
+		}
+		_, _ = w.Write(reply.raw) // The caller may have left.
 		return
 	}
 	if known := fault.From(err); known.Cause != nil && r.Context().Err() == nil {

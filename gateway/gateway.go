@@ -1,27 +1,49 @@
 // Package gateway is the data path: the front door that sorts requests by host,
-// and the MCP endpoint that gives each session a sandbox of its own.
+// and the MCP endpoints that put clients of any revision through to servers of
+// any revision.
 //
-// It promises that a session answers only to the key that opened it, that a
+// It has three nouns. A session is a client: its key, its handshake and its
+// streams. A process is a copy of a server, awake or asleep, which the server's
+// isolation gives to one call, one session, one key or the tenant. A space holds
+// one tenant's sessions and processes. Locks are taken in the order gateway,
+// space, then either a session or a process, never both.
+//
+// It promises that a session answers only to the key that opened it, that what a
+// shared process sends reaches only the caller that it is known to be for, that a
 // caller's headers never reach a server, and that a server's bytes leave only as
-// JSON or as events, bounded in size and time. A call on an open session touches
-// no database and starts no process.
+// JSON or as events, bounded in size and time. A call on a process that is awake
+// touches no database and starts nothing.
 //
-// A call goes frontdoor.go, streamable.go, relay.go, then to the sandbox, and its
-// reply comes back through lines.go, relay.go and stream.go.
+// A call goes frontdoor.go, its transport (streamable.go, stateless.go or
+// sse.go), relay.go, job.go and link.go. Its reply comes back through link.go,
+// inbound.go, job.go, relay.go and stream.go.
 package gateway
 
 import (
 	"cmp"
+	"context"
 	"log/slog"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"bulkhead/catalog"
+	"bulkhead/internal/fault"
 	"bulkhead/sandboxes"
 	"bulkhead/tenants"
 )
+
+const (
+	reasonShutdown = "Bulkhead is shutting down."
+	// sleepsAtOnce bounds the snapshots that are written at one time, since each
+	// takes a processor and a copy of its sandbox's memory.
+	sleepsAtOnce = 4
+)
+
+var errShutdown = fault.New(fault.Unavailable, "shutting_down", reasonShutdown)
 
 // Config is what a Gateway needs. The limits have defaults.
 type Config struct {
@@ -36,61 +58,102 @@ type Config struct {
 
 	// MaxMessageBytes bounds a request's body and a server's line: 32 MiB.
 	MaxMessageBytes int
-	// MaxSessionsPerKey is 100 and MaxSessionsPerTenant is 1,000.
+	// MaxSessionsPerKey is 1,000 and MaxSessionsPerTenant is 10,000.
 	MaxSessionsPerKey    int
 	MaxSessionsPerTenant int
+	// MaxAwakePerKey bounds the running sandboxes that one key started: 100.
+	MaxAwakePerKey int
 	// StallTimeout is how long a client may go without sending its body or
 	// reading its reply: 30 seconds.
 	StallTimeout time.Duration
 	// KeepAlive is the longest that an event stream stays silent: 15 seconds.
 	KeepAlive time.Duration
+	// StopTimeout is how long Close spends putting sandboxes to sleep: 20 seconds.
+	StopTimeout time.Duration
+	// SweepEvery is how often sleeping state is checked against its keys: a minute.
+	SweepEvery time.Duration
 }
 
 // Gateway is the handler for Bulkhead's listener. The http.Server around it must
 // set no ReadTimeout or WriteTimeout, since streams last as long as sessions.
 type Gateway struct {
 	config Config
-	// running counts the sessions that have not yet destroyed their sandbox.
-	running sync.WaitGroup
+	// open ends when Close begins, and life when Close runs out of patience.
+	open, life    context.Context
+	close, finish context.CancelFunc
+	sleepSlots    chan struct{}
 
-	mu       sync.Mutex
-	closed   bool
-	sessions map[string]*session
-	// These count by key ID and tenant ID, sessions that are opening included.
-	keySessions    tally
-	tenantSessions tally
-	// tenantBytes counts the request bodies that each tenant has in memory.
-	tenantBytes tally
+	mu     sync.RWMutex
+	spaces map[string]*space // by tenant ID
 }
 
-// New returns a Gateway.
+// New returns a Gateway that serves the sessions that earlier runs left. The
+// catalog must have started.
 func New(config Config) *Gateway {
 	config.Domain = strings.TrimSuffix(strings.ToLower(config.Domain), ".")
 	config.Log = cmp.Or(config.Log, slog.Default())
 	config.MaxMessageBytes = cmp.Or(config.MaxMessageBytes, 32<<20)
-	config.MaxSessionsPerKey = cmp.Or(config.MaxSessionsPerKey, 100)
-	config.MaxSessionsPerTenant = cmp.Or(config.MaxSessionsPerTenant, 1000)
+	config.MaxSessionsPerKey = cmp.Or(config.MaxSessionsPerKey, 1000)
+	config.MaxSessionsPerTenant = cmp.Or(config.MaxSessionsPerTenant, 10_000)
+	config.MaxAwakePerKey = cmp.Or(config.MaxAwakePerKey, 100)
 	config.StallTimeout = cmp.Or(config.StallTimeout, 30*time.Second)
 	config.KeepAlive = cmp.Or(config.KeepAlive, 15*time.Second)
-	return &Gateway{config: config, sessions: map[string]*session{}, keySessions: tally{}, tenantSessions: tally{}, tenantBytes: tally{}}
+	config.StopTimeout = cmp.Or(config.StopTimeout, 20*time.Second)
+	config.SweepEvery = cmp.Or(config.SweepEvery, time.Minute)
+	g := &Gateway{config: config, spaces: map[string]*space{}, sleepSlots: make(chan struct{}, sleepsAtOnce)}
+	g.life, g.finish = context.WithCancel(context.Background())
+	g.open, g.close = context.WithCancel(g.life)
+	g.inherit()
+	go g.sweep()
+	return g
 }
 
-// Close refuses new sessions, ends the open ones and waits for their sandboxes
-// to be destroyed. Call it before http.Server.Shutdown, which would otherwise
-// wait for their streams.
+// Close fails the calls in flight, closes the streams, and puts the sandboxes to
+// sleep, or destroys those that there is no time for. Call it before
+// http.Server.Shutdown, which would otherwise wait for the streams.
 func (g *Gateway) Close() error {
 	g.mu.Lock()
-	g.closed = true
-	open := make([]*session, 0, len(g.sessions))
-	for _, s := range g.sessions {
-		open = append(open, s)
-	}
+	g.close()
 	g.mu.Unlock()
-	for _, s := range open {
-		s.end(reasonShutdown)
+	defer g.finish()
+	defer time.AfterFunc(g.config.StopTimeout, g.finish).Stop()
+	var stopping sync.WaitGroup
+	for _, sp := range g.allSpaces() {
+		stopping.Go(sp.shutDown)
 	}
-	g.running.Wait()
+	stopping.Wait()
 	return nil
+}
+
+func (g *Gateway) allSpaces() []*space {
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	return slices.Collect(maps.Values(g.spaces))
+}
+
+// enter returns the space of a key's tenant, which from then on watches the key.
+func (g *Gateway) enter(grant *tenants.Grant) (*space, error) {
+	sp := g.space(grant.Tenant.ID)
+	if g.open.Err() != nil {
+		return nil, errShutdown
+	}
+	sp.watchKey(grant)
+	return sp, nil
+}
+
+func (g *Gateway) space(tenantID string) *space {
+	g.mu.RLock()
+	sp := g.spaces[tenantID]
+	g.mu.RUnlock()
+	if sp != nil {
+		return sp
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.spaces[tenantID] == nil {
+		g.spaces[tenantID] = g.newSpace(tenantID)
+	}
+	return g.spaces[tenantID]
 }
 
 // tally counts by name, and forgets a name at zero.

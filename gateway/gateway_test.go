@@ -21,10 +21,11 @@ import (
 )
 
 const (
-	post   = http.MethodPost
-	get    = http.MethodGet
-	newest = "2025-11-25"
-	ping   = `{"jsonrpc":"2.0","id":1,"method":"ping"}`
+	post      = http.MethodPost
+	get       = http.MethodGet
+	newest    = "2025-11-25"
+	stateless = "2026-07-28"
+	ping      = `{"jsonrpc":"2.0","id":1,"method":"ping"}`
 )
 
 // TestGateway shares one database, runtime and build between its cases.
@@ -51,7 +52,7 @@ func TestGateway(t *testing.T) {
 func testOfficialClient(t *testing.T, s *stack) {
 	c := s.client(t)
 	// With no revision given, the client probes with server/discover first.
-	for asked, want := range map[string]string{"": newest, "2025-06-18": "2025-06-18", "2025-03-26": "2025-03-26"} {
+	for asked, want := range map[string]string{"": stateless, newest: newest, "2025-06-18": "2025-06-18", "2025-03-26": "2025-03-26"} {
 		session := must(instance.Connect(c.ctx, c.url, c.key, asked, &mcp.ClientOptions{
 			ElicitationHandler: func(_ context.Context, r *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
 				return &mcp.ElicitResult{Action: "decline", Meta: mcp.Meta{"heard": r.Params.Message}}, nil
@@ -71,7 +72,7 @@ func testOfficialClient(t *testing.T, s *stack) {
 func testBadRequests(t *testing.T, s *stack) {
 	fresh := s.client(t, func(config *gateway.Config) { config.MaxMessageBytes = 10_000 })
 	fresh.expect(fresh.do(post, ping), 400, "no session", `"id":1`)
-	fresh.expect(fresh.do(get, ""), 400, "Mcp-Session-Id")
+	fresh.expect(fresh.do(get, "", "Mcp-Protocol-Version", newest), 400, "Mcp-Session-Id")
 	fresh.expect(fresh.do(post, ping, "Mcp-Session-Id", "stale"), 404, "session_not_found")
 	refused := fresh.do(post, initialize("refuse"))
 	if fresh.expect(refused, 200, `"error"`); refused.header.Get("Mcp-Session-Id") != "" {

@@ -5,6 +5,8 @@ import (
 	"bytes"
 	"errors"
 	"io"
+
+	"bulkhead/internal/rawjson"
 )
 
 // lineReader splits a server's standard output into lines of a bounded size.
@@ -18,17 +20,18 @@ func newLineReader(from io.Reader, limit int) *lineReader {
 }
 
 // next returns the next line, which the caller owns. Of a line past the limit it
-// returns only the outline, so that the call it answers can still be told.
+// returns only the outline, so that the call it answers can still be told. With an
+// error it returns the unfinished line.
 func (r *lineReader) next() (line []byte, tooLong bool, err error) {
 	var pieces [][]byte
-	var over outline
+	var over rawjson.Outline
 	for size := 0; ; {
 		piece, err := r.from.ReadSlice('\n')
 		more := errors.Is(err, bufio.ErrBufferFull)
 		piece = bytes.TrimSuffix(piece, []byte("\n"))
 		if size += len(piece); size > r.limit {
 			for _, piece := range append(pieces, piece) {
-				over.add(piece)
+				over.Add(piece)
 			}
 			pieces, tooLong = nil, true
 		} else {
@@ -37,50 +40,11 @@ func (r *lineReader) next() (line []byte, tooLong bool, err error) {
 		switch {
 		case more:
 			continue
-		case err != nil && size == 0:
-			return nil, false, err
 		case tooLong:
-			return over.text, true, nil
+			return over.Value(), true, err
 		case len(pieces) == 1:
-			return pieces[0], false, nil
+			return pieces[0], false, err
 		}
-		return bytes.Join(pieces, nil), false, nil
-	}
-}
-
-const outlineLimit = 8 << 10
-
-// outline reduces a JSON object of any size to its top level: nested values
-// become empty, as do long strings. What is nested needn't be valid.
-type outline struct {
-	text              []byte
-	depth             int
-	inString, escaped bool
-	// stringAt is where the open top-level string's content starts in text.
-	stringAt int
-	emptied  bool
-}
-
-func (o *outline) add(piece []byte) {
-	for _, b := range piece {
-		keep := o.depth <= 1
-		switch {
-		case o.inString:
-			closes := b == '"' && !o.escaped
-			o.inString, o.escaped = !closes, b == '\\' && !o.escaped
-			if keep && !closes && (o.emptied || len(o.text)-o.stringAt > maxNameBytes) {
-				o.text, o.emptied, keep = o.text[:o.stringAt], true, false
-			}
-		case b == '"':
-			o.inString, o.emptied, o.stringAt = true, false, min(len(o.text)+1, outlineLimit)
-		case b == '{' || b == '[':
-			o.depth++
-		case b == '}' || b == ']':
-			o.depth--
-			keep = o.depth <= 1
-		}
-		if keep && len(o.text) < outlineLimit {
-			o.text = append(o.text, b)
-		}
+		return bytes.Join(pieces, nil), false, err
 	}
 }

@@ -74,6 +74,12 @@ func FuzzParseMessages(f *testing.F) {
 			return
 		}
 		for _, m := range messages {
+			edited := m.withBody([]byte(`{"edited":1}`))
+			again, _, refused := parseMessages(edited.raw, fromClient)
+			if refused != nil || !reflect.DeepEqual(again[0].withID([]byte("7")), edited.withID([]byte("7"))) ||
+				string(again[0].params)+string(again[0].result)+string(again[0].failure) != `{"edited":1}` {
+				t.Fatalf("%q was edited into %q: %v", m.raw, edited.raw, refused)
+			}
 			var seen struct {
 				Method     string
 				ID, Params json.RawMessage
@@ -81,7 +87,7 @@ func FuzzParseMessages(f *testing.F) {
 			if err := json.Unmarshal(m.raw, &seen); err != nil || bytes.ContainsAny(m.raw, "\r\n") {
 				t.Fatalf("accepted %q: %v", m.raw, err)
 			}
-			if seen.Method != m.method || !bytes.Equal(seen.ID, m.id) || !bytes.Equal(seen.Params, m.params) {
+			if seen.Method != m.method || !bytes.Equal(seen.ID, m.id) || m.kind != response && !bytes.Equal(seen.Params, m.params) {
 				t.Fatalf("%q is read as %+v, and by the gateway as %q %s %s", m.raw, seen, m.method, m.id, m.params)
 			}
 		}
@@ -117,24 +123,6 @@ func TestLinesAreWholeOrOutlined(t *testing.T) {
 	})
 }
 
-func FuzzOutline(f *testing.F) {
-	f.Add(`{"a":"\"}","b":[{"c":1}],"id":2}`, 3)
-	f.Add(strings.Repeat(`"a" `, 3000)+`"`+strings.Repeat("x", 2000), 0)
-	f.Fuzz(func(t *testing.T, line string, cut int) {
-		var whole, split outline
-		whole.add([]byte(line))
-		cut = min(max(cut, 0), len(line))
-		split.add([]byte(line[:cut]))
-		split.add([]byte(line[cut:]))
-		if len(whole.text) > outlineLimit || !bytes.Equal(whole.text, split.text) {
-			t.Fatalf("%q whole, %q in two pieces", whole.text, split.text)
-		}
-		if len(line) < outlineLimit && json.Valid([]byte(line)) && !json.Valid(whole.text) {
-			t.Fatalf("the outline of %q is %q", line, whole.text)
-		}
-	})
-}
-
 func TestLocate(t *testing.T) {
 	for _, c := range []struct{ host, path, want string }{
 		{"example.test", "/", "web"},
@@ -145,7 +133,13 @@ func TestLocate(t *testing.T) {
 		{"my-server--acme.example.test:8080", "/mcp", "acme/my-server"},
 		{"a--b.example.test", "/", "only /mcp"},
 		{"a--b.example.test", "/mcp/other/server", "only /mcp"},
-		{"example.test", "/mcp/acme", "/mcp/<tenant>/<server>"},
+		{"my-server--acme.example.test", "/sse", "acme/my-server"},
+		{"example.test", "/mcp/acme/my-server/sse", "acme/my-server"},
+		{"example.test", "/mcp/acme/sse", "acme/sse"},
+		{"example.test", "/mcp/acme", "acme/"},
+		{"example.test", "/mcp/acme//", "/mcp/<tenant>/<server>"},
+		{"example.test", "/mcp", "/mcp/<tenant>/<server>"},
+		{"--acme.example.test", "/mcp", "does not serve"},
 		{"www.example.test", "/", "does not serve"},
 		{"x.a--b.example.test", "/mcp", "does not serve"},
 		{"a--b.notexample.test", "/mcp", "does not serve"},

@@ -1,155 +1,264 @@
 package gateway
 
 import (
-	"bytes"
 	"context"
-	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
-	"github.com/go-json-experiment/json/jsontext"
+	"bulkhead/internal/mcpspec"
+	"bulkhead/internal/plaintext"
+	"bulkhead/internal/rawjson"
 )
 
-const (
-	methodInitialize = "initialize"
-	methodCancelled  = "notifications/cancelled"
-	methodProgress   = "notifications/progress"
-	methodLog        = "notifications/message"
+// These bound the requests in flight of a session, and of a key's stateless ones.
+const maxCalls, maxStatelessCalls = 256, 1024
 
-	// maxCalls bounds the requests of one session that await the server.
-	maxCalls = 256
-)
-
-// call is a client's request, from its arrival to its reply.
+// call is a client's message. A request is one from its arrival to its reply.
 type call struct {
-	// id is the client's. The server sees serverID, which is unique in the
-	// session whatever ids the client chooses.
-	id       jsontext.Value
-	serverID string
-	method   string
-	// hello is the params of an initialize request.
-	hello    []byte
-	progress string
-	stream   *stream
-	timeout  *time.Timer
+	// The route is that of the server that the message is for. At the tenant's URL
+	// it is empty for one that is for them all.
+	caller
+	session *session
+	client  client
+	// m and its params name things as their server does, on every route.
+	m      *message
+	params rawjson.Object
+	body   *post
+	stream *stream
 	// done is closed when the call is concluded.
 	done chan struct{}
+
+	// The session's mutex guards these.
+	job     *job
+	timeout *time.Timer
+	unwatch func() bool
+	// cancellation is the params with which the client cancelled.
+	cancellation rawjson.Object
+	filter       *filter
 }
 
-// forward is the only way from a client to the server. Every message passes
-// admit, and the server then gets the bytes that admit saw. A request's reply
-// arrives on replies.
-func (s *session) forward(ctx context.Context, m *message, replies *stream) {
-	var c *call
-	if m.kind == request {
-		c = s.begin(m, replies)
+// forward is the only way from a client to a server, on every route and in every
+// revision. Every message passes admit, and its server then gets what admit saw,
+// but for its id and its _meta. A request's reply arrives on replies.
+func (s *session) forward(ctx context.Context, from caller, body *post, m *message, replies *stream) {
+	c := &call{caller: from, session: s, m: m, params: rawjson.Parse(m.params), body: body, stream: replies}
+	if s.stateless() {
+		meta := rawjson.Parse(c.params.Get("_meta"))
+		c.client = client{mcpspec.Stateless, meta.Get(mcpspec.MetaCapabilities), meta.Get(mcpspec.MetaClient), rawjson.Text(meta.Get(mcpspec.MetaLogLevel))}
 	}
-	if refusal := s.admit(m); refusal != nil {
-		if c != nil {
-			s.conclude(c, refusal)
-		}
-		return
+	refusal := c.begin(ctx)
+	if refusal == nil && c.combined && m.kind == request {
+		refusal = c.resolve()
+	}
+	if refusal == nil {
+		refusal = c.admit()
 	}
 	switch {
-	case c != nil:
-		// Not ctx: before 2026, a client that disconnects has not cancelled.
-		s.send(c.done, m.withID([]byte(c.serverID))...)
-	case m.method == methodCancelled:
-		s.cancel(m)
+	case refusal != nil:
+		c.conclude(refusal)
+	case m.kind == request:
+		c.limitTime()
+		if reply := c.serve(); reply != nil {
+			c.conclude(reply)
+		}
+	case m.kind == response:
+		s.answer(ctx, m)
 	default:
-		s.mu.Lock()
-		ctx, cancel := context.WithTimeout(ctx, s.route.CallTimeout)
-		s.mu.Unlock()
-		defer cancel()
-		s.send(ctx.Done(), m.raw)
+		c.pass(ctx)
 	}
 }
 
-// admit decides whether a client's message may reach the server, and returns the
-// reply to one that may not. Checks on what a caller may do belong here.
-func (s *session) admit(m *message) (refusal *message) {
+// begin counts a request as in flight, and checks what depends only on the session.
+func (c *call) begin(ctx context.Context) (refusal *message) {
+	s, limit := c.session, maxCalls
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch {
+	if s.touch(); s.stateless() {
+		limit = maxStatelessCalls
+	} else {
+		c.client = s.client
+	}
+	if c.m.kind == request {
+		c.body.hold()
+		c.done = make(chan struct{})
+		s.calls = append(s.calls, c)
+		// Before the stateless revision, a client that disconnects has not cancelled.
+		if s.stateless() {
+			c.unwatch = context.AfterFunc(ctx, func() { c.conclude(nil) })
+		}
+	}
+	switch opens := c.m.method == methodInitialize; {
 	case s.reason != "":
 		return errorReply(nil, codeConnection, s.reason)
-	case m.method == methodInitialize && (m.kind != request || s.lastID > 1):
-		return errorReply(nil, codeInvalidRequest, "This session is already initialized. Leave out Mcp-Session-Id to start another.")
-	case m.kind == request && len(s.calls) > maxCalls:
-		return errorReply(nil, codeConnection, fmt.Sprintf("This session has %d requests in flight, which is its limit.", maxCalls))
+	case c.m.kind != request:
+	case len(s.calls) > limit:
+		return failf(codeConnection, "This session has %d requests in flight, which is its limit.", limit)
+	case s.stateless():
+	case opens && s.greeted:
+		return failf(codeInvalidRequest, "This session is already initialized. Leave out Mcp-Session-Id to start another.")
+	case opens && len(c.m.params) > maxHelloBytes:
+		return failf(codeInvalidParams, "The params of initialize may be at most %d bytes.", maxHelloBytes)
+	case opens:
+		s.greet(c.m.params.Clone(), "")
+		c.client = s.client
+	case s.client.revision == "":
+		return failf(codeInvalidRequest, "Send initialize first, and wait for its reply.")
 	}
 	return nil
 }
 
-func (s *session) begin(m *message, replies *stream) *call {
-	c := &call{
-		id: m.id.Clone(), method: m.method, progress: identity(lookup(m.params, "_meta", "progressToken")),
-		stream: replies, done: make(chan struct{}),
-	}
-	if m.method == methodInitialize {
-		c.hello = m.params
-	}
-	s.record.Used()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.lastID++
-	c.serverID = strconv.FormatUint(s.lastID, 10)
-	s.calls = append(s.calls, c)
-	limit := s.route.CallTimeout
-	c.timeout = time.AfterFunc(limit, func() {
-		if s.conclude(c, errorReply(nil, codeTimeout, fmt.Sprintf("The server did not answer within %v, its limit for a call.", limit))) {
-			s.tell(fmt.Appendf(nil, `{"jsonrpc":"2.0","method":%q,"params":{"requestId":%s,"reason":"timed out"}}`, methodCancelled, c.serverID))
+// The keys of params and of _meta that the gateway acts on.
+var (
+	routedKeys     = []string{"name", "arguments", "uri", "ref", "taskId", "task", "requestState", "inputResponses", "_meta"}
+	routedMetaKeys = []string{"progressToken", metaRelatedTask}
+)
+
+// admit decides whether a client's message may reach its server, and returns the
+// reply to one that may not. Checks on what a caller may do belong here.
+func (c *call) admit() (refusal *message) {
+	// Some JSON libraries ignore case, and would take "Name" for "name".
+	for _, level := range []struct {
+		members rawjson.Object
+		keys    []string
+	}{{c.params, routedKeys}, {rawjson.Parse(c.params.Get("_meta")), routedMetaKeys}} {
+		for _, member := range level.members {
+			for _, key := range level.keys {
+				if member.Name != key && strings.EqualFold(member.Name, key) {
+					return failf(codeInvalidParams, "The key %q must be spelled %q.", member.Name, key)
+				}
+			}
 		}
-	})
-	return c
+	}
+	switch {
+	// Some servers would run a request that has no id, or the reverse.
+	case c.m.kind != response && (c.m.kind == notification) != strings.HasPrefix(c.m.method, "notifications/"):
+		return failf(codeNoMethod, "%q is a notification, and takes no id.", c.m.method)
+	case c.m.params.Kind() == '[':
+		return failf(codeInvalidParams, "params must be an object.")
+	case c.m.method == methodCall && c.session.stateless():
+		return c.checkMirroredParams()
+	}
+	return nil
+}
+
+func (c *call) limitTime() {
+	limit := c.route.CallTimeout
+	if limit == 0 || c.m.method == methodListen {
+		return
+	}
+	c.session.mu.Lock()
+	defer c.session.mu.Unlock()
+	if slices.Contains(c.session.calls, c) {
+		c.timeout = time.AfterFunc(limit, func() {
+			c.conclude(failf(codeTimeout, "The server did not answer within %v, its limit for a call.", limit))
+		})
+	}
+}
+
+// follow ties a call to the job that serves it, unless the call has ended.
+func (c *call) follow(j *job) bool {
+	c.session.mu.Lock()
+	defer c.session.mu.Unlock()
+	open := slices.Contains(c.session.calls, c)
+	if open {
+		c.job = j
+	}
+	return open
 }
 
 // conclude is the only way that a call ends, whoever answers it and whether or
 // not its client is still there. Whatever must happen before a caller sees a
-// reply belongs here. A nil reply means that the client cancelled. It reports
-// whether the call was still open.
-func (s *session) conclude(c *call, reply *message) bool {
+// reply belongs here. A nil reply means that the client cancelled. Only the
+// first conclusion counts.
+func (c *call) conclude(reply *message) {
+	s := c.session
 	s.mu.Lock()
 	i := slices.Index(s.calls, c)
-	if i >= 0 {
-		s.calls = slices.Delete(s.calls, i, i+1)
-		s.idleAt = time.Now().Add(s.route.IdleTimeout)
-		s.idle.Reset(s.route.IdleTimeout)
-	}
-	s.mu.Unlock()
 	if i < 0 {
-		return false
+		s.mu.Unlock()
+		return
 	}
-	c.timeout.Stop()
+	s.calls = slices.Delete(s.calls, i, i+1)
+	s.questions = slices.DeleteFunc(s.questions, func(q *question) bool { return q.call == c })
+	if c.m.method != methodListen {
+		s.touch()
+	}
+	if c.timeout != nil {
+		c.timeout.Stop()
+	}
+	if c.unwatch != nil {
+		c.unwatch()
+	}
+	if c.m.method == methodInitialize && reply != nil && reply.result != nil {
+		s.client.revision = plaintext.Head(rawjson.Text(rawjson.Get(reply.result, "protocolVersion")), 32)
+		if s.client.revision == "" {
+			s.client.revision = mcpspec.LastWithBatches // What the specification says to assume.
+		}
+		s.save()
+	}
+	j, behind := c.job, s.queued > maxQueued+queuedReplies*s.space.config.MaxMessageBytes
+	s.mu.Unlock()
 	close(c.done)
-	if c.method == methodInitialize && reply != nil && reply.result != nil {
-		s.handshake(c.hello, reply)
+	defer c.body.release()
+	if j != nil {
+		reply = j.explain(reply)
+		j.abandon(c, cancelReason(reply))
 	}
 
 	out := outgoing{isReply: true}
-	if reply == nil && !c.stream.takesEvents {
+	switch {
+	case reply == nil && !c.stream.takesEvents:
 		// A cancelled request should get no response, but a JSON body can't be empty.
-		reply = errorReply(nil, codeCancelled, "The request was cancelled.")
+		reply = failf(codeCancelled, "The request was cancelled.")
+	case reply != nil && behind:
+		reply = failf(codeConnection, "The reply was dropped, because this session has not read its earlier ones.")
 	}
 	if reply != nil {
-		out.pieces, out.isResult = reply.withID(c.id), reply.result != nil
+		if s.stateless() && reply.failure != nil {
+			out.status = statusOf(reply)
+		}
+		out.pieces, out.isResult, out.cause = reply.withID(c.m.id.Clone()), reply.result != nil, reply.cause
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.push(c.stream, out)
-	return true
 }
 
-// cancel passes on a client's cancellation under the id that the server knows.
-func (s *session) cancel(m *message) {
-	id, at := member(m.params, "requestId")
-	s.mu.Lock()
-	c := s.newestCall(func(c *call) bool { return identity(c.id) == identity(id) })
-	s.mu.Unlock()
-	if c != nil && s.conclude(c, nil) {
-		s.tell([]byte(`{"jsonrpc":"2.0","method":"`+methodCancelled+`","params":`), m.params[:at], []byte(c.serverID), m.params[at+len(id):], []byte("}"))
+func cancelReason(reply *message) string {
+	if reply != nil && reply.failure != nil && reply.code() == codeTimeout {
+		return "timed out"
+	}
+	return "the client is gone"
+}
+
+// pass acts on a client's notification. It can be for a server only if the
+// session has one of its own: a shared one has no client but the gateway.
+func (c *call) pass(ctx context.Context) {
+	s := c.session
+	if s.stateless() {
+		return // It has none that needs passing on. Hanging up is how it cancels.
+	}
+	if c.m.method == methodCancelled {
+		id := identity(c.params.Get("requestId"))
+		s.mu.Lock()
+		cancelled := s.newestCall(func(other *call) bool { return identity(other.m.id) == id })
+		if cancelled != nil {
+			cancelled.cancellation = c.params
+		}
+		s.mu.Unlock()
+		if cancelled != nil {
+			cancelled.conclude(nil)
+		}
+		return
+	}
+	s.space.mu.Lock()
+	own := slices.Clone(s.own)
+	s.space.mu.Unlock()
+	for _, p := range own {
+		if p.verbatim || !p.stateless && c.m.method != methodInitialized && c.m.method != methodProgress {
+			p.write(ctx, c.m.raw)
+		}
 	}
 }
 
@@ -161,117 +270,4 @@ func (s *session) newestCall(match func(*call) bool) *call {
 		}
 	}
 	return nil
-}
-
-// send hands a line to the server, unless giveUp or the session's end comes first.
-func (s *session) send(giveUp <-chan struct{}, pieces ...[]byte) {
-	select {
-	case s.stdin <- bytes.Join(append(pieces, []byte("\n")), nil):
-	case <-giveUp:
-	case <-s.ended:
-	}
-}
-
-// tell is send for a line that isn't worth a long wait.
-func (s *session) tell(pieces ...[]byte) {
-	ctx, cancel := context.WithTimeout(context.Background(), s.gateway.config.StallTimeout)
-	defer cancel()
-	s.send(ctx.Done(), pieces...)
-}
-
-func (s *session) writeServer() {
-	for {
-		select {
-		case line := <-s.stdin:
-			if _, err := s.box.Stdio().Write(line); err != nil {
-				// If the server has ended, watch will give the better reason.
-				if !s.await(s.box.Done()) {
-					s.end("The server closed its standard input.")
-				}
-				return
-			}
-		case <-s.ended:
-			return
-		}
-	}
-}
-
-// readServer relays the server's output until it ends.
-func (s *session) readServer() {
-	limit := s.gateway.config.MaxMessageBytes
-	lines := newLineReader(s.box.Stdio(), limit)
-	for s.waitForRoom() {
-		line, tooLong, err := lines.next()
-		if err != nil {
-			return
-		}
-		if tooLong {
-			s.record.Note(fmt.Sprintf("bulkhead: dropped a line of more than %d bytes from stdout", limit))
-			s.failCallOf(line, fmt.Sprintf("The server's reply is larger than the limit of %d bytes.", limit))
-			continue
-		}
-		if len(bytes.TrimSpace(line)) == 0 {
-			continue
-		}
-		messages, _, refused := parseMessages(line, fromServer)
-		if refused != nil {
-			s.record.Note("stdout: " + string(line[:min(len(line), 1024)]))
-			var broken outline
-			broken.add(line)
-			s.failCallOf(broken.text, "The server's reply can't be relayed. "+refused.text)
-		}
-		for _, m := range messages {
-			// Queues count a message's own size, so it must not pin a padded line.
-			if len(m.raw) < len(line)/2 {
-				alone, _, _ := parseMessages(bytes.Clone(m.raw), fromServer)
-				m = alone[0]
-			}
-			s.receive(m)
-		}
-	}
-}
-
-// failCallOf fails the call that a line which can't be relayed was meant to
-// answer, if its outline shows one. The call would otherwise wait for its timeout.
-func (s *session) failCallOf(outline []byte, reason string) {
-	if messages, _, _ := parseMessages(outline, fromServer); len(messages) == 1 && messages[0].kind == response {
-		s.receive(errorReply(messages[0].id, codeInternal, reason))
-	}
-}
-
-// receive is the only way from the server to a client.
-func (s *session) receive(m *message) {
-	if m.kind == response {
-		// A few servers give a number back as a string.
-		id := strings.Trim(string(m.id), `"`)
-		s.mu.Lock()
-		c := s.newestCall(func(c *call) bool { return c.serverID == id })
-		s.mu.Unlock()
-		if c != nil {
-			s.conclude(c, m)
-		}
-		return
-	}
-	var token string
-	if m.method == methodProgress {
-		token = identity(lookup(m.params, "progressToken"))
-	}
-	// Stdio doesn't say which call a request or a log line belongs to. The newest
-	// call's stream is the best guess, and it reaches a client that has no GET.
-	followsCall := m.kind == request || m.method == methodLog || m.method == methodCancelled
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	c := s.newestCall(func(c *call) bool {
-		return c.stream.takesEvents && !c.stream.closed && (followsCall || token != "" && c.progress == token)
-	})
-	out := outgoing{pieces: [][]byte{m.raw}}
-	switch {
-	case c != nil:
-		s.push(c.stream, out)
-	case s.listener != nil:
-		s.push(s.listener, out)
-	case m.method != methodProgress:
-		s.hold(out)
-	}
 }

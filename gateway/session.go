@@ -1,235 +1,277 @@
 package gateway
 
 import (
-	"bytes"
-	"context"
 	"crypto/rand"
 	"crypto/sha256"
-	"errors"
+	"encoding/hex"
+	"encoding/json"
 	"fmt"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"bulkhead/catalog"
 	"bulkhead/internal/fault"
-	"bulkhead/internal/plaintext"
-	"bulkhead/runtime/pool"
-	"bulkhead/runtime/sandbox"
+	"bulkhead/internal/rawjson"
 	"bulkhead/sandboxes"
-	"bulkhead/tenants"
 )
 
 const (
-	reasonShutdown = "Bulkhead is shutting down."
-	// exitGrace is how long one sign of a server's end waits for the other: its
-	// exit explains a closed stdout, and its stdout may still hold a last reply.
-	exitGrace = 2 * time.Second
+	// saveUseEvery is how stale a session's stored time of last use may be.
+	saveUseEvery = time.Minute
+	// idleWithoutServers is how long a session of a tenant with no servers lasts.
+	idleWithoutServers = time.Hour
+	// maxHelloBytes bounds what a client says of itself, which is kept and stored.
+	maxHelloBytes = 64 << 10
 )
 
-// session is one MCP session and its sandbox. Three goroutines serve it: one
-// writes the server's stdin, one reads its stdout, and watch ends it.
+// transport is how a session's client speaks.
+type transport string
+
+const (
+	overStreamable transport = "streamable"
+	// overSSE is HTTP+SSE, whose session ends with its stream and is not stored.
+	overSSE transport = "sse"
+	// overStateless has no sessions. Its stand-in is all the requests that share
+	// a key and a Bulkhead-Session header, whichever URL they are sent to.
+	overStateless transport = "stateless"
+)
+
+// client is what a client says of itself: once in a handshake, or in each request.
+type client struct {
+	revision           string
+	capabilities, info rawjson.Value
+	// level is the least severe log message that it wants, or "".
+	level string
+}
+
+// session is a client as the gateway knows it. It has no goroutine, so an idle
+// one costs only its memory.
 type session struct {
-	gateway  *Gateway
-	id       string
-	grant    *tenants.Grant
+	space *space
+	// name is the hash of its id.
+	name      string
+	keyID     string
+	transport transport
+	// labelled says that a stateless client named its conversation.
+	labelled bool
+	// serverID is that of the URL that it was opened at. It is empty for the
+	// tenant's URL, and for a stateless client.
 	serverID string
-	box      *pool.Sandbox
-	record   *sandboxes.Entry
-	// stdin takes whole lines. It is unbuffered, so a server that doesn't read
-	// holds up its callers and costs no memory.
-	stdin chan []byte
-	// ended is closed once reason is set.
-	ended chan struct{}
+	// bound says that it ends with its own process, whose state the client counts on.
+	bound atomic.Bool
+	// own are the processes that serve only it. space.mu guards them.
+	own []*process
 	// room is signalled when queued shrinks.
 	room chan struct{}
-	idle *time.Timer
 
-	mu     sync.Mutex
+	mu sync.Mutex
+	// reason is set once it has ended.
 	reason string
-	// route is the newest seen, so that an edit of the timeouts applies.
-	route    catalog.Route
-	revision string
-	lastID   uint64
-	// idleAt is no later than the idle timer.
-	idleAt time.Time
-	// calls are the requests that await the server, oldest first.
+	// hello is the params of initialize.
+	hello  rawjson.Value
+	client client
+	// greeted is set by the first initialize, whatever comes of it.
+	greeted           bool
+	subscriptions     []subscription
+	lastUsed, savedAt time.Time
+	idleLimit         time.Duration
+	expiry            *time.Timer
+	// calls are the requests that have no reply yet, oldest first.
 	calls []*call
-	// listener is the GET stream, if one is open. Until one is, backlog holds the
-	// newest of what belongs on it.
+	// questions are the servers' requests that it has not answered, oldest first.
+	questions []*question
+	// parked are the jobs that wait for a stateless client's retry, by requestState.
+	parked map[string]*job
+	// listener takes what belongs to no call.
 	listener *stream
-	backlog  []outgoing
 	// queued counts the bytes that wait in streams for their clients.
 	queued int
+	// kept are the events that a resumed stream may need, oldest first.
+	kept      []outgoing
+	keptTimer *time.Timer
 }
 
-// openSession claims a sandbox for a caller.
-func (g *Gateway) openSession(ctx context.Context, from caller) (*session, error) {
-	if err := g.reserve(from.grant); err != nil {
-		return nil, err
-	}
-	box, err := g.config.Catalog.Claim(ctx, from.route)
-	if err != nil {
-		g.release(from.grant, "")
-		g.running.Done()
-		if ended, ok := errors.AsType[*sandbox.Ended](err); ok {
-			return nil, fault.New(fault.Unavailable, "server_failed", "Server %q did not start. %s", from.route.Name, ended.Reason)
-		}
-		return nil, err
-	}
-	s := &session{
-		gateway: g, id: rand.Text(), grant: from.grant, serverID: from.route.ServerID, box: box, route: from.route,
-		stdin: make(chan []byte), ended: make(chan struct{}), room: make(chan struct{}, 1), idle: time.NewTimer(from.route.IdleTimeout),
-	}
-	hash := sha256.Sum256([]byte(s.id))
-	s.record = g.config.Sandboxes.Open(sandboxes.Record{
-		ID: box.ID(), TenantID: from.route.TenantID, ServerID: from.route.ServerID, Server: from.route.Name, Version: from.route.Version,
-		Driver: from.route.Driver, Warm: box.Warm(), SessionHash: hash[:], KeyID: from.grant.Key.ID, KeyName: from.grant.Key.Name,
-	}, sandboxes.Control{Stderr: box.Stderr, Stop: s.end})
+// storedSession is the State of a sandboxes.Session.
+type storedSession struct {
+	Transport     transport      `json:"transport"`
+	Labelled      bool           `json:"labelled,omitempty"`
+	ServerID      string         `json:"server_id,omitempty"`
+	Bound         bool           `json:"bound,omitempty"`
+	Hello         string         `json:"hello,omitempty"`
+	Revision      string         `json:"revision,omitempty"`
+	Level         string         `json:"level,omitempty"`
+	Subscriptions []subscription `json:"subscriptions,omitempty"`
+}
 
-	g.mu.Lock()
-	g.sessions[s.id] = s
-	closed := g.closed
-	g.mu.Unlock()
-	if closed {
-		s.end(reasonShutdown)
+func sessionName(id string) string {
+	hash := sha256.Sum256([]byte(id))
+	return hex.EncodeToString(hash[:])
+}
+
+func (sp *space) newSession(name, keyID string, over transport, serverID string) *session {
+	return &session{
+		space: sp, name: name, keyID: keyID, transport: over, serverID: serverID, room: make(chan struct{}, 1), lastUsed: time.Now(),
+		listener: &stream{takesEvents: true, resumable: over == overStreamable, endless: true},
 	}
-	drained := make(chan struct{})
-	go s.writeServer()
-	go func() {
-		defer close(drained)
-		s.readServer()
-	}()
-	go func() {
-		defer g.running.Done()
-		s.end(s.watch(from.route.Deleted, drained))
-		s.record.End(s.reason)
-		g.release(s.grant, s.id)
-		box.Destroy()
-	}()
+}
+
+// openSession starts a session that awaits its initialize, and returns its id.
+func (from caller) openSession(over transport) (s *session, id string, err error) {
+	id = rand.Text()
+	s, err = from.join(from.space.newSession(sessionName(id), from.grant.Key.ID, over, from.route.ServerID))
+	return s, id, err
+}
+
+func (from caller) join(fresh *session) (*session, error) {
+	s, err := from.space.add(fresh)
+	if s != fresh {
+		return s, err
+	}
+	if s.serverID != "" {
+		s.retime(map[string]catalog.Route{s.serverID: from.route})
+	} else {
+		s.retime(from.space.routes())
+	}
+	// Their watchers may have looked just before the session was there.
+	select {
+	case <-from.grant.Done():
+		s.end(reasonRevoked)
+	case <-from.route.Deleted:
+		s.end(reasonDeleted)
+	default:
+	}
 	return s, nil
-}
-
-// reserve counts a session against its key's and its tenant's limits.
-func (g *Gateway) reserve(grant *tenants.Grant) error {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	tooMany := func(who string, limit int) error {
-		err := fault.New(fault.Throttled, "too_many_sessions", "This %s has %d sessions open, which is its limit. Close one with DELETE, or wait for an idle one to end.", who, limit)
-		err.RetryAfter = 30 * time.Second
-		return err
-	}
-	switch {
-	case g.closed:
-		return fault.New(fault.Unavailable, "shutting_down", reasonShutdown)
-	case g.keySessions[grant.Key.ID] >= g.config.MaxSessionsPerKey:
-		return tooMany("key", g.config.MaxSessionsPerKey)
-	case g.tenantSessions[grant.Tenant.ID] >= g.config.MaxSessionsPerTenant:
-		return tooMany("tenant", g.config.MaxSessionsPerTenant)
-	}
-	g.keySessions.add(grant.Key.ID, 1)
-	g.tenantSessions.add(grant.Tenant.ID, 1)
-	g.running.Add(1)
-	return nil
-}
-
-// release undoes reserve, and forgets the session if it got as far as an id.
-// Only the first call for a session counts.
-func (g *Gateway) release(grant *tenants.Grant, id string) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if id != "" && g.sessions[id] == nil {
-		return
-	}
-	delete(g.sessions, id)
-	g.keySessions.add(grant.Key.ID, -1)
-	g.tenantSessions.add(grant.Tenant.ID, -1)
 }
 
 // findSession returns a caller's own live session. Any other is simply not found,
 // which also tells a client to start a new one.
-func (g *Gateway) findSession(id string, from caller) (*session, error) {
-	g.mu.Lock()
-	s := g.sessions[id]
-	g.mu.Unlock()
-	if s != nil && s.grant.Key.ID == from.grant.Key.ID && s.serverID == from.route.ServerID {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if s.reason == "" {
-			s.route = from.route
-			return s, nil
+func (from caller) findSession(id string, over transport) (*session, error) {
+	s := from.space.session(sessionName(id))
+	if s == nil || s.keyID != from.grant.Key.ID || s.serverID != from.route.ServerID || s.transport != over {
+		return nil, fault.New(fault.NotFound, "session_not_found", "The session has ended, or was opened with another key. Start a new one with initialize.")
+	}
+	return s, nil
+}
+
+func (s *session) stateless() bool { return s.transport == overStateless }
+
+func (s *session) revision() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.client.revision
+}
+
+// greet needs s.mu held.
+func (s *session) greet(hello rawjson.Value, revision string) {
+	s.hello, s.greeted = hello, true
+	s.client = client{revision: revision, capabilities: rawjson.Get(hello, "capabilities"), info: rawjson.Get(hello, "clientInfo"), level: s.client.level}
+}
+
+// save needs s.mu held.
+func (s *session) save() {
+	if s.reason != "" || s.transport == overSSE || !s.stateless() && s.client.revision == "" {
+		return
+	}
+	state, _ := json.Marshal(storedSession{ // Plain data.
+		s.transport, s.labelled, s.serverID, s.bound.Load(), string(s.hello), s.client.revision, s.client.level, s.subscriptions,
+	})
+	s.savedAt = s.lastUsed
+	s.space.config.Sandboxes.SaveSession(sandboxes.Session{TenantID: s.space.tenantID, Name: s.name, KeyID: s.keyID, State: state, LastUsedAt: s.lastUsed})
+}
+
+// touch needs s.mu held.
+func (s *session) touch() {
+	if s.lastUsed = time.Now(); s.lastUsed.Sub(s.savedAt) > saveUseEvery {
+		s.save()
+	}
+}
+
+// retime sets the session's expiry. One that spans servers lasts as long as the
+// most patient of them allows.
+func (s *session) retime(routes map[string]catalog.Route) {
+	limit := routes[s.serverID].IdleTimeout
+	if s.serverID == "" {
+		for _, route := range routes {
+			limit = max(limit, route.IdleTimeout)
 		}
 	}
-	return nil, fault.New(fault.NotFound, "session_not_found", "The session has ended, or was opened with another key. Start a new one with initialize.")
+	if limit == 0 {
+		limit = idleWithoutServers
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch left := limit - time.Since(s.lastUsed); {
+	case s.reason != "" || limit == s.idleLimit:
+	case s.expiry == nil:
+		s.expiry = time.AfterFunc(left, s.expire)
+	default:
+		s.expiry.Reset(left)
+	}
+	s.idleLimit = limit
 }
 
-// watch waits for a reason to end the session.
-func (s *session) watch(deleted, drained <-chan struct{}) string {
-	defer s.idle.Stop()
-	for {
-		select {
-		case <-s.ended:
-			return ""
-		case <-s.grant.Done():
-			return "The key that opened the session was revoked or has expired."
-		case <-deleted:
-			return "The server was deleted."
-		case <-s.idle.C:
-			// Each call restarts the timer as it ends.
-			s.mu.Lock()
-			busy, limit := len(s.calls) > 0 || time.Now().Before(s.idleAt), s.route.IdleTimeout
-			s.mu.Unlock()
-			if !busy {
-				return fmt.Sprintf("The session was idle for %v.", limit)
-			}
-		case <-s.box.Done():
-			s.await(drained)
-			return s.box.Ended().Reason
-		case <-drained:
-			if s.await(s.box.Done()) {
-				return s.box.Ended().Reason
-			}
-			return "The server closed its standard output."
-		}
+func (s *session) expire() {
+	s.mu.Lock()
+	limit := s.idleLimit
+	left := limit - time.Since(s.lastUsed)
+	// A stream that only listens is not use.
+	if slices.ContainsFunc(s.calls, func(c *call) bool { return c.m.method != methodListen }) {
+		left = limit
+	}
+	if left > 0 && s.reason == "" {
+		s.expiry.Reset(left)
+	}
+	s.mu.Unlock()
+	if left <= 0 {
+		s.end(fmt.Sprintf("The session was idle for %v.", limit))
 	}
 }
 
-func (s *session) await(event <-chan struct{}) bool {
-	select {
-	case <-event:
-		return true
-	case <-s.ended:
-	case <-time.After(exitGrace):
-	}
-	return false
-}
-
-// end fails the calls in flight and closes the streams. The first reason counts.
-func (s *session) end(reason string) {
+// hangUp fails the calls in flight and closes the streams. It reports whether it
+// was the first to.
+func (s *session) hangUp(reason string) bool {
 	s.mu.Lock()
 	if s.reason != "" {
 		s.mu.Unlock()
-		return
+		return false
 	}
-	s.reason, s.backlog = reason, nil
-	calls := append([]*call{}, s.calls...)
-	close(s.ended)
+	s.reason = reason
+	calls, questions, parked := slices.Clone(s.calls), s.questions, s.parked
+	s.questions, s.parked = nil, nil
+	if s.expiry != nil {
+		s.expiry.Stop()
+	}
+	s.forgetEvents(func(outgoing) bool { return true })
 	s.mu.Unlock()
 	for _, c := range calls {
-		s.conclude(c, errorReply(nil, codeConnection, reason))
+		c.conclude(errorReply(nil, codeConnection, reason))
 	}
-}
-
-// handshake records the session's start from the two halves of initialize.
-func (s *session) handshake(params []byte, reply *message) {
-	const maxStored = 256 << 10
-	revision := text(lookup(reply.result, "protocolVersion"))
-	client := text(lookup(params, "clientInfo", "name")) + " " + text(lookup(params, "clientInfo", "version"))
-	result := reply.result
-	if len(params) > maxStored || len(result) > maxStored {
-		params, result = nil, nil
+	for _, q := range questions {
+		q.dismiss()
+	}
+	for _, j := range parked {
+		j.abandon(nil, "the session ended")
 	}
 	s.mu.Lock()
-	s.revision = plaintext.Head(revision, 32)
-	s.mu.Unlock()
-	s.record.Handshake(client, revision, bytes.Clone(params), bytes.Clone(result))
+	defer s.mu.Unlock()
+	s.listener.endless = false
+	signal(s.listener.ready)
+	signal(s.room)
+	return true
+}
+
+// end is for good: the session is forgotten, and its own processes end too.
+func (s *session) end(reason string) {
+	own := s.space.remove(s)
+	if !s.hangUp(reason) {
+		return
+	}
+	if s.transport != overSSE {
+		s.space.config.Sandboxes.DropSession(s.space.tenantID, s.name)
+	}
+	for _, p := range own {
+		p.end(reason)
+	}
 }

@@ -88,6 +88,11 @@ func (s *stack) client(t *testing.T, adjust ...func(*gateway.Config)) *client {
 	server := httptest.NewServer(front)
 	t.Cleanup(server.Close)
 	closeLater(t, front)
+	t.Cleanup(func() { // Or each would be put to sleep.
+		for _, live := range config.Sandboxes.Live(s.tenant.ID, "") {
+			_ = config.Sandboxes.Stop(s.tenant.ID, live.ID) // It may have just ended.
+		}
+	})
 	return &client{t: t, ctx: harness.Context(t), url: server.URL + "/mcp/acme/probe", key: s.key(t, tenants.KeySpec{})}
 }
 

@@ -1,12 +1,15 @@
-// Package sandboxes keeps the record of every sandbox that served a session:
-// whose it is, which key opened it, how it ended and what it last wrote.
+// Package sandboxes keeps the record of every MCP session, and of every sandbox
+// that served one: whose it is, which key started it, what wakes it, how it
+// ended and what it last wrote.
 //
 // Live records are in memory and are written to the database in the
 // background, so opening or using a session never waits for a commit. A crash
-// can lose the last moments' records; the next start ends those left open.
+// can lose the last moments' records, but not a sandbox that was shown as
+// asleep; the next start ends those left running.
 package sandboxes
 
 import (
+	"context"
 	"sync"
 	"time"
 
@@ -19,6 +22,7 @@ type State string
 // The states.
 const (
 	Running State = "running"
+	Asleep  State = "asleep"
 	Ended   State = "ended"
 )
 
@@ -27,7 +31,7 @@ const (
 	notesLimit  = 8 << 10
 )
 
-// Record describes one sandbox and its session.
+// Record describes one sandbox, across its sleeps.
 type Record struct {
 	ID       string `json:"id"`
 	TenantID string `json:"-"`
@@ -40,19 +44,20 @@ type Record struct {
 	Warm  bool  `json:"warm"`
 	State State `json:"state"`
 
+	// SessionHash is the name of the session that it serves, if it serves only one.
 	SessionHash []byte `json:"-"`
-	KeyID       string `json:"key_id"`
-	KeyName     string `json:"key_name"`
-	// Client is the name and version that the client gave.
-	Client string `json:"client"`
-	// Revision is the MCP revision that client and server agreed on.
-	Revision        string `json:"protocol_version"`
-	HandshakeParams []byte `json:"-"`
-	HandshakeResult []byte `json:"-"`
-	Requests        int64  `json:"requests"`
+	// KeyID, KeyName, Client and Revision are those of the caller that started it.
+	KeyID    string `json:"key_id"`
+	KeyName  string `json:"key_name"`
+	Client   string `json:"client"`
+	Revision string `json:"protocol_version"`
+	Requests int64  `json:"requests"`
+
+	// Resume is what its owner needs to wake it. It is set only while it is asleep.
+	Resume []byte `json:"-"`
 
 	EndReason string `json:"end_reason,omitempty"`
-	// Stderr is the end of the server's log. Only Registry.Logs fills it in.
+	// Stderr is the end of the server's log. Registry.Live leaves it out.
 	Stderr     string     `json:"stderr,omitempty"`
 	CreatedAt  time.Time  `json:"created_at"`
 	LastUsedAt time.Time  `json:"last_used_at"`
@@ -64,9 +69,9 @@ func (Record) TableName() string { return "sandboxes" }
 
 // Control is how the registry reaches a live sandbox's owner.
 type Control struct {
-	// Stderr returns the end of the server's standard error.
+	// Stderr returns the end of what the server wrote since it last woke.
 	Stderr func() string
-	// Stop ends the session and its sandbox, which leads to Entry.End.
+	// Stop ends the sandbox, which leads to Entry.End.
 	Stop func(reason string)
 }
 
@@ -80,16 +85,15 @@ type Entry struct {
 	notes  string
 }
 
-// Handshake records how the session began.
-func (e *Entry) Handshake(client, revision string, params, result []byte) {
+// Handshake records who began the conversation with the server, and in which revision.
+func (e *Entry) Handshake(client, revision string) {
 	e.mu.Lock()
 	e.record.Client, e.record.Revision = plaintext.Head(client, 128), plaintext.Head(revision, 32)
-	e.record.HandshakeParams, e.record.HandshakeResult = params, result
 	e.mu.Unlock()
 	e.registry.changed(e)
 }
 
-// Used counts a request. The count is stored when the sandbox ends.
+// Used counts a request. The count is stored when the sandbox sleeps or ends.
 func (e *Entry) Used() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -108,13 +112,45 @@ func (e *Entry) Note(line string) {
 	}
 }
 
+// Sleep stores the sandbox as asleep, with the sessions that wait to be stored,
+// and only then shows it so. If the database is away, that is retried later.
+func (e *Entry) Sleep(ctx context.Context, resume []byte) {
+	r := e.registry
+	r.writing.Lock()
+	defer r.writing.Unlock()
+	record := e.snapshot(true)
+	if record.State != Running {
+		return
+	}
+	record.State, record.Resume = Asleep, resume
+	stored := r.flushSessions(ctx) == nil && r.store(ctx, record) == nil
+	e.mu.Lock()
+	if e.record.State == Running {
+		e.record.State, e.record.Resume, e.record.Stderr, e.notes = Asleep, resume, record.Stderr, ""
+	}
+	e.mu.Unlock()
+	if !stored {
+		r.changed(e)
+	}
+}
+
+// Wake records that the sandbox runs again.
+func (e *Entry) Wake() {
+	e.mu.Lock()
+	if e.record.State == Asleep {
+		e.record.State, e.record.Resume = Running, nil
+	}
+	e.mu.Unlock()
+	e.registry.changed(e)
+}
+
 // End closes the record. Only the first call counts.
 func (e *Entry) End(reason string) {
 	log := e.snapshot(true).Stderr
 	now := time.Now().UTC()
 	e.mu.Lock()
-	if e.record.State == Running {
-		e.record.State, e.record.EndedAt = Ended, &now
+	if e.record.State != Ended {
+		e.record.State, e.record.EndedAt, e.record.Resume = Ended, &now, nil
 		e.record.EndReason, e.record.Stderr = plaintext.Head(reason, 1024), log
 	}
 	e.mu.Unlock()
@@ -126,7 +162,7 @@ func (e *Entry) snapshot(withLog bool) Record {
 	record, notes := e.record, e.notes
 	e.mu.Unlock()
 	if withLog && record.State == Running {
-		log := plaintext.Tail(e.control.Stderr(), stderrLimit)
+		log := plaintext.Tail(record.Stderr+e.control.Stderr(), stderrLimit)
 		if log != "" && notes != "" && log[len(log)-1] != '\n' {
 			log += "\n"
 		}

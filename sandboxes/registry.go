@@ -3,6 +3,7 @@ package sandboxes
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -36,26 +37,38 @@ type Registry struct {
 	stop   context.CancelFunc
 	done   chan struct{}
 
+	// writing keeps an older form of a record from being stored over a newer one.
+	writing sync.Mutex
+
 	mu sync.Mutex
 	// entries holds, by tenant and ID, the records that are live or whose end
 	// is not stored yet.
 	entries map[string]map[string]*Entry
 	dirty   map[*Entry]struct{}
+	// sessions are those that wait to be stored.
+	sessions map[sessionName]Session
+	// These wait for Inherit.
+	leftSessions []Session
+	leftAsleep   []Record
 }
 
-// New ends the records that an earlier run left open, and starts the writer.
+// New ends the records that an earlier run left running, and starts the writer.
 func New(ctx context.Context, config Config) (*Registry, error) {
 	config.Log = cmp.Or(config.Log, slog.Default())
 	config.Retention = cmp.Or(config.Retention, 7*24*time.Hour)
 	config.KeepPerServer = cmp.Or(config.KeepPerServer, 1000)
 	r := &Registry{
 		config: config, wake: make(chan struct{}, 1), done: make(chan struct{}),
-		entries: map[string]map[string]*Entry{}, dirty: map[*Entry]struct{}{},
+		entries: map[string]map[string]*Entry{}, dirty: map[*Entry]struct{}{}, sessions: map[sessionName]Session{},
 	}
-	err := config.DB.WithContext(ctx).Model(&Record{}).Where("ended_at IS NULL").
+	err := config.DB.WithContext(ctx).Model(&Record{}).Where("ended_at IS NULL AND state = ?", Running).
 		Updates(map[string]any{"state": Ended, "ended_at": time.Now(), "end_reason": "Bulkhead stopped unexpectedly."}).Error
 	if err != nil {
 		return nil, fmt.Errorf("end an earlier run's sandbox records: %w", err)
+	}
+	db := config.DB.WithContext(ctx)
+	if err := errors.Join(db.Find(&r.leftSessions).Error, db.Where("ended_at IS NULL").Find(&r.leftAsleep).Error); err != nil {
+		return nil, fmt.Errorf("read an earlier run's sessions: %w", err)
 	}
 	if err := r.prune(ctx); err != nil {
 		return nil, fmt.Errorf("remove old sandbox records: %w", err)
@@ -74,11 +87,18 @@ func (r *Registry) Close() error {
 	return r.flush(ctx)
 }
 
-// Open starts the record of a sandbox that a session has claimed.
+// Open starts the record of a sandbox that was just claimed.
 func (r *Registry) Open(record Record, control Control) *Entry {
 	now := time.Now().UTC()
 	record.State, record.CreatedAt, record.LastUsedAt = Running, now, now
 	record.KeyName = plaintext.Clean(record.KeyName)
+	entry := r.Adopt(record, control)
+	r.changed(entry)
+	return entry
+}
+
+// Adopt takes up a record that Inherit returned.
+func (r *Registry) Adopt(record Record, control Control) *Entry {
 	entry := &Entry{registry: r, control: control, record: record}
 	r.mu.Lock()
 	if r.entries[record.TenantID] == nil {
@@ -86,22 +106,25 @@ func (r *Registry) Open(record Record, control Control) *Entry {
 	}
 	r.entries[record.TenantID][record.ID] = entry
 	r.mu.Unlock()
-	r.changed(entry)
 	return entry
 }
 
-// Live returns the running sandboxes of one server, or of the whole tenant when
-// serverID is empty, newest first.
+// Live returns the running and sleeping sandboxes of one server, or of the whole
+// tenant when serverID is empty, newest first.
 func (r *Registry) Live(tenantID, serverID string) []Record {
-	return slices.DeleteFunc(r.inMemory(tenantID, serverID, false), func(record Record) bool { return record.State != Running })
+	live := slices.DeleteFunc(r.inMemory(tenantID, serverID, false), func(record Record) bool { return record.State == Ended })
+	for i := range live {
+		live[i].Stderr = ""
+	}
+	return live
 }
 
 // Logs returns a server's newest sandboxes with their standard error: the
-// running ones, then those that ended last.
+// running ones, the sleeping ones, then those that ended last.
 func (r *Registry) Logs(ctx context.Context, tenantID, serverID string) ([]Record, error) {
 	records := r.inMemory(tenantID, serverID, true)
 	var stored []Record
-	err := r.config.DB.WithContext(ctx).Omit("handshake_params", "handshake_result").
+	err := r.config.DB.WithContext(ctx).
 		Where("tenant_id = ? AND server_id = ? AND ended_at IS NOT NULL", tenantID, serverID).
 		Order("ended_at DESC").Limit(logsLimit).Find(&stored).Error
 	if err != nil {
@@ -114,22 +137,23 @@ func (r *Registry) Logs(ctx context.Context, tenantID, serverID string) ([]Recor
 			records = append(records, record)
 		}
 	}
+	states := []State{Running, Asleep, Ended}
 	slices.SortStableFunc(records, func(a, b Record) int {
 		if a.EndedAt != nil && b.EndedAt != nil {
 			return b.EndedAt.Compare(*a.EndedAt)
 		}
-		return cmp.Compare(b.State, a.State) // Running sorts after Ended.
+		return cmp.Compare(slices.Index(states, a.State), slices.Index(states, b.State))
 	})
 	return records[:min(len(records), logsLimit)], nil
 }
 
-// Stop ends a running sandbox and its session.
+// Stop ends a running or sleeping sandbox.
 func (r *Registry) Stop(tenantID, id string) error {
 	r.mu.Lock()
 	entry := r.entries[tenantID][id]
 	r.mu.Unlock()
-	if entry == nil || entry.snapshot(false).State != Running {
-		return fault.New(fault.NotFound, "sandbox_not_found", "There is no running sandbox %.64q.", id)
+	if entry == nil || entry.snapshot(false).State == Ended {
+		return fault.New(fault.NotFound, "sandbox_not_found", "There is no running or sleeping sandbox %.64q.", id)
 	}
 	entry.control.Stop("An administrator stopped the sandbox.")
 	return nil

@@ -31,7 +31,7 @@ func TestRecordsOutliveARun(t *testing.T) {
 	registry := must(sandboxes.New(ctx, sandboxes.Config{DB: db.Gorm}))
 	open := func(tenant, id string) (entry *sandboxes.Entry) {
 		entry = registry.Open(
-			sandboxes.Record{ID: id, TenantID: tenant, ServerID: server, KeyID: uuid.NewString(), SessionHash: []byte{1}},
+			sandboxes.Record{ID: id, TenantID: tenant, ServerID: server, KeyID: uuid.NewString()},
 			sandboxes.Control{Stderr: func() string { return id + " says \x00\xff" }, Stop: func(reason string) { entry.End(reason) }})
 		return entry
 	}
@@ -49,7 +49,7 @@ func TestRecordsOutliveARun(t *testing.T) {
 		registry = must(sandboxes.New(ctx, sandboxes.Config{DB: db.Gorm, KeepPerServer: keep}))
 	}
 
-	open(ours, "left").Handshake("client\x00", "2025-11-25", []byte(`"\u0000"`), nil)
+	open(ours, "left").Handshake("client\x00", "2025-11-25")
 	open(ours, "stopped").Note("a note")
 	open(uuid.NewString(), "of-a-deleted-tenant")
 	if err := registry.Stop(theirs, "stopped"); !fault.Is(err, fault.NotFound) || describe(theirs) != "" || len(registry.Live(theirs, "")) != 0 {
@@ -74,5 +74,32 @@ func TestRecordsOutliveARun(t *testing.T) {
 	}
 	if err := registry.Close(); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestWhatIsShownAsleepSurvivesACrash(t *testing.T) {
+	db, ctx := pgtest.New(t), t.Context()
+	store := tenants.NewStore(db.Gorm, nil)
+	defer store.Close()
+	tenant, key := must(store.CreateTenant(ctx, "ours", "")).ID, uuid.NewString()
+	crashed := must(sandboxes.New(ctx, sandboxes.Config{DB: db.Gorm}))
+	defer func() { _ = crashed.Close() }()
+	for _, name := range []string{"kept", "closed"} {
+		crashed.SaveSession(sandboxes.Session{TenantID: tenant, Name: name, KeyID: key, State: []byte("\x00" + name)})
+	}
+	crashed.SaveSession(sandboxes.Session{TenantID: uuid.NewString(), Name: "of-a-deleted-tenant", KeyID: key, State: []byte("x")})
+	crashed.DropSession(tenant, "closed")
+	control := sandboxes.Control{Stderr: func() string { return "awake\n" }}
+	crashed.Open(sandboxes.Record{ID: "a", TenantID: tenant, ServerID: key, KeyID: key}, control).Sleep(ctx, []byte("how"))
+
+	next := must(sandboxes.New(ctx, sandboxes.Config{DB: db.Gorm}))
+	defer func() { _ = next.Close() }()
+	sessions, asleep := next.Inherit()
+	if len(sessions) != 1 || string(sessions[0].State) != "\x00kept" || len(asleep) != 1 || string(asleep[0].Resume) != "how" {
+		t.Fatalf("inherited %+v and %+v", sessions, asleep)
+	}
+	next.Adopt(asleep[0], control).Wake()
+	if woken := must(next.Logs(ctx, tenant, key))[0]; woken.State != sandboxes.Running || woken.Stderr != "awake\nawake\n" {
+		t.Errorf("after waking: %+v", woken)
 	}
 }

@@ -17,8 +17,9 @@ const (
 	writeDelay    = 250 * time.Millisecond
 	retryDelay    = 2 * time.Second
 	pruneInterval = 10 * time.Minute
-	// maxUnwritten bounds memory while the database is away.
-	maxUnwritten = 10_000
+	// These bound memory while the database is away.
+	maxUnwritten         = 10_000
+	maxUnwrittenSessions = 100_000
 )
 
 func (r *Registry) changed(entry *Entry) {
@@ -30,6 +31,10 @@ func (r *Registry) changed(entry *Entry) {
 		r.dirty[entry] = struct{}{}
 	}
 	r.mu.Unlock()
+	r.nudge()
+}
+
+func (r *Registry) nudge() {
 	select {
 	case r.wake <- struct{}{}:
 	default:
@@ -75,20 +80,18 @@ func (r *Registry) write(ctx context.Context) {
 
 // flush stores every changed record. Those it can't store stay queued.
 func (r *Registry) flush(ctx context.Context) error {
+	r.writing.Lock()
+	defer r.writing.Unlock()
 	r.mu.Lock()
 	batch := r.dirty
 	r.dirty = map[*Entry]struct{}{}
 	r.mu.Unlock()
 
-	db := r.config.DB.Session(&gorm.Session{Context: ctx, SkipDefaultTransaction: true})
-	var failed error
+	failed := r.flushSessions(ctx)
 	for entry := range batch {
 		record := entry.snapshot(false)
 		if failed == nil {
-			err := db.Clauses(clause.OnConflict{UpdateAll: true}).Create(&record).Error
-			if err != nil && !tenantIsGone(err) {
-				failed = fmt.Errorf("store the record of sandbox %s: %w", record.ID, err)
-			}
+			failed = r.store(ctx, record)
 		}
 		r.mu.Lock()
 		if failed != nil {
@@ -99,6 +102,14 @@ func (r *Registry) flush(ctx context.Context) error {
 		r.mu.Unlock()
 	}
 	return failed
+}
+
+func (r *Registry) store(ctx context.Context, record Record) error {
+	db := r.config.DB.Session(&gorm.Session{Context: ctx, SkipDefaultTransaction: true})
+	if err := db.Clauses(clause.OnConflict{UpdateAll: true}).Create(&record).Error; err != nil && !tenantIsGone(err) {
+		return fmt.Errorf("store the record of sandbox %s: %w", record.ID, err)
+	}
+	return nil
 }
 
 func tenantIsGone(err error) bool {

@@ -11,6 +11,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"bulkhead/e2e/instance"
+	"bulkhead/internal/mcpspec"
 	"bulkhead/runtime/runtimetest"
 )
 
@@ -21,10 +22,11 @@ type Client func(t testing.TB, url, key, tool string, args map[string]any) strin
 // Clients are the official MCP clients, by language.
 var Clients = map[string]Client{"go": CallGo, "typescript": CallTypeScript, "python": CallPython}
 
-// Connect opens a session with the official Go client, until the test ends.
+// Connect opens a session with the official Go client, until the test ends. It
+// asks for the last revision that has sessions.
 func Connect(t testing.TB, url, key string) *mcp.ClientSession {
 	t.Helper()
-	session, err := instance.Connect(Context(t), url, key, "", nil)
+	session, err := instance.Connect(Context(t), url, key, mcpspec.LastWithHandshake, nil)
 	if err != nil {
 		t.Fatalf("connecting to %s: %v", url, err)
 	}

@@ -1,0 +1,115 @@
+package gateway
+
+import (
+	"errors"
+	"io"
+	"mime"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"bulkhead/internal/fault"
+)
+
+// bodiesPerTenant is how many bodies of the largest size a tenant may have in
+// memory at once.
+const bodiesPerTenant = 8
+
+// post is a POST's messages. Their bytes count against the tenant until the
+// handler and each call among them has released it.
+type post struct {
+	messages []*message
+	batch    bool
+	header   http.Header
+	space    *space
+	size     int64
+	holders  atomic.Int32
+}
+
+func (p *post) hold() { p.holders.Add(1) }
+
+func (p *post) release() {
+	if p.holders.Add(-1) == 0 {
+		p.space.bodyBytes.Add(-p.size)
+	}
+}
+
+// readPost reads and parses a POST's body. The caller releases it.
+func (g *Gateway) readPost(w http.ResponseWriter, r *http.Request, from caller) (*post, error) {
+	if mediaType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); mediaType != "application/json" {
+		return nil, &rejection{status: http.StatusUnsupportedMediaType, code: codeConnection, text: "A POST must have Content-Type: application/json."}
+	}
+	limit := int64(g.config.MaxMessageBytes)
+	tooLarge := func() error {
+		return fault.New(fault.TooLarge, "too_large", "A message may be at most %d bytes.", limit)
+	}
+	if r.ContentLength > limit {
+		return nil, tooLarge()
+	}
+	p := &post{space: from.space, header: r.Header}
+	p.hold()
+	control := http.NewResponseController(w)
+	body, err := io.ReadAll(stallReader{r.Body, control, g.config.StallTimeout, func(n int) error {
+		inFlight := p.space.bodyBytes.Add(int64(n))
+		if p.size += int64(n); p.size > limit {
+			return tooLarge()
+		}
+		if inFlight > bodiesPerTenant*limit {
+			busy := fault.New(fault.Throttled, "too_many_bytes", "This tenant has %d bytes of requests in flight, which is its limit.", bodiesPerTenant*limit)
+			busy.RetryAfter = time.Second
+			return busy
+		}
+		return nil
+	}})
+	if err == nil {
+		_ = control.SetReadDeadline(time.Time{}) // Left in place, it would end a long call.
+		var refused *rejection
+		if p.messages, p.batch, refused = parseMessages(body, fromClient); refused == nil {
+			return p, nil
+		}
+		err = refused
+	} else if _, known := errors.AsType[*fault.Error](err); !known {
+		err = fault.New(fault.Malformed, "incomplete_body", "The request's body did not arrive in full.")
+	}
+	p.release()
+	return nil, err
+}
+
+// stallReader fails when a request's body stops arriving.
+type stallReader struct {
+	body    io.Reader
+	control *http.ResponseController
+	stall   time.Duration
+	// charge is told of each read, and may refuse it.
+	charge func(n int) error
+}
+
+func (r stallReader) Read(p []byte) (int, error) {
+	_ = r.control.SetReadDeadline(time.Now().Add(r.stall)) // It fails only on a closed connection, as the read will.
+	n, err := r.body.Read(p)
+	if refused := r.charge(n); refused != nil {
+		return n, refused
+	}
+	return n, err
+}
+
+// accepts reports which kinds of response a request can take.
+func accepts(r *http.Request) (json, events bool) {
+	ranges := r.Header.Values("Accept")
+	if len(ranges) == 0 {
+		return true, true
+	}
+	for item := range strings.SplitSeq(strings.Join(ranges, ","), ",") {
+		mediaType, _, _ := strings.Cut(item, ";")
+		switch strings.ToLower(strings.TrimSpace(mediaType)) {
+		case "*/*":
+			return true, true
+		case "application/json", "application/*":
+			json = true
+		case "text/event-stream", "text/*":
+			events = true
+		}
+	}
+	return json, events
+}

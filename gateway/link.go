@@ -1,0 +1,197 @@
+package gateway
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"bulkhead/internal/rawjson"
+	"bulkhead/sandboxes"
+)
+
+const (
+	// exitGrace is how long one sign of a server's end waits for the other: its
+	// exit explains a closed stdout, and its stdout may still hold a last reply.
+	exitGrace = 2 * time.Second
+	// maxChores bounds the gateway's own messages that wait for a server to read.
+	maxChores = 256
+)
+
+// link is the gateway's hold on a process while it is awake. Three goroutines
+// serve it: one writes the server's input, one reads its output, and one watches.
+type link struct {
+	process  *process
+	upstream upstream
+	record   *sandboxes.Entry
+	// stdin takes whole lines. It is unbuffered, so a server that doesn't read
+	// holds up its callers and costs no memory.
+	stdin chan []byte
+	// chores takes the lines of those who can't wait, such as the reader.
+	chores chan []byte
+	// closed is closed by close, deaf when a write fails, and drained once rest is set.
+	closed, deaf, drained chan struct{}
+	close                 func()
+	// rest is the unfinished line at which the output ended.
+	rest []byte
+	// pausing is held while the upstream is put to sleep, which looks like its end.
+	pausing sync.Mutex
+}
+
+// attach makes an upstream the process's. rest is where its output had got to.
+func (p *process) attach(up upstream, record *sandboxes.Entry, rest []byte) *link {
+	l := &link{
+		process: p, upstream: up, record: record, stdin: make(chan []byte), chores: make(chan []byte, maxChores),
+		closed: make(chan struct{}), deaf: make(chan struct{}), drained: make(chan struct{}),
+	}
+	l.close = sync.OnceFunc(func() { close(l.closed) })
+	p.mu.Lock()
+	p.link, p.record, p.asleep, p.failedWakes = l, record, nil, 0
+	p.mu.Unlock()
+	go l.write()
+	go l.read(io.MultiReader(bytes.NewReader(rest), up.Stdio()))
+	go l.watch()
+	return l
+}
+
+func asLine(pieces [][]byte) []byte { return bytes.Join(append(pieces, []byte("\n")), nil) }
+
+// send hands a line to the server, unless giveUp or the link's end comes first.
+func (l *link) send(giveUp <-chan struct{}, pieces ...[]byte) {
+	select {
+	case <-giveUp: // A request that was given up must not run by chance.
+		return
+	default:
+	}
+	select {
+	case l.stdin <- asLine(pieces):
+	case <-giveUp:
+	case <-l.closed:
+	}
+}
+
+// tell is send for a line that is dropped if the server has long stopped reading.
+func (l *link) tell(pieces ...[]byte) {
+	select {
+	case l.chores <- asLine(pieces):
+	default:
+	}
+}
+
+func (l *link) write() {
+	for {
+		var lines [][]byte
+		select {
+		case line := <-l.chores:
+			lines = append(lines, line)
+		case line := <-l.stdin:
+			// What was told before it was sent goes first.
+			for range len(l.chores) {
+				lines = append(lines, <-l.chores)
+			}
+			lines = append(lines, line)
+		case <-l.closed:
+			return
+		}
+		for _, line := range lines {
+			if _, err := l.upstream.Stdio().Write(line); err != nil {
+				close(l.deaf)
+				return
+			}
+		}
+	}
+}
+
+// read relays the server's output until it ends.
+func (l *link) read(output io.Reader) {
+	defer close(l.drained)
+	p := l.process
+	limit := p.space.config.MaxMessageBytes
+	lines := newLineReader(output, limit)
+	for {
+		// A shared server is never held back, or one caller could stall the others.
+		if p.owner != nil {
+			p.owner.waitForRoom(l.closed)
+		}
+		line, tooLong, err := lines.next()
+		switch {
+		case tooLong:
+			l.record.Note(fmt.Sprintf("bulkhead: dropped a line of more than %d bytes from stdout", limit))
+			l.failCallOf(line, fmt.Sprintf("The server's reply is larger than the limit of %d bytes.", limit))
+		case err != nil:
+			l.rest = line
+		default:
+			l.relay(line)
+		}
+		if err != nil {
+			return
+		}
+	}
+}
+
+func (l *link) relay(line []byte) {
+	if len(bytes.TrimSpace(line)) == 0 {
+		return
+	}
+	messages, _, refused := parseMessages(line, fromServer)
+	if refused != nil {
+		l.record.Note("stdout: " + string(line[:min(len(line), 1024)]))
+		var broken rawjson.Outline
+		broken.Add(line)
+		l.failCallOf(broken.Value(), "The server's reply can't be relayed. "+refused.text)
+	}
+	for _, m := range messages {
+		// Queues count a message's own size, so it must not pin a padded line.
+		if len(m.raw) < len(line)/2 {
+			alone, _, _ := parseMessages(bytes.Clone(m.raw), fromServer)
+			m = alone[0]
+		}
+		l.receive(m)
+	}
+}
+
+// failCallOf fails the call that a line which can't be relayed was meant to
+// answer, if its outline shows one. The call would otherwise wait for its timeout.
+func (l *link) failCallOf(outline []byte, reason string) {
+	if messages, _, _ := parseMessages(outline, fromServer); len(messages) == 1 && messages[0].kind == response {
+		l.receive(errorReply(messages[0].id, codeInternal, reason))
+	}
+}
+
+// watch ends the process when its server does.
+func (l *link) watch() {
+	reason := "The server closed its standard output."
+	select {
+	case <-l.closed:
+	case <-l.upstream.Done():
+	case <-l.drained:
+	case <-l.deaf:
+		reason = "The server closed its standard input."
+	}
+	l.pausing.Lock()
+	defer l.pausing.Unlock()
+	if l.await(l.upstream.Done()) {
+		reason = l.upstream.Reason()
+	}
+	drained := l.await(l.drained)
+	select {
+	case <-l.closed:
+		return
+	default:
+	}
+	if drained {
+		l.relay(l.rest)
+	}
+	l.process.end(reason)
+}
+
+func (l *link) await(event <-chan struct{}) bool {
+	select {
+	case <-event:
+		return true
+	case <-l.closed:
+	case <-time.After(exitGrace):
+	}
+	return false
+}

@@ -1,0 +1,120 @@
+package gateway
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"regexp"
+
+	"bulkhead/internal/mcpspec"
+	"bulkhead/internal/rawjson"
+)
+
+// At the tenant's URL, whatever a server names is put under the server's name,
+// which has neither separator. So no server can take another's names.
+const (
+	separator = "__"
+	// uriSeparator makes the server a part of the scheme, so a URI stays one.
+	uriSeparator = "+"
+	maxToolName  = 64
+	digestLength = 12
+)
+
+var (
+	unsafeInName = regexp.MustCompile(`[^a-zA-Z0-9_-]`)
+	digestSuffix = regexp.MustCompile(`-x[0-9a-f]{12}$`)
+)
+
+// qualifyName returns a name that every client accepts. It depends on nothing but
+// its arguments. A name that doesn't fit ends in a digest, and so does one that
+// looks as if it did.
+func qualifyName(server, name string) string {
+	qualified := server + separator + name
+	if len(qualified) <= maxToolName && !unsafeInName.MatchString(name) && !digestSuffix.MatchString(name) {
+		return qualified
+	}
+	digest := sha256.Sum256([]byte(name))
+	suffix := "-x" + hex.EncodeToString(digest[:])[:digestLength]
+	qualified = server + separator + unsafeInName.ReplaceAllString(name, "_")
+	return qualified[:min(len(qualified), maxToolName-len(suffix))] + suffix
+}
+
+// qualifyEntry renames a list's entry. The name is "" for one that has none.
+func qualifyEntry(server string, list mcpspec.List, entry rawjson.Value) (_ rawjson.Value, name string) {
+	field := "name"
+	switch list {
+	case mcpspec.Resources:
+		field = "uri"
+	case mcpspec.Templates:
+		field = "uriTemplate"
+	}
+	own := rawjson.Text(rawjson.Get(entry, field))
+	if own == "" {
+		return nil, ""
+	}
+	if name = server + uriSeparator + own; field == "name" {
+		name = qualifyName(server, own)
+	}
+	return rawjson.Set(entry, rawjson.Quote(name), field), name
+}
+
+// The places where a message names a resource or a task. "[]" is each element.
+var (
+	uriPlaces = [][]string{
+		{"uri"}, {"contents", "[]", "uri"}, {"content", "[]", "uri"}, {"content", "[]", "resource", "uri"},
+		{"messages", "[]", "content", "uri"}, {"messages", "[]", "content", "resource", "uri"},
+		{"result", "content", "[]", "uri"}, {"result", "content", "[]", "resource", "uri"},
+	}
+	taskPlaces = [][]string{{"taskId"}, {"task", "taskId"}, {"_meta", metaRelatedTask, "taskId"}}
+)
+
+// qualified returns a server's message in the names of the URL that it leaves by.
+// c is the call that it belongs to, if any.
+func (s *session) qualified(c *call, server string, m *message) *message {
+	if c != nil && !c.combined || c == nil && (s.stateless() || s.serverID != "") {
+		return m
+	}
+	body, edited := m.params, false
+	if m.kind == response {
+		body = m.result
+	}
+	prefix := func(key, prefix string, places [][]string) {
+		if !bytes.Contains(body, []byte(key)) {
+			return
+		}
+		for _, place := range places {
+			var found bool
+			body, found = prefixAt(body, prefix, place)
+			edited = edited || found
+		}
+	}
+	prefix(`"uri"`, server+uriSeparator, uriPlaces)
+	if prefix(`"taskId"`, server+separator, taskPlaces); !edited {
+		return m
+	}
+	return m.withBody(body)
+}
+
+// prefixAt prefixes the strings at a place, and reports whether there are any.
+func prefixAt(value rawjson.Value, prefix string, place []string) (_ rawjson.Value, found bool) {
+	switch {
+	case value == nil || len(place) == 0 && value.Kind() != '"':
+	case len(place) == 0:
+		return append(rawjson.Value(`"`+prefix), value[1:]...), true
+	case place[0] == "[]":
+		elements := rawjson.Elements(value)
+		for i := range elements {
+			var here bool
+			elements[i], here = prefixAt(elements[i], prefix, place[1:])
+			found = found || here
+		}
+		if found {
+			return rawjson.Array(elements), true
+		}
+	default:
+		if inner, found := prefixAt(rawjson.Get(value, place[0]), prefix, place[1:]); found {
+			return rawjson.Set(value, inner, place[0]), true
+		}
+	}
+	return value, false
+}
