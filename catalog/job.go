@@ -187,6 +187,9 @@ func (s *Service) failureOf(build *runningBuild, err error) *install.Failure {
 		}
 		failure.Reason = fault.From(err).Message
 	}
+	if len(failure.Blocked) == 0 && failure.Stderr != "" { // The server itself failed, perhaps for want of a host.
+		failure.Blocked = s.traffic.refusedSince(serverKey{build.row.TenantID, build.row.ServerID}, build.row.CreatedAt)
+	}
 	failure.Reason, failure.Stderr = plaintext.Head(failure.Reason, 4096), plaintext.Tail(failure.Stderr, failureStderr)
 	return &failure
 }

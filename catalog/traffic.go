@@ -104,6 +104,18 @@ func (b *trafficBook) record(event sandbox.EgressEvent) {
 	server.totals, server.unsaved = append(server.totals, total), true
 }
 
+// refusedSince returns the first few targets that were refused at t or later.
+func (b *trafficBook) refusedSince(key serverKey, t time.Time) (targets []string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, total := range cmp.Or(b.servers[key], &serverTraffic{}).totals {
+		if !total.Allowed && !total.LastAt.Before(t) && len(targets) < 20 {
+			targets = append(targets, total.Target)
+		}
+	}
+	return targets
+}
+
 // Traffic returns where a server and its builds tried to go: refusals first, and
 // then by first attempt, so that a live page holds still.
 func (s *Service) Traffic(tenantID, name string) ([]Traffic, error) {

@@ -3,7 +3,6 @@ package e2e_test
 import (
 	"net/http"
 	"slices"
-	"strings"
 	"testing"
 
 	"bulkhead/catalog"
@@ -94,10 +93,10 @@ func TestPackages(t *testing.T) {
 
 func TestInstalls(t *testing.T) {
 	t.Parallel()
-	r := newRegistry(t)
-	tenant := harness.Tenant(t, harness.Start(t, func(o *instance.Options) { o.Env = r.env() }), "installs")
+	r, world := newRegistry(t), newOutside(t)
+	tenant := harness.Tenant(t, harness.Start(t, world.open(t), func(o *instance.Options) { o.Env = r.env() }), "installs")
 	publishDep(r, "1.0.0", "first")
-	const download = `node -e "fetch('http://elsewhere.localhost:1234/').catch(() => { console.error('no download'); process.exit(7) })"`
+	download := `node -e "fetch('https://` + world.host("other.test") + `/').catch(() => { console.error('no download'); process.exit(7) })"`
 	publishProbe(r, "downloads", object{"scripts": object{"postinstall": download}})
 	publishProbe(r, "modern", object{"engines": object{"node": ">=98"}})
 	// Each of these is the sandbox's own Node under another name, which it reveals.
@@ -129,9 +128,13 @@ func TestInstalls(t *testing.T) {
 	}
 	blocked := harness.Await(t, tenant, "downloads", catalog.Failed)
 	contains(t, blocked.Stderr, "no download")
-	if !slices.ContainsFunc(blocked.BlockedHosts, func(host string) bool { return strings.HasPrefix(host, "elsewhere.localhost") }) {
+	if !slices.Contains(blocked.BlockedHosts, world.host("other.test")) {
 		t.Errorf("the blocked hosts are %v", blocked.BlockedHosts)
 	}
+	// Allowing the host is enough to build it again.
+	allow := traffic(t, tenant, "downloads", world.host("other.test"), "not_allowed").Target
+	harness.Do(t, tenant, http.MethodPatch, "/servers/downloads", object{"egress": object{"allow": []string{allow}}}, nil)
+	harness.Await(t, tenant, "downloads", catalog.Ready)
 
 	// Choosing a program keeps the lock, though a newer version is out.
 	r.publishNPM("several", "2.0.0", nil, nil)

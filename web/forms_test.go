@@ -50,6 +50,9 @@ func TestSavingAnUntouchedFormChangesNothing(t *testing.T) {
 		def.Name, def.Limits.CPUs = "one", rapid.Float64Range(0.1, 64).Draw(t, "cpus")
 		def.Args = append(def.Args, rapid.SliceOf(text).Draw(t, "args")...)
 		def.Env = rapid.MapOf(rapid.StringMatching(`[A-Z_]{1,4}|export`), text).Draw(t, "env")
+		def.Secrets = append(def.Secrets, rapid.SliceOfN(rapid.Custom(func(t *rapid.T) catalog.Binding {
+			return catalog.Binding{Secret: "s", Env: text.Draw(t, "env"), File: text.Draw(t, "file"), Arg: text.Draw(t, "arg"), Optional: rapid.Bool().Draw(t, "optional")}
+		}), 0, 3).Draw(t, "secrets")...)
 		def.Source = catalog.Source{
 			Type: catalog.SourceFiles, Runtime: sandbox.Python, Command: rapid.SliceOfN(text, 1, 3).Draw(t, "command"),
 			Files:       rapid.MapOfN(rapid.StringMatching(`[a-z ]{1,4}`), text, 0, 30).Draw(t, "files"),

@@ -53,6 +53,7 @@ func (o *outside) record(what string) {
 
 func (o *outside) dialer() *netguard.Dialer {
 	return &netguard.Dialer{
+		AllowPrivate: []netip.Prefix{netip.MustParsePrefix("127.0.0.1/32"), netip.MustParsePrefix("203.0.113.0/24")},
 		Lookup: func(_ context.Context, host string) ([]netip.Addr, error) {
 			o.record(host)
 			return []netip.Addr{netip.MustParseAddr("127.0.0.1")}, nil

@@ -21,8 +21,12 @@ var ErrUnreadable = errors.New("the request is malformed or ambiguous")
 // Check is asked about a name, which may have a port, before the host gets it.
 type Check func(name string) error
 
-// postgresTLS is PostgreSQL's SSLRequest, after which TLS starts.
-var postgresTLS = []byte{0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f}
+// postgresTLS is PostgreSQL's SSLRequest, after which TLS starts. A client may
+// try postgresGSS first.
+var (
+	postgresTLS = []byte{0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f}
+	postgresGSS = []byte{0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x30}
+)
 
 type relay struct {
 	to    io.Writer
@@ -41,13 +45,13 @@ func Relay(to io.Writer, from *bufio.Reader, check Check) error {
 
 func (r relay) detect() error {
 	for {
-		first, err := r.from.Peek(1)
+		_, err := r.from.Peek(1)
 		switch {
 		case err != nil:
 			return err
 		case IsTLS(r.from):
 			return r.tls()
-		case first[0] == 0 && r.hasBuffered(postgresTLS):
+		case r.startsWith(postgresTLS) || r.startsWith(postgresGSS):
 			_, err = io.CopyN(r.to, r.from, int64(len(postgresTLS)))
 		default:
 			var upgraded bool
@@ -62,9 +66,14 @@ func (r relay) detect() error {
 	}
 }
 
-func (r relay) hasBuffered(prefix []byte) bool {
-	buffered, _ := r.from.Peek(r.from.Buffered())
-	return bytes.HasPrefix(buffered, prefix)
+// startsWith waits for another byte only while all so far have matched.
+func (r relay) startsWith(prefix []byte) bool {
+	for n := range len(prefix) {
+		if head, _ := r.from.Peek(n + 1); !bytes.Equal(head, prefix[:n+1]) {
+			return false
+		}
+	}
+	return true
 }
 
 func (r relay) send(data []byte) error {
