@@ -16,7 +16,7 @@ import (
 	"gorm.io/gorm"
 )
 
-// MasterKeyFile, in the data folder, has one key in hex on each line. The first
+// MasterKeyFile is in the data folder, with one key in hex on each line. The first
 // seals, and any opens: there are several only while a rotation is unfinished.
 const MasterKeyFile = "master.key"
 
