@@ -32,18 +32,29 @@ const (
 func TestGateway(t *testing.T) {
 	s := newStack(t)
 	for name, test := range map[string]func(*testing.T, *stack){
-		"official client":  testOfficialClient,
-		"bad requests":     testBadRequests,
-		"access":           testAccess,
-		"raw relay":        testRawRelay,
-		"same id twice":    testSameID,
-		"batches":          testBatches,
-		"cancellation":     testCancellation,
-		"get stream":       testGetStream,
-		"hostile output":   testHostileOutput,
-		"stalled client":   testStalledClient,
-		"session limits":   testSessionLimits,
-		"timeouts, delete": testTimeoutsAndDelete,
+		"official client":   testOfficialClient,
+		"bad requests":      testBadRequests,
+		"access":            testAccess,
+		"raw relay":         testRawRelay,
+		"same id twice":     testSameID,
+		"batches":           testBatches,
+		"cancellation":      testCancellation,
+		"get stream":        testGetStream,
+		"hostile output":    testHostileOutput,
+		"stalled client":    testStalledClient,
+		"session limits":    testSessionLimits,
+		"timeouts, delete":  testTimeoutsAndDelete,
+		"every pair":        testEveryFeatureInEveryPair,
+		"stateless rules":   testStatelessRules,
+		"http+sse":          testHTTPAndSSE,
+		"resumption":        testResumption,
+		"isolation modes":   testIsolationModes,
+		"fifty first calls": testFiftyFirstCalls,
+		"sharing":           testSharingCrossesNothing,
+		"replacement":       testSharedServerIsReplaced,
+		"one url":           testOneURLForAll,
+		"sleep and wake":    testSleepAndWake,
+		"never closed":      testSessionsThatAreNeverClosed,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, s) })
 	}
@@ -213,7 +224,7 @@ func testHostileOutput(t *testing.T, s *stack) {
 	c := s.client(t).open(newest)
 	c.contains(c.call("noise", "{}"), "still here")
 	c.contains(c.call("trickle", `{"text":"🙂漢"}`), "🙂漢")
-	for _, size := range []int{65_000, 20 << 20} {
+	for _, size := range []int{65_000, 2 << 20, 20 << 20} {
 		if got := len(c.call("big", fmt.Sprintf(`{"size":%d}`, size))); got != size {
 			t.Errorf("a result of %d bytes arrived as %d", size, got)
 		}
@@ -229,7 +240,7 @@ func testHostileOutput(t *testing.T, s *stack) {
 		log := must(s.config.Sandboxes.Logs(c.ctx, s.tenant.ID, live.ServerID))[0].Stderr
 		return strings.Contains(log, "stdout: debug: hi\n") && strings.Contains(log, " red\n")
 	})
-	if live.Client != "raw 1" || live.Revision != newest || live.Requests != 9 {
+	if live.Client != "raw 1" || live.Revision != newest || live.Requests != 10 {
 		t.Errorf("the record is %+v", live)
 	}
 }

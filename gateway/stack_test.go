@@ -78,6 +78,29 @@ func (s *stack) add(t *testing.T, def catalog.Definition) {
 	}
 }
 
+// features returns the name of a server that the cases share, and adds it on first use.
+func (s *stack) features(t *testing.T, era, isolation string) string {
+	name := era + "-" + isolation
+	if _, err := s.config.Catalog.Route(s.tenant.ID, name); err != nil {
+		s.add(t, probe.Features(name, era, isolation))
+	}
+	return name
+}
+
+func (s *stack) stopAll() {
+	for _, live := range s.config.Sandboxes.Live(s.tenant.ID, "") {
+		_ = s.config.Sandboxes.Stop(s.tenant.ID, live.ID) // It may have just ended.
+	}
+}
+
+func (s *stack) untilNothingSleeps(t *testing.T) {
+	harness.Until(t, "no sleeping state is on disk", func() bool {
+		found := false
+		err := s.config.Catalog.CollectSleeping(func(string, string) bool { found = true; return true })
+		return err == nil && !found
+	})
+}
+
 // client returns a client, with a key of its own, of a gateway of its own.
 func (s *stack) client(t *testing.T, adjust ...func(*gateway.Config)) *client {
 	config := s.config
@@ -88,11 +111,7 @@ func (s *stack) client(t *testing.T, adjust ...func(*gateway.Config)) *client {
 	server := httptest.NewServer(front)
 	t.Cleanup(server.Close)
 	closeLater(t, front)
-	t.Cleanup(func() { // Or each would be put to sleep.
-		for _, live := range config.Sandboxes.Live(s.tenant.ID, "") {
-			_ = config.Sandboxes.Stop(s.tenant.ID, live.ID) // It may have just ended.
-		}
-	})
+	t.Cleanup(s.stopAll) // Or each would be put to sleep.
 	return &client{t: t, ctx: harness.Context(t), url: server.URL + "/mcp/acme/probe", key: s.key(t, tenants.KeySpec{})}
 }
 

@@ -1,0 +1,25 @@
+package probe
+
+import (
+	_ "embed" // For features.
+
+	"bulkhead/catalog"
+)
+
+//go:embed features.js
+var features string
+
+// The eras that Features can speak.
+const (
+	Handshake = "handshake"
+	Stateless = "stateless"
+)
+
+// Features returns a well-behaved server that has every feature of MCP, and speaks
+// only one of its eras.
+func Features(name, era, isolation string) catalog.Definition {
+	def := Node(name, features)
+	def.Env["ERA"], def.Isolation = era, isolation
+	def.Pool.Warm, def.Limits.MemoryMB = 0, 192
+	return def
+}
