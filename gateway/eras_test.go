@@ -162,12 +162,12 @@ func testResumption(t *testing.T, s *stack) {
 	last := resumed.eventID()
 	c.contains(resumed.event(), `"n":2`)
 
-	// Only the newest are kept.
+	// Only the newest 256 are kept, and the reply above is one of them.
 	c.call("notify", `{"method":"notifications/counted","count":300}`)
 	for !strings.Contains(resumed.event(), `"n":299`) {
 		if c.ctx.Err() != nil {
 			t.Fatal("the stream ended early")
 		}
 	}
-	c.contains(c.do(get, "", "Last-Event-ID", last).event(), `"n":44`)
+	c.contains(c.do(get, "", "Last-Event-ID", last).event(), `"n":45`)
 }

@@ -24,6 +24,7 @@ func (g *Gateway) inherit() {
 		s.lastUsed, s.savedAt = stored.LastUsedAt, stored.LastUsedAt
 		s.bound.Store(state.Bound)
 		s.greet(rawjson.Value(state.Hello), state.Revision)
+		s.charge()
 		sp.mu.Lock()
 		sp.sessions[s.name] = s
 		sp.keySessions.add(s.keyID, 1)

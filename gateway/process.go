@@ -14,6 +14,9 @@ import (
 	"bulkhead/sandboxes"
 )
 
+// levelPatience is how long a first call waits for a server to take its log level.
+const levelPatience = time.Second
+
 var errGaveUp = errors.New("the caller stopped waiting")
 
 // process is one copy of a server, from its start to its end and across its
@@ -263,6 +266,8 @@ func (p *process) shakeHands(l *link) error {
 	l.send(ctx.Done(), notice(methodInitialized, emptyObject).raw)
 	if rawjson.Get(reply.result, "capabilities", "logging") != nil {
 		// Each client has its own level, so the gateway does the filtering.
+		ctx, cancel := context.WithTimeout(ctx, levelPatience)
+		defer cancel()
 		p.request(ctx.Done(), l, methodSetLevel, rawjson.Value(`{"level":"debug"}`))
 	}
 	return nil

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"slices"
@@ -72,7 +73,7 @@ func (q *question) count(n int) {
 // ask reports whether the request is on its way. At the limit, the oldest gives way.
 func (s *session) ask(c *call, q *question, m *message) bool {
 	q.id = rand.Text()
-	m = compose(rawjson.Quote(q.id), m.method, "params", rawjson.Parse(m.params).Value())
+	m = &message{raw: bytes.Join(m.withID(rawjson.Quote(q.id)), nil), kind: request, method: m.method}
 	var oldest *question
 	s.mu.Lock()
 	sent := s.deliverLocked(c, m)

@@ -102,10 +102,14 @@ func (c *call) begin(ctx context.Context) (refusal *message) {
 	case opens:
 		s.greet(c.m.params.Clone(), "")
 		c.client = s.client
+		if refusal = s.charge(); refusal != nil {
+			s.greet(nil, "")
+			s.charge()
+		}
 	case s.client.revision == "":
 		return failf(codeInvalidRequest, "Send initialize first, and wait for its reply.")
 	}
-	return nil
+	return refusal
 }
 
 // The keys of params and of _meta that the gateway acts on.

@@ -214,7 +214,7 @@ func (j *job) needsInput(reply *message) bool {
 				j.send(l, c, params, true)
 			}
 		}}
-		if !c.session.ask(c, q, notice(method, asked.Value())) {
+		if !c.session.ask(c, q, compose(null, method, "params", asked.Value())) {
 			j.settle(failf(codeConnection, "The server needs input, and the client has no stream to be asked on."))
 			break
 		}

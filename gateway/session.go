@@ -24,6 +24,8 @@ const (
 	idleWithoutServers = time.Hour
 	// maxHelloBytes bounds what a client says of itself, which is kept and stored.
 	maxHelloBytes = 64 << 10
+	// maxStateBytes bounds the hellos and subscriptions of a tenant's sessions together.
+	maxStateBytes = 64 << 20
 )
 
 // transport is how a session's client speaks.
@@ -73,8 +75,10 @@ type session struct {
 	hello  rawjson.Value
 	client client
 	// greeted is set by the first initialize, whatever comes of it.
-	greeted           bool
-	subscriptions     []subscription
+	greeted       bool
+	subscriptions []subscription
+	// charged is its part of space.stateBytes.
+	charged           int
 	lastUsed, savedAt time.Time
 	idleLimit         time.Duration
 	expiry            *time.Timer
@@ -169,6 +173,23 @@ func (s *session) greet(hello rawjson.Value, revision string) {
 	s.client = client{revision: revision, capabilities: rawjson.Get(hello, "capabilities"), info: rawjson.Get(hello, "clientInfo"), level: s.client.level}
 }
 
+// charge needs s.mu held. It counts the hello and the subscriptions against the
+// tenant, and returns a refusal if they have grown and no longer fit.
+func (s *session) charge() (refusal *message) {
+	size := len(s.hello)
+	for _, sub := range s.subscriptions {
+		size += len(sub.URI)
+	}
+	if s.reason != "" {
+		size = 0
+	}
+	growth := size - s.charged
+	if s.charged = size; s.space.stateBytes.Add(int64(growth)) > maxStateBytes && growth > 0 {
+		return failf(codeConnection, "This tenant's sessions hold %d MiB of handshakes and subscriptions, which is its limit.", maxStateBytes>>20)
+	}
+	return nil
+}
+
 // save needs s.mu held.
 func (s *session) save() {
 	if s.reason != "" || s.transport == overSSE || !s.stateless() && s.client.revision == "" {
@@ -238,6 +259,7 @@ func (s *session) hangUp(reason string) bool {
 		return false
 	}
 	s.reason = reason
+	s.charge()
 	calls, questions, parked := slices.Clone(s.calls), s.questions, s.parked
 	s.questions, s.parked = nil, nil
 	if s.expiry != nil {

@@ -24,9 +24,9 @@ type space struct {
 	gateway  *Gateway
 	config   *Config
 	tenantID string
-	// bodyBytes counts the requests in memory, and keptBytes the replies that are
-	// kept for a stream to be resumed.
-	bodyBytes, keptBytes atomic.Int64
+	// bodyBytes counts the requests in memory, keptBytes the replies that are kept
+	// for a stream to be resumed, and stateBytes what sessions have had remembered.
+	bodyBytes, keptBytes, stateBytes atomic.Int64
 	// mirrored caches, by server ID, the arguments that its tools want in headers.
 	mirrored sync.Map
 

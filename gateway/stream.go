@@ -126,7 +126,7 @@ func (s *session) pop(from reading) (out outgoing, ok, closed bool) {
 	defer s.mu.Unlock()
 	st := from.stream
 	if st.ready != from.ready || len(st.queue) == 0 {
-		return out, false, st.ready != from.ready || !st.endless && st.awaited == 0
+		return out, false, st.ready != from.ready || !st.endless && st.awaited <= 0
 	}
 	out, st.queue[0] = st.queue[0], outgoing{}
 	st.queue, st.popped = st.queue[1:], out.sequence

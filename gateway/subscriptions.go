@@ -73,22 +73,23 @@ func (c *call) subscribe(to target) *message {
 	case sub.URI == "" || len(sub.URI) > maxURIBytes:
 		return failf(codeInvalidParams, "uri must be a string of at most %d bytes.", maxURIBytes)
 	}
-	set := func(wanted bool) bool {
+	set := func(wanted bool) (refusal *message) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		defer s.save()
 		s.subscriptions = slices.DeleteFunc(s.subscriptions, func(have subscription) bool { return have == sub })
 		if wanted && len(s.subscriptions) == maxSubscriptions {
-			return false
+			return failf(codeConnection, "This session has %d subscriptions, which is its limit.", maxSubscriptions)
 		}
 		if wanted {
 			s.subscriptions = append(s.subscriptions, sub)
 		}
-		return true
+		return s.charge()
 	}
 	wanted := c.m.method == methodSubscribe
-	if !set(wanted) {
-		return failf(codeConnection, "This session has %d subscriptions, which is its limit.", maxSubscriptions)
+	if refusal := set(wanted); refusal != nil {
+		set(false)
+		return refusal
 	}
 	if wanted || to.awake {
 		if refusal := c.watch(to)[sub.URI]; refusal != nil && wanted {
