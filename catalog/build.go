@@ -18,7 +18,7 @@ func (s *Service) build(ctx context.Context, build *runningBuild) (outcome, erro
 	if err != nil {
 		return outcome{}, err
 	}
-	if !build.row.Reinstall && s.installer.Usable(tenantID, version.installed) {
+	if !build.row.Reinstall && s.usable(tenantID, version) {
 		log.step("The source has not changed, so its install is reused")
 	} else if version.installed, err = s.install(ctx, build, version); err != nil {
 		return outcome{}, err
@@ -28,26 +28,33 @@ func (s *Service) build(ctx context.Context, build *runningBuild) (outcome, erro
 	if err != nil {
 		return outcome{}, err
 	}
-	log.step("Starting the server and taking its snapshot")
-	baked, err := s.runtime.Bake(ctx, tenantID, template)
-	if err != nil {
-		return outcome{}, err
+	var taken, why string
+	if template.Runtime == remoteRuntime {
+		log.step("Asking the remote server for its tools")
+	} else {
+		log.step("Starting the server and taking its snapshot")
+		baked, err := s.runtime.Bake(ctx, tenantID, template)
+		if err != nil {
+			return outcome{}, err
+		}
+		if taken, why = SnapshotAfterStart, baked.Why; baked.BeforeStart {
+			taken = SnapshotBeforeStart
+		}
+		if why != "" {
+			log.step("The snapshot is taken before the server starts, because %s", why)
+		}
+		log.step("Restoring a copy and asking for its tools")
 	}
-	if baked.Why != "" {
-		log.step("The snapshot is taken before the server starts, because %s", baked.Why)
+	launch := func(ctx context.Context) (*Upstream, error) {
+		route, how := Route{TenantID: tenantID, ServerID: build.row.ServerID}, Suspended{Endpoint: endpointOf(template, version.settings.Transport)}
+		return s.start(route, how, func() (*pool.Sandbox, error) { return s.runtime.Launch(ctx, tenantID, template) })
 	}
-
-	log.step("Restoring a copy and asking for its tools")
-	launch := func(ctx context.Context) (*pool.Sandbox, error) { return s.runtime.Launch(ctx, tenantID, template) }
 	inspection, pins, err := inspector{launch, s.config.AnswerTimeout, log}.inspect(ctx)
 	if err != nil {
 		return outcome{}, err
 	}
-	inspection.SnapshotTaken, inspection.SnapshotReason = SnapshotAfterStart, baked.Why
-	if baked.BeforeStart {
-		inspection.SnapshotTaken = SnapshotBeforeStart
-	}
-	return outcome{version.template(), inspection, version.settings.Isolation, pins, version.settings.Secrets}, nil
+	inspection.SnapshotTaken, inspection.SnapshotReason = taken, why
+	return outcome{version.template(), inspection, version.settings, pins}, nil
 }
 
 // install makes the layer of a version's source, and stores it with the source.
@@ -66,12 +73,15 @@ func (s *Service) install(ctx context.Context, build *runningBuild, version vers
 
 	var result install.Result
 	var err error
-	if source.Type == SourceFiles {
+	switch source.Type {
+	case SourceRemote:
+		result = source.asInstalled()
+	case SourceFiles:
 		var files map[string][]byte
 		if files, err = source.contents(); err == nil {
 			result, err = s.installer.Files(ctx, job, files, source.Runtime, source.Command)
 		}
-	} else {
+	default:
 		result, err = s.installer.Package(ctx, job, install.Request{
 			Type: source.Type, Package: source.Package, Version: source.Version, Bin: source.Bin,
 			Lock: lock, Previous: version.installed.Packages,

@@ -16,9 +16,10 @@ import (
 
 // The source types.
 const (
-	SourceNPM   = "npm"
-	SourcePyPI  = "pypi"
-	SourceFiles = "files"
+	SourceNPM    = "npm"
+	SourcePyPI   = "pypi"
+	SourceFiles  = "files"
+	SourceRemote = "remote"
 )
 
 // The moments at which a server's snapshot can be taken.
@@ -54,6 +55,7 @@ type Definition struct {
 	Pool      Pool              `json:"pool"`
 	Limits    sandbox.Limits    `json:"limits"`
 	Timeouts  Timeouts          `json:"timeouts"`
+	Data      *Data             `json:"data,omitempty"`
 	Egress    Egress            `json:"egress"`
 	Secrets   []Binding         `json:"secrets"`
 }
@@ -77,11 +79,10 @@ type Source struct {
 	Files       map[string]string `json:"files,omitempty"`
 	FilesBase64 map[string]string `json:"files_base64,omitempty"`
 	Command     []string          `json:"command,omitempty"`
-}
 
-// Transport is how a server speaks MCP.
-type Transport struct {
-	Type string `json:"type"`
+	// URL and Headers reach a remote server. Secrets replace text in both.
+	URL     string            `json:"url,omitempty"`
+	Headers map[string]string `json:"headers,omitempty"`
 }
 
 // Pool is how many restored copies wait for a session.
@@ -108,7 +109,7 @@ func NewDefinition() Definition {
 	return Definition{
 		Args:      []string{},
 		Env:       map[string]string{},
-		Transport: Transport{Type: "stdio"},
+		Transport: Transport{Type: TransportStdio},
 		Isolation: IsolationSession,
 		Snapshot:  SnapshotAuto,
 		Pool:      Pool{Warm: 1},
@@ -134,7 +135,7 @@ func ParseDefinition(data []byte) (Definition, error) {
 	targets := map[string]any{
 		"name": &def.Name, "source": &def.Source, "args": &def.Args, "env": &def.Env,
 		"transport": &def.Transport, "isolation": &def.Isolation, "snapshot": &def.Snapshot,
-		"pool": &def.Pool, "limits": &def.Limits, "timeouts": &def.Timeouts, "egress": &def.Egress, "secrets": &def.Secrets,
+		"pool": &def.Pool, "limits": &def.Limits, "timeouts": &def.Timeouts, "data": &def.Data, "egress": &def.Egress, "secrets": &def.Secrets,
 	}
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
 		target, known := targets[name]
@@ -149,6 +150,9 @@ func ParseDefinition(data []byte) (Definition, error) {
 		if err := json.Unmarshal(fields[name], target, json.RejectUnknownMembers(true)); err != nil {
 			return Definition{}, fieldError(name, fields[name], err)
 		}
+	}
+	if def.Source.Type == SourceRemote && fields["transport"].Kind() != '{' {
+		def.Transport.Type = TransportHTTP
 	}
 	return def, def.Validate()
 }
@@ -176,9 +180,6 @@ func fieldError(name string, value jsontext.Value, err error) error {
 	if json.Unmarshal(value, &typed) == nil && typed.Type != "" {
 		if name == "source" && checkSourceType(typed.Type) != nil {
 			return checkSourceType(typed.Type)
-		}
-		if name == "transport" && checkTransport(typed.Type) != nil {
-			return checkTransport(typed.Type)
 		}
 	}
 	semantic, ok := errors.AsType[*json.SemanticError](err)

@@ -142,7 +142,7 @@ func (s *Service) Rebuild(ctx context.Context, tenantID, name string) (*Server, 
 	})
 }
 
-// Delete removes a server, stops its builds and ends its sessions.
+// Delete removes a server, stops its builds, ends its sessions and wipes its data folders.
 func (s *Service) Delete(ctx context.Context, tenantID, name string) error {
 	return s.change(ctx, tenantID, func(ctx context.Context) error {
 		server, err := s.findServer(ctx, tenantID, name)
@@ -154,7 +154,7 @@ func (s *Service) Delete(ctx context.Context, tenantID, name string) error {
 		}
 		s.retire(server)
 		s.cancelBuilds(func(build buildRow) bool { return build.ServerID == server.ID })
-		return nil
+		return s.runtime.WipeData(ctx, tenantID, server.ID)
 	})
 }
 

@@ -3,7 +3,6 @@ package catalog
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"slices"
 
 	"bulkhead/internal/fault"
@@ -86,12 +85,6 @@ func (s *Service) Allow(ctx context.Context, tenantID, name, target string) (*Se
 		}
 		return e, nil
 	})
-}
-
-// Transport is for Bulkhead's own requests on a server's behalf. It refuses the
-// addresses that sandboxes are refused, and brokers the secrets bound to the server.
-func (s *Service) Transport(route Route) http.RoundTripper {
-	return s.runtime.Transport(route.TenantID, route.ServerID)
 }
 
 // rules are what all sandboxes of a server follow. The serving version and the

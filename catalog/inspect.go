@@ -13,7 +13,6 @@ import (
 	"bulkhead/catalog/install"
 	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/plaintext"
-	"bulkhead/runtime/pool"
 )
 
 const (
@@ -32,7 +31,7 @@ const (
 // inspector asks a version what it offers. Each conversation gets a new copy: a
 // server takes one handshake, and an older one may exit when it is probed.
 type inspector struct {
-	launch func(context.Context) (*pool.Sandbox, error)
+	launch func(context.Context) (*Upstream, error)
 	// limit bounds each conversation.
 	limit time.Duration
 	log   *buildLog
@@ -129,13 +128,12 @@ func (n inspector) converse(parent context.Context, stateless bool, capabilities
 	case err == nil || parent.Err() != nil:
 		return offer, false, err
 	case ctx.Err() != nil:
-		reason := fmt.Sprintf("The server did not answer %s within %v. It must speak MCP on its standard input and output.", v.stage, limit)
+		reason := fmt.Sprintf("The server did not answer %s within %v. It must speak MCP over the transport that its definition names.", v.stage, limit)
 		return nil, false, &install.Failure{Reason: reason, Stderr: box.Stderr()}
 	case !refused:
 		select {
 		case <-box.Done():
-			ended := box.Ended()
-			return nil, false, &install.Failure{Reason: fmt.Sprintf("%s It had not answered %s.", ended.Reason, v.stage), Stderr: ended.Stderr}
+			return nil, false, &install.Failure{Reason: fmt.Sprintf("%s It had not answered %s.", box.Reason(), v.stage), Stderr: box.Stderr()}
 		case <-time.After(exitGrace):
 		}
 	}

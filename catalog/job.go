@@ -48,9 +48,8 @@ type runningBuild struct {
 type outcome struct {
 	template   pool.Template
 	inspection Inspection
-	isolation  string
+	settings   settings
 	pins       *Pins
-	secrets    []Binding
 }
 
 // workBuild runs one build to a stored result. A failure of the server's own is
@@ -230,8 +229,8 @@ func (s *Service) finish(ctx context.Context, build *runningBuild, result outcom
 		s.publish(server, func(live *served) {
 			live.building = pending > 0
 			if serve {
-				live.secrets = result.secrets
-				live.template, live.route.Isolation, live.route.Pins = &result.template, result.isolation, result.pins
+				live.secrets, live.transport = result.settings.Secrets, result.settings.Transport
+				live.template, live.route.Isolation, live.route.Pins = &result.template, result.settings.Isolation, result.pins
 			}
 		})
 		return nil

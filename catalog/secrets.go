@@ -31,7 +31,8 @@ type Binding struct {
 	Secret string `json:"secret"`
 	// Env is the variable that gets it, or with File the file's path.
 	Env string `json:"env,omitempty"`
-	// Arg is the text that it replaces in the arguments.
+	// Arg is the text that it replaces in the arguments, or in a remote server's
+	// URL and headers.
 	Arg  string `json:"arg,omitempty"`
 	File string `json:"file,omitempty"`
 	// Optional lets the server start without it.
@@ -43,6 +44,9 @@ func (d Definition) validateSecrets() error {
 		return fault.BadField("secrets", "A server may have at most %d secrets.", maxBindings)
 	}
 	arguments := slices.Concat(d.Source.Command[min(1, len(d.Source.Command)):], d.Args)
+	if d.Source.Type == SourceRemote {
+		arguments = d.Source.request()
+	}
 	for i, b := range d.Secrets {
 		field := fmt.Sprintf("secrets.%d.", i)
 		if err := tenants.CheckSecretName(field+"secret", b.Secret); err != nil {
@@ -106,6 +110,8 @@ func (s *Service) bind(tenantID, serverID string, t pool.Template, bindings []Bi
 	for _, b := range bindings {
 		secret, found := s.secret(tenantID, b.Secret)
 		switch {
+		case secret.Expose && t.Runtime == remoteRuntime:
+			return t, fault.New(fault.Unavailable, "secret_not_brokered", "The secret %s is exposed, and a remote server takes only brokered ones. Store it again with the server's host.", b.Secret)
 		case secret.Expose && b.File != "":
 			t.Exposed = append(t.Exposed, sandbox.Exposure{Secret: b.Secret, File: b.File})
 			if b.Env != "" {

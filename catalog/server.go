@@ -36,6 +36,8 @@ type Server struct {
 	ServingVersion int `json:"serving_version"`
 	// ResolvedVersion is the locked version of an npm or PyPI package.
 	ResolvedVersion string `json:"resolved_version,omitempty"`
+	// DataUsage is left out while the server has no data folder.
+	DataUsage DataUsage `json:"data_usage,omitzero"`
 
 	// Inspection describes the serving version.
 	Inspection

@@ -42,8 +42,9 @@ type served struct {
 	building bool
 	// template is nil while there is nothing to make copies of.
 	template *pool.Template
-	// secrets are the bindings of template's version.
-	secrets []Binding
+	// secrets and transport are those of template's version.
+	secrets   []Binding
+	transport Transport
 	// offered is template with its secrets bound, unless unbound says why they can't be.
 	offered *pool.Template
 	unbound error
@@ -84,18 +85,23 @@ func (s *Service) Claim(ctx context.Context, route Route) (*pool.Sandbox, error)
 
 // Serving returns why no copy of the server can be had, or nil.
 func (s *Service) Serving(route Route) error {
+	_, err := s.serving(route)
+	return err
+}
+
+func (s *Service) serving(route Route) (*served, error) {
 	server := s.lookup(route.TenantID, route.Name)
 	switch {
 	case server == nil || server.route.ServerID != route.ServerID:
-		return notFound(route.Name)
+		return nil, notFound(route.Name)
 	case server.template == nil && server.building:
 		err := fault.New(fault.Unavailable, "server_building", "Server %q is being built. Try again shortly.", route.Name)
 		err.RetryAfter = 5 * time.Second
-		return err
+		return nil, err
 	case server.template == nil:
-		return fault.New(fault.Unavailable, "server_failed", "Server %q failed to build. Its page in the dashboard has the reason.", route.Name)
+		return nil, fault.New(fault.Unavailable, "server_failed", "Server %q failed to build. Its page in the dashboard has the reason.", route.Name)
 	}
-	return server.unbound
+	return server, server.unbound
 }
 
 func (s *Service) lookup(tenantID, name string) *served {
@@ -152,6 +158,8 @@ func (s *Service) offer(old, next *served) {
 	if next.offered, next.unbound = &bound, err; err != nil {
 		next.offered = nil
 		s.runtime.Withdraw(row.TenantID, row.Name)
+	} else if bound.Runtime == remoteRuntime {
+		s.runtime.Withdraw(row.TenantID, row.Name)
 	} else if next.template != old.template || next.pool != old.pool || !reflect.DeepEqual(next.offered, old.offered) {
 		s.runtime.Offer(row.TenantID, row.Name, bound, pool.Size{Warm: next.pool.Warm, Min: next.pool.Min})
 	}
@@ -202,8 +210,9 @@ func (s *Service) restoreServer(ctx context.Context, server serverRow) error {
 	}
 	s.publish(server, func(live *served) {
 		live.route.Isolation, live.route.Pins, live.secrets = serving.settings.Isolation, serving.pins, serving.settings.Secrets
+		live.transport = serving.settings.Transport
 	})
-	if s.installer.Usable(server.TenantID, serving.installed) {
+	if s.usable(server.TenantID, serving) {
 		s.publish(server, func(live *served) { live.template = new(serving.template()) })
 		return nil
 	}

@@ -94,10 +94,11 @@ type settings struct {
 	Snapshot  string            `json:"snapshot"`
 	Limits    sandbox.Limits    `json:"limits"`
 	Secrets   []Binding         `json:"secrets,omitempty"`
+	Data      *Data             `json:"data,omitempty"`
 }
 
 func (d Definition) settings() settings {
-	return settings{d.Args, d.Env, d.Transport, d.Isolation, d.Snapshot, d.Limits, d.Secrets}
+	return settings{d.Args, d.Env, d.Transport, d.Isolation, d.Snapshot, d.Limits, d.Secrets, d.Data}
 }
 
 // version is one version of a server, with its source's newest install.
@@ -123,7 +124,14 @@ func (v version) template() pool.Template {
 		Process:     sandbox.Process{Argv: append(append([]string{}, v.installed.Argv...), v.settings.Args...), Env: env},
 		Runtime:     v.installed.Runtime,
 		BeforeStart: v.settings.Snapshot == SnapshotBeforeStart,
+		Port:        uint16(v.settings.Transport.Port),
+		DataMB:      v.settings.Data.sizeMB(),
 	}
+}
+
+// usable reports whether a version can serve without being installed again.
+func (s *Service) usable(tenantID string, v version) bool {
+	return v.installed.Runtime == remoteRuntime || s.installer.Usable(tenantID, v.installed)
 }
 
 // of scopes a query to one tenant.
@@ -198,6 +206,7 @@ func (s *Service) describe(ctx context.Context, tenantID, sourceColumn, conditio
 		server.Name, server.Pool = row.Name, Pool{row.PoolWarm, row.PoolMin}
 		server.Timeouts = Timeouts{row.SleepSeconds, row.IdleSeconds, row.CallSeconds}
 		server.Egress, server.MissingSecrets = reach.Egress.normal(), s.missingSecrets(tenantID, server.Secrets)
+		server.DataUsage.Folders, server.DataUsage.Bytes = s.runtime.DataUsage(tenantID, row.ID)
 		server.Error, server.Stderr, server.BlockedHosts = failure.Reason, failure.Stderr, failure.Blocked
 		if server.Status == Failed && row.ServingVersion != 0 {
 			server.Error += fmt.Sprintf(" Version %d is still serving.", row.ServingVersion)

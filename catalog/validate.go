@@ -43,7 +43,7 @@ func (d Definition) Validate() error {
 	if err := tenants.CheckName("name", d.Name); err != nil {
 		return err
 	}
-	for _, err := range []error{d.Source.validate(), checkList("args", d.Args), checkEnv(d.Env), checkTransport(d.Transport.Type), d.Egress.validate(), d.validateSecrets()} {
+	for _, err := range []error{d.Source.validate(), checkList("args", d.Args), checkEnv(d.Env), d.validateTransport(), d.validateRemote(), d.validateData(), d.Egress.validate(), d.validateSecrets()} {
 		if err != nil {
 			return err
 		}
@@ -80,31 +80,26 @@ func (d Definition) Validate() error {
 	return nil
 }
 
-func checkTransport(kind string) error {
-	switch kind {
-	case "stdio":
-		return nil
-	case "http", "sse":
-		return unsupported("transport.type", `Transport %q is not supported by this version of Bulkhead. Use "stdio".`, kind)
-	}
-	return fault.BadField("transport.type", `transport.type must be "stdio".`)
-}
-
 func checkSourceType(kind string) error {
 	switch kind {
-	case SourceNPM, SourcePyPI, SourceFiles:
+	case SourceNPM, SourcePyPI, SourceFiles, SourceRemote:
 		return nil
-	case "oci", "mcpb", "remote", "git":
-		return unsupported("source.type", `Source type %q is not supported by this version of Bulkhead. Use "npm", "pypi" or "files".`, kind)
+	case "oci", "mcpb", "git":
+		return unsupported("source.type", `Source type %q is not supported by this version of Bulkhead. Use "npm", "pypi", "files" or "remote".`, kind)
 	}
-	return fault.BadField("source.type", `source.type must be "npm", "pypi" or "files".`)
+	return fault.BadField("source.type", `source.type must be "npm", "pypi", "files" or "remote".`)
 }
 
 func (s Source) validate() error {
 	if err := checkSourceType(s.Type); err != nil {
 		return err
 	}
-	if s.Type == SourceFiles {
+	switch {
+	case s.Type == SourceRemote:
+		return s.validateRemote()
+	case s.URL != "" || len(s.Headers) > 0:
+		return fault.BadField("source", `url and headers belong to a "remote" source, not to %q.`, s.Type)
+	case s.Type == SourceFiles:
 		return s.validateFiles()
 	}
 	if s.Runtime != "" || len(s.Files)+len(s.FilesBase64)+len(s.Command) > 0 {

@@ -56,10 +56,13 @@ func size(bytes int) string {
 	return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20))
 }
 
-var sourceTypes = map[string]string{catalog.SourceNPM: "npm", catalog.SourcePyPI: "PyPI", catalog.SourceFiles: "Files"}
+var sourceTypes = map[string]string{catalog.SourceNPM: "npm", catalog.SourcePyPI: "PyPI", catalog.SourceFiles: "Files", catalog.SourceRemote: "Remote"}
 
-// sourceName is the package and its version, or the command that runs the files.
+// sourceName is the package and its version, the command that runs the files, or the URL.
 func sourceName(s catalog.Server) string {
+	if s.Source.Type == catalog.SourceRemote {
+		return plaintext.Head(s.Source.URL, 80)
+	}
 	if s.Source.Type == catalog.SourceFiles {
 		return plaintext.Head(strings.Join(s.Source.Command, " "), 80)
 	}

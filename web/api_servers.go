@@ -98,6 +98,12 @@ func (s *site) apiDeleteServer(c *fiber.Ctx) error {
 	return s.Catalog.Delete(v.Context(), v.tenantID(), c.Params("server"))
 }
 
+func (s *site) apiWipeData(c *fiber.Ctx) error {
+	v := visitOf(c)
+	c.Status(http.StatusNoContent)
+	return s.Catalog.WipeData(v.Context(), v.tenantID(), c.Params("server"))
+}
+
 func (s *site) apiRebuildServer(c *fiber.Ctx) error {
 	v := visitOf(c)
 	server, err := s.Catalog.Rebuild(v.Context(), v.tenantID(), c.Params("server"))

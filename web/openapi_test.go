@@ -71,7 +71,7 @@ func TestOpenAPIHasExactlyTheRealFields(t *testing.T) {
 		"Server": serverReply{}, "Definition": catalog.Definition{}, "Source": catalog.Source{}, "PoolSize": catalog.Pool{},
 		"Limits": sandbox.Limits{}, "Timeouts": catalog.Timeouts{}, "Tool": catalog.Tool{}, "Dependency": catalog.Package{},
 		"BuildLog": catalog.LogChunk{}, "Pool": catalog.PoolStatus{}, "Sandbox": sandboxes.Record{}, "Key": keyReply{}, "Problem": fault.Problem{},
-		"Egress": catalog.Egress{}, "SecretBinding": catalog.Binding{}, "EgressEvent": catalog.Traffic{},
+		"Transport": catalog.Transport{}, "Data": catalog.Data{}, "Egress": catalog.Egress{}, "SecretBinding": catalog.Binding{}, "EgressEvent": catalog.Traffic{},
 		"Secret": secretReply{}, "SecretRequest": tenants.SecretSpec{}, "OAuthGrant": tenants.OAuth{},
 	} {
 		var fields []string

@@ -95,6 +95,14 @@ func (s *site) rebuildServer(c *fiber.Ctx) error {
 	return redirect(c, v.frame.ServerPath(server.Name, ""))
 }
 
+func (s *site) wipeData(c *fiber.Ctx) error {
+	v := visitOf(c)
+	if err := s.Catalog.WipeData(v.Context(), v.tenantID(), c.Params("server")); err != nil {
+		return err
+	}
+	return redirect(c, v.frame.ServerPath(c.Params("server"), "/settings"))
+}
+
 func (s *site) deleteServer(c *fiber.Ctx) error {
 	v := visitOf(c)
 	if err := s.Catalog.Delete(v.Context(), v.tenantID(), c.Params("server")); err != nil {

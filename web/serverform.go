@@ -38,10 +38,18 @@ func formOf(def catalog.Definition) views.ServerForm {
 		"source.type": source.Type, "source.package": source.Package, "source.version": source.Version, "source.bin": source.Bin,
 		"source.runtime": string(source.Runtime), "source.command": joinWords(source.Command), "source.files": "",
 		"secrets": formatBindings(def.Secrets), "egress.allow": strings.Join(def.Egress.Allow, "\n"),
+		"source.url": source.URL, "source.headers": formatHeaders(source.Headers),
+		"transport.type": def.Transport.Type, "transport.port": "", "transport.path": def.Transport.Path, "data.size_mb": "",
 		"limits.cpus": strconv.FormatFloat(def.Limits.CPUs, 'f', -1, 64),
 	}}}
 	for name, number := range wholeNumbers(&def) {
 		form.Values[name] = strconv.Itoa(*number)
+	}
+	if def.Transport.Port != 0 {
+		form.Values["transport.port"] = strconv.Itoa(def.Transport.Port)
+	}
+	if def.Data != nil {
+		form.Values["data.size_mb"] = strconv.Itoa(def.Data.SizeMB)
 	}
 	form.Texts, form.Stored = splitFiles(source)
 	if len(form.Texts)+len(form.Stored) == 0 {
@@ -95,7 +103,13 @@ func (sent submission) definition(base catalog.Definition) (def catalog.Definiti
 	def = base
 	def.Name, def.Snapshot, def.Isolation = cmp.Or(base.Name, text("name")), text("snapshot"), text("isolation")
 	def.Source = catalog.Source{Type: text("source.type")}
-	if def.Source.Type == catalog.SourceFiles {
+	switch def.Source.Type {
+	case catalog.SourceRemote:
+		def.Source.URL = text("source.url")
+		if def.Source.Headers, err = parseHeaders(text("source.headers")); err != nil {
+			return def, err
+		}
+	case catalog.SourceFiles:
 		def.Source.Runtime = catalog.Runtime(text("source.runtime"))
 		if def.Source.Command, err = splitWords("source.command", text("source.command")); err != nil {
 			return def, err
@@ -103,7 +117,7 @@ func (sent submission) definition(base catalog.Definition) (def catalog.Definiti
 		if err := sent.addFiles(&def.Source, base.Source); err != nil {
 			return def, err
 		}
-	} else {
+	default:
 		def.Source.Package, def.Source.Version, def.Source.Bin = text("source.package"), text("source.version"), text("source.bin")
 		// People paste "name@1.2.3" and "name==1.2.3" from READMEs.
 		for _, mark := range []string{"@", "=="} {
@@ -133,7 +147,30 @@ func (sent submission) definition(base catalog.Definition) (def catalog.Definiti
 			return def, err
 		}
 	}
-	return def, nil
+	return def, sent.readTransportAndData(&def)
+}
+
+// readTransportAndData leaves out the inputs that the page hides for def's source.
+func (sent submission) readTransportAndData(def *catalog.Definition) error {
+	def.Transport, def.Data = catalog.Transport{Type: cmp.Or(sent.values.Get("transport.type"), catalog.TransportStdio)}, nil
+	if def.Source.Type == catalog.SourceRemote {
+		def.Args, def.Env = []string{}, map[string]string{}
+		if def.Transport.Type == catalog.TransportStdio {
+			def.Transport.Type = catalog.TransportHTTP
+		}
+		return nil
+	}
+	if def.Transport.Type != catalog.TransportStdio {
+		def.Transport.Path = strings.TrimSpace(sent.values.Get("transport.path"))
+		if err := readNumber(sent.values, "transport.port", &def.Transport.Port); err != nil {
+			return err
+		}
+	}
+	if strings.TrimSpace(sent.values.Get("data.size_mb")) == "" {
+		return nil
+	}
+	def.Data = &catalog.Data{}
+	return readNumber(sent.values, "data.size_mb", &def.Data.SizeMB)
 }
 
 // form shows the submission again. old is the source that it was to replace.
@@ -162,6 +199,7 @@ var formWords = strings.NewReplacer(
 	`source.command must say how to start the server, such as ["node", "server.js"]`, "Say how to start the server, such as: node server.js",
 	"pool.warm must", "The pool's size must", "pool.min must", "The minimum must", "pool.min (", "The minimum (", "pool.warm (", "the pool's size (",
 	"limits.memory_mb must", "This must", "limits.cpus must", "This must", "limits.disk_mb must", "This must", "limits.processes must", "This must",
+	"source.url must", "This must", "transport.port must", "This must", "transport.path must", "This must", "data.size_mb must", "This must",
 	"timeouts.sleep_seconds must", "This must", "timeouts.idle_seconds must", "This must", "timeouts.call_seconds must", "This must",
 )
 

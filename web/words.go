@@ -104,4 +104,30 @@ func formatEnv(env map[string]string) string {
 	return strings.Join(lines, "\n")
 }
 
+// parseHeaders reads "Name: value" lines.
+func parseHeaders(text string) (headers map[string]string, err error) {
+	for i, line := range strings.Split(text, "\n") {
+		if strings.TrimSpace(line) == "" {
+			continue
+		}
+		name, value, ok := strings.Cut(line, ":")
+		if _, twice := headers[strings.TrimSpace(name)]; !ok || twice {
+			return nil, fault.BadField("source.headers", "Line %d must be a new header, written as Name: value.", i+1)
+		}
+		if headers == nil {
+			headers = map[string]string{}
+		}
+		headers[strings.TrimSpace(name)] = strings.TrimSpace(value)
+	}
+	return headers, nil
+}
+
+func formatHeaders(headers map[string]string) string {
+	var lines []string
+	for _, name := range slices.Sorted(maps.Keys(headers)) {
+		lines = append(lines, name+": "+headers[name])
+	}
+	return strings.Join(lines, "\n")
+}
+
 func startsQuoted(value string) bool { return value != "" && (value[0] == '"' || value[0] == '\'') }

@@ -1,0 +1,159 @@
+package catalog
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+
+	"bulkhead/catalog/install"
+	"bulkhead/internal/fault"
+	"bulkhead/runtime/pool"
+)
+
+// The transports.
+const (
+	TransportStdio = "stdio"
+	TransportHTTP  = "http"
+	TransportSSE   = "sse"
+)
+
+const (
+	maxURLBytes = 8 << 10
+	maxHeaders  = 64
+)
+
+// Transport is how a server speaks MCP.
+type Transport struct {
+	Type string `json:"type"`
+	// Port and Path are where a server in a sandbox listens, for http and sse.
+	Port int    `json:"port,omitempty"`
+	Path string `json:"path,omitempty"`
+}
+
+func (d Definition) validateTransport() error {
+	t, remote := d.Transport, d.Source.Type == SourceRemote
+	_, badPath := url.ParseRequestURI(cmp.Or(t.Path, "/"))
+	switch {
+	case t.Type != TransportStdio && t.Type != TransportHTTP && t.Type != TransportSSE:
+		return fault.BadField("transport.type", `transport.type must be "stdio", "http" or "sse".`)
+	case remote && t.Type == TransportStdio:
+		return fault.BadField("transport.type", `A remote server speaks "http" or "sse".`)
+	case remote || t.Type == TransportStdio:
+		if t.Port != 0 || t.Path != "" {
+			return fault.BadField("transport.port", "A port and a path belong only to a server that speaks http or sse in its sandbox.")
+		}
+	case t.Port < 1 || t.Port > 65535:
+		return fault.BadField("transport.port", "transport.port must be the port that the server listens on, from 1 to 65535.")
+	case badPath != nil || t.Path != "" && t.Path[0] != '/' || len(t.Path) > maxPathBytes || !isText(t.Path):
+		return fault.BadField("transport.path", `transport.path must start with "/", and be at most %d bytes.`, maxPathBytes)
+	}
+	return nil
+}
+
+// ownHeaders are set by HTTP or by MCP, and so not by a definition.
+var ownHeaders = []string{"Accept", "Accept-Encoding", "Connection", "Content-Length", "Content-Type", "Host", "Last-Event-Id", "Te", "Trailer", "Transfer-Encoding", "Upgrade"}
+
+func (s Source) validateRemote() error {
+	if s.Package != "" || s.Version != "" || s.Bin != "" || s.Runtime != "" || len(s.Files)+len(s.FilesBase64)+len(s.Command) > 0 {
+		return fault.BadField("source", `A "remote" source has only a url and headers.`)
+	}
+	address, err := url.Parse(s.URL)
+	switch {
+	case err != nil || len(s.URL) > maxURLBytes || !isText(s.URL) || address.Hostname() == "" || address.Scheme != "https" && address.Scheme != "http":
+		return fault.BadField("source.url", "source.url must be an https or http URL, such as https://mcp.example.com/mcp, in at most %d KiB.", maxURLBytes>>10)
+	case address.User != nil:
+		return fault.BadField("source.url", "source.url is stored as plain text, so it may not hold a user or a password. Put a secret in a header.")
+	case len(s.Headers) > maxHeaders:
+		return fault.BadField("source.headers", "A remote server may have at most %d headers.", maxHeaders)
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Headers)) {
+		canonical := http.CanonicalHeaderKey(name)
+		switch value := s.Headers[name]; {
+		case !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) || !isText(value):
+			return fault.BadField("source.headers", "The header %.200q has a character that HTTP doesn't allow, in its name or its value.", name)
+		case slices.Contains(ownHeaders, canonical) || strings.HasPrefix(canonical, "Mcp-"):
+			return fault.BadField("source.headers", "Bulkhead sets the header %s itself.", canonical)
+		}
+	}
+	return checkList("source.headers", s.request())
+}
+
+func (d Definition) validateRemote() error {
+	switch {
+	case d.Source.Type != SourceRemote:
+	case len(d.Args)+len(d.Env) > 0 || d.Data != nil:
+		return fault.BadField("source", "A remote server has no arguments, environment or data folder, since it doesn't run here.")
+	case slices.ContainsFunc(d.Secrets, func(b Binding) bool { return b.Arg == "" }):
+		return fault.BadField("secrets", "A remote server's secret needs arg: the text that it replaces in a header or in the URL.")
+	}
+	return nil
+}
+
+// A remote server is described like any other, so that versions and secrets work
+// the same for it. Its "arguments" are its URL and a line for each header, and its
+// template never reaches the runtime.
+const remoteRuntime Runtime = SourceRemote
+
+func (s Source) request() []string {
+	lines := []string{s.URL}
+	for _, name := range slices.Sorted(maps.Keys(s.Headers)) {
+		lines = append(lines, name+": "+s.Headers[name])
+	}
+	return lines
+}
+
+func (s Source) asInstalled() install.Result {
+	return install.Result{Runtime: remoteRuntime, Argv: append([]string{SourceRemote}, s.request()...)}
+}
+
+// endpoint is how to speak HTTP to a version. The zero value is stdio. It is stored
+// with a sleeping session, and holds placeholders, never a secret.
+type endpoint struct {
+	URL string `json:"url,omitempty"`
+	SSE bool   `json:"sse,omitempty"`
+	// Port is in the sandbox, or 0 for a remote server.
+	Port    uint16   `json:"port,omitempty"`
+	Headers []string `json:"headers,omitempty"`
+}
+
+// endpointOf takes a template whose secrets are bound.
+func endpointOf(t pool.Template, transport Transport) endpoint {
+	e := endpoint{SSE: transport.Type == TransportSSE, Port: t.Port}
+	switch {
+	case t.Runtime == remoteRuntime:
+		e.URL, e.Headers = t.Process.Argv[1], t.Process.Argv[2:]
+	case e.SSE:
+		e.URL = fmt.Sprintf("http://127.0.0.1:%d%s", t.Port, cmp.Or(transport.Path, "/sse"))
+	case t.Port != 0:
+		e.URL = fmt.Sprintf("http://127.0.0.1:%d%s", t.Port, cmp.Or(transport.Path, "/mcp"))
+	}
+	return e
+}
+
+func (e endpoint) remote() bool { return e.URL != "" && e.Port == 0 }
+
+// withHeaders adds a remote server's headers to each request.
+type withHeaders struct {
+	next  http.RoundTripper
+	lines []string
+}
+
+func (w withHeaders) RoundTrip(request *http.Request) (*http.Response, error) {
+	request = request.Clone(request.Context())
+	for _, line := range w.lines {
+		name, value, _ := strings.Cut(line, ": ")
+		request.Header.Set(name, value)
+	}
+	return w.next.RoundTrip(request)
+}
+
+// CloseIdleConnections is what http.Client looks for.
+func (w withHeaders) CloseIdleConnections() {
+	(&http.Client{Transport: w.next}).CloseIdleConnections()
+}
