@@ -26,41 +26,63 @@ const serverPackage = "@modelcontextprotocol/server-everything"
 //go:embed loopback.mjs
 var loopbackScript string
 
-// startSupergateway returns the peer, and the version of the server that it runs.
-func startSupergateway(ctx context.Context, root string, cleanup *undo.Stack) (peer *contender, version string, err error) {
-	modules := filepath.Join(root, "e2e/clients/node_modules")
-	manifest, err := os.ReadFile(filepath.Join(modules, serverPackage, "package.json"))
+//go:embed echo.cjs
+var echoServer string
+
+// subject is the server that every contender runs.
+type subject struct {
+	name   string
+	source catalog.Source
+	// script starts it outside a sandbox.
+	script string
+}
+
+func modulesDir(root string) string { return filepath.Join(root, "e2e/clients/node_modules") }
+
+func chooseSubject(root string) (subject, error) {
+	if emulated() {
+		script, err := filepath.Abs(filepath.Join(root, "cmd/bulkhead-bench/echo.cjs"))
+		source := catalog.Source{Type: catalog.SourceFiles, Runtime: "node", Files: map[string]string{"echo.cjs": echoServer}, Command: []string{"node", "echo.cjs"}}
+		return subject{"a minimal Node server", source, script}, err
+	}
+	manifest, err := os.ReadFile(filepath.Join(modulesDir(root), serverPackage, "package.json"))
 	var server struct{ Version string }
 	if err == nil {
 		err = json.Unmarshal(manifest, &server)
 	}
 	if err != nil {
-		return nil, "", fmt.Errorf("find the peer's server, which make bench installs: %w", err)
+		return subject{}, fmt.Errorf("find the peer's server, which make bench installs: %w", err)
 	}
+	source := catalog.Source{Type: catalog.SourceNPM, Package: serverPackage, Version: server.Version}
+	return subject{"server-everything " + server.Version, source, serverPackage + "/dist/index.js"}, nil
+}
+
+func startSupergateway(ctx context.Context, root string, server subject, cleanup *undo.Stack) (*contender, error) {
 	// The server is started directly, not through npx, which would slow the peer.
 	command := exec.CommandContext(ctx, "node", "--input-type=module", "--eval", loopbackScript, "--", "supergateway",
-		"--stdio", "exec node "+serverPackage+"/dist/index.js", "--outputTransport", "streamableHttp", "--stateful", "--logLevel", "none")
-	command.Dir, command.Stderr, command.SysProcAttr = modules, os.Stderr, &syscall.SysProcAttr{Setpgid: true}
+		"--stdio", `exec node "$SERVER_SCRIPT"`, "--outputTransport", "streamableHttp", "--stateful", "--logLevel", "none")
+	command.Env = append(os.Environ(), "SERVER_SCRIPT="+server.script)
+	command.Dir, command.Stderr, command.SysProcAttr = modulesDir(root), os.Stderr, &syscall.SysProcAttr{Setpgid: true}
 	command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGKILL) }
 	// It exits when its standard input closes, so it can't outlive this process.
 	_, stdinErr := command.StdinPipe()
 	stdout, err := command.StdoutPipe()
 	if err := errors.Join(stdinErr, err); err != nil {
-		return nil, "", err
+		return nil, err
 	}
 	if err := command.Start(); err != nil {
-		return nil, "", err
+		return nil, err
 	}
 	cleanup.Do(func() { _, _ = command.Cancel(), command.Wait() }) // Being killed is its expected end.
 	port, err := bufio.NewReader(stdout).ReadString('\n')
 	if err != nil {
-		return nil, "", fmt.Errorf("supergateway did not listen: %w", err)
+		return nil, fmt.Errorf("supergateway did not listen: %w", err)
 	}
-	return &contender{name: "supergateway --stateful", url: "http://127.0.0.1:" + strings.TrimSpace(port) + "/mcp"}, server.Version, nil
+	return &contender{name: "supergateway --stateful", url: "http://127.0.0.1:" + strings.TrimSpace(port) + "/mcp"}, nil
 }
 
 // startBulkhead returns a server with an empty pool and one with a warm pool.
-func startBulkhead(ctx context.Context, o options, version string, cleanup *undo.Stack) (contenders []*contender, running *instance.Instance, err error) {
+func startBulkhead(ctx context.Context, o options, server subject, cleanup *undo.Stack) (contenders []*contender, running *instance.Instance, err error) {
 	dir, err := os.MkdirTemp("", "bulkhead-bench-")
 	if err != nil {
 		return nil, nil, err
@@ -81,9 +103,9 @@ func startBulkhead(ctx context.Context, o options, version string, cleanup *undo
 	if err != nil {
 		return nil, nil, err
 	}
-	fmt.Fprintf(os.Stderr, "Building %s@%s\n", serverPackage, version)
+	fmt.Fprintf(os.Stderr, "Building %s\n", server.name)
 	def := catalog.NewDefinition()
-	def.Source = catalog.Source{Type: catalog.SourceNPM, Package: serverPackage, Version: version}
+	def.Source = server.source
 	for _, kind := range []struct {
 		name   string
 		warm   int
@@ -93,9 +115,9 @@ func startBulkhead(ctx context.Context, o options, version string, cleanup *undo
 		if err := tenant.Do(ctx, http.MethodPost, "/servers", def, nil); err != nil {
 			return nil, nil, err
 		}
-		server, err := tenant.Built(ctx, def.Name)
-		if err != nil || server.Status != catalog.Ready {
-			return nil, nil, errors.Join(fmt.Errorf("the build did not succeed: %s\n%s", server.Error, server.Stderr), err)
+		built, err := tenant.Built(ctx, def.Name)
+		if err != nil || built.Status != catalog.Ready {
+			return nil, nil, errors.Join(fmt.Errorf("the build did not succeed: %s\n%s", built.Error, built.Stderr), err)
 		}
 		c := pooled(tenant, def)
 		c.target = kind.target

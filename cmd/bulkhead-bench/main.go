@@ -25,7 +25,7 @@ import (
 // revision is fixed so that no contender pays for a client's probing.
 const revision = "2025-11-25"
 
-// contender is one way to reach server-everything.
+// contender is one way to reach the server.
 type contender struct {
 	name, url, key string
 	// target is the most that its median may be, as a share of the peer's.
@@ -68,11 +68,15 @@ func run(ctx context.Context, o options) (err error) {
 	}
 	var cleanup undo.Stack
 	defer func() { err = errors.Join(err, cleanup.Run()) }()
-	peer, version, err := startSupergateway(ctx, o.root, &cleanup)
+	server, err := chooseSubject(o.root)
 	if err != nil {
 		return err
 	}
-	ours, running, err := startBulkhead(ctx, o, version, &cleanup)
+	peer, err := startSupergateway(ctx, o.root, server, &cleanup)
+	if err != nil {
+		return err
+	}
+	ours, running, err := startBulkhead(ctx, o, server, &cleanup)
 	if err != nil {
 		return err
 	}
@@ -101,7 +105,7 @@ func run(ctx context.Context, o options) (err error) {
 			return fmt.Errorf("%s: %w", c.name, err)
 		}
 	}
-	fmt.Printf("New session to first tool result: server-everything %s, driver %s, %d CPUs, %d rounds\n\n", version, o.driver, runtime.NumCPU(), o.rounds)
+	fmt.Printf("New session to first tool result: %s, driver %s, %d CPUs, %d rounds\n\n", server.name, o.driver, runtime.NumCPU(), o.rounds)
 	if emulated() {
 		fmt.Print("EMULATED host: these are not the times of any real one, and no target applies.\n\n")
 	}

@@ -80,8 +80,10 @@ func TestPublishedServers(t *testing.T) {
 		return connect(t, tenant, name)
 	}
 	t.Run("npm", func(t *testing.T) {
-		session := add(t, "everything", "npm", "@modelcontextprotocol/server-everything", "2026.8.31")
-		call(t, session, "echo", object{"message": "from a microVM"}, "Echo: from a microVM")
+		// This release has a dozen dependencies, where later ones have a hundred.
+		session := add(t, "memory", "npm", "@modelcontextprotocol/server-memory", "0.6.2")
+		call(t, session, "create_entities", object{"entities": []object{{"name": "albatross", "entityType": "bird", "observations": []string{}}}}, "albatross")
+		call(t, session, "read_graph", object{}, "albatross")
 	})
 	t.Run("PyPI", func(t *testing.T) {
 		session := add(t, "time", "pypi", "mcp-server-time", "2026.10.19")
