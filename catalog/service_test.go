@@ -94,7 +94,7 @@ func TestAnEditTakesOverARunningBuild(t *testing.T) {
 		}
 	})
 	must(service.Create(ctx, tenant, probe.Node("s", "setInterval(() => {}, 1000)")))
-	if _, err := service.Claim(ctx, must(service.Route(tenant, "s"))); fault.From(err).Code != "server_building" {
+	if _, err := service.Open(ctx, must(service.Route(tenant, "s")), ""); fault.From(err).Code != "server_building" {
 		t.Errorf("a claim during the first build: %v", err)
 	}
 
@@ -117,5 +117,5 @@ func TestAnEditTakesOverARunningBuild(t *testing.T) {
 	if stored := must(service.BuildLog(ctx, tenant, "s", 4)); stored.Text != logs[last.Build][4:] || !stored.Done {
 		t.Errorf("the stored log is %+v", stored)
 	}
-	must(service.Claim(ctx, must(service.Route(tenant, "s")))).Destroy()
+	must(service.Open(ctx, must(service.Route(tenant, "s")), "")).Destroy()
 }

@@ -75,14 +75,6 @@ func (s *Service) Routes(tenantID string) []Route {
 	return routes
 }
 
-// Claim takes a copy of the server for one session. The caller destroys it.
-func (s *Service) Claim(ctx context.Context, route Route) (*pool.Sandbox, error) {
-	if err := s.Serving(route); err != nil {
-		return nil, err
-	}
-	return s.runtime.Claim(ctx, route.TenantID, route.Name)
-}
-
 // Serving returns why no copy of the server can be had, or nil.
 func (s *Service) Serving(route Route) error {
 	_, err := s.serving(route)

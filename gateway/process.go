@@ -214,7 +214,7 @@ func (p *process) start() error {
 		<-p.after
 	}
 	route := p.currentRoute()
-	up, err := p.withRoom(func() (upstream, error) { return startUpstream(p.life, p.space.config.Catalog, route) })
+	up, err := p.withRoom(func() (upstream, error) { return startUpstream(p.life, p.space.config.Catalog, route, p.scope) })
 	if err != nil {
 		return p.failToStart(err)
 	}

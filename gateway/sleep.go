@@ -168,7 +168,7 @@ func (p *process) wake() error {
 	p.mu.Lock()
 	route, asleep, record := p.route, p.asleep, p.record
 	p.mu.Unlock()
-	up, err := p.withRoom(func() (upstream, error) { return wakeUpstream(p.life, p.space.config.Catalog, route, asleep.Upstream) })
+	up, err := p.withRoom(func() (upstream, error) { return p.space.config.Catalog.Resume(p.life, route, asleep.Upstream) })
 	if err == nil {
 		p.attach(up, record, asleep.Rest)
 		record.Wake()
