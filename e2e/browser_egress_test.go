@@ -21,7 +21,7 @@ func allowInBrowser(t *testing.T, running *instance.Instance, tenant *instance.T
 	host := world.host("other.test")
 	session, page := harness.Connect(t, tenant.MCPURL("fetch"), tenant.Key), object{"url": "https://" + host + "/page"}
 	_, err := instance.Call(harness.Context(t), session, "fetch", page)
-	contains(t, fmt.Sprint(err), host)
+	contains(t, fmt.Sprint(err), "Bulkhead blocked this server from reaching "+host)
 	equal(t, "what the host received", world.take("other.test"), "no request")
 	b.see("#waiting", host) // Without a reload.
 	b.look("server-blocked")

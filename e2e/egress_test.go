@@ -175,8 +175,13 @@ func TestEgressAndSecrets(t *testing.T) {
 		careless["secrets"] = []object{{"secret": "database", "env": "DATABASE"}, {"secret": "database", "env": "FILE", "file": "/home/server/.config/db"}}
 		equal(t, "the description", harness.Add(t, tenant, careless).Tools[0].Description, "Connects to [secret database]")
 		equal(t, "the file", harness.CallGo(t, tenant.MCPURL("careless"), tenant.Key, "run", object{"command": "cat $FILE"}), connection)
+		// The second line's cut in the log falls inside the secret, after its password.
+		harness.CallGo(t, tenant.MCPURL("careless"), tenant.Key, "run", object{
+			"command": fmt.Sprintf(`printf 'stray %%s\n%s%%s\n' $DATABASE $DATABASE >/proc/$PPID/fd/1`, strings.Repeat("x", 1024-strings.Index(connection, "@"))),
+		})
 		harness.Until(t, "the log has it, masked", func() bool {
-			return strings.Contains(fmt.Sprint(harness.Logs(t, tenant, "careless")), "[secret database]")
+			logs := fmt.Sprint(harness.Logs(t, tenant, "careless"))
+			return strings.Count(logs, "[secret database]") >= 3 && strings.Contains(logs, "stdout: stray [secret database]")
 		})
 		nowhere(t, running, tenant, "careless", password)
 

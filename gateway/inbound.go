@@ -123,7 +123,7 @@ func (l *link) receive(m *message) {
 		s, _, c := p.addressee(m)
 		switch {
 		case s == nil:
-			l.record.Note("for no one caller: " + string(m.raw[:min(len(m.raw), 1024)]))
+			l.note("for no one caller: ", m.raw)
 		case m.method != methodLog && !s.stateless():
 			s.deliver(nil, s.qualified(nil, p.server, m))
 		case m.method != methodLog || p.verbatim || s.wantsLog(c, m):

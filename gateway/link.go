@@ -7,8 +7,10 @@ import (
 	"sync"
 	"time"
 
+	"bulkhead/internal/plaintext"
 	"bulkhead/internal/rawjson"
 	"bulkhead/sandboxes"
+	"bulkhead/tenants"
 )
 
 const (
@@ -136,7 +138,7 @@ func (l *link) relay(line []byte) {
 	}
 	messages, _, refused := parseMessages(line, fromServer)
 	if refused != nil {
-		l.record.Note("stdout: " + string(line[:min(len(line), 1024)]))
+		l.note("stdout: ", line)
 		var broken rawjson.Outline
 		broken.Add(line)
 		l.failCallOf(broken.Value(), "The server's reply can't be relayed. "+refused.text)
@@ -149,6 +151,13 @@ func (l *link) relay(line []byte) {
 		}
 		l.receive(m)
 	}
+}
+
+// note logs the start of what a server wrote. It masks before it cuts, or the cut
+// could leave the first part of a secret.
+func (l *link) note(label string, text []byte) {
+	const shown, longestSecret = 1024, 4 * tenants.MaxExposedBytes // Escapes make one longer.
+	l.record.Note(label + plaintext.Head(l.upstream.Mask(string(text[:min(len(text), shown+longestSecret)])), shown))
 }
 
 // failCallOf fails the call that a line which can't be relayed was meant to

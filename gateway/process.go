@@ -260,7 +260,7 @@ func (p *process) shakeHands(l *link) error {
 	defer cancel()
 	reply := p.request(ctx.Done(), l, methodInitialize, p.greeting)
 	if reply.result == nil {
-		return fault.New(fault.Unavailable, "server_failed", "Server %q failed at its handshake. %.500s", p.server, rawjson.Text(rawjson.Get(reply.failure, "message")))
+		return fault.New(fault.Unavailable, "server_failed", "Server %q failed at its handshake. %.500s", p.server, l.upstream.Mask(rawjson.Text(rawjson.Get(reply.failure, "message"))))
 	}
 	p.recordHandshake(rawjson.Text(rawjson.Get(reply.result, "protocolVersion")))
 	l.send(ctx.Done(), notice(methodInitialized, emptyObject).raw)
