@@ -100,7 +100,7 @@ func (s *site) wipeData(c *fiber.Ctx) error {
 	if err := s.Catalog.WipeData(v.Context(), v.tenantID(), c.Params("server")); err != nil {
 		return err
 	}
-	return redirect(c, v.frame.ServerPath(c.Params("server"), "/settings"))
+	return redirect(c, v.frame.ServerPath(c.Params("server"), "/settings?done=wiped"))
 }
 
 func (s *site) deleteServer(c *fiber.Ctx) error {

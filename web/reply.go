@@ -19,6 +19,7 @@ var notices = map[string]string{
 	"saved":     "Settings saved.",
 	"resized":   "Pool resized.",
 	"deleted":   "Server deleted.",
+	"wiped":     "Data wiped.",
 	"revoked":   "Key revoked. Its sessions have ended.",
 	"stopped":   "Sandbox stopped.",
 	"allowed":   "Host allowed. Running sandboxes can reach it now.",

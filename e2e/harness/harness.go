@@ -29,7 +29,7 @@ func Context(t testing.TB) context.Context {
 // holds the base image. The caller removes the folder.
 func Options(t testing.TB) instance.Options {
 	t.Helper()
-	// Not t.TempDir: PostgreSQL's own user must be able to pass through it.
+	// Not t.TempDir: the common instance outlives the test that starts it.
 	dir, err := os.MkdirTemp("", "bulkhead-e2e-")
 	if err == nil {
 		err = os.Chmod(dir, 0o755)
