@@ -52,7 +52,7 @@ func (p peer) expect(parts ...string) string {
 	line, err := p.lines.ReadString('\n')
 	for _, part := range parts {
 		if !strings.Contains(line, part) || strings.Contains(line, "SECRET") {
-			p.Fatalf("%.500q lacks %q or has a secret (%v, %v)", line, part, err, p.Conn.Err())
+			p.Fatalf("%.500q lacks %q or has a secret (%v, %v)", line, part, err, p.Err())
 		}
 	}
 	return line
@@ -125,8 +125,8 @@ func TestSessionsOfOfficialServers(t *testing.T) {
 				_ = session.Close()
 			}
 			p.send(`"id":4,"method":"ping"`)
-			if _, err := io.ReadAll(p.lines); err != nil || p.Conn.Err() == net.ErrClosed { //nolint:errorlint // It is never wrapped.
-				t.Errorf("after the server ended the session: %v, %v", err, p.Conn.Err())
+			if _, err := io.ReadAll(p.lines); err != nil || p.Err() == net.ErrClosed { //nolint:errorlint // It is never wrapped.
+				t.Errorf("after the server ended the session: %v, %v", err, p.Err())
 			}
 		})
 	}
@@ -194,8 +194,8 @@ func TestHostileServers(t *testing.T) {
 		"an empty stream":       {events(": hello\n\n"), "closed the stream"},
 		"endless resumption":    {events("id: 1\nretry: 0\ndata:\n\n"), "closed the stream"},
 		"a hang-up":             {http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }), "could not be reached"},
-		"a redirect elsewhere":  {http.RedirectHandler("http://127.0.0.1:2/fine", 307), "HTTP status 307"},
-		"a redirect at home":    {http.RedirectHandler("/fine", 307), `"result":{}`},
+		"a redirect elsewhere":  {http.RedirectHandler("http://127.0.0.1:2/fine", http.StatusTemporaryRedirect), "HTTP status 307"},
+		"a redirect at home":    {http.RedirectHandler("/fine", http.StatusTemporaryRedirect), `"result":{}`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			routes := http.NewServeMux()
@@ -214,8 +214,8 @@ func TestHostileServers(t *testing.T) {
 	config := serve(t, events("event: endpoint\ndata: //127.0.0.1:2/steal\n\n"))
 	config.SSE = true
 	p := open(t, config)
-	if <-p.Done(); !strings.Contains(p.Conn.Err().Error(), "outside its own origin") {
-		t.Error(p.Conn.Err())
+	if <-p.Done(); !strings.Contains(p.Err().Error(), "outside its own origin") {
+		t.Error(p.Err())
 	}
 }
 

@@ -99,7 +99,9 @@ const (
 	// ModulesDir, in the initramfs, holds kernel modules to load in the order of their names.
 	ModulesDir = "/modules"
 	// The drives are attached in this order, then the layers, then any data drive.
-	SystemDrive, ScratchDrive, FirstLayerDrive = 0, 1, 2
+	SystemDrive     = 0
+	ScratchDrive    = 1
+	FirstLayerDrive = 2
 )
 
 // The system image's layout. A driver that mounts the layers and the disk itself
