@@ -14,6 +14,7 @@ import (
 	"github.com/golang-jwt/jwt/v5"
 
 	"bulkhead/internal/fault"
+	"bulkhead/internal/keyfile"
 	"bulkhead/internal/postgres/pgtest"
 )
 
@@ -112,7 +113,7 @@ func TestCookiesCanBeRevokedAndNotForged(t *testing.T) {
 	}
 	_, err = a.Identify(t.Context(), sign(jwt.SigningMethodHS256, audience, a.signingKey))
 	must(t, err)
-	refused(sign(jwt.SigningMethodHS256, audience, make([]byte, signingKeyBytes)))
+	refused(sign(jwt.SigningMethodHS256, audience, make([]byte, keyfile.Size)))
 	refused(sign(jwt.SigningMethodHS256, "elsewhere", a.signingKey))
 	refused(sign(jwt.SigningMethodNone, audience, jwt.UnsafeAllowNoneSignatureType))
 

@@ -19,6 +19,8 @@ type Frame struct {
 	Tenants []tenants.Membership
 	// Tenant is the zero value on pages that belong to no tenant.
 	Tenant tenants.Tenant
+	// Unread counts the tenant's unread alerts.
+	Unread int
 	// Notice confirms what the person just did.
 	Notice string
 	// Address, if set, replaces the page's URL in the browser's history.

@@ -39,6 +39,9 @@ func (v *visit) read(start []byte, limit int64, timeout time.Duration) ([]byte, 
 		return nil, fault.New(fault.Malformed, "incomplete_body", "The request's body was cut short, or took over %s to arrive.", timeout).Because(err)
 	}
 	_ = control.SetReadDeadline(time.Time{})
+	if start == nil {
+		v.received = body.Bytes()
+	}
 	return body.Bytes(), nil
 }
 
@@ -63,6 +66,7 @@ func (v *visit) formUpTo(limit int) (url.Values, error) {
 	if err != nil {
 		return nil, errBadForm(err)
 	}
+	v.received = values
 	return values, nil
 }
 

@@ -1,8 +1,10 @@
 package web
 
 import (
+	"io"
 	"net/http"
 	"strconv"
+	"time"
 
 	"github.com/gofiber/fiber/v2"
 	"github.com/valyala/fasthttp"
@@ -24,6 +26,17 @@ type visit struct {
 	// afterReply runs once the reply is written.
 	afterReply []func()
 
+	// stream, if set, writes the body in place of Fiber, which would buffer it.
+	stream func(io.Writer) error
+
+	// received is the body's url.Values or bytes, for recordChanges. A handler may
+	// add a sentence, or say that there is nothing to record.
+	received       any
+	changeDetail   string
+	changesNothing bool
+
+	// key is set by requireAdminKey.
+	key tenants.Key
 	// person is set by requirePerson.
 	person tenants.Person
 	// frame gains the tenant from requireMember or requireAdminKey.
@@ -64,4 +77,17 @@ func (b bridge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	w.WriteHeader(call.Response.StatusCode())
 	_, _ = w.Write(body) // A failed write means that the caller has left.
+	if v.stream != nil && r.Method != http.MethodHead && v.stream(impatient{w}) != nil {
+		panic(http.ErrAbortHandler) // Or a part would pass for the whole.
+	}
+}
+
+// impatient gives up on a caller that stops reading.
+type impatient struct{ http.ResponseWriter }
+
+func (w impatient) Write(p []byte) (int, error) {
+	control := http.NewResponseController(w.ResponseWriter)
+	_ = control.SetWriteDeadline(time.Now().Add(bodyTimeout))
+	defer func() { _ = control.SetWriteDeadline(time.Time{}) }()
+	return w.ResponseWriter.Write(p)
 }

@@ -50,7 +50,7 @@ func (s *site) requireAdminKey(c *fiber.Ctx) error {
 	if grant.Key.Role != tenants.RoleAdmin {
 		return fault.New(fault.Forbidden, "admin_key_required", "This is an agent key, which can only call MCP servers. The REST API needs an admin key.")
 	}
-	v.frame.Tenant = grant.Tenant
+	v.frame.Tenant, v.key = grant.Tenant, grant.Key
 	return c.Next()
 }
 

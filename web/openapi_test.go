@@ -15,6 +15,8 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 
 	"bulkhead/catalog"
+	"bulkhead/gateway/alert"
+	"bulkhead/gateway/audit"
 	"bulkhead/internal/fault"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/sandboxes"
@@ -72,6 +74,7 @@ func TestOpenAPIHasExactlyTheRealFields(t *testing.T) {
 		"Limits": sandbox.Limits{}, "Timeouts": catalog.Timeouts{}, "Tool": catalog.Tool{}, "Dependency": catalog.Package{},
 		"BuildLog": catalog.LogChunk{}, "Pool": catalog.PoolStatus{}, "Sandbox": sandboxes.Record{}, "Key": keyReply{}, "Problem": fault.Problem{},
 		"Transport": catalog.Transport{}, "Data": catalog.Data{}, "Egress": catalog.Egress{}, "SecretBinding": catalog.Binding{}, "EgressEvent": catalog.Traffic{},
+		"AuditRecord": audit.Record{}, "AuditSettings": auditSettings{}, "Alert": alert.Item{}, "Webhook": alert.Webhook{},
 		"Secret": secretReply{}, "SecretRequest": tenants.SecretSpec{}, "OAuthGrant": tenants.OAuth{},
 	} {
 		var fields []string
@@ -107,6 +110,10 @@ func checkAgainstOpenAPI(r reply, request *http.Request) {
 			}
 		}
 		response, ok := operation.Responses[strconv.Itoa(r.Code)]
+		mediaType, _, _ := strings.Cut(r.Header().Get("Content-Type"), ";")
+		if _, documented := response.Content[mediaType]; documented && mediaType != "application/json" {
+			return
+		}
 		if schema = response.Content["application/json"].Schema; !ok || (schema == nil) != (r.Body.Len() == 0) {
 			r.t.Fatalf("%s: status %d with %d bytes is not documented", r.request, r.Code, r.Body.Len())
 		}

@@ -152,5 +152,6 @@ func (s *site) createTenant(c *fiber.Ctx) error {
 		s.refuse(c, &form, err)
 		return render(c, views.NewTenant(v.frame, form))
 	}
+	v.frame.Tenant = tenant // Its audit trail starts with this.
 	return redirect(c, views.TenantPath(tenant.Slug)+"/servers")
 }

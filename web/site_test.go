@@ -14,6 +14,8 @@ import (
 	"testing"
 
 	"bulkhead/catalog"
+	"bulkhead/gateway/alert"
+	"bulkhead/gateway/audit"
 	"bulkhead/internal/netguard"
 	"bulkhead/internal/postgres/pgtest"
 	"bulkhead/runtime/runtimetest"
@@ -79,6 +81,12 @@ func newFixture(t *testing.T, change ...func(*Config)) *fixture {
 	f.Sandboxes, err = sandboxes.New(t.Context(), sandboxes.Config{DB: db.Gorm, Log: f.Log})
 	must(t, err)
 	t.Cleanup(func() { must(t, f.Sandboxes.Close()) })
+	f.Alerts, err = alert.New(t.Context(), alert.Config{DB: db.Pool, Tenants: f.Tenants, Vault: f.Vault, Dialer: &netguard.Dialer{}, Log: f.Log})
+	must(t, err)
+	t.Cleanup(f.Alerts.Close)
+	f.Audit, err = audit.Open(t.Context(), audit.Config{DB: db.Pool, DataDir: t.TempDir(), Log: f.Log})
+	must(t, err)
+	t.Cleanup(func() { must(t, f.Audit.Close()) })
 	for _, edit := range change {
 		edit(&f.Config)
 	}

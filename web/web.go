@@ -21,6 +21,8 @@ import (
 	"github.com/gofiber/fiber/v2"
 
 	"bulkhead/catalog"
+	"bulkhead/gateway/alert"
+	"bulkhead/gateway/audit"
 	"bulkhead/sandboxes"
 	"bulkhead/tenants"
 )
@@ -32,6 +34,8 @@ type Config struct {
 	Vault     *tenants.Vault
 	Catalog   *catalog.Service
 	Sandboxes *sandboxes.Registry
+	Audit     *audit.Trail
+	Alerts    *alert.Service
 
 	// Domain is the parent of servers' host names. The host and port in the
 	// URLs that people are shown come from their own request, so they stay
@@ -57,7 +61,8 @@ type site struct {
 // New returns the handler of the main host. The caller must pass it no request
 // for any other host.
 func New(cfg Config) (http.Handler, error) {
-	if cfg.Tenants == nil || cfg.Accounts == nil || cfg.Vault == nil || cfg.Catalog == nil || cfg.Sandboxes == nil || cfg.Ready == nil || cfg.Domain == "" || cfg.Driver == "" {
+	if cfg.Tenants == nil || cfg.Accounts == nil || cfg.Vault == nil || cfg.Catalog == nil || cfg.Sandboxes == nil ||
+		cfg.Audit == nil || cfg.Alerts == nil || cfg.Ready == nil || cfg.Domain == "" || cfg.Driver == "" {
 		return nil, errors.New("web.Config lacks a required field")
 	}
 	cfg.Log = cmp.Or(cfg.Log, slog.Default())

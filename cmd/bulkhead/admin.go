@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"bulkhead/gateway/audit"
 	"bulkhead/internal/postgres"
 	"bulkhead/tenants"
 )
@@ -31,6 +32,9 @@ func newAdminCommand() *cobra.Command {
 					return err
 				}
 				_, key, err := store.CreateKey(ctx, tenant.ID, tenants.KeySpec{Name: "created with the tenant", Role: tenants.RoleAdmin})
+				if err == nil {
+					err = audit.Leave(where.dataDir, tenant.ID, "admin create-tenant", "The tenant was created, with an admin key.")
+				}
 				if err != nil {
 					return err
 				}

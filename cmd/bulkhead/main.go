@@ -45,6 +45,6 @@ func newCommand() *cobra.Command {
 		SilenceErrors:     true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return flagsFromEnvironment(cmd.Flags(), os.LookupEnv) },
 	}
-	root.AddCommand(newServeCommand(), newAdminCommand(), newDoctorCommand(), newInstallCommand())
+	root.AddCommand(newServeCommand(), newAdminCommand(), newAuditCommand(), newDoctorCommand(), newInstallCommand())
 	return root
 }

@@ -17,6 +17,8 @@ import (
 
 	"bulkhead/catalog"
 	"bulkhead/gateway"
+	"bulkhead/gateway/alert"
+	"bulkhead/gateway/audit"
 	"bulkhead/internal/fault"
 	"bulkhead/internal/postgres"
 	"bulkhead/internal/undo"
@@ -66,6 +68,10 @@ type platform struct {
 	driverReason string
 	accounts     *tenants.Accounts
 	vault        *tenants.Vault
+	trail        *audit.Trail
+	alerts       *alert.Service
+	// dashboard is its URL, for links that leave Bulkhead.
+	dashboard string
 }
 
 func (p *platform) say(format string, args ...any) { _, _ = fmt.Fprintf(p.out, format+"\n", args...) }
@@ -84,6 +90,7 @@ func (p *platform) serve(ctx context.Context) error {
 		return fmt.Errorf("%w; choose another address with --listen", err)
 	}
 	p.stop.Do(func() { _ = listener.Close() })
+	p.dashboard = p.dashboardURL(listener.Addr().(*net.TCPAddr))
 	db, err := openDatabase(ctx, p.storage, p.log)
 	if err != nil {
 		return err
@@ -163,6 +170,9 @@ func (p *platform) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 	if p.accounts, err = tenants.NewAccounts(db.Gorm, p.dataDir); err != nil {
 		return nil, err
 	}
+	if err := p.startOversight(ctx, db, store); err != nil {
+		return nil, err
+	}
 	records, err := sandboxes.New(ctx, sandboxes.Config{DB: db.Gorm, Log: p.log})
 	if err != nil {
 		return nil, err
@@ -181,6 +191,7 @@ func (p *platform) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 	p.stop.Push(servers.Close)
 	site, err := web.New(web.Config{
 		Tenants: store, Accounts: p.accounts, Vault: p.vault, Catalog: servers, Sandboxes: records, Log: p.log,
+		Audit: p.trail, Alerts: p.alerts,
 		Domain: p.domain, HTTPS: p.https, Driver: p.runtime.Driver().Name, DriverReason: p.driverReason,
 		Ready: func(ctx context.Context) error {
 			if err := db.Pool.Ping(ctx); err != nil {
@@ -203,7 +214,7 @@ func (p *platform) greet(ctx context.Context, address *net.TCPAddr) error {
 	p.say("Listening on http://%s", address)
 	token, err := p.accounts.SetupToken(context.WithoutCancel(ctx))
 	if token != "" {
-		p.say("\nCreate the first account with this one-time link:\n\n  %s/setup?token=%s\n", p.dashboardURL(address), token)
+		p.say("\nCreate the first account with this one-time link:\n\n  %s/setup?token=%s\n", p.dashboard, token)
 	}
 	return err
 }

@@ -1,0 +1,186 @@
+// Package alert tells a tenant's people what needs them: in an inbox, and through a
+// signed webhook.
+//
+// Raising an alert never blocks. Once it is in the inbox, it reaches the webhook at
+// least once, across restarts, or is shown as failed.
+package alert
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"bulkhead/internal/netguard"
+	"bulkhead/internal/plaintext"
+	"bulkhead/tenants"
+)
+
+// The kinds. Those of the catalog's notices are among them.
+const (
+	KindApproval    = "approval_requested"
+	KindVolume      = "unusual_volume"
+	KindDenials     = "denial_burst"
+	KindQuarantined = "server_quarantined"
+	KindFailed      = "server_failed"
+	KindChanged     = "definition_changed"
+	KindKeyExpiring = "key_expiring"
+	KindSecretDue   = "secret_due"
+	KindTest        = "test"
+)
+
+const (
+	maxWaiting   = 4096
+	maxTextBytes = 4 << 10
+	queryTimeout = 10 * time.Second
+	choresEvery  = time.Minute
+)
+
+// Alert is something to tell.
+type Alert struct {
+	Kind string `json:"kind"`
+	// Subject names the key, server or secret that it is about.
+	Subject string `json:"subject"`
+	// Text is plain, and says all that is needed without the other fields.
+	Text string `json:"text"`
+	// Path is the page to go to, from the root of the tenant's pages: "/keys".
+	Path string `json:"path"`
+	// Occasion, if set, keeps the alert from being raised twice for one cause.
+	Occasion string `json:"-"`
+}
+
+// Config is what a Service needs.
+type Config struct {
+	DB      *pgxpool.Pool
+	Tenants *tenants.Store
+	Vault   *tenants.Vault
+	Dialer  *netguard.Dialer
+	// DashboardURL starts the links that a webhook is sent.
+	DashboardURL string
+	// Log and Now may be nil.
+	Log *slog.Logger
+	Now func() time.Time
+}
+
+// Service is safe for concurrent use.
+type Service struct {
+	config  Config
+	client  *http.Client
+	stop    context.CancelFunc
+	running sync.WaitGroup
+	raised  chan raised
+	// sendable wakes the courier, and changed the check of deadlines.
+	sendable, changed chan struct{}
+	watch             watch
+}
+
+type raised struct {
+	tenantID string
+	Alert
+}
+
+// New starts the service. Close it before the database.
+func New(ctx context.Context, config Config) (*Service, error) {
+	config.Log = cmp.Or(config.Log, slog.Default())
+	if config.Now == nil {
+		config.Now = time.Now
+	}
+	s := &Service{
+		config: config, raised: make(chan raised, maxWaiting), sendable: make(chan struct{}, 1), changed: make(chan struct{}, 1),
+		client: &http.Client{Transport: config.Dialer.Transport(), Timeout: sendTimeout, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }},
+	}
+	if err := s.loadVolumes(ctx); err != nil {
+		return nil, err
+	}
+	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
+	s.running.Go(func() { s.fileOn(ctx) })
+	s.running.Go(func() { s.sendOn(ctx) })
+	s.running.Go(func() { s.choresOn(ctx) })
+	return s, nil
+}
+
+// Close files the alerts that are waiting.
+func (s *Service) Close() {
+	s.stop()
+	s.running.Wait()
+	ctx, cancel := context.WithTimeout(context.Background(), queryTimeout)
+	defer cancel()
+	for len(s.raised) > 0 && ctx.Err() == nil {
+		s.report(ctx, "An alert was lost", s.file(ctx, <-s.raised))
+	}
+	s.report(ctx, "Keys' usual volumes were not stored", s.saveVolumes(ctx))
+	s.client.CloseIdleConnections()
+}
+
+// Raise puts an alert in a tenant's inbox, soon.
+func (s *Service) Raise(tenantID string, a Alert) {
+	for _, text := range []*string{&a.Kind, &a.Subject, &a.Text, &a.Path} {
+		*text = plaintext.Head(*text, maxTextBytes)
+	}
+	a.Occasion = plaintext.Head(a.Occasion, 512)
+	select {
+	case s.raised <- raised{tenantID, a}:
+	default:
+		s.config.Log.Error("An alert was lost, because too many are waiting for the database", "tenant", tenantID, "kind", a.Kind)
+	}
+}
+
+func (s *Service) fileOn(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case r := <-s.raised:
+			for attempt := 0; ; attempt++ {
+				err := s.file(context.WithoutCancel(ctx), r)
+				if err == nil || attempt == 5 || !pause(ctx, time.Second<<attempt) {
+					s.report(context.WithoutCancel(ctx), "An alert was lost", err)
+					break
+				}
+			}
+		}
+	}
+}
+
+func (s *Service) choresOn(ctx context.Context) {
+	chores := time.NewTicker(choresEvery)
+	defer chores.Stop()
+	for {
+		s.report(ctx, "Keys' and secrets' dates were not checked", s.checkDeadlines(ctx))
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.changed:
+		case <-chores.C:
+			s.report(ctx, "Keys' usual volumes were not stored", s.saveVolumes(ctx))
+			s.report(ctx, "Old alerts were not deleted", s.forget(ctx))
+		}
+	}
+}
+
+func (s *Service) report(ctx context.Context, what string, err error) {
+	if err != nil && ctx.Err() == nil {
+		s.config.Log.Error(what, "error", err)
+	}
+}
+
+// pause reports whether the time passed before ctx ended.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+func signal(wake chan struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}

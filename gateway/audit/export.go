@@ -1,0 +1,69 @@
+package audit
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/csv"
+	"encoding/json"
+	"io"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+// exportPage is small because each record may hold MaxArgsBytes.
+const exportPage = 250
+
+// pages calls use with every record that the query selects and that exists now,
+// oldest first. The first call comes only if the query is good, and may be empty.
+func (t *Trail) pages(ctx context.Context, tenantID string, q Query, use func([]Record) error) error {
+	if err := t.Flush(ctx); err != nil {
+		return err
+	}
+	if end := t.stored.Load().Chains[tenantID].Head.Seq + 1; q.Before == 0 || q.Before > end {
+		q.Before = end
+	}
+	for q.OldestFirst, q.Limit = true, exportPage; ; {
+		records, err := t.search(ctx, tenantID, q)
+		if err == nil {
+			err = use(records)
+		}
+		if err != nil || len(records) < exportPage {
+			return err
+		}
+		q.After = records[len(records)-1].Seq
+	}
+}
+
+// WriteJSONL writes the records that a query selects, one on each line.
+func (t *Trail) WriteJSONL(ctx context.Context, w io.Writer, tenantID string, q Query) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	return t.pages(ctx, tenantID, q, func(records []Record) error {
+		for _, r := range records {
+			if err := encoder.Encode(r); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// WriteCSV writes them for a spreadsheet, which takes no cell for a formula.
+func (t *Trail) WriteCSV(ctx context.Context, w io.Writer, tenantID string, q Query) error {
+	rows := [][]string{append(slices.Clone(columns), "mac")}
+	return t.pages(ctx, tenantID, q, func(records []Record) error {
+		for _, r := range records {
+			row := append(r.values(), base64.StdEncoding.EncodeToString(r.MAC))
+			for i, cell := range row {
+				if start := strings.TrimLeftFunc(cell, unicode.IsSpace); start != "" && strings.ContainsRune("=+-@＝＋－＠", []rune(start[:min(len(start), 4)])[0]) {
+					row[i] = "'" + cell
+				}
+			}
+			rows = append(rows, row)
+		}
+		err := csv.NewWriter(w).WriteAll(rows)
+		rows = rows[:0]
+		return err
+	})
+}

@@ -1,0 +1,166 @@
+package audit
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const (
+	segmentSuffix = ".journal"
+	segmentBytes  = 16 << 20
+)
+
+// position is a place in the journal, which is a row of numbered files.
+type position struct {
+	Segment int64 `json:"segment"`
+	Offset  int64 `json:"offset"`
+}
+
+func (p position) before(other position) bool {
+	return p.Segment < other.Segment || p.Segment == other.Segment && p.Offset < other.Offset
+}
+
+// entry is a line of the journal.
+type entry struct {
+	Tenant string `json:"tenant"`
+	Record
+}
+
+func (r *Record) line() ([]byte, error) {
+	var line bytes.Buffer
+	encoder := json.NewEncoder(&line)
+	encoder.SetEscapeHTML(false) // It would change the arguments under their MAC.
+	err := encoder.Encode(entry{r.TenantID, *r})
+	return line.Bytes(), err
+}
+
+func parseLine(line []byte) (Record, error) {
+	var e entry
+	err := json.Unmarshal(line, &e)
+	e.TenantID = e.Tenant
+	return e.Record, err
+}
+
+func segmentPath(dir string, segment int64) string {
+	return filepath.Join(dir, fmt.Sprintf("%012d%s", segment, segmentSuffix))
+}
+
+// segments lists the journal's files, oldest first.
+func segments(dir string) ([]int64, error) {
+	files, err := os.ReadDir(dir)
+	var numbers []int64
+	for _, file := range files {
+		if name, ok := strings.CutSuffix(file.Name(), segmentSuffix); ok {
+			if number, err := strconv.ParseInt(name, 10, 64); err == nil {
+				numbers = append(numbers, number)
+			}
+		}
+	}
+	slices.Sort(numbers)
+	return numbers, err
+}
+
+// journal appends lines. It is not safe for concurrent use.
+type journal struct {
+	dir  string
+	file *os.File
+	end  position
+}
+
+// next starts a new file.
+func (j *journal) next() error {
+	file, err := os.OpenFile(segmentPath(j.dir, j.end.Segment+1), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	if j.file != nil {
+		_ = j.file.Close() // Its reader syncs it.
+	}
+	j.file, j.end = file, position{Segment: j.end.Segment + 1}
+	return nil
+}
+
+// append is one system call. What a failed one leaves has no newline, and the next
+// overwrites it.
+func (j *journal) append(line []byte) error {
+	if j.end.Offset >= segmentBytes {
+		if err := j.next(); err != nil {
+			return err
+		}
+	}
+	if _, err := j.file.WriteAt(line, j.end.Offset); err != nil {
+		return err
+	}
+	j.end.Offset += int64(len(line))
+	return nil
+}
+
+// readJournal returns records after from and up to end, in about limit bytes and
+// from one file. They are on the disk by then, so the database is never ahead of
+// the journal after a power cut. Lines that such a cut damaged are skipped.
+func readJournal(dir string, from, end position, limit int64) (records []Record, reached position, err error) {
+	reached = from
+	following := position{Segment: from.Segment + 1}
+	file, err := os.Open(segmentPath(dir, from.Segment))
+	if errors.Is(err, os.ErrNotExist) && from.Segment < end.Segment {
+		return nil, following, nil
+	}
+	if err != nil {
+		return nil, from, err
+	}
+	defer func() { _ = file.Close() }() // It is only read.
+	if _, err := file.Seek(from.Offset, io.SeekStart); err != nil {
+		return nil, from, err
+	}
+	for lines := bufio.NewReaderSize(file, 64<<10); reached.before(end) && reached.Offset-from.Offset < limit; {
+		line, err := lines.ReadBytes('\n')
+		if errors.Is(err, io.EOF) && from.Segment < end.Segment {
+			reached = following
+			break
+		}
+		if err != nil {
+			return nil, from, fmt.Errorf("read %s: %w", file.Name(), err)
+		}
+		reached.Offset += int64(len(line))
+		if record, err := parseLine(line); err == nil {
+			records = append(records, record)
+		}
+	}
+	if from.Offset == 0 {
+		err = syncDir(dir)
+	}
+	return records, reached, errors.Join(err, file.Sync())
+}
+
+func syncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// replaceFile leaves the old content or the new, whenever the power goes.
+func replaceFile(path string, content []byte) error {
+	draft, err := os.OpenFile(path+".draft", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = draft.Write(content)
+	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(draft.Name(), path); err != nil {
+		return err
+	}
+	return syncDir(filepath.Dir(path))
+}

@@ -1,0 +1,178 @@
+// Package audit is the trail of calls, egress denials and administrative changes.
+//
+// It promises that a record whose Record returned nil reaches the database once,
+// even if the process is killed, and that Verify notices a record that was edited,
+// added or removed by someone who has the database but not the data folder.
+//
+// Record numbers and seals a record, and appends it to a local journal. A goroutine
+// copies the journal to the database in batches, and then notes outside the
+// database how far each tenant's chain goes.
+package audit
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"bulkhead/internal/keyfile"
+)
+
+// closePatience is how long Close feeds the database. The next start does the rest.
+const closePatience = 5 * time.Second
+
+// Config is what a Trail needs.
+type Config struct {
+	DB      *pgxpool.Pool
+	DataDir string
+	// Stored, if set, is told of each batch once the database has it. It must not block.
+	Stored func([]Record)
+	// Log and Now may be nil.
+	Log *slog.Logger
+	Now func() time.Time
+}
+
+// Trail is safe for concurrent use. One process at a time may have it open.
+type Trail struct {
+	config  Config
+	dir     string
+	key     []byte
+	denials denials
+	stop    context.CancelFunc
+	running sync.WaitGroup
+	// written wakes the feeder.
+	written chan struct{}
+	// feeding has room for one, and is held by whoever copies the journal.
+	feeding chan struct{}
+	// storing is held while stored is replaced.
+	storing sync.Mutex
+	stored  atomic.Pointer[heads]
+
+	mu      sync.Mutex
+	journal journal
+	// newest is each tenant's last record in the journal.
+	newest map[string]link
+}
+
+// Open continues the trail that earlier runs left. Close it before the database.
+func Open(ctx context.Context, config Config) (*Trail, error) {
+	config.Log = cmp.Or(config.Log, slog.Default())
+	if config.Now == nil {
+		config.Now = time.Now
+	}
+	t := &Trail{
+		config: config, dir: filepath.Join(config.DataDir, Folder), newest: map[string]link{},
+		written: make(chan struct{}, 1), feeding: make(chan struct{}, 1),
+	}
+	if err := t.recover(ctx); err != nil {
+		return nil, fmt.Errorf("open the audit trail: %w", err)
+	}
+	ctx, t.stop = context.WithCancel(context.WithoutCancel(ctx))
+	t.running.Go(func() { t.feedOn(ctx) })
+	t.running.Go(func() { t.expireOn(ctx) })
+	return t, nil
+}
+
+func (t *Trail) recover(ctx context.Context) (err error) {
+	if err := os.MkdirAll(t.dir, 0o700); err != nil {
+		return err
+	}
+	if t.key, err = keyfile.ReadOrCreate(filepath.Join(t.config.DataDir, KeyFile)); err != nil {
+		return err
+	}
+	stored, err := readHeads(t.dir)
+	if err != nil {
+		return err
+	}
+	left, err := segments(t.dir)
+	if err != nil {
+		return err
+	}
+	t.journal = journal{dir: t.dir, end: stored.Fed}
+	if len(left) > 0 {
+		t.journal.end.Segment = max(stored.Fed.Segment, left[len(left)-1])
+		stored.Fed.Segment = max(stored.Fed.Segment, left[0])
+	}
+	t.stored.Store(&stored)
+	if err := t.journal.next(); err != nil {
+		return err
+	}
+	if err := t.feed(ctx); err != nil {
+		return errors.Join(err, t.journal.file.Close())
+	}
+	for tenantID, c := range t.stored.Load().Chains {
+		t.newest[tenantID] = c.Head
+	}
+	return t.skipStrangers(ctx)
+}
+
+// skipStrangers continues each chain after the records that only the database
+// knows, as when the data folder was lost. Otherwise their numbers would be given
+// out again, and the new records dropped as copies. Verify still reports them.
+func (t *Trail) skipStrangers(ctx context.Context) error {
+	rows, _ := t.config.DB.Query(ctx, `SELECT t.id::text, r.seq, r.mac FROM tenants t,
+		LATERAL (SELECT seq, mac FROM audit_records WHERE tenant_id = t.id ORDER BY seq DESC LIMIT 1) r`)
+	var tenantID string
+	var last link
+	_, err := pgx.ForEachRow(rows, []any{&tenantID, &last.Seq, &last.MAC}, func() error {
+		if last.Seq > t.newest[tenantID].Seq {
+			t.config.Log.Error("The database has audit records that this data folder did not write", "tenant", tenantID, "up_to", last.Seq)
+			t.newest[tenantID] = last
+		}
+		return nil
+	})
+	return err
+}
+
+// Record appends to a tenant's trail, with one write to the journal and no query.
+// It keeps nothing of r. After an error, the event is not on record.
+func (t *Trail) Record(r Record) error {
+	if len(r.TenantID) != len(uuid.Nil.String()) || uuid.Validate(r.TenantID) != nil {
+		// The database would refuse its batch for ever.
+		return fmt.Errorf("an audit record needs a tenant's ID, not %.64q", r.TenantID)
+	}
+	r.tidy()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	previous := t.newest[r.TenantID]
+	r.Seq, r.At = previous.Seq+1, t.config.Now().UTC().Truncate(time.Microsecond)
+	r.MAC = r.seal(t.key, previous.MAC)
+	line, err := r.line()
+	if err == nil {
+		err = t.journal.append(line)
+	}
+	if err != nil {
+		return fmt.Errorf("write the audit journal: %w", err)
+	}
+	t.newest[r.TenantID] = link{r.Seq, r.MAC}
+	select {
+	case t.written <- struct{}{}:
+	default:
+	}
+	return nil
+}
+
+// Close stores what it can. Record fails from then on.
+func (t *Trail) Close() error {
+	t.stop()
+	t.running.Wait()
+	t.sumUpDenials(time.Time{})
+	ctx, cancel := context.WithTimeout(context.Background(), closePatience)
+	defer cancel()
+	if err := t.Flush(ctx); err != nil {
+		t.config.Log.Warn("Some audit records stay in the journal until the next start", "error", err)
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return errors.Join(t.journal.file.Sync(), t.journal.file.Close())
+}

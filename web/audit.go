@@ -1,0 +1,182 @@
+package web
+
+import (
+	"context"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gofiber/fiber/v2"
+
+	"bulkhead/gateway/audit"
+	"bulkhead/internal/fault"
+	"bulkhead/views"
+)
+
+// auditFilters are the parameters of a search, in the API and on the page.
+var auditFilters = []string{"q", "kind", "server", "tool", "actor", "decision", "outcome", "since", "until"}
+
+// wholeNumber reads a parameter that is 0 if it is absent.
+func wholeNumber(c *fiber.Ctx, name string) (int64, error) {
+	n, err := strconv.ParseUint(c.Query(name, "0"), 10, 63)
+	if err != nil {
+		return 0, fault.BadField(name, "%s must be a whole number from an earlier reply.", name)
+	}
+	return int64(n), nil
+}
+
+func auditQuery(c *fiber.Ctx) (q audit.Query, err error) {
+	q = audit.Query{
+		Text: strings.TrimSpace(c.Query("q")), Kind: audit.Kind(c.Query("kind")), Server: c.Query("server"), Tool: c.Query("tool"),
+		Actor: c.Query("actor"), Decision: c.Query("decision"), Outcome: c.Query("outcome"), OldestFirst: c.Query("after") != "",
+	}
+	for name, bound := range map[string]*time.Time{"since": &q.Since, "until": &q.Until} {
+		text := c.Query(name)
+		if day, err := time.Parse(time.DateOnly, text); err == nil {
+			if *bound = day; name == "until" {
+				*bound = day.AddDate(0, 0, 1)
+			}
+		} else if text != "" {
+			if *bound, err = time.Parse(time.RFC3339, text); err != nil {
+				return q, fault.BadField(name, `%s must be a date or an RFC 3339 time, such as "2030-01-31" or "2030-01-31T12:00:00Z".`, name)
+			}
+		}
+	}
+	if q.After, err = wholeNumber(c, "after"); err != nil {
+		return q, err
+	}
+	cursor, err := wholeNumber(c, "cursor")
+	if q.OldestFirst {
+		q.After = max(q.After, cursor)
+	} else {
+		q.Before = cursor
+	}
+	return q, err
+}
+
+func (s *site) pageOfRecords(c *fiber.Ctx, limit int) (records []audit.Record, next string, err error) {
+	v := visitOf(c)
+	q, err := auditQuery(c)
+	if err != nil {
+		return nil, "", err
+	}
+	q.Limit = limit + 1
+	if records, err = s.Audit.Search(v.Context(), v.tenantID(), q); len(records) > limit {
+		records, next = records[:limit], strconv.FormatInt(records[limit-1].Seq, 10)
+	}
+	return records, next, err
+}
+
+func (s *site) apiAudit(c *fiber.Ctx) error {
+	limit, err := pageSize(c)
+	if err != nil {
+		return err
+	}
+	records, next, err := s.pageOfRecords(c, limit)
+	if err != nil {
+		return err
+	}
+	return sendList(c, records, next)
+}
+
+func (s *site) exportAudit(c *fiber.Ctx) error {
+	v := visitOf(c)
+	q, err := auditQuery(c)
+	if err != nil {
+		return err
+	}
+	var write func(context.Context, io.Writer, string, audit.Query) error
+	format := c.Query("format", "jsonl")
+	switch format {
+	case "jsonl":
+		write = s.Audit.WriteJSONL
+		c.Set("Content-Type", "application/jsonl")
+	case "csv":
+		write = s.Audit.WriteCSV
+		c.Set("Content-Type", "text/csv; charset=utf-8")
+	default:
+		return fault.BadField("format", `format must be "jsonl" or "csv".`)
+	}
+	// A bad filter must fail while there is still a status to give.
+	q.Limit = 1
+	if _, err := s.Audit.Search(v.Context(), v.tenantID(), q); err != nil {
+		return err
+	}
+	c.Set("Content-Disposition", `attachment; filename="`+v.frame.Tenant.Slug+"-audit."+format+`"`)
+	v.stream = func(w io.Writer) error { return write(v.Context(), w, v.tenantID(), q) }
+	return nil
+}
+
+type auditSettings struct {
+	RetentionDays int `json:"retention_days"`
+}
+
+func (s *site) apiAuditSettings(c *fiber.Ctx) error {
+	return c.JSON(auditSettings{s.Audit.RetentionDays(visitOf(c).tenantID())})
+}
+
+func (s *site) apiPutAuditSettings(c *fiber.Ctx) error {
+	v := visitOf(c)
+	body, err := v.smallBody()
+	if err != nil {
+		return err
+	}
+	var settings auditSettings
+	if err := decodeObject(body, &settings, map[string]string{"retention_days": "a whole number"}); err != nil {
+		return err
+	}
+	if err := s.Audit.SetRetentionDays(v.tenantID(), settings.RetentionDays); err != nil {
+		return err
+	}
+	return c.JSON(settings)
+}
+
+func (s *site) auditView(c *fiber.Ctx) views.AuditPage {
+	v := visitOf(c)
+	page := views.AuditPage{Filters: typed(v.URL.Query(), auditFilters...), Servers: s.serverNames(v), Live: c.Query("cursor") == ""}
+	page.Retention.Values = map[string]string{"retention_days": strconv.Itoa(s.Audit.RetentionDays(v.tenantID()))}
+	var err error
+	if page.Records, page.Next, err = s.pageOfRecords(c, defaultPage); err != nil {
+		page.Live = false
+		s.refuse(c, &page.Filters, err)
+	}
+	return page
+}
+
+func (s *site) auditPage(c *fiber.Ctx) error {
+	return render(c, views.Audit(visitOf(c).page(), s.auditView(c)))
+}
+
+func (s *site) auditRecordPage(c *fiber.Ctx) error {
+	v := visitOf(c)
+	missing := fault.New(fault.NotFound, "record_not_found", "This tenant has no such audit record. It may have expired.")
+	seq, err := strconv.ParseUint(c.Params("seq"), 10, 62)
+	if err != nil {
+		return missing
+	}
+	records, err := s.Audit.Search(v.Context(), v.tenantID(), audit.Query{After: int64(seq) - 1, Before: int64(seq) + 1})
+	if err != nil {
+		return err
+	}
+	if len(records) == 0 {
+		return missing
+	}
+	return render(c, views.AuditRecord(v.frame, records[0]))
+}
+
+func (s *site) saveRetention(c *fiber.Ctx) error {
+	v := visitOf(c)
+	values, err := v.form()
+	if err != nil {
+		return err
+	}
+	days, _ := strconv.Atoi(values.Get("retention_days")) // 0 is refused below.
+	if err := s.Audit.SetRetentionDays(v.tenantID(), days); err != nil {
+		page := s.auditView(c)
+		page.Retention = typed(values, "retention_days")
+		s.refuse(c, &page.Retention, err)
+		return render(c, views.Audit(v.frame, page))
+	}
+	return redirect(c, v.frame.Path("/audit?done=saved"))
+}
