@@ -177,6 +177,8 @@ func TestEveryAPIRouteNeedsItsOwnTenantsAdminKey(t *testing.T) {
 	key, token, err := f.Tenants.CreateKey(t.Context(), acme.ID, tenants.KeySpec{Name: "private"})
 	must(t, err)
 	api.do(http.MethodPut, "/api/v1/secrets/private", `{"value":"v","expose":true}`).want(200)
+	api.do(http.MethodPut, "/api/v1/webhook", `{"url":"https://private.test/"}`).want(200)
+	stranger.do(http.MethodPut, "/api/v1/webhook", `{"url":"https://theirs.test/"}`).want(200)
 	fill := strings.NewReplacer(":server", "private", ":name", "private", ":id", key.ID)
 	for _, route := range realRoutes(apiPrefix) {
 		method, path, _ := strings.Cut(fill.Replace(route), " ")
@@ -187,7 +189,7 @@ func TestEveryAPIRouteNeedsItsOwnTenantsAdminKey(t *testing.T) {
 		f.anonymous().do(method, path, "{}").want(401, "missing_key")
 		browser.do(method, path, "{}").want(401, "missing_key")
 		api.with("Authorization", "Bearer "+token).do(method, path, "{}").want(403, "admin_key_required")
-		if method == http.MethodPut { // It names the stranger's own object.
+		if method == http.MethodPut && strings.Contains(route, ":") { // It names the stranger's own object.
 			stranger.do(method, path, `{"value":"v","hosts":["theirs.test:443"]}`).want(200)
 			api.get(path).want(200).lacks("theirs.test")
 			stranger.do(http.MethodDelete, path, "").want(204)
