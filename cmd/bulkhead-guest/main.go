@@ -21,6 +21,9 @@ func main() {
 }
 
 func run() error {
+	if len(os.Args) > 3 && os.Args[1] == agent.ConfineArgument {
+		return agent.Confine(os.Args[2], os.Args[3:])
+	}
 	// The agent kills and mounts freely, which is safe only in a sandbox of its own.
 	if os.Getpid() != 1 || len(os.Args) != 2 || platforms[os.Args[1]] == nil {
 		return errors.New("this program is started by Bulkhead, inside a sandbox")

@@ -40,6 +40,7 @@ func (s Suite) Run(t *testing.T) {
 		{"NodeCopies", s.nodeCopies},
 		{"PythonCopies", s.pythonCopies},
 		{"BeforeStart", s.beforeStart},
+		{"NoSubprocesses", s.noSubprocesses},
 		{"FailingServers", s.failingServers},
 		{"FailingMachines", s.failingMachines},
 		{"DamagedSnapshot", s.damagedSnapshot},

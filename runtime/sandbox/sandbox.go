@@ -53,6 +53,8 @@ type Process struct {
 	Dir string `json:"dir,omitempty"`
 	// Root runs it as the guest's root instead of ServerUID.
 	Root bool `json:"root,omitempty"`
+	// NoSubprocesses keeps it from starting any other process or program.
+	NoSubprocesses bool `json:"no_subprocesses,omitempty"`
 }
 
 // Exit is how a guest's process ended.

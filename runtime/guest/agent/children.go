@@ -85,6 +85,10 @@ func (c *children) start(process sandbox.Process, env map[string]string) (*child
 	if err != nil {
 		return nil, err
 	}
+	executable, argv := program, process.Argv
+	if process.NoSubprocesses {
+		executable, argv = confined(program, argv)
+	}
 	attr := &syscall.ProcAttr{Dir: dir, Sys: &syscall.SysProcAttr{Setsid: true}}
 	if !process.Root {
 		attr.Sys.Credential = &syscall.Credential{Uid: sandbox.ServerUID, Gid: sandbox.ServerUID}
@@ -111,7 +115,7 @@ func (c *children) start(process sandbox.Process, env map[string]string) (*child
 	// The lock keeps the reaper from finding an exit before its waiter.
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if started.pid, err = syscall.ForkExec(program, process.Argv, attr); err != nil {
+	if started.pid, err = syscall.ForkExec(executable, argv, attr); err != nil {
 		started.close()
 		return nil, fmt.Errorf("run %s: %w", program, err)
 	}
