@@ -9,6 +9,9 @@ import (
 	"bulkhead/runtime/pool"
 )
 
+// maxItemsBytes bounds the definitions that one version presents.
+const maxItemsBytes = 32 << 20
+
 // build takes a version through its stages: install, bake, and inspect a
 // restored copy, which is also the trial of the snapshot.
 func (s *Service) build(ctx context.Context, build *runningBuild) (outcome, error) {
@@ -54,7 +57,16 @@ func (s *Service) build(ctx context.Context, build *runningBuild) (outcome, erro
 		return outcome{}, err
 	}
 	inspection.SnapshotTaken, inspection.SnapshotReason = taken, why
-	return outcome{version.template(), inspection, version.settings, pins}, nil
+	items, size := pins.items(), 0
+	for _, item := range items {
+		size += len(item.Body)
+	}
+	if size > maxItemsBytes {
+		return outcome{}, install.Failf("The server's tools, prompts and instructions take more than %d MiB, for all kinds of client together.", maxItemsBytes>>20)
+	}
+	pins.Handshake.trim()
+	pins.Stateless.trim()
+	return outcome{version.template(), inspection, version.settings, pins, items}, nil
 }
 
 // install makes the layer of a version's source, and stores it with the source.

@@ -58,6 +58,13 @@ type Definition struct {
 	Data      *Data             `json:"data,omitempty"`
 	Egress    Egress            `json:"egress"`
 	Secrets   []Binding         `json:"secrets"`
+	Pinning   string            `json:"pinning"`
+	// Sampling lets the server ask its client's model for completions.
+	Sampling bool `json:"sampling"`
+	// Subprocesses lets it start other programs.
+	Subprocesses bool `json:"subprocesses"`
+	// Private labels its data, for the rules that keep such data from the internet.
+	Private bool `json:"private"`
 }
 
 // Runtime is the language of a files source. It is named here for the packages
@@ -107,22 +114,24 @@ type Timeouts struct {
 // NewDefinition returns a definition that lacks only a name and a source.
 func NewDefinition() Definition {
 	return Definition{
-		Args:      []string{},
-		Env:       map[string]string{},
-		Transport: Transport{Type: TransportStdio},
-		Isolation: IsolationSession,
-		Snapshot:  SnapshotAuto,
-		Pool:      Pool{Warm: 1},
-		Limits:    sandbox.Limits{MemoryMB: 512, CPUs: 1, Processes: 256, DiskMB: 256},
-		Timeouts:  Timeouts{SleepSeconds: 300, IdleSeconds: 7 * 24 * 3600, CallSeconds: 300},
-		Egress:    Egress{}.normal(),
-		Secrets:   []Binding{},
+		Args:         []string{},
+		Env:          map[string]string{},
+		Transport:    Transport{Type: TransportStdio},
+		Isolation:    IsolationSession,
+		Snapshot:     SnapshotAuto,
+		Pool:         Pool{Warm: 1},
+		Limits:       sandbox.Limits{MemoryMB: 512, CPUs: 1, Processes: 256, DiskMB: 256},
+		Timeouts:     Timeouts{SleepSeconds: 300, IdleSeconds: 7 * 24 * 3600, CallSeconds: 300},
+		Egress:       Egress{}.normal(),
+		Secrets:      []Binding{},
+		Pinning:      PinningEnforce,
+		Subprocesses: true,
 	}
 }
 
 // reservedFields belong to the definition's format but are not implemented.
 // Ignoring one would promise a protection that isn't there.
-var reservedFields = []string{"pinning", "sampling", "subprocesses", "build", "mounts"}
+var reservedFields = []string{"build", "mounts"}
 
 // ParseDefinition reads and checks a definition's JSON. Unknown, repeated and
 // wrongly cased fields are errors.
@@ -136,6 +145,7 @@ func ParseDefinition(data []byte) (Definition, error) {
 		"name": &def.Name, "source": &def.Source, "args": &def.Args, "env": &def.Env,
 		"transport": &def.Transport, "isolation": &def.Isolation, "snapshot": &def.Snapshot,
 		"pool": &def.Pool, "limits": &def.Limits, "timeouts": &def.Timeouts, "data": &def.Data, "egress": &def.Egress, "secrets": &def.Secrets,
+		"pinning": &def.Pinning, "sampling": &def.Sampling, "subprocesses": &def.Subprocesses, "private": &def.Private,
 	}
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
 		target, known := targets[name]

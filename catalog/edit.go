@@ -51,13 +51,13 @@ func (s *Service) Create(ctx context.Context, tenantID string, def Definition) (
 			if err != nil {
 				return err
 			}
-			return s.addVersion(ctx, tx, &server, sourceID, def)
+			return s.addVersion(ctx, tx, &server, sourceID, def.settings())
 		})
 	})
 }
 
-// Update replaces a server's definition. A change to the pool, the timeouts or the
-// egress rules applies at once; any other makes a new version and queues its build.
+// Update replaces a server's definition. A change to its source or its settings makes
+// a new version and queues its build; any other applies at once.
 func (s *Service) Update(ctx context.Context, tenantID, name string, def Definition) (*Server, error) {
 	return s.edit(ctx, tenantID, name, func(Definition) (Definition, error) { return def, def.Validate() })
 }
@@ -126,7 +126,7 @@ func (s *Service) edit(ctx context.Context, tenantID, name string, revise func(D
 					return err
 				}
 			}
-			return s.addVersion(ctx, tx, &server, sourceID, def)
+			return s.addVersion(ctx, tx, &server, sourceID, def.settings())
 		})
 	})
 }
@@ -204,9 +204,9 @@ func addSource(tx *gorm.DB, server serverRow, source Source, lockFrom int64) (in
 	return row.ID, err
 }
 
-func (s *Service) addVersion(ctx context.Context, tx *gorm.DB, server *serverRow, sourceID int64, def Definition) error {
+func (s *Service) addVersion(ctx context.Context, tx *gorm.DB, server *serverRow, sourceID int64, fixed settings) error {
 	server.Version++
-	row := versionRow{TenantID: server.TenantID, ServerID: server.ID, Number: server.Version, SourceID: sourceID, Settings: encode(def.settings())}
+	row := versionRow{TenantID: server.TenantID, ServerID: server.ID, Number: server.Version, SourceID: sourceID, Settings: encode(fixed)}
 	if err := tx.Create(&row).Error; err != nil {
 		return err
 	}

@@ -71,9 +71,7 @@ func (n inspector) inspect(ctx context.Context) (Inspection, *Pins, error) {
 	if err := errors.Join(n.vary(ctx, false, handshake), n.vary(ctx, true, stateless)); err != nil {
 		return Inspection{}, nil, err
 	}
-	found, err := summarize(pins)
-	pins.Handshake.trim()
-	pins.Stateless.trim()
+	found, err := summarize(&pins)
 	return found, &pins, err
 }
 
@@ -161,7 +159,7 @@ func (v *interview) offer(stateless bool, capabilities string) (*Offer, error) {
 }
 
 // summarize returns what people are shown of the pins.
-func summarize(pins Pins) (Inspection, error) {
+func summarize(pins *Pins) (Inspection, error) {
 	offer := cmp.Or(pins.Handshake, pins.Stateless)
 	var described description
 	_ = json.Unmarshal(offer.Hello, &described) // It has been read once already.

@@ -50,6 +50,8 @@ type outcome struct {
 	inspection Inspection
 	settings   settings
 	pins       *Pins
+	// items are all of its definitions, even those that the pins had no room for.
+	items []Item
 }
 
 // workBuild runs one build to a stored result. A failure of the server's own is
@@ -209,47 +211,81 @@ func (s *Service) finish(ctx context.Context, build *runningBuild, result outcom
 		if build.lackedSecret && row.ID == server.BuildID && len(s.missingSecrets(row.TenantID, s.lookup(row.TenantID, server.Name).access.Secrets)) == 0 {
 			return river.JobSnooze(0)
 		}
+		route, status := s.lookup(row.TenantID, server.Name).route, Ready
+		if err := route.Ledger.sync(ctx); err != nil {
+			return err
+		}
+		vetted := s.vet(server, route, row.Version, result.items, result.pins)
+		if failure != nil {
+			status = Failed
+		} else if vetted.quarantined {
+			status, failure = Quarantined, install.Failf("The scanner objects to %s. A person must review version %d in the dashboard before it serves.", nameRows(vetted.flagged), row.Version)
+		}
 		// An older version that is being put back must not displace a newer one.
-		serve := failure == nil && row.Version >= server.ServingVersion
+		serve := status == Ready && row.Version >= server.ServingVersion
 		if serve {
-			server.ServingVersion = row.Version
+			server.ServingVersion, server.Trusted = row.Version, true
 		} else if live := s.lookup(row.TenantID, server.Name); live.template == nil && row.Version == server.ServingVersion {
 			server.ServingVersion = 0
 		}
 		var pending int64
 		err = s.commit(ctx, &server, func(tx *gorm.DB) error {
-			if err := storeResult(tx, build, result, failure); err != nil {
+			if err := storeResult(tx, build, status, result, failure); err != nil {
 				return err
+			}
+			if status != Failed {
+				if err := vetted.store(tx, route.Ledger, server); err != nil {
+					return err
+				}
 			}
 			return tx.Model(&buildRow{}).Where("tenant_id = ? AND server_id = ? AND status = ?", row.TenantID, row.ServerID, Building).Count(&pending).Error
 		})
 		if err != nil {
 			return fmt.Errorf("store a build's result: %w", err)
 		}
+		news, err := route.Ledger.load(ctx, vetted.rows)
 		s.publish(server, func(live *served) {
-			live.building = pending > 0
+			if live.building = pending > 0; row.ID == server.BuildID {
+				live.quarantined = status == Quarantined
+			}
 			if serve {
 				live.secrets, live.transport = result.settings.Secrets, result.settings.Transport
 				live.template, live.route.Isolation, live.route.Pins = &result.template, result.settings.Isolation, result.pins
 			}
 		})
-		return nil
+		switch status {
+		case Failed:
+			s.tell(row.TenantID, NoticeFailed, server.Name, "Version %d of server %q failed to build. %s", row.Version, server.Name, failure.Reason)
+		case Quarantined:
+			s.tell(row.TenantID, NoticeQuarantined, server.Name, "Server %q is quarantined. %s", server.Name, failure.Reason)
+		default:
+			s.tellChanged(server, news)
+		}
+		return err
 	})
 }
 
-func storeResult(tx *gorm.DB, build *runningBuild, result outcome, failure *install.Failure) error {
+func storeResult(tx *gorm.DB, build *runningBuild, status Status, result outcome, failure *install.Failure) error {
 	row := build.row
-	columns := map[string]any{"status": Ready, "ended_at": time.Now()}
-	if failure != nil {
+	columns := map[string]any{"status": status, "ended_at": time.Now()}
+	switch status {
+	case Failed:
 		build.log.step("Failed: %s", failure.Reason)
-		columns["status"], columns["failure"] = Failed, encode(failure)
-	} else {
+	case Quarantined:
+		build.log.step("Quarantined: %s", failure.Reason)
+	default:
 		build.log.step("Ready: version %d, with %d tools", row.Version, len(result.inspection.Tools))
-		err := tx.Model(&versionRow{}).Where("tenant_id = ? AND server_id = ? AND number = ?", row.TenantID, row.ServerID, row.Version).
-			Updates(map[string]any{"inspection": encode(result.inspection), "pins": encode(result.pins)}).Error
-		if err != nil {
-			return err
-		}
+	}
+	if failure != nil {
+		columns["failure"] = encode(failure)
+	}
+	learned := map[string]any{"status": status}
+	if status != Failed {
+		learned["inspection"], learned["pins"] = encode(result.inspection), encode(result.pins)
+	}
+	err := tx.Model(&versionRow{}).Where("tenant_id = ? AND server_id = ? AND number = ?", row.TenantID, row.ServerID, row.Version).Updates(learned).Error
+	if err != nil {
+		return err
 	}
 	for name, value := range build.logColumns() {
 		columns[name] = value

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 
 	"bulkhead/internal/mcpspec"
 )
@@ -21,6 +22,9 @@ type Pins struct {
 	Handshake *Offer `json:"handshake,omitempty"`
 	// Stateless is nil for a server that doesn't speak it.
 	Stateless *Offer `json:"stateless,omitempty"`
+
+	indexing sync.Once
+	index    map[Subject][]string
 }
 
 // Offer is what a server presents in one of MCP's eras.

@@ -8,11 +8,13 @@ import (
 // Status is the state of a server's newest version.
 type Status string
 
-// The statuses. An older version may go on serving under Building or Failed.
+// The statuses. An older version may go on serving under any but Ready.
 const (
 	Building Status = "building"
 	Ready    Status = "ready"
 	Failed   Status = "failed"
+	// Quarantined is a version that works, and waits for a person to read what the scanner found.
+	Quarantined Status = "quarantined"
 )
 
 // Server is a definition and what came of it.
@@ -20,12 +22,14 @@ type Server struct {
 	ID string `json:"id"`
 	Definition
 	Status Status `json:"status"`
-	// Error says why the status is Failed, and which version still serves.
+	// Error says why the status is Failed or Quarantined, and which version still serves.
 	Error string `json:"error,omitempty"`
 	// Stderr is the end of what the failed install or server wrote.
 	Stderr string `json:"stderr,omitempty"`
 	// BlockedHosts are the hosts that the failed build was refused.
 	BlockedHosts []string `json:"blocked_hosts,omitempty"`
+	// Warnings are about the definition, such as a package's name that may be a typo.
+	Warnings []string `json:"warnings,omitempty"`
 	// MissingSecrets are required by the newest version, and not stored.
 	MissingSecrets []string `json:"missing_secrets,omitempty"`
 	Driver         string   `json:"driver"`
@@ -36,6 +40,8 @@ type Server struct {
 	ServingVersion int `json:"serving_version"`
 	// ResolvedVersion is the locked version of an npm or PyPI package.
 	ResolvedVersion string `json:"resolved_version,omitempty"`
+	// WaitingChanges counts the new and changed definitions that no person has accepted.
+	WaitingChanges int `json:"waiting_changes"`
 	// DataUsage is left out while the server has no data folder.
 	DataUsage DataUsage `json:"data_usage,omitzero"`
 
@@ -76,6 +82,20 @@ type Tool struct {
 	InputSchema  json.RawMessage `json:"inputSchema,omitempty"`
 	OutputSchema json.RawMessage `json:"outputSchema,omitempty"`
 	Annotations  json.RawMessage `json:"annotations,omitempty"`
+
+	// These two are Bulkhead's, whatever the server says.
+	RunsCode bool `json:"runs_code,omitempty"`
+	Withheld bool `json:"withheld,omitempty"`
+}
+
+// flag adds what the server's ledger knows.
+func (s *Server) flag(route Route) {
+	s.WaitingChanges = route.Ledger.countWaiting()
+	for i, tool := range s.Tools {
+		subject := Subject{KindTool, tool.Name}
+		s.Tools[i].RunsCode = route.RunsCode(tool.Name)
+		s.Tools[i].Withheld = route.Enforces && (route.Ledger.Disputes(subject, route.Version) || !route.Ledger.Accepts(route.Pins.Digests(subject)...))
+	}
 }
 
 // Package is one locked package of a server's dependency tree.

@@ -61,6 +61,16 @@ type Config struct {
 	AnswerTimeout time.Duration
 	// MaxServers is the most servers that a tenant may have. The default is 500.
 	MaxServers int
+
+	// Listed returns the packages of a source type that the catalog of ready-made
+	// servers has. A name that is nearly one of them gets a warning.
+	Listed func(sourceType string) []string
+	// Notify hears of a quarantine, a failed build and a definition that newly waits
+	// for review. It is called under the tenant's lock, so it must not edit a server.
+	Notify func(tenantID string, n Notice)
+	// OnDenied hears of each connection that a server or its build was refused. It is
+	// called on that connection's goroutine, and must not wait.
+	OnDenied func(tenantID, server, sandboxID, destination, reason string)
 }
 
 // Service is the catalog. It is safe for concurrent use.
@@ -74,6 +84,8 @@ type Service struct {
 	// database and the matching change to servers in one order.
 	tenantLocks sync.Map
 	traffic     trafficBook
+	// names holds each server's name by its serverKey.
+	names sync.Map
 	// stopSaving is set by Start.
 	stopSaving func()
 
@@ -113,7 +125,7 @@ func New(config Config) (*Service, error) {
 		running:    map[int64]*runningBuild{},
 		watchers:   map[string]chan struct{}{},
 	}
-	config.Runtime.OnEgress(s.traffic.record)
+	config.Runtime.OnEgress(s.egressEvent)
 	if config.Vault != nil {
 		config.Vault.OnChange(s.secretChanged)
 	}

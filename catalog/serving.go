@@ -27,6 +27,16 @@ type Route struct {
 	// Isolation and Pins are that version's. Pins is nil while nothing serves.
 	Isolation string
 	Pins      *Pins
+	// Ledger says which definitions are accepted, and Enforces that the others are
+	// withheld. Reviews counts the times that either was changed by a person.
+	Ledger   *Ledger
+	Enforces bool
+	Reviews  int
+	// Sampling and Private are the definition's.
+	Sampling, Private bool
+	// Remote is the serving version's. ReachesInternet says that it is remote, or
+	// is allowed any host.
+	Remote, ReachesInternet bool
 	// SleepAfter and IdleTimeout count from a sandbox's last request.
 	SleepAfter  time.Duration
 	IdleTimeout time.Duration
@@ -37,9 +47,10 @@ type Route struct {
 
 // served is a server as memory holds it. A published value never changes.
 type served struct {
-	route    Route
-	pool     Pool
-	building bool
+	route       Route
+	pool        Pool
+	building    bool
+	quarantined bool
 	// template is nil while there is nothing to make copies of.
 	template *pool.Template
 	// secrets and transport are those of template's version.
@@ -90,6 +101,8 @@ func (s *Service) serving(route Route) (*served, error) {
 		err := fault.New(fault.Unavailable, "server_building", "Server %q is being built. Try again shortly.", route.Name)
 		err.RetryAfter = 5 * time.Second
 		return nil, err
+	case server.template == nil && server.quarantined:
+		return nil, fault.New(fault.Unavailable, "server_quarantined", "Server %q is quarantined. A person must review it in the dashboard before it serves.", route.Name)
 	case server.template == nil:
 		return nil, fault.New(fault.Unavailable, "server_failed", "Server %q failed to build. Its page in the dashboard has the reason.", route.Name)
 	}
@@ -107,7 +120,8 @@ func (s *Service) lookup(tenantID, name string) *served {
 func (s *Service) publish(row serverRow, adjust func(*served)) {
 	old := s.lookup(row.TenantID, row.Name)
 	if old == nil {
-		old = &served{deleted: make(chan struct{})}
+		old = &served{deleted: make(chan struct{}), route: Route{Ledger: s.newLedger(row)}}
+		s.names.Store(serverKey{row.TenantID, row.ID}, row.Name)
 	}
 	next := *old
 	next.pool = Pool{row.PoolWarm, row.PoolMin}
@@ -115,6 +129,10 @@ func (s *Service) publish(row serverRow, adjust func(*served)) {
 		TenantID: row.TenantID, ServerID: row.ID, Name: row.Name, Version: row.ServingVersion, Driver: s.runtime.Driver().Name,
 		IdleTimeout: time.Duration(row.IdleSeconds) * time.Second, CallTimeout: time.Duration(row.CallSeconds) * time.Second,
 		SleepAfter: time.Duration(row.SleepSeconds) * time.Second, Isolation: old.route.Isolation, Pins: old.route.Pins, Deleted: next.deleted,
+		Ledger: old.route.Ledger, Enforces: row.Pinning != PinningReport, Reviews: old.route.Reviews, Sampling: row.Sampling, Private: row.Private,
+	}
+	if next.route.Enforces != old.route.Enforces {
+		next.route.Reviews++
 	}
 	adjust(&next)
 	if next.template != nil && next.template == old.template {
@@ -123,6 +141,8 @@ func (s *Service) publish(row serverRow, adjust func(*served)) {
 	}
 	next.row = row
 	s.offer(old, &next)
+	next.route.Remote = next.template != nil && next.template.Runtime == remoteRuntime
+	next.route.ReachesInternet = next.route.Remote || len(next.access.Egress.Allow) > 0
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.servers[row.TenantID] == nil {
@@ -165,6 +185,7 @@ func (s *Service) retire(row serverRow) {
 	s.runtime.Withdraw(row.TenantID, row.Name)
 	s.runtime.SetEgress(row.TenantID, row.ID, sandbox.Egress{})
 	s.traffic.forget(serverKey{row.TenantID, row.ID})
+	s.names.Delete(serverKey{row.TenantID, row.ID})
 	if server != nil {
 		close(server.deleted)
 	}
@@ -192,9 +213,13 @@ func (s *Service) restoreServer(ctx context.Context, server serverRow) error {
 	if err != nil {
 		return err
 	}
-	s.publish(server, func(live *served) { live.building = len(pending) > 0 })
-	if server.ServingVersion == 0 {
-		return nil
+	var newest buildRow
+	if err := s.of(ctx, server.TenantID).Select("status").Take(&newest, server.BuildID).Error; err != nil {
+		return err
+	}
+	s.publish(server, func(live *served) { live.building, live.quarantined = len(pending) > 0, newest.Status == Quarantined })
+	if _, err := s.lookup(server.TenantID, server.Name).route.Ledger.load(ctx, nil); err != nil || server.ServingVersion == 0 {
+		return err
 	}
 	serving, err := s.findVersion(ctx, server.TenantID, server.ID, server.ServingVersion)
 	if err != nil {

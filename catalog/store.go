@@ -28,6 +28,10 @@ type serverRow struct {
 	IdleSeconds    int
 	CallSeconds    int
 	Access         []byte
+	Pinning        string
+	Sampling       bool
+	Private        bool
+	Trusted        bool
 	CreatedAt      time.Time
 	UpdatedAt      time.Time
 }
@@ -38,6 +42,7 @@ func (r *serverRow) tune(def Definition) {
 	r.PoolWarm, r.PoolMin = def.Pool.Warm, def.Pool.Min
 	r.SleepSeconds, r.IdleSeconds, r.CallSeconds = def.Timeouts.SleepSeconds, def.Timeouts.IdleSeconds, def.Timeouts.CallSeconds
 	r.Access = encode(access{def.Egress.normal(), def.Secrets})
+	r.Pinning, r.Sampling, r.Private = def.Pinning, def.Sampling, def.Private
 }
 
 type sourceRow struct {
@@ -87,18 +92,19 @@ func (buildRow) TableName() string { return "server_builds" }
 
 // settings is the part of a definition, beside its source, that a version fixes.
 type settings struct {
-	Args      []string          `json:"args,omitempty"`
-	Env       map[string]string `json:"env,omitempty"`
-	Transport Transport         `json:"transport"`
-	Isolation string            `json:"isolation"`
-	Snapshot  string            `json:"snapshot"`
-	Limits    sandbox.Limits    `json:"limits"`
-	Secrets   []Binding         `json:"secrets,omitempty"`
-	Data      *Data             `json:"data,omitempty"`
+	Args         []string          `json:"args,omitempty"`
+	Env          map[string]string `json:"env,omitempty"`
+	Transport    Transport         `json:"transport"`
+	Isolation    string            `json:"isolation"`
+	Snapshot     string            `json:"snapshot"`
+	Limits       sandbox.Limits    `json:"limits"`
+	Secrets      []Binding         `json:"secrets,omitempty"`
+	Data         *Data             `json:"data,omitempty"`
+	Subprocesses bool              `json:"subprocesses"`
 }
 
 func (d Definition) settings() settings {
-	return settings{d.Args, d.Env, d.Transport, d.Isolation, d.Snapshot, d.Limits, d.Secrets, d.Data}
+	return settings{d.Args, d.Env, d.Transport, d.Isolation, d.Snapshot, d.Limits, d.Secrets, d.Data, d.Subprocesses}
 }
 
 // version is one version of a server, with its source's newest install.
@@ -121,7 +127,7 @@ func (v version) template() pool.Template {
 	return pool.Template{
 		Layers:      []string{v.installed.Layer},
 		Limits:      v.settings.Limits,
-		Process:     sandbox.Process{Argv: append(append([]string{}, v.installed.Argv...), v.settings.Args...), Env: env},
+		Process:     sandbox.Process{Argv: append(append([]string{}, v.installed.Argv...), v.settings.Args...), Env: env, NoSubprocesses: !v.settings.Subprocesses},
 		Runtime:     v.installed.Runtime,
 		BeforeStart: v.settings.Snapshot == SnapshotBeforeStart,
 		Port:        uint16(v.settings.Transport.Port),
@@ -164,7 +170,7 @@ func (s *Service) findVersion(ctx context.Context, tenantID, serverID string, nu
 	if err != nil {
 		return version{}, fmt.Errorf("read version %d: %w", number, err)
 	}
-	v := version{sourceID: row.SourceID}
+	v := version{sourceID: row.SourceID, settings: settings{Subprocesses: true}}
 	return v, errors.Join(decode(row.Settings, &v.settings), decode(row.Install, &v.installed), decode(row.Pins, &v.pins))
 }
 
@@ -205,10 +211,15 @@ func (s *Service) describe(ctx context.Context, tenantID, sourceColumn, conditio
 		}
 		server.Name, server.Pool = row.Name, Pool{row.PoolWarm, row.PoolMin}
 		server.Timeouts = Timeouts{row.SleepSeconds, row.IdleSeconds, row.CallSeconds}
+		server.Pinning, server.Sampling, server.Private = row.Pinning, row.Sampling, row.Private
+		server.Warnings = s.Warnings(server.Source)
+		if live := s.lookup(tenantID, row.Name); live != nil {
+			server.flag(live.route)
+		}
 		server.Egress, server.MissingSecrets = reach.Egress.normal(), s.missingSecrets(tenantID, server.Secrets)
 		server.DataUsage.Folders, server.DataUsage.Bytes = s.runtime.DataUsage(tenantID, row.ID)
 		server.Error, server.Stderr, server.BlockedHosts = failure.Reason, failure.Stderr, failure.Blocked
-		if server.Status == Failed && row.ServingVersion != 0 {
+		if (server.Status == Failed || server.Status == Quarantined) && row.ServingVersion != 0 {
 			server.Error += fmt.Sprintf(" Version %d is still serving.", row.ServingVersion)
 		}
 		servers[i] = server

@@ -89,6 +89,8 @@ func (d Definition) validateRemote() error {
 	case d.Source.Type != SourceRemote:
 	case len(d.Args)+len(d.Env) > 0 || d.Data != nil:
 		return fault.BadField("source", "A remote server has no arguments, environment or data folder, since it doesn't run here.")
+	case !d.Subprocesses:
+		return fault.BadField("subprocesses", "A remote server doesn't run here, so Bulkhead can't keep it from starting programs.")
 	case slices.ContainsFunc(d.Secrets, func(b Binding) bool { return b.Arg == "" }):
 		return fault.BadField("secrets", "A remote server's secret needs arg: the text that it replaces in a header or in the URL.")
 	}

@@ -209,6 +209,9 @@ func (u *Upstream) Mask(text string) string {
 	return u.box.Mask(text)
 }
 
+// MaskJSON is Mask for JSON, which stays valid.
+func (u *Upstream) MaskJSON(value []byte) []byte { return maskMessage(value, u.Mask) }
+
 // BlockedSince lists the hosts that its sandbox has been refused since t.
 func (u *Upstream) BlockedSince(t time.Time) []string {
 	if u.box == nil {

@@ -54,6 +54,9 @@ func (d Definition) Validate() error {
 	if d.Snapshot != SnapshotAuto && d.Snapshot != SnapshotBeforeStart {
 		return fault.BadField("snapshot", "snapshot must be %q or %q.", SnapshotAuto, SnapshotBeforeStart)
 	}
+	if d.Pinning != PinningEnforce && d.Pinning != PinningReport {
+		return fault.BadField("pinning", "pinning must be %q or %q.", PinningEnforce, PinningReport)
+	}
 	for _, r := range []struct {
 		field            string
 		value, low, high int

@@ -131,7 +131,7 @@ func (c *call) combinedHello() rawjson.Object {
 	var instructions strings.Builder
 	for _, route := range c.servers() {
 		to := c.target(route)
-		hello := rawjson.Parse(to.hello())
+		hello := rawjson.Parse(shownHello(route, nil, to.hello()))
 		if text := rawjson.Text(hello.Get("instructions")); text != "" && instructions.Len()+len(text) <= maxInstructions {
 			fmt.Fprintf(&instructions, "# Server %s\n\nThe names of its tools and prompts start with %[1]s%s.\n\n%s\n\n", route.Name, separator, text)
 		}

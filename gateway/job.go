@@ -67,6 +67,9 @@ func (p *process) submit(c *call) *message {
 	if err != nil {
 		return failWith(err)
 	}
+	if refusal := p.checkDefinition(c, l); refusal != nil {
+		return refusal
+	}
 	l.record.Used()
 	j.send(l, c, c.params, false)
 	return nil
@@ -164,7 +167,7 @@ func (p *process) answered(l *link, m *message) {
 func (j *job) settle(reply *message) {
 	p := j.process
 	p.mu.Lock()
-	c := j.call
+	c, l := j.call, j.link
 	if c == nil && j.own == nil && p.reason == "" {
 		j.reply = reply // It is parked, and its client has yet to come back.
 		p.mu.Unlock()
@@ -183,7 +186,7 @@ func (j *job) settle(reply *message) {
 			p.recordHandshake(rawjson.Text(rawjson.Get(reply.result, "protocolVersion")))
 		}
 		p.noteListing(c, reply)
-		c.conclude(p.translateReply(c, p.noteTasks(c, j, reply)))
+		c.conclude(p.translateReply(c, p.noteTasks(c, j, l.withhold(c, reply))))
 	default:
 		j.session.unpark(j)
 	}

@@ -43,6 +43,7 @@ func (c *call) pinned(list mcpspec.List, to target) (entries []rawjson.Value, cu
 	for _, entry := range raw {
 		entries = append(entries, rawjson.Value(entry))
 	}
+	entries = shown(to.route, nil, list, entries)
 	if p := to.process; p != nil {
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -101,7 +102,7 @@ func (c *call) entries(list mcpspec.List, to target) []rawjson.Value {
 		live, size = append(live, rawjson.Elements(rawjson.Get(reply.result, list.Field))...), size+len(reply.result)
 		cursor := rawjson.Get(reply.result, "nextCursor")
 		if rawjson.Text(cursor) == "" && size <= maxListBytes {
-			return live
+			return shown(to.route, l, list, live)
 		}
 		params = params.Set(cursor, "cursor")
 	}
@@ -143,6 +144,7 @@ func (p *process) noteChange(method string) {
 		if list.Changed() == method {
 			delete(p.listings, list.Field)
 			p.setChanged(list, true)
+			p.presents.doubt(list)
 		}
 	}
 }

@@ -49,6 +49,7 @@ type process struct {
 	subscribing sync.Mutex
 	// listenNews is signalled when its subscriptions/listen is taken up or ends.
 	listenNews chan struct{}
+	presents   presentation
 
 	mu sync.Mutex
 	// reason is set once it has ended.

@@ -81,7 +81,7 @@ func (c *call) hello(to target) *message {
 	if c.combined {
 		result, info = c.combinedHello(), combinedInfo
 	} else {
-		result, info = rawjson.Parse(to.hello()), to.info()
+		result, info = rawjson.Parse(shownHello(to.route, nil, to.hello())), to.info()
 		capabilities := rawjson.Parse(result.Get("capabilities"))
 		// The eras' tasks are different things, and none outlives a sandbox.
 		if to.stateless != c.session.stateless() || to.route.Isolation == catalog.IsolationCall {

@@ -225,6 +225,8 @@ func (sp *space) watchCatalog(changed <-chan struct{}, known map[string]catalog.
 		for id, route := range routes {
 			if known[id].Pins != route.Pins {
 				sp.announce(sessions, route)
+			} else if before, had := known[id]; had && before.Reviews != route.Reviews {
+				sp.announceReview(sessions, route)
 			}
 			delete(known, id)
 		}

@@ -40,6 +40,12 @@ func must[T any](value T, err error) T {
 }
 
 func newStack(t *testing.T) *stack {
+	s := newBareStack(t)
+	s.add(t, probe.Definition("probe"))
+	return s
+}
+
+func newBareStack(t *testing.T) *stack {
 	db, ctx := pgtest.New(t), harness.Context(t)
 	store := tenants.NewStore(db.Gorm, nil)
 	t.Cleanup(store.Close)
@@ -49,12 +55,10 @@ func newStack(t *testing.T) *stack {
 	}
 	records := must(sandboxes.New(ctx, sandboxes.Config{DB: db.Gorm}))
 	closeLater(t, servers, records)
-	s := &stack{
+	return &stack{
 		config: gateway.Config{Domain: "bulkhead.localhost", Web: http.NotFoundHandler(), Tenants: store, Catalog: servers, Sandboxes: records},
 		tenant: must(store.CreateTenant(ctx, "acme", "")),
 	}
-	s.add(t, probe.Definition("probe"))
-	return s
 }
 
 func closeLater(t *testing.T, closers ...io.Closer) {

@@ -179,7 +179,7 @@ func TestEveryAPIRouteNeedsItsOwnTenantsAdminKey(t *testing.T) {
 	api.do(http.MethodPut, "/api/v1/secrets/private", `{"value":"v","expose":true}`).want(200)
 	api.do(http.MethodPut, "/api/v1/webhook", `{"url":"https://private.test/"}`).want(200)
 	stranger.do(http.MethodPut, "/api/v1/webhook", `{"url":"https://theirs.test/"}`).want(200)
-	fill := strings.NewReplacer(":server", "private", ":name", "private", ":id", key.ID)
+	fill := strings.NewReplacer(":server", "private", ":name", "private", ":id", key.ID, ":version", "1")
 	for _, route := range realRoutes(apiPrefix) {
 		method, path, _ := strings.Cut(fill.Replace(route), " ")
 		if strings.HasSuffix(path, "openapi.json") {

@@ -21,6 +21,8 @@ var notices = map[string]string{
 	"deleted":   "Server deleted.",
 	"wiped":     "Data wiped.",
 	"revoked":   "Key revoked. Its sessions have ended.",
+	"accepted":  "Accepted.",
+	"dismissed": "Dismissed. It comes back if the server presents it again.",
 	"stopped":   "Sandbox stopped.",
 	"allowed":   "Host allowed. Running sandboxes can reach it now.",
 	"rules":     "Rules saved. They apply to running sandboxes too.",

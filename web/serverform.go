@@ -40,6 +40,7 @@ func formOf(def catalog.Definition) views.ServerForm {
 		"secrets": formatBindings(def.Secrets), "egress.allow": strings.Join(def.Egress.Allow, "\n"),
 		"source.url": source.URL, "source.headers": formatHeaders(source.Headers),
 		"transport.type": def.Transport.Type, "transport.port": "", "transport.path": def.Transport.Path, "data.size_mb": "",
+		"pinning": def.Pinning, "sampling": strconv.FormatBool(def.Sampling), "subprocesses": strconv.FormatBool(def.Subprocesses), "private": strconv.FormatBool(def.Private),
 		"limits.cpus": strconv.FormatFloat(def.Limits.CPUs, 'f', -1, 64),
 	}}}
 	for name, number := range wholeNumbers(&def) {
@@ -102,6 +103,12 @@ func (sent submission) definition(base catalog.Definition) (def catalog.Definiti
 	text := func(name string) string { return strings.TrimSpace(sent.values.Get(name)) }
 	def = base
 	def.Name, def.Snapshot, def.Isolation = cmp.Or(base.Name, text("name")), text("snapshot"), text("isolation")
+	def.Pinning = cmp.Or(text("pinning"), base.Pinning)
+	for name, flag := range map[string]*bool{"sampling": &def.Sampling, "subprocesses": &def.Subprocesses, "private": &def.Private} {
+		if *flag, err = strconv.ParseBool(cmp.Or(text(name), strconv.FormatBool(*flag))); err != nil {
+			return def, fault.BadField(name, "Choose one of the options.")
+		}
+	}
 	def.Source = catalog.Source{Type: text("source.type")}
 	switch def.Source.Type {
 	case catalog.SourceRemote:
@@ -154,7 +161,7 @@ func (sent submission) definition(base catalog.Definition) (def catalog.Definiti
 func (sent submission) readTransportAndData(def *catalog.Definition) error {
 	def.Transport, def.Data = catalog.Transport{Type: cmp.Or(sent.values.Get("transport.type"), catalog.TransportStdio)}, nil
 	if def.Source.Type == catalog.SourceRemote {
-		def.Args, def.Env = []string{}, map[string]string{}
+		def.Args, def.Env, def.Subprocesses = []string{}, map[string]string{}, true
 		if def.Transport.Type == catalog.TransportStdio {
 			def.Transport.Type = catalog.TransportHTTP
 		}

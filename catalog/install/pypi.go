@@ -37,14 +37,14 @@ var (
 	pinnedHash    = regexp.MustCompile(`^[0-9a-f]{64}$`)
 )
 
-// projectName returns a requirement's name in its normal form (PEP 503).
-func projectName(requirement string) string {
+// ProjectName returns a requirement's name in its normal form (PEP 503).
+func ProjectName(requirement string) string {
 	name, _, _ := strings.Cut(requirement, "[")
 	return separators.ReplaceAllString(strings.ToLower(name), "-")
 }
 
 func (in *Installer) pypi(ctx context.Context, job Job, request Request) (Result, error) {
-	hosts, env, err := in.pypiAccess(ctx, job, projectName(request.Package))
+	hosts, env, err := in.pypiAccess(ctx, job, ProjectName(request.Package))
 	if err != nil {
 		return Result{}, err
 	}
@@ -147,7 +147,7 @@ func resolvePyPI(ctx context.Context, shop *workshop, request Request) (lock Loc
 	if err != nil {
 		return lock, ranCode, err
 	}
-	lock, err = parsePipReport(report, projectName(request.Package))
+	lock, err = parsePipReport(report, ProjectName(request.Package))
 	return lock, ranCode, err
 }
 
@@ -168,7 +168,7 @@ func parsePipReport(document []byte, root string) (Lock, error) {
 	}
 	var lock Lock
 	for _, item := range report.Install {
-		name, version, hash := projectName(item.Metadata.Name), item.Metadata.Version, item.Download.Archive.Hashes["sha256"]
+		name, version, hash := ProjectName(item.Metadata.Name), item.Metadata.Version, item.Download.Archive.Hashes["sha256"]
 		switch {
 		case len(name)+len(version) > 512 || !pinnedName.MatchString(name) || !pinnedVersion.MatchString(version):
 			return Lock{}, Failf("pip reported a package with the invalid name or version %.100q %.100q.", name, version)
@@ -189,7 +189,7 @@ func parsePipReport(document []byte, root string) (Lock, error) {
 }
 
 func installPyPI(ctx context.Context, shop *workshop, request Request) (Result, error) {
-	lock, name := *request.Lock, projectName(request.Package)
+	lock, name := *request.Lock, ProjectName(request.Package)
 	var pins []byte
 	for _, p := range lock.Packages {
 		pins = fmt.Appendf(pins, "%s==%s --hash=%s\n", p.Name, p.Version, p.Hash)
@@ -210,7 +210,7 @@ func installPyPI(ctx context.Context, shop *workshop, request Request) (Result, 
 		return Result{}, err
 	}
 	programs, usual := strings.Fields(listed), name
-	if i := slices.IndexFunc(programs, func(program string) bool { return projectName(program) == name }); i >= 0 {
+	if i := slices.IndexFunc(programs, func(program string) bool { return ProjectName(program) == name }); i >= 0 {
 		usual = programs[i]
 	}
 	program, err := chooseProgram(request, usual, programs)

@@ -20,6 +20,7 @@ const (
 func Features(name, era, isolation string) catalog.Definition {
 	def := Node(name, features)
 	def.Env["ERA"], def.Isolation = era, isolation
+	def.Pinning = catalog.PinningReport // Its lists change.
 	def.Pool.Warm, def.Limits.MemoryMB = 0, 192
 	return def
 }
