@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"encoding/json"
+	"iter"
 	"maps"
 	"reflect"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"sync"
 
 	"bulkhead/internal/mcpspec"
+	"bulkhead/internal/rawjson"
 )
 
 // maxPinnedBytes bounds the lists of one era, which stay in memory. A list that
@@ -72,6 +74,27 @@ func (o *Offer) List(list mcpspec.List, capabilities []byte) (entries []json.Raw
 		entries, pinned = variant, variant != nil
 	}
 	return entries, pinned, exact
+}
+
+// Entries yields the entries of a list that any client would be shown. Nil has none.
+func (p *Pins) Entries(list mcpspec.List) iter.Seq[rawjson.Value] {
+	return func(yield func(rawjson.Value) bool) {
+		if p == nil {
+			return
+		}
+		for _, offer := range []*Offer{p.Handshake, p.Stateless} {
+			if offer == nil {
+				continue
+			}
+			for _, lists := range slices.AppendSeq([]Lists{offer.Lists}, maps.Values(offer.Variants)) {
+				for _, entry := range lists[list.Field] {
+					if !yield(rawjson.Value(entry)) {
+						return
+					}
+				}
+			}
+		}
+	}
 }
 
 // addVariant keeps the lists that differ from the plain ones, and reports whether

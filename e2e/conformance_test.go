@@ -31,7 +31,7 @@ func TestConformance(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	harness.Add(t, tenant, object{"name": "fixture", "pinning": "report", "limits": object{"memory_mb": 96}, "source": object{
+	harness.Add(t, tenant, object{"name": "fixture", "pinning": "report", "sampling": true, "limits": object{"memory_mb": 96}, "source": object{
 		"type": "files", "runtime": "binary", "command": []string{"./fixture"}, "files_base64": object{"fixture": base64.StdEncoding.EncodeToString(program)},
 	}})
 

@@ -70,12 +70,9 @@ func (c *call) resolve() (refusal *message) {
 	}
 	m := c.m.withBody(params.Value())
 	params = rawjson.Parse(m.params)
-	c.session.mu.Lock()
-	defer c.session.mu.Unlock()
-	if !slices.Contains(c.session.calls, c) {
+	if !c.update(func() { c.route, c.m, c.params = route, m, params }) {
 		return failf(codeCancelled, "The request was cancelled.")
 	}
-	c.route, c.m, c.params = route, m, params
 	return nil
 }
 
@@ -95,7 +92,7 @@ func (c *call) findNamed(list mcpspec.List, name string) (catalog.Route, string,
 		own = rawjson.Text(rawjson.Get(entry, "name"))
 		return qualifyName(route.Name, own) == name
 	}
-	for entry := range pinnedEntries(route, list) {
+	for entry := range route.Pins.Entries(list) {
 		if matches(entry) {
 			return route, own, true
 		}
@@ -114,7 +111,7 @@ func (c *call) findResource(uri string) (route catalog.Route, own string, found 
 	}
 	claims := 0
 	for _, candidate := range c.servers() {
-		for entry := range pinnedEntries(candidate, mcpspec.Resources) {
+		for entry := range candidate.Pins.Entries(mcpspec.Resources) {
 			if rawjson.Text(rawjson.Get(entry, "uri")) == uri {
 				route, claims = candidate, claims+1
 				break
@@ -158,7 +155,7 @@ func (c *call) combinedList(list mcpspec.List) *message {
 	lists := make([][]rawjson.Value, len(routes))
 	var asking sync.WaitGroup
 	for i, route := range routes {
-		asking.Go(func() { lists[i] = c.entries(list, c.target(route)) })
+		asking.Go(func() { lists[i] = c.inScope(route, list, c.entries(list, c.target(route))) })
 	}
 	asking.Wait()
 

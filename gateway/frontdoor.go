@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"bulkhead/catalog"
+	"bulkhead/gateway/audit"
 	"bulkhead/internal/fault"
 	"bulkhead/internal/rawjson"
 	"bulkhead/tenants"
@@ -88,7 +89,7 @@ func (g *Gateway) authorize(r *http.Request, to address) (caller, error) {
 	if !strings.EqualFold(scheme, "Bearer") {
 		return caller{}, fault.New(fault.Unauthenticated, "missing_key", `Send an API key in the header "Authorization: Bearer bh_…".`)
 	}
-	grant, err := g.config.Tenants.Authenticate(r.Context(), strings.TrimSpace(token))
+	grant, err := g.config.Issuer.Authenticate(r.Context(), strings.TrimSpace(token))
 	if err != nil {
 		return caller{}, err
 	}
@@ -100,7 +101,10 @@ func (g *Gateway) authorize(r *http.Request, to address) (caller, error) {
 		return caller{}, fault.New(fault.NotFound, "server_not_found", "There is no server named %.64q.", to.server)
 	}
 	if to.server != "" && !grant.MayUse(to.server) {
-		return caller{}, fault.New(fault.Forbidden, "server_not_allowed", "This key may not use a server named %.64q.", to.server)
+		refusal, record := fault.New(fault.Forbidden, "server_not_allowed", "This key may not use a server named %.64q.", to.server), recordBy(grant)
+		record.Server, record.Decision, record.Outcome, record.Detail = to.server, audit.Deny, audit.Refused, refusal.Message
+		g.space(grant.Tenant.ID).record(record)
+		return caller{}, refusal
 	}
 	from := caller{grant: grant, combined: to.server == ""}
 	if from.space, err = g.enter(grant); err == nil && !from.combined {

@@ -14,9 +14,12 @@
 // JSON or as events, bounded in size and time. A call on a process that is awake
 // touches no database and starts nothing.
 //
+// It also promises that every request passes policy, that its server gets what
+// policy saw, and that a call is in the audit journal before its reply leaves.
+//
 // A call goes frontdoor.go, its transport (streamable.go, stateless.go or
-// sse.go), relay.go, job.go and link.go. Its reply comes back through link.go,
-// inbound.go, job.go, relay.go and stream.go.
+// sse.go), relay.go, police.go, job.go and link.go. Its reply comes back through
+// link.go, inbound.go, job.go, relay.go, record.go and stream.go.
 package gateway
 
 import (
@@ -31,6 +34,9 @@ import (
 	"time"
 
 	"bulkhead/catalog"
+	"bulkhead/gateway/approval"
+	"bulkhead/gateway/audit"
+	"bulkhead/gateway/policy"
 	"bulkhead/internal/fault"
 	"bulkhead/sandboxes"
 	"bulkhead/tenants"
@@ -54,6 +60,11 @@ type Config struct {
 	Tenants   *tenants.Store
 	Catalog   *catalog.Service
 	Sandboxes *sandboxes.Registry
+	Issuer    *tenants.Issuer
+	Vault     *tenants.Vault
+	Policy    *policy.Service
+	Approvals *approval.Service
+	Audit     *audit.Trail
 	Log       *slog.Logger
 
 	// MaxMessageBytes bounds a request's body and a server's line: 32 MiB.

@@ -54,6 +54,17 @@ func TestGateway(t *testing.T) {
 		"replacement":       testSharedServerIsReplaced,
 		"one url":           testOneURLForAll,
 		"sleep and wake":    testSleepAndWake,
+		"scopes":            testScopes,
+		"read-only keys":    testReadOnlyKeys,
+		"tokens":            testTokens,
+		"sampling":          testSampling,
+		"rules":             testRules,
+		"data rules":        testDataRules,
+		"private data":      testPrivateData,
+		"rate limits":       testRateLimits,
+		"approvals":         testApprovals,
+		"approval retries":  testApprovalRetries,
+		"audit":             testAudit,
 		"never closed":      testSessionsThatAreNeverClosed,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, s) })

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"bulkhead/gateway/policy"
 	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
 )
@@ -93,6 +94,15 @@ func (p *process) mayWorkForOthers(s *session, asks bool) bool {
 // receive is the only way from a server to a client.
 func (l *link) receive(m *message) {
 	p := l.process
+	if m.kind != response {
+		var refusal *message
+		if m, refusal = p.scanAside(policy.ToClient, m); refusal != nil {
+			if m.kind == request {
+				l.tell(refusal.withID(m.id)...)
+			}
+			return
+		}
+	}
 	switch {
 	case m.kind == response:
 		p.answered(l, m)
@@ -100,6 +110,7 @@ func (l *link) receive(m *message) {
 		if refusal := p.asked(m); refusal != nil {
 			l.tell(refusal.withID(m.id)...)
 		}
+	case isSampling(m.method): // Some clients would run a request that has no id.
 	case m.method == methodProgress:
 		p.progressed(m)
 	case m.method == methodCancelled:

@@ -23,6 +23,12 @@ func (g *Gateway) inherit() {
 		s.labelled, s.subscriptions, s.client.level = state.Labelled, state.Subscriptions, state.Level
 		s.lastUsed, s.savedAt = stored.LastUsedAt, stored.LastUsedAt
 		s.bound.Store(state.Bound)
+		if s.tokenID = state.TokenID; state.ReadPrivateAt != 0 {
+			s.readPrivateAt.Store(state.ReadPrivateAt)
+			if at, other := sp.privateReads.Load(s.keyID); !other || at.(time.Time).Unix() < state.ReadPrivateAt {
+				sp.privateReads.Store(s.keyID, time.Unix(state.ReadPrivateAt, 0))
+			}
+		}
 		s.greet(rawjson.Value(state.Hello), state.Revision)
 		s.charge()
 		sp.mu.Lock()

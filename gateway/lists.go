@@ -2,12 +2,9 @@ package gateway
 
 import (
 	"context"
-	"iter"
-	"maps"
 	"slices"
 	"time"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
 )
@@ -113,27 +110,6 @@ func (c *call) entries(list mcpspec.List, to target) []rawjson.Value {
 		p.mu.Unlock()
 	}
 	return pinned
-}
-
-// pinnedEntries yields the entries of a list that any client would be shown.
-func pinnedEntries(route catalog.Route, list mcpspec.List) iter.Seq[rawjson.Value] {
-	return func(yield func(rawjson.Value) bool) {
-		if route.Pins == nil {
-			return
-		}
-		for _, offer := range []*catalog.Offer{route.Pins.Handshake, route.Pins.Stateless} {
-			if offer == nil {
-				continue
-			}
-			for _, lists := range slices.AppendSeq([]catalog.Lists{offer.Lists}, maps.Values(offer.Variants)) {
-				for _, entry := range lists[list.Field] {
-					if !yield(rawjson.Value(entry)) {
-						return
-					}
-				}
-			}
-		}
-	}
 }
 
 // noteChange takes a server's word that a list is no longer what it was.

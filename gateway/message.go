@@ -12,7 +12,7 @@ import (
 	"bulkhead/internal/rawjson"
 )
 
-// JSON-RPC's error codes, MCP's, and those that its SDKs have made customary.
+// JSON-RPC's error codes, MCP's, those that its SDKs have made customary, and codeDenied.
 const (
 	codeParse          = -32700
 	codeInvalidRequest = -32600
@@ -22,6 +22,7 @@ const (
 	codeConnection     = -32000
 	codeTimeout        = -32001
 	codeNoResource     = -32002
+	codeDenied         = -32003
 	codeHeaderMismatch = -32020
 	codeNoCapability   = -32021
 	codeNoRevision     = -32022

@@ -39,15 +39,20 @@ func qualifyName(server, name string) string {
 	return qualified[:min(len(qualified), maxToolName-len(suffix))] + suffix
 }
 
-// qualifyEntry renames a list's entry. The name is "" for one that has none.
-func qualifyEntry(server string, list mcpspec.List, entry rawjson.Value) (_ rawjson.Value, name string) {
-	field := "name"
+// nameField is the one by which a list's entries are asked for.
+func nameField(list mcpspec.List) string {
 	switch list {
 	case mcpspec.Resources:
-		field = "uri"
+		return "uri"
 	case mcpspec.Templates:
-		field = "uriTemplate"
+		return "uriTemplate"
 	}
+	return "name"
+}
+
+// qualifyEntry renames a list's entry. The name is "" for one that has none.
+func qualifyEntry(server string, list mcpspec.List, entry rawjson.Value) (_ rawjson.Value, name string) {
+	field := nameField(list)
 	own := rawjson.Text(rawjson.Get(entry, field))
 	if own == "" {
 		return nil, ""

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"bulkhead/catalog"
 	"bulkhead/internal/fault"
 	"bulkhead/internal/mcpspec"
@@ -50,6 +52,8 @@ type process struct {
 	// listenNews is signalled when its subscriptions/listen is taken up or ends.
 	listenNews chan struct{}
 	presents   presentation
+	// asides paces the audit records of what it says outside a reply.
+	asides rate.Sometimes
 
 	mu sync.Mutex
 	// reason is set once it has ended.
@@ -102,6 +106,7 @@ type change struct {
 // newProcess needs sp.mu held.
 func (sp *space) newProcess(scope scope, server, keyID string) *process {
 	p := &process{space: sp, scope: scope, server: server, keyID: keyID, gone: make(chan struct{}), listenNews: make(chan struct{}, 1), lastUsed: time.Now()}
+	p.asides.First, p.asides.Interval = 20, time.Second
 	p.life, p.die = context.WithCancel(context.Background())
 	sp.processes[p] = struct{}{}
 	return p

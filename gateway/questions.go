@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"slices"
 
+	"bulkhead/gateway/policy"
 	"bulkhead/internal/rawjson"
 )
 
@@ -39,6 +40,9 @@ func (p *process) asked(m *message) *message {
 	if m.method == methodPing && !p.verbatim {
 		return resultReply(emptyObject)
 	}
+	if isSampling(m.method) && !p.maySample() {
+		return samplingOff(p.server)
+	}
 	s, j, c := p.addressee(m)
 	switch {
 	case s == nil:
@@ -60,6 +64,12 @@ func (p *process) asked(m *message) *message {
 		return failf(codeConnection, "The client can't be reached.")
 	}
 	return nil
+}
+
+// maySample asks the catalog, so that the switch applies to calls in flight.
+func (p *process) maySample() bool {
+	route, err := p.space.config.Catalog.Route(p.space.tenantID, p.server)
+	return err == nil && route.Sampling
 }
 
 func (q *question) count(n int) {
@@ -117,6 +127,10 @@ func (s *session) answer(ctx context.Context, m *message) {
 	q := s.takeQuestion(func(q *question) bool { return q.id == id })
 	if q == nil {
 		return
+	}
+	m, refusal := q.process.scanAside(policy.ToServer, m)
+	if refusal != nil {
+		m = refusal
 	}
 	if q.count(-1); q.then != nil {
 		q.then(m)

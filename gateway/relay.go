@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"bulkhead/gateway/audit"
 	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/plaintext"
 	"bulkhead/internal/rawjson"
@@ -27,9 +28,11 @@ type call struct {
 	body   *post
 	stream *stream
 	// done is closed when the call is concluded.
-	done chan struct{}
+	done  chan struct{}
+	began time.Time
 
 	// The session's mutex guards these.
+	ruling  ruling
 	job     *job
 	timeout *time.Timer
 	unwatch func() bool
@@ -39,10 +42,11 @@ type call struct {
 }
 
 // forward is the only way from a client to a server, on every route and in every
-// revision. Every message passes admit, and its server then gets what admit saw,
-// but for its id and its _meta. A request's reply arrives on replies.
+// revision. Every message passes admit and every request police, and its server
+// then gets what police saw, but for its id and its _meta. A request's reply
+// arrives on replies.
 func (s *session) forward(ctx context.Context, from caller, body *post, m *message, replies *stream) {
-	c := &call{caller: from, session: s, m: m, params: rawjson.Parse(m.params), body: body, stream: replies}
+	c := &call{caller: from, session: s, m: m, params: rawjson.Parse(m.params), body: body, stream: replies, began: time.Now()}
 	if s.stateless() {
 		meta := rawjson.Parse(c.params.Get("_meta"))
 		c.client = client{mcpspec.Stateless, meta.Get(mcpspec.MetaCapabilities), meta.Get(mcpspec.MetaClient), rawjson.Text(meta.Get(mcpspec.MetaLogLevel))}
@@ -54,14 +58,17 @@ func (s *session) forward(ctx context.Context, from caller, body *post, m *messa
 	if refusal == nil {
 		refusal = c.admit()
 	}
+	held := false
+	if refusal == nil && m.kind == request {
+		refusal, held = c.police()
+	}
 	switch {
 	case refusal != nil:
 		c.conclude(refusal)
+	case held:
+		go c.awaitApproval() // The rest of a batch need not wait.
 	case m.kind == request:
-		c.limitTime()
-		if reply := c.serve(); reply != nil {
-			c.conclude(reply)
-		}
+		c.run()
 	case m.kind == response:
 		s.answer(ctx, m)
 	default:
@@ -116,16 +123,17 @@ func (c *call) begin(ctx context.Context) (refusal *message) {
 var (
 	routedKeys     = []string{"name", "arguments", "uri", "ref", "taskId", "task", "requestState", "inputResponses", "_meta"}
 	routedMetaKeys = []string{"progressToken", metaRelatedTask}
+	routedRefKeys  = []string{"type", "name", "uri"}
 )
 
-// admit decides whether a client's message may reach its server, and returns the
-// reply to one that may not. Checks on what a caller may do belong here.
+// admit returns the reply to a message that the gateway and its server might read
+// in different ways.
 func (c *call) admit() (refusal *message) {
 	// Some JSON libraries ignore case, and would take "Name" for "name".
 	for _, level := range []struct {
 		members rawjson.Object
 		keys    []string
-	}{{c.params, routedKeys}, {rawjson.Parse(c.params.Get("_meta")), routedMetaKeys}} {
+	}{{c.params, routedKeys}, {rawjson.Parse(c.params.Get("_meta")), routedMetaKeys}, {rawjson.Parse(c.params.Get("ref")), routedRefKeys}} {
 		for _, member := range level.members {
 			for _, key := range level.keys {
 				if member.Name != key && strings.EqualFold(member.Name, key) {
@@ -140,10 +148,11 @@ func (c *call) admit() (refusal *message) {
 		return failf(codeNoMethod, "%q is a notification, and takes no id.", c.m.method)
 	case c.m.params.Kind() == '[':
 		return failf(codeInvalidParams, "params must be an object.")
-	case c.m.method == methodCall && c.session.stateless():
+	}
+	if refusal = c.checkShape(); refusal == nil && c.m.method == methodCall && c.session.stateless() {
 		return c.checkMirroredParams()
 	}
-	return nil
+	return refusal
 }
 
 func (c *call) limitTime() {
@@ -161,15 +170,7 @@ func (c *call) limitTime() {
 }
 
 // follow ties a call to the job that serves it, unless the call has ended.
-func (c *call) follow(j *job) bool {
-	c.session.mu.Lock()
-	defer c.session.mu.Unlock()
-	open := slices.Contains(c.session.calls, c)
-	if open {
-		c.job = j
-	}
-	return open
-}
+func (c *call) follow(j *job) bool { return c.update(func() { c.job = j }) }
 
 // conclude is the only way that a call ends, whoever answers it and whether or
 // not its client is still there. Whatever must happen before a caller sees a
@@ -201,7 +202,7 @@ func (c *call) conclude(reply *message) {
 		}
 		s.save()
 	}
-	j, behind := c.job, s.queued > maxQueued+queuedReplies*s.space.config.MaxMessageBytes
+	j, r, behind := c.job, c.ruling, s.queued > maxQueued+queuedReplies*s.space.config.MaxMessageBytes
 	s.mu.Unlock()
 	close(c.done)
 	defer c.body.release()
@@ -209,14 +210,17 @@ func (c *call) conclude(reply *message) {
 		reply = j.explain(reply)
 		j.abandon(c, cancelReason(reply))
 	}
+	if reply = c.screen(reply, &r); reply != nil && behind {
+		reply = failf(codeConnection, "The reply was dropped, because this session has not read its earlier ones.")
+	}
+	if reply = c.record(j, reply, r); r.decision == audit.Approved {
+		c.noteRound(reply, r)
+	}
 
 	out := outgoing{isReply: true}
-	switch {
-	case reply == nil && !c.stream.takesEvents:
+	if reply == nil && !c.stream.takesEvents {
 		// A cancelled request should get no response, but a JSON body can't be empty.
 		reply = failf(codeCancelled, "The request was cancelled.")
-	case reply != nil && behind:
-		reply = failf(codeConnection, "The reply was dropped, because this session has not read its earlier ones.")
 	}
 	if reply != nil {
 		if s.stateless() && reply.failure != nil {

@@ -3,10 +3,13 @@ package gateway
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/http"
 	"slices"
 	"strconv"
 	"time"
+
+	"bulkhead/internal/fault"
 )
 
 const (
@@ -85,6 +88,9 @@ func (r *responder) extend() {
 func (r *responder) json(out outgoing) {
 	r.w.Header().Set("Content-Type", "application/json")
 	r.w.Header().Set("Content-Length", strconv.Itoa(out.size()))
+	if known, ok := errors.AsType[*fault.Error](out.cause); ok && known.RetryAfter > 0 {
+		r.w.Header().Set("Retry-After", known.Headers()["Retry-After"])
+	}
 	r.w.WriteHeader(cmp.Or(out.status, http.StatusOK))
 	r.write(out.pieces...)
 }

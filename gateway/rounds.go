@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"bulkhead/gateway/policy"
 	"bulkhead/internal/rawjson"
 )
 
@@ -40,7 +41,7 @@ type rounds struct {
 	expiry *time.Timer
 }
 
-// digest covers what a retry must repeat. Otherwise admit would decide on other
+// digest covers what a retry must repeat. Otherwise policy would decide on other
 // arguments than those that the server is working on.
 func (c *call) digest() [sha256.Size]byte {
 	params := c.params.Without("_meta", "requestState", "inputResponses").Value()
@@ -183,6 +184,10 @@ func (j *job) needsInput(reply *message) bool {
 		j.settle(failf(codeInternal, "The server may ask for %d inputs at once, and %d times in a call.", maxInputs, maxRounds))
 		return true
 	}
+	if asksForSampling(reply.result) && !p.maySample() {
+		j.settle(samplingOff(p.server))
+		return true
+	}
 	params := c.params.Without("requestState", "inputResponses")
 	if state := rawjson.Get(reply.result, "requestState"); state != nil {
 		params = params.Set(state, "requestState")
@@ -202,6 +207,11 @@ func (j *job) needsInput(reply *message) bool {
 		if rawjson.Text(asked.Get("mode")) == "url" && asked.Get("elicitationId") == nil {
 			asked = asked.Set(rawjson.Quote(rand.Text()), "elicitationId") // The stateless revision dropped it.
 		}
+		request, refusal := p.scanAside(policy.ToClient, compose(null, method, "params", asked.Value()))
+		if refusal != nil {
+			j.settle(refusal)
+			break
+		}
 		q := &question{process: p, call: c, then: func(answer *message) {
 			if answer.result == nil {
 				j.settle(answer)
@@ -214,7 +224,7 @@ func (j *job) needsInput(reply *message) bool {
 				j.send(l, c, params, true)
 			}
 		}}
-		if !c.session.ask(c, q, compose(null, method, "params", asked.Value())) {
+		if !c.session.ask(c, q, request) {
 			j.settle(failf(codeConnection, "The server needs input, and the client has no stream to be asked on."))
 			break
 		}

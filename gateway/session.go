@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
@@ -53,8 +54,10 @@ type client struct {
 type session struct {
 	space *space
 	// name is the hash of its id.
-	name      string
-	keyID     string
+	name  string
+	keyID string
+	// tokenID is set if a token of that key opened it, and is then needed to use it.
+	tokenID   string
 	transport transport
 	// labelled says that a stateless client named its conversation.
 	labelled bool
@@ -63,6 +66,8 @@ type session struct {
 	serverID string
 	// bound says that it ends with its own process, whose state the client counts on.
 	bound atomic.Bool
+	// readPrivateAt is when it last used a private server, in Unix seconds, or 0.
+	readPrivateAt atomic.Int64
 	// own are the processes that serve only it. space.mu guards them.
 	own []*process
 	// room is signalled when queued shrinks.
@@ -88,6 +93,9 @@ type session struct {
 	questions []*question
 	// parked are the jobs that wait for a stateless client's retry, by requestState.
 	parked map[string]*job
+	// approvedRounds are the retries that go on with an approved call, with that
+	// approval's words for the audit trail.
+	approvedRounds map[[sha256.Size]byte]string
 	// listener takes what belongs to no call.
 	listener *stream
 	// queued counts the bytes that wait in streams for their clients.
@@ -107,6 +115,8 @@ type storedSession struct {
 	Revision      string         `json:"revision,omitempty"`
 	Level         string         `json:"level,omitempty"`
 	Subscriptions []subscription `json:"subscriptions,omitempty"`
+	TokenID       string         `json:"token_id,omitempty"`
+	ReadPrivateAt int64          `json:"read_private_at,omitempty"`
 }
 
 func sessionName(id string) string {
@@ -129,6 +139,7 @@ func (from caller) openSession(over transport) (s *session, id string, err error
 }
 
 func (from caller) join(fresh *session) (*session, error) {
+	fresh.tokenID = from.grant.TokenID()
 	s, err := from.space.add(fresh)
 	if s != fresh {
 		return s, err
@@ -153,11 +164,13 @@ func (from caller) join(fresh *session) (*session, error) {
 // which also tells a client to start a new one.
 func (from caller) findSession(id string, over transport) (*session, error) {
 	s := from.space.session(sessionName(id))
-	if s == nil || s.keyID != from.grant.Key.ID || s.serverID != from.route.ServerID || s.transport != over {
+	if s == nil || s.holder() != from.grant.Holder() || s.serverID != from.route.ServerID || s.transport != over {
 		return nil, fault.New(fault.NotFound, "session_not_found", "The session has ended, or was opened with another key. Start a new one with initialize.")
 	}
 	return s, nil
 }
+
+func (s *session) holder() string { return cmp.Or(s.tokenID, s.keyID) }
 
 func (s *session) stateless() bool { return s.transport == overStateless }
 
@@ -197,6 +210,7 @@ func (s *session) save() {
 	}
 	state, _ := json.Marshal(storedSession{ // Plain data.
 		s.transport, s.labelled, s.serverID, s.bound.Load(), string(s.hello), s.client.revision, s.client.level, s.subscriptions,
+		s.tokenID, s.readPrivateAt.Load(),
 	})
 	s.savedAt = s.lastUsed
 	s.space.config.Sandboxes.SaveSession(sandboxes.Session{TenantID: s.space.tenantID, Name: s.name, KeyID: s.keyID, State: state, LastUsedAt: s.lastUsed})

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	reasonRevoked = "The key that opened the session was revoked or has expired."
+	reasonRevoked = "The key or token that opened the session was revoked or has expired."
 	reasonDeleted = "The server was deleted."
 )
 
@@ -29,6 +29,8 @@ type space struct {
 	bodyBytes, keptBytes, stateBytes atomic.Int64
 	// mirrored caches, by server ID, the arguments that its tools want in headers.
 	mirrored sync.Map
+	// privateReads holds, by key ID, the time of its last use of a private server.
+	privateReads sync.Map
 
 	mu       sync.Mutex
 	sessions map[string]*session // by name
@@ -44,7 +46,7 @@ type space struct {
 	// believed until fullUntil.
 	fullAt    int
 	fullUntil time.Time
-	// grants are the watched keys, by ID. One that has not been used since the
+	// grants are the watched keys and tokens, by ID. One that has not been used since the
 	// start is not among them.
 	grants map[string]*tenants.Grant
 }
@@ -150,34 +152,38 @@ func (sp *space) audience(p *process) (sessions []*session) {
 // reaches needs sp.mu held. It reports whether a session takes what a server's
 // shared process or newest version says.
 func (sp *space) reaches(s *session, serverID, server string) bool {
-	grant := sp.grants[s.keyID]
+	grant := sp.grants[s.holder()]
 	return !s.bound.Load() && (s.serverID == "" || s.serverID == serverID) && (grant == nil || grant.MayUse(server))
 }
 
 func (sp *space) watchKey(grant *tenants.Grant) {
+	if grant.Parent != nil {
+		sp.watchKey(grant.Parent)
+	}
 	sp.mu.Lock()
 	defer sp.mu.Unlock()
-	if sp.grants[grant.Key.ID] == grant {
+	if sp.grants[grant.Holder()] == grant {
 		return
 	}
-	sp.grants[grant.Key.ID] = grant
+	sp.grants[grant.Holder()] = grant
 	go func() {
 		select {
 		case <-grant.Done():
-			sp.endKey(grant.Key.ID)
+			sp.endKey(grant.Holder())
 		case <-sp.gateway.open.Done():
 		}
 	}()
 }
 
-// endKey ends all that belongs to a key. The tenant's shared process doesn't.
+// endKey ends all that belongs to a key or to a token. The tenant's shared process doesn't.
 func (sp *space) endKey(keyID string) {
+	sp.privateReads.Delete(keyID)
 	sp.mu.Lock()
 	delete(sp.grants, keyID)
 	sp.mu.Unlock()
 	sessions, processes := sp.everything()
 	for _, s := range sessions {
-		if s.keyID == keyID {
+		if s.keyID == keyID || s.tokenID == keyID {
 			s.end(reasonRevoked)
 		}
 	}

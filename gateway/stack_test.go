@@ -17,6 +17,11 @@ import (
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
 	"bulkhead/gateway"
+	"bulkhead/gateway/approval"
+	"bulkhead/gateway/audit"
+	"bulkhead/gateway/policy"
+	"bulkhead/internal/netguard"
+	"bulkhead/internal/postgres"
 	"bulkhead/internal/postgres/pgtest"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/sandboxes"
@@ -30,6 +35,7 @@ func TestMain(m *testing.M) { os.Exit(pgtest.Run(m)) }
 type stack struct {
 	config gateway.Config
 	tenant tenants.Tenant
+	db     *postgres.DB
 }
 
 func must[T any](value T, err error) T {
@@ -55,8 +61,18 @@ func newBareStack(t *testing.T) *stack {
 	}
 	records := must(sandboxes.New(ctx, sandboxes.Config{DB: db.Gorm}))
 	closeLater(t, servers, records)
+	trail := must(audit.Open(ctx, audit.Config{DB: db.Pool, DataDir: t.TempDir()}))
+	vault, approvals := must(tenants.OpenVault(ctx, db.Gorm, t.TempDir(), &netguard.Dialer{}, nil)), approval.New(approval.Config{DB: db.Gorm})
+	closeLater(t, trail)
+	t.Cleanup(vault.Close)
+	t.Cleanup(approvals.Close)
 	return &stack{
-		config: gateway.Config{Domain: "bulkhead.localhost", Web: http.NotFoundHandler(), Tenants: store, Catalog: servers, Sandboxes: records},
+		config: gateway.Config{
+			Domain: "bulkhead.localhost", Web: http.NotFoundHandler(), Tenants: store, Catalog: servers, Sandboxes: records,
+			Issuer: must(tenants.NewIssuer(store, t.TempDir())), Vault: vault, Audit: trail, Approvals: approvals,
+			Policy: must(policy.Open(ctx, policy.Config{DB: db.Gorm, Catalog: servers, Tenants: store, Audit: trail})),
+		},
+		db:     db,
 		tenant: must(store.CreateTenant(ctx, "acme", "")),
 	}
 }

@@ -49,7 +49,7 @@ func (g *Gateway) postStateless(w http.ResponseWriter, r *http.Request, from cal
 		return refused
 	}
 	// No session's id has a line break, so none can name this one.
-	name := sessionName(from.grant.Key.ID + "\n" + label)
+	name := sessionName(from.grant.Holder() + "\n" + label)
 	s := from.space.session(name)
 	if s == nil {
 		s = from.space.newSession(name, from.grant.Key.ID, overStateless, "")
@@ -125,7 +125,7 @@ func (c *call) checkMirroredParams() *message {
 	known, _ := cached.(mirroredParams)
 	if known.pins != c.route.Pins {
 		known = mirroredParams{c.route.Pins, map[string][]mcpspec.Param{}}
-		for tool := range pinnedEntries(c.route, mcpspec.Tools) {
+		for tool := range c.route.Pins.Entries(mcpspec.Tools) {
 			if params := mcpspec.Params(tool); params != nil {
 				known.byTool[rawjson.Text(rawjson.Get(tool, "name"))] = params
 			}

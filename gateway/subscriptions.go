@@ -144,7 +144,7 @@ func (c *call) listen() *message {
 		if c.combined {
 			route, uri, found = c.findResource(uri)
 		}
-		if to := c.target(route); found && len(uri) <= maxURIBytes && rawjson.True(rawjson.Get(to.hello(), "capabilities", "resources", "subscribe")) {
+		if to := c.target(route); found && len(uri) <= maxURIBytes && c.mayWatch(route, uri) && rawjson.True(rawjson.Get(to.hello(), "capabilities", "resources", "subscribe")) {
 			resources, names, targets[route.Name] = append(resources, subscription{route.Name, uri}), append(names, name), to
 		}
 	}

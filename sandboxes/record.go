@@ -85,6 +85,16 @@ type Entry struct {
 	notes  string
 }
 
+// ID is the sandbox's. A nil Entry has none.
+func (e *Entry) ID() string {
+	if e == nil {
+		return ""
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.record.ID
+}
+
 // Handshake records who began the conversation with the server, and in which revision.
 func (e *Entry) Handshake(client, revision string) {
 	e.mu.Lock()

@@ -34,6 +34,7 @@ document.addEventListener("click", ({ target }) => {
   if (!button) return;
   if ("copy" in button.dataset) copy(button);
   if ("opens" in button.dataset) document.getElementById(button.dataset.opens).showModal();
+  if ("ticks" in button.dataset) button.form.querySelectorAll(button.dataset.ticks).forEach((box) => (box.checked = true));
   if ("adds" in button.dataset) {
     const row = document.getElementById(button.dataset.adds).content.firstElementChild.cloneNode(true);
     button.before(row);

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -26,21 +25,37 @@ const (
 type Grant struct {
 	Tenant Tenant
 	Key    Key
+	// Token and Parent, the key's own Grant, are nil when the key itself was sent.
+	Token  *Token
+	Parent *Grant
 
-	done   chan struct{}
-	expiry *time.Timer
+	keyHash [sha256.Size]byte
+	done    chan struct{}
+	expiry  *time.Timer
 	// usedAt is the latest use in Unix microseconds, and savedAt the latest stored.
 	usedAt  atomic.Int64
 	savedAt int64
 }
 
-// Done is closed when the key is revoked or expires.
+// Done is closed when the key is revoked, or it or the token expires.
 func (g *Grant) Done() <-chan struct{} { return g.done }
 
 // MayUse reports whether the key may call the named server of its tenant.
 func (g *Grant) MayUse(server string) bool {
-	return g.Key.Servers == nil || slices.Contains(g.Key.Servers, server)
+	return g.Key.hasServer(server) && (g.Token == nil || g.Token.Scope.hasServer(server))
 }
+
+// Covers reports whether its lists have a tool, a prompt or a resource, which is
+// given as its server names it. ReadOnly is the caller's to apply.
+func (g *Grant) Covers(kind Kind, server, name string) bool {
+	return g.Key.has(kind, server, name) && (g.Token == nil || g.Token.Scope.has(kind, server, name))
+}
+
+// ReadOnly reports whether it may call only tools that are confirmed read-only.
+func (g *Grant) ReadOnly() bool { return g.Key.ReadOnly || g.Token != nil && g.Token.Scope.ReadOnly }
+
+// Partial reports whether it may use only some of what its servers offer.
+func (g *Grant) Partial() bool { return g.Key.Partial() || g.Token != nil && g.Token.Scope.Partial() }
 
 func errBadToken() error {
 	return fault.New(fault.Unauthenticated, "invalid_key", "This API key is not valid. It may be mistyped or revoked.")
@@ -55,7 +70,10 @@ func (s *Store) Authenticate(ctx context.Context, token string) (*Grant, error) 
 	if len(token) != tokenLength || !strings.HasPrefix(token, tokenPrefix) {
 		return nil, errBadToken()
 	}
-	hash := sha256.Sum256([]byte(token))
+	return s.grantOf(ctx, sha256.Sum256([]byte(token)))
+}
+
+func (s *Store) grantOf(ctx context.Context, hash [sha256.Size]byte) (*Grant, error) {
 	for {
 		s.mu.RLock()
 		grant, revocations := s.grants[hash], s.revocations
@@ -103,7 +121,7 @@ func (s *Store) loadGrant(ctx context.Context, hash [sha256.Size]byte, revocatio
 	if s.revocations != revocations || s.grants[hash] != nil {
 		return nil
 	}
-	grant := &Grant{Tenant: tenant, Key: row.Key, done: make(chan struct{})}
+	grant := &Grant{Tenant: tenant, Key: row.Key, keyHash: hash, done: make(chan struct{})}
 	if row.ExpiresAt != nil {
 		grant.expiry = time.AfterFunc(time.Until(*row.ExpiresAt), func() { s.endGrant(tenant.ID, row.ID) })
 	}

@@ -8,7 +8,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -45,9 +44,9 @@ type KeySpec struct {
 	Name string
 	// Role is RoleAgent if empty.
 	Role KeyRole
-	// Servers are the names that the key may call: nil is all, empty is none.
-	// They need not exist yet.
-	Servers []string
+	// These are the fields of its Scope.
+	Servers, Tools, Prompts, Resources []string
+	ReadOnly                           bool
 	// ExpiresAt is nil for a key that lasts until it is revoked.
 	ExpiresAt *time.Time
 }
@@ -59,8 +58,8 @@ type Key struct {
 	Name     string
 	Role     KeyRole
 	// Prefix is the start of the token.
-	Prefix     string
-	Servers    []string `gorm:"serializer:json"`
+	Prefix string
+	Scope
 	CreatedAt  time.Time
 	ExpiresAt  *time.Time
 	LastUsedAt *time.Time
@@ -87,21 +86,18 @@ func (spec KeySpec) check(now time.Time) error {
 	switch {
 	case spec.Role != RoleAgent && spec.Role != RoleAdmin:
 		return fault.BadField("role", `A key's role is "agent" or "admin".`)
-	case spec.Role == RoleAdmin && spec.Servers != nil:
-		return fault.BadField("servers", "An admin key can't be limited to some servers, because it can make itself a key without the limit. Use an agent key.")
-	case len(spec.Servers) > MaxServersPerKey:
-		return fault.BadField("servers", "A key may list up to %d servers.", MaxServersPerKey)
+	case spec.Role == RoleAdmin && spec.scope().firstLimit() != "":
+		return fault.BadField(spec.scope().firstLimit(), "An admin key can't be limited to some servers or tools, because it can make itself a key without the limit. Use an agent key.")
 	case spec.ExpiresAt != nil && !spec.ExpiresAt.After(now):
 		return fault.BadField("expires_at", "The expiry is in the past.")
 	case spec.ExpiresAt != nil && spec.ExpiresAt.After(now.AddDate(100, 0, 0)):
 		return fault.BadField("expires_at", "The expiry is over 100 years away. Leave it out for a key that never expires.")
 	}
-	for i, server := range spec.Servers {
-		if err := CheckName(fmt.Sprintf("servers.%d", i), server); err != nil {
-			return err
-		}
-	}
-	return nil
+	return spec.scope().check()
+}
+
+func (spec KeySpec) scope() Scope {
+	return Scope{spec.Servers, spec.Tools, spec.Prompts, spec.Resources, spec.ReadOnly}
 }
 
 // CreateKey returns a new key and its token, which can't be had again.
@@ -119,10 +115,8 @@ func (s *Store) CreateKey(ctx context.Context, tenantID string, spec KeySpec) (k
 	// 192 random bits can't be guessed, so a fast hash is enough.
 	hash := sha256.Sum256([]byte(token))
 	row := keyRow{TokenHash: hash[:], Key: Key{
-		ID: newID(), TenantID: tenantID, Name: spec.Name, Role: spec.Role, Prefix: token[:shownLength], Servers: slices.Clone(spec.Servers),
+		ID: newID(), TenantID: tenantID, Name: spec.Name, Role: spec.Role, Prefix: token[:shownLength], Scope: spec.scope().tidy(),
 	}}
-	slices.Sort(row.Servers)
-	row.Servers = slices.Compact(row.Servers)
 	if spec.ExpiresAt != nil {
 		row.ExpiresAt = new(timestamp(*spec.ExpiresAt))
 	}

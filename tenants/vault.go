@@ -34,6 +34,8 @@ type Vault struct {
 	done    chan struct{}
 	// writing keeps a change to the database and the one to memory in one order.
 	writing sync.Mutex
+	// maskers caches a *redact.Set for each tenant. It is written with mu held.
+	maskers sync.Map
 
 	mu          sync.Mutex
 	secrets     map[string]map[string]*heldSecret // by tenant and name
@@ -164,6 +166,7 @@ func (v *Vault) write(ctx context.Context, change func(*gorm.DB, keyring) error)
 func (v *Vault) announce(tenantID, name string) {
 	v.mu.Lock()
 	listeners := v.listeners
+	v.maskers.Delete(tenantID)
 	v.mu.Unlock()
 	for _, changed := range listeners {
 		changed(tenantID, name)

@@ -380,9 +380,9 @@ func secretRow(f Frame, row SecretRow) templ.Component {
 			return templ_7745c5c3_Err
 		}
 		var templ_7745c5c3_Var17 string
-		templ_7745c5c3_Var17, templ_7745c5c3_Err = templ.JoinStringErrs(keyScope(tenants.Key{Servers: row.Servers}))
+		templ_7745c5c3_Var17, templ_7745c5c3_Err = templ.JoinStringErrs(keyScope(tenants.Key{Scope: tenants.Scope{Servers: row.Servers}}))
 		if templ_7745c5c3_Err != nil {
-			return templ.Error{Err: templ_7745c5c3_Err, FileName: `secrets.templ`, Line: 112, Col: 114}
+			return templ.Error{Err: templ_7745c5c3_Err, FileName: `secrets.templ`, Line: 112, Col: 136}
 		}
 		_, templ_7745c5c3_Err = templ_7745c5c3_Buffer.WriteString(templ.EscapeString(templ_7745c5c3_Var17))
 		if templ_7745c5c3_Err != nil {

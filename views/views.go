@@ -21,6 +21,8 @@ type Frame struct {
 	Tenant tenants.Tenant
 	// Unread counts the tenant's unread alerts.
 	Unread int
+	// Pending counts the tenant's calls that wait for approval.
+	Pending int
 	// Notice confirms what the person just did.
 	Notice string
 	// Address, if set, replaces the page's URL in the browser's history.

@@ -4,24 +4,22 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/go-json-experiment/json/jsontext"
 	"github.com/gofiber/fiber/v2"
 
-	"bulkhead/internal/fault"
 	"bulkhead/tenants"
 )
 
 type keyReply struct {
 	ID string `json:"id"`
 	// Token is set only in the reply that creates the key.
-	Token      string          `json:"key,omitempty"`
-	Name       string          `json:"name"`
-	Role       tenants.KeyRole `json:"role"`
-	Prefix     string          `json:"prefix"`
-	Servers    []string        `json:"servers"`
-	CreatedAt  time.Time       `json:"created_at"`
-	ExpiresAt  *time.Time      `json:"expires_at"`
-	LastUsedAt *time.Time      `json:"last_used_at"`
+	Token  string          `json:"key,omitempty"`
+	Name   string          `json:"name"`
+	Role   tenants.KeyRole `json:"role"`
+	Prefix string          `json:"prefix"`
+	tenants.Scope
+	CreatedAt  time.Time  `json:"created_at"`
+	ExpiresAt  *time.Time `json:"expires_at"`
+	LastUsedAt *time.Time `json:"last_used_at"`
 }
 
 func describeKey(key tenants.Key) keyReply {
@@ -32,33 +30,32 @@ func describeKey(key tenants.Key) keyReply {
 		return new(t.UTC())
 	}
 	return keyReply{
-		ID: key.ID, Name: key.Name, Role: key.Role, Prefix: key.Prefix, Servers: key.Servers,
+		ID: key.ID, Name: key.Name, Role: key.Role, Prefix: key.Prefix, Scope: key.Scope,
 		CreatedAt: key.CreatedAt.UTC(), ExpiresAt: utc(key.ExpiresAt), LastUsedAt: utc(key.LastUsedAt),
 	}
 }
 
 func parseKeySpec(body []byte) (tenants.KeySpec, error) {
 	var request struct {
-		Name      string          `json:"name"`
-		Role      tenants.KeyRole `json:"role"`
-		Servers   []string        `json:"servers"`
-		Tools     jsontext.Value  `json:"tools"`
-		ExpiresAt *time.Time      `json:"expires_at"`
+		Name string          `json:"name"`
+		Role tenants.KeyRole `json:"role"`
+		tenants.Scope
+		ExpiresAt *time.Time `json:"expires_at"`
 	}
-	err := decodeObject(body, &request, map[string]string{
-		"name": "a string", "role": `"agent" or "admin"`, "servers": "a list of server names",
-		"expires_at": `an RFC 3339 time, such as "2030-01-31T00:00:00Z"`,
-	})
-	if err != nil {
-		return tenants.KeySpec{}, err
-	}
-	if len(request.Tools) > 0 && request.Tools.Kind() != 'n' {
-		// Ignoring it would hand out a wider key than was asked for.
-		refusal := fault.BadField("tools", `Limiting a key to some tools is not supported by this version of Bulkhead. Limit it with "servers".`)
-		refusal.Code = "unsupported"
-		return tenants.KeySpec{}, refusal
-	}
-	return tenants.KeySpec{Name: request.Name, Role: request.Role, Servers: request.Servers, ExpiresAt: request.ExpiresAt}, nil
+	err := decodeObject(body, &request, withScopeFields(map[string]string{
+		"name": "a string", "role": `"agent" or "admin"`, "expires_at": `an RFC 3339 time, such as "2030-01-31T00:00:00Z"`,
+	}))
+	return tenants.KeySpec{
+		Name: request.Name, Role: request.Role, ExpiresAt: request.ExpiresAt,
+		Servers: request.Servers, Tools: request.Tools, Prompts: request.Prompts, Resources: request.Resources, ReadOnly: request.ReadOnly,
+	}, err
+}
+
+// withScopeFields adds what each field of a tenants.Scope must be.
+func withScopeFields(wants map[string]string) map[string]string {
+	wants["servers"], wants["read_only"] = "a list of server names", "true or false"
+	wants["tools"], wants["prompts"], wants["resources"] = "a list of patterns", "a list of patterns", "a list of patterns"
+	return wants
 }
 
 // pageOfKeys returns the keys after the request's cursor, and the next cursor.

@@ -102,7 +102,7 @@ func TestBadRequestsNameTheirCause(t *testing.T) {
 		{"POST /keys", `{"name":"a","servers":"one"}`, 422, "invalid_field", "servers"},
 		{"POST /keys", `{"name":"a","servers":[null]}`, 422, "invalid_field", "servers.0"},
 		{"POST /keys", `{"name":"a","expires_at":"soon"}`, 422, "invalid_field", "expires_at"},
-		{"POST /keys", `{"name":"a","tools":[]}`, 422, "unsupported", "tools"},
+		{"POST /keys", `{"name":"a","tools":["get_*"]}`, 422, "invalid_field", "tools.0"},
 		{"POST /keys", `{"name":"` + strings.Repeat("a", maxBodyBytes) + `"}`, 413, "too_large", ""},
 		{"POST /servers", `{"name":"one","source":` + testSource + `}`, 409, "server_exists", "name"},
 		{"PATCH /servers/one", `{"colour":"red"}`, 422, "invalid_field", "colour"},
@@ -179,7 +179,8 @@ func TestEveryAPIRouteNeedsItsOwnTenantsAdminKey(t *testing.T) {
 	api.do(http.MethodPut, "/api/v1/secrets/private", `{"value":"v","expose":true}`).want(200)
 	api.do(http.MethodPut, "/api/v1/webhook", `{"url":"https://private.test/"}`).want(200)
 	stranger.do(http.MethodPut, "/api/v1/webhook", `{"url":"https://theirs.test/"}`).want(200)
-	fill := strings.NewReplacer(":server", "private", ":name", "private", ":id", key.ID, ":version", "1")
+	api.do(http.MethodPut, "/api/v1/policy", `{"rules":[{"name":"private","when":"true","effect":"deny"}]}`).want(200)
+	fill := strings.NewReplacer(":approval", f.hold(acme, "private").ID, ":version", "1", ":server", "private", ":name", "private", ":id", key.ID)
 	for _, route := range realRoutes(apiPrefix) {
 		method, path, _ := strings.Cut(fill.Replace(route), " ")
 		if strings.HasSuffix(path, "openapi.json") {
@@ -188,6 +189,9 @@ func TestEveryAPIRouteNeedsItsOwnTenantsAdminKey(t *testing.T) {
 		}
 		f.anonymous().do(method, path, "{}").want(401, "missing_key")
 		browser.do(method, path, "{}").want(401, "missing_key")
+		if strings.HasSuffix(path, "/tokens") { // Any key may ask for less than it has.
+			continue
+		}
 		api.with("Authorization", "Bearer "+token).do(method, path, "{}").want(403, "admin_key_required")
 		if method == http.MethodPut && strings.Contains(route, ":") { // It names the stranger's own object.
 			stranger.do(method, path, `{"value":"v","hosts":["theirs.test:443"]}`).want(200)
@@ -195,6 +199,8 @@ func TestEveryAPIRouteNeedsItsOwnTenantsAdminKey(t *testing.T) {
 			stranger.do(http.MethodDelete, path, "").want(204)
 		} else if strings.Contains(route, ":") {
 			stranger.do(method, path, "{}").want(404)
+		} else if strings.HasSuffix(path, "/templates") { // They are nobody's.
+			stranger.get(path).want(200, api.get(path).Body.String())
 		} else if method == http.MethodGet {
 			stranger.get(path).want(200).lacks("private")
 		}

@@ -37,15 +37,22 @@ func recoverPanics(c *fiber.Ctx) (err error) {
 	return c.Next()
 }
 
-func (s *site) requireAdminKey(c *fiber.Ctx) error {
-	v := visitOf(c)
+func (s *site) authenticate(v *visit) (*tenants.Grant, error) {
 	scheme, token, _ := strings.Cut(v.Header.Get("Authorization"), " ")
 	if !strings.EqualFold(scheme, "Bearer") {
 		token = ""
 	}
-	grant, err := s.Tenants.Authenticate(v.Context(), strings.TrimSpace(token))
+	return s.Issuer.Authenticate(v.Context(), strings.TrimSpace(token))
+}
+
+func (s *site) requireAdminKey(c *fiber.Ctx) error {
+	v := visitOf(c)
+	grant, err := s.authenticate(v)
 	if err != nil {
 		return err
+	}
+	if grant.Token != nil {
+		return fault.New(fault.Forbidden, "admin_key_required", "This is a token, which can only call MCP servers. The REST API needs an admin key.")
 	}
 	if grant.Key.Role != tenants.RoleAdmin {
 		return fault.New(fault.Forbidden, "admin_key_required", "This is an agent key, which can only call MCP servers. The REST API needs an admin key.")

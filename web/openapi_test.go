@@ -17,6 +17,7 @@ import (
 	"bulkhead/catalog"
 	"bulkhead/gateway/alert"
 	"bulkhead/gateway/audit"
+	"bulkhead/gateway/policy"
 	"bulkhead/internal/fault"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/sandboxes"
@@ -76,6 +77,8 @@ func TestOpenAPIHasExactlyTheRealFields(t *testing.T) {
 		"Transport": catalog.Transport{}, "Data": catalog.Data{}, "Egress": catalog.Egress{}, "SecretBinding": catalog.Binding{}, "EgressEvent": catalog.Traffic{},
 		"AuditRecord": audit.Record{}, "AuditSettings": auditSettings{}, "Alert": alert.Item{}, "Webhook": alert.Webhook{},
 		"Change": catalog.Change{}, "Version": catalog.Version{}, "VersionDiff": catalog.VersionDiff{},
+		"Policy": policy.Version{}, "Rule": policy.Rule{}, "DataRule": policy.DataRule{}, "RateLimit": policy.RateLimit{}, "Replay": policy.Replay{},
+		"ReplayChange": policy.Change{}, "ReadOnlyTool": policy.Tool{}, "Approval": approvalReply{}, "Token": tokenReply{},
 		"Secret": secretReply{}, "SecretRequest": tenants.SecretSpec{}, "OAuthGrant": tenants.OAuth{},
 	} {
 		var fields []string

@@ -4,10 +4,12 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/gofiber/fiber/v2"
 
+	"bulkhead/gateway/policy"
 	"bulkhead/internal/fault"
 	"bulkhead/tenants"
 	"bulkhead/views"
@@ -31,10 +33,15 @@ func (s *site) serverNames(v *visit) (names []string) {
 	return names
 }
 
+// readOnlyClaims are the tools that the read-only preset would give.
+func (s *site) readOnlyClaims(v *visit) []views.ServerTools {
+	return s.toolsByServer(v, func(tool policy.Tool) bool { return tool.Claimed || tool.Confirmed })
+}
+
 func (s *site) newKeyPage(c *fiber.Ctx) error {
 	v := visitOf(c)
-	form := views.KeyForm{Servers: s.serverNames(v)}
-	form.Values = map[string]string{"days": "90", "role": string(tenants.RoleAgent), "scope": "all"}
+	form := views.KeyForm{Servers: s.serverNames(v), Claims: s.readOnlyClaims(v)}
+	form.Values = map[string]string{"days": "90", "role": string(tenants.RoleAgent), "scope": "all", "access": "all"}
 	if server := c.Query("server"); slices.Contains(form.Servers, server) {
 		form.Values["scope"], form.Chosen = "some", []string{server}
 	}
@@ -56,23 +63,43 @@ func keySpecOf(values url.Values) (tenants.KeySpec, error) {
 			return spec, fault.BadField("scope", "Choose at least one server.")
 		}
 	}
+	switch access := values.Get("access"); {
+	case spec.Role == tenants.RoleAdmin:
+	case access == "read-only":
+		spec.ReadOnly = true
+	case access == "some":
+		spec.Tools, spec.Prompts, spec.Resources = orEmpty(patternLines(values.Get("tools"))), orEmpty(patternLines(values.Get("prompts"))), orEmpty(patternLines(values.Get("resources")))
+		if len(spec.Tools)+len(spec.Prompts)+len(spec.Resources) == 0 {
+			return spec, fault.BadField("tools", "Name at least one tool, prompt or resource.")
+		}
+	}
 	return spec, nil
 }
 
 func (s *site) createKey(c *fiber.Ctx) error {
 	v := visitOf(c)
-	values, err := v.form()
+	values, err := v.formUpTo(mediumBodyBytes)
 	if err != nil {
 		return err
 	}
 	created := views.CreatedKey{APIURL: s.origin(v) + apiPrefix}
 	spec, err := keySpecOf(values)
+	if err == nil && spec.ReadOnly {
+		// The form shows every server's claims, and the person has looked at those of the key's.
+		ticked := slices.DeleteFunc(slices.Clone(values["read-only"]), func(tool string) bool {
+			server, _, _ := strings.Cut(tool, " ")
+			return spec.Servers != nil && !slices.Contains(spec.Servers, server)
+		})
+		err = s.confirmReadOnly(v, url.Values{"read-only": ticked})
+	}
 	if err == nil {
 		created.Key, created.Token, err = s.Tenants.CreateKey(v.Context(), v.tenantID(), spec)
 	}
 	if err != nil {
-		form := views.KeyForm{Form: typed(values, "name", "days", "role", "scope"), Servers: s.serverNames(v), Chosen: values["servers"]}
+		form := views.KeyForm{Form: typed(values, "name", "days", "role", "scope", "access", "tools", "prompts", "resources"), Servers: s.serverNames(v), Chosen: values["servers"]}
+		form.Claims, form.Ticked = s.readOnlyClaims(v), values["read-only"]
 		s.refuse(c, &form.Form, err)
+		besideItsList(&form.Form)
 		return render(c, views.NewKey(v.frame, form))
 	}
 	servers := created.Key.Servers

@@ -97,11 +97,11 @@ func TestEveryChangeNeedsTheExactOrigin(t *testing.T) {
 
 func TestEveryTenantPageNeedsAMember(t *testing.T) {
 	f := newFixture(t)
-	member, api, _ := f.owner("acme")
+	member, api, acme := f.owner("acme")
 	stranger, _, _ := f.owner("other")
 	api.addServer("one")
 	inline := regexp.MustCompile(`<script>|<style| style=| on[a-z]+=|hx-on`)
-	fill := strings.NewReplacer(":tenant", "acme", ":server", "one", ":seq", "1")
+	fill := strings.NewReplacer(":tenant", "acme", ":server", "one", ":seq", "1", ":approval", f.hold(acme, "one").ID)
 	for _, route := range realRoutes("/t/") {
 		method, path, _ := strings.Cut(fill.Replace(route), " ")
 		f.anonymous().do(method, path, "").want(303)

@@ -15,7 +15,9 @@ import (
 
 	"bulkhead/catalog"
 	"bulkhead/gateway/alert"
+	"bulkhead/gateway/approval"
 	"bulkhead/gateway/audit"
+	"bulkhead/gateway/policy"
 	"bulkhead/internal/netguard"
 	"bulkhead/internal/postgres/pgtest"
 	"bulkhead/runtime/runtimetest"
@@ -87,6 +89,12 @@ func newFixture(t *testing.T, change ...func(*Config)) *fixture {
 	f.Audit, err = audit.Open(t.Context(), audit.Config{DB: db.Pool, DataDir: t.TempDir(), Log: f.Log})
 	must(t, err)
 	t.Cleanup(func() { must(t, f.Audit.Close()) })
+	f.Issuer, err = tenants.NewIssuer(f.Tenants, t.TempDir())
+	must(t, err)
+	f.Policy, err = policy.Open(t.Context(), policy.Config{DB: db.Gorm, Catalog: f.Catalog, Tenants: f.Tenants, Audit: f.Audit})
+	must(t, err)
+	f.Approvals = approval.New(approval.Config{DB: db.Gorm})
+	t.Cleanup(f.Approvals.Close)
 	for _, edit := range change {
 		edit(&f.Config)
 	}

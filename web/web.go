@@ -22,7 +22,9 @@ import (
 
 	"bulkhead/catalog"
 	"bulkhead/gateway/alert"
+	"bulkhead/gateway/approval"
 	"bulkhead/gateway/audit"
+	"bulkhead/gateway/policy"
 	"bulkhead/sandboxes"
 	"bulkhead/tenants"
 )
@@ -36,6 +38,9 @@ type Config struct {
 	Sandboxes *sandboxes.Registry
 	Audit     *audit.Trail
 	Alerts    *alert.Service
+	Issuer    *tenants.Issuer
+	Policy    *policy.Service
+	Approvals *approval.Service
 
 	// Domain is the parent of servers' host names. The host and port in the
 	// URLs that people are shown come from their own request, so they stay
@@ -62,7 +67,7 @@ type site struct {
 // for any other host.
 func New(cfg Config) (http.Handler, error) {
 	if cfg.Tenants == nil || cfg.Accounts == nil || cfg.Vault == nil || cfg.Catalog == nil || cfg.Sandboxes == nil ||
-		cfg.Audit == nil || cfg.Alerts == nil || cfg.Ready == nil || cfg.Domain == "" || cfg.Driver == "" {
+		cfg.Issuer == nil || cfg.Policy == nil || cfg.Approvals == nil || cfg.Audit == nil || cfg.Alerts == nil || cfg.Ready == nil || cfg.Domain == "" || cfg.Driver == "" {
 		return nil, errors.New("web.Config lacks a required field")
 	}
 	cfg.Log = cmp.Or(cfg.Log, slog.Default())

@@ -18,7 +18,9 @@ import (
 	"bulkhead/catalog"
 	"bulkhead/gateway"
 	"bulkhead/gateway/alert"
+	"bulkhead/gateway/approval"
 	"bulkhead/gateway/audit"
+	"bulkhead/gateway/policy"
 	"bulkhead/internal/fault"
 	"bulkhead/internal/postgres"
 	"bulkhead/internal/undo"
@@ -70,6 +72,9 @@ type platform struct {
 	vault        *tenants.Vault
 	trail        *audit.Trail
 	alerts       *alert.Service
+	issuer       *tenants.Issuer
+	policy       *policy.Service
+	approvals    *approval.Service
 	// dashboard is its URL, for links that leave Bulkhead.
 	dashboard string
 }
@@ -189,9 +194,12 @@ func (p *platform) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 		return nil, err
 	}
 	p.stop.Push(servers.Close)
+	if err := p.startPolicy(ctx, db, store, servers); err != nil {
+		return nil, err
+	}
 	site, err := web.New(web.Config{
 		Tenants: store, Accounts: p.accounts, Vault: p.vault, Catalog: servers, Sandboxes: records, Log: p.log,
-		Audit: p.trail, Alerts: p.alerts,
+		Audit: p.trail, Alerts: p.alerts, Issuer: p.issuer, Policy: p.policy, Approvals: p.approvals,
 		Domain: p.domain, HTTPS: p.https, Driver: p.runtime.Driver().Name, DriverReason: p.driverReason,
 		Ready: func(ctx context.Context) error {
 			if err := db.Pool.Ping(ctx); err != nil {
@@ -206,7 +214,10 @@ func (p *platform) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 	if site, err = withMetrics(site, p.metrics, p.dataDir); err != nil {
 		return nil, err
 	}
-	return gateway.New(gateway.Config{Domain: p.domain, Web: site, Tenants: store, Catalog: servers, Sandboxes: records, Log: p.log}), nil
+	return gateway.New(gateway.Config{
+		Domain: p.domain, Web: site, Tenants: store, Catalog: servers, Sandboxes: records, Log: p.log,
+		Issuer: p.issuer, Vault: p.vault, Policy: p.policy, Approvals: p.approvals, Audit: p.trail,
+	}), nil
 }
 
 func (p *platform) greet(ctx context.Context, address *net.TCPAddr) error {

@@ -24,3 +24,11 @@ func Features(name, era, isolation string) catalog.Definition {
 	def.Pool.Warm, def.Limits.MemoryMB = 0, 192
 	return def
 }
+
+// Policed is Features with the tools that tests of policy need. One sandbox serves
+// the tenant, so its tool "received" tells all that reached it.
+func Policed(name, era string) catalog.Definition {
+	def := Features(name, era, catalog.IsolationTenant)
+	def.Env["POLICY"] = "1"
+	return def
+}

@@ -68,6 +68,27 @@ const tools = {
   ["long".repeat(20)]: () => text("long"),
 };
 
+if (process.env.POLICY) {
+  const sampling = { method: "sampling/createMessage", params: { messages: [], maxTokens: 1 } };
+  Object.assign(tools, {
+    echo: (args) => text(JSON.stringify(args)),
+    run_shell_command: () => text("ran"),
+    // It reverses its text, so that a result can hold what the arguments didn't.
+    reverse: ({ text: given, fail }) => {
+      const reversed = [...given].reverse().join("");
+      send({ method: "notifications/message", params: { level: "error", data: reversed } });
+      return fail ? refuse(-32000, reversed) : { ...text(reversed), structuredContent: { reversed } };
+    },
+    sample: (_, { inputResponses }) => {
+      if (stateless) return inputResponses ? text("sampled") : { resultType: "input_required", inputRequests: { s: sampling } };
+      return new Promise((resolve) => {
+        questions.set(received.length, ({ error }) => resolve(text(error?.message ?? "sampled")));
+        send({ id: received.length, ...sampling });
+      });
+    },
+  });
+}
+
 const describe = (name) => ({
   name,
   inputSchema: { type: "object", properties: name === "region" ? { region: { type: "string", "x-mcp-header": "Region" } } : {} },

@@ -35,12 +35,14 @@ const (
 )
 
 // The decisions. Approved and Rejected are a person's, and Expired is nobody's.
+// Pending is a call that ended while its approval was still open.
 const (
 	Allow    = "allow"
 	Deny     = "deny"
 	Approved = "approved"
 	Rejected = "rejected"
 	Expired  = "expired"
+	Pending  = "pending"
 )
 
 // The outcomes of a call. ToolError is a result with isError, Failed is a JSON-RPC

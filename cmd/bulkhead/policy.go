@@ -1,0 +1,32 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"bulkhead/catalog"
+	"bulkhead/gateway/alert"
+	"bulkhead/gateway/approval"
+	"bulkhead/gateway/policy"
+	"bulkhead/internal/postgres"
+	"bulkhead/tenants"
+)
+
+// startPolicy starts what decides on calls.
+func (p *platform) startPolicy(ctx context.Context, db *postgres.DB, store *tenants.Store, servers *catalog.Service) (err error) {
+	if p.issuer, err = tenants.NewIssuer(store, p.dataDir); err != nil {
+		return err
+	}
+	if p.policy, err = policy.Open(ctx, policy.Config{DB: db.Gorm, Catalog: servers, Tenants: store, Audit: p.trail, Log: p.log}); err != nil {
+		return err
+	}
+	p.approvals = approval.New(approval.Config{DB: db.Gorm, Log: p.log, Asked: func(a approval.Approval) {
+		// The arguments stay in Bulkhead: a chat channel has more readers than the inbox.
+		p.alerts.Raise(a.TenantID, alert.Alert{
+			Kind: alert.KindApproval, Subject: a.Server, Path: "/approvals/" + a.ID,
+			Text: fmt.Sprintf("The key %q waits for approval to use %.100q on server %q, under the rule %q.", a.KeyName, a.Tool, a.Server, a.Rule),
+		})
+	}})
+	p.stop.Do(p.approvals.Close)
+	return nil
+}

@@ -1,0 +1,129 @@
+package gateway_test
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+
+	"bulkhead/e2e/harness"
+	"bulkhead/gateway/approval"
+	"bulkhead/gateway/audit"
+	"bulkhead/gateway/policy"
+)
+
+var holdSome = policy.Document{Rules: []policy.Rule{rule("ask-first", `tool in ["echo", "ask"]`, policy.Approve)}}
+
+// waiting is a call's params with a progress token, so that its response starts at once.
+func waiting(tool, args string) string {
+	return fmt.Sprintf(`{"name":%q,"arguments":%s,"_meta":{"progressToken":7}}`, tool, args)
+}
+
+// held returns the pending approval that has these arguments, once a call does or doesn't wait for it.
+func (s *stack) held(t *testing.T, args string, attended bool) (found approval.Approval) {
+	t.Helper()
+	harness.Until(t, "an approval has "+args, func() bool {
+		for _, found = range must(s.config.Approvals.List(t.Context(), s.tenant.ID, approval.Query{Statuses: []approval.Status{approval.Pending}, Limit: 100})) {
+			if found.Arguments == args {
+				return found.Waiting == attended
+			}
+		}
+		return false
+	})
+	return found
+}
+
+func (s *stack) decide(t *testing.T, a approval.Approval, approve bool) {
+	t.Helper()
+	if err := s.config.Approvals.Decide(t.Context(), s.tenant.ID, a.ID, approve, "person@example.test", "Because."); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func testApprovals(t *testing.T, s *stack) {
+	c := s.policed(t, holdSome)
+	n := 0
+	c.everyWay(open, func(w way) {
+		n++
+		args := fmt.Sprintf(`{"call":"number-%d"}`, n)
+		reply := w.send("tools/call", waiting(w.prefix+"echo", args))
+		first := s.held(w.t, args, true)
+		w.lacks(s.received(w.client, open), args)
+		s.decide(w.t, first, true)
+		w.contains(reply(), fmt.Sprint("number-", n))
+		w.contains(s.recorded(w.t, audit.Approved, "ask-first", audit.OK).Detail, first.ID, "person@example.test")
+
+		// The approval is spent.
+		reply = w.send("tools/call", waiting(w.prefix+"echo", args))
+		s.decide(w.t, s.held(w.t, args, true), false)
+		w.contains(reply(), `"isError":true`, "rejected", "ask-first", "Because.")
+		s.recorded(w.t, audit.Rejected, "ask-first", audit.Refused)
+		w.is(fmt.Sprint(strings.Count(s.received(w.client, open), args)), "1")
+	})
+
+	// A call that asks its client twice is still one call, in every pair of eras.
+	for _, server := range []string{open, vault} {
+		for _, revision := range []string{newest, stateless} {
+			s.stopAll() // A shared server's question goes to nobody while another caller may be meant.
+			s.until(t, server, 0, 0)
+			p, approved := c.at(server).peer(revision), make(chan struct{})
+			go func() {
+				defer close(approved)
+				s.decide(t, s.held(t, `{"label":"sure?"}`, true), true)
+			}()
+			p.contains(p.elicit("ask"), "accept,decline")
+			<-approved
+		}
+	}
+	p := c.at(vault).peer(stateless)
+	forged := p.send("tools/call", `{"name":"echo","arguments":{"a":"smuggled"},"requestState":"x","_meta":{"progressToken":1}}`)
+	p.contains(forged.event(), "Waiting for a person", `"progressToken":1`)
+
+	// What has been denied meanwhile stays denied.
+	s.setPolicy(t, policy.Document{Rules: []policy.Rule{rule("too-late", `tool == "echo"`, policy.Deny)}})
+	s.decide(t, s.held(t, `{"a":"smuggled"}`, true), true)
+	p.contains(forged.text(), "too-late")
+
+	s.setPolicy(t, policy.Document{Rules: holdSome.Rules, ApprovalSeconds: 1})
+	p.ask("tools/call", callOf("echo", `{"b":"smuggled"}`), `"isError":true`, "nobody decided in time")
+	s.recorded(t, audit.Expired, "ask-first", audit.Refused)
+	p.lacks(s.received(c, vault), "smuggled")
+}
+
+func testApprovalRetries(t *testing.T, s *stack) {
+	c := s.policed(t, holdSome)
+	const args, reordered, nearly = `{"a":"retried","n":9007199254740993}`, `{ "n":9007199254740993, "a":"retried" }`, `{"a":"retried","n":9007199254740992}`
+	p := c.peer(newest)
+	first := p.send("tools/call", waiting("echo", args))
+	p.contains(first.event(), "Waiting for a person")
+	asked := s.held(t, args, true)
+
+	// A retry takes its place, at any URL and in any revision, and then times out too.
+	impatient := c.at("").peer(stateless)
+	var hangUp context.CancelFunc
+	impatient.ctx, hangUp = context.WithCancel(impatient.ctx)
+	impatient.send("tools/call", waiting("open__echo", reordered))
+	p.contains(first.text(), "superseded")
+	hangUp()
+	p.is(s.held(t, args, false).ID, asked.ID)
+	s.decide(t, asked, true)
+
+	// Neither other arguments nor another key get that approval.
+	p.contains(p.send("tools/call", waiting("echo", nearly)).event(), "Waiting")
+	s.decide(t, s.held(t, nearly, true), false)
+	p.contains(c.fresh(t, s).peer(newest).send("tools/call", waiting("echo", args)).event(), "Waiting")
+	s.decide(t, s.held(t, args, true), false)
+	p.lacks(s.received(c, open), "retried")
+	p.contains(c.peer(newest).tool("echo", args), "retried")
+	p.is(fmt.Sprint(strings.Count(s.received(c, open), "retried")), "1")
+
+	// A cancelled call leaves its rejection for the retry.
+	p = c.peer(newest)
+	cancelled := p.send("tools/call", waiting("echo", `{"a":"cancelled"}`))
+	p.expect(p.do(post, `{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":1}}`), http.StatusAccepted)
+	cancelled.text()
+	s.recorded(t, audit.Pending, "ask-first", audit.Cancelled)
+	s.decide(t, s.held(t, `{"a":"cancelled"}`, false), false)
+	p.contains(p.tool("echo", `{"a":"cancelled"}`), "rejected")
+}

@@ -1,0 +1,178 @@
+package policy
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"cel.dev/cel-go/common/types/ref"
+	"gorm.io/gorm"
+
+	"bulkhead/catalog"
+	"bulkhead/internal/fault"
+	"bulkhead/internal/mcpspec"
+	"bulkhead/internal/rawjson"
+)
+
+// Tool is what is known of a pinned tool. One that is not pinned is the zero value.
+type Tool struct {
+	Server      string `json:"server"`
+	Name        string `json:"name"`
+	Description string `json:"description"`
+	// Claimed says that its server calls it read-only.
+	Claimed bool `json:"claimed"`
+	// Confirmed says that a person did, of the definition that it has now.
+	Confirmed   bool   `json:"confirmed"`
+	ConfirmedBy string `json:"confirmed_by,omitempty"`
+	// Digest covers its definitions for every kind of client.
+	Digest string `json:"-"`
+
+	annotations *hints
+}
+
+// hints are a tool's annotations as CEL values.
+type hints struct{ declared, withDefaults ref.Val }
+
+var noHints = newHints(nil)
+
+func (t Tool) hints() *hints {
+	if t.annotations == nil {
+		return noHints
+	}
+	return t.annotations
+}
+
+// newHints fills in the defaults of MCP's schema, where destructiveHint means
+// nothing for a tool that only reads.
+func newHints(declared rawjson.Value) *hints {
+	filled := rawjson.Parse(declared)
+	readOnly := rawjson.True(filled.Get("readOnlyHint"))
+	for name, value := range map[string]bool{"readOnlyHint": false, "destructiveHint": !readOnly, "idempotentHint": false, "openWorldHint": true} {
+		if kind := filled.Get(name).Kind(); kind != 't' && kind != 'f' {
+			filled = filled.Set(rawjson.Value(strconv.FormatBool(value)), name)
+		}
+	}
+	return &hints{decode(declared), decode(filled.Value())}
+}
+
+type pinnedTools struct {
+	pins   *catalog.Pins
+	byName map[string]Tool
+}
+
+func (t *tenant) pinnedTools(route catalog.Route) map[string]Tool {
+	if cached, found := t.pinned.Load(route.Name); found && cached.(*pinnedTools).pins == route.Pins {
+		return cached.(*pinnedTools).byName
+	}
+	definitions := map[string][]string{}
+	for entry := range route.Pins.Entries(mcpspec.Tools) {
+		name := rawjson.Text(rawjson.Get(entry, "name"))
+		definitions[name] = append(definitions[name], rawjson.Canonical(entry))
+	}
+	byName := make(map[string]Tool, len(definitions))
+	for name, forms := range definitions {
+		forms = slices.Compact(slices.Sorted(slices.Values(forms)))
+		digest, first := sha256.Sum256([]byte(strings.Join(forms, "\n"))), rawjson.Parse(rawjson.Value(forms[0]))
+		byName[name] = Tool{
+			Server: route.Name, Name: name, Description: rawjson.Text(first.Get("description")), Digest: hex.EncodeToString(digest[:]),
+			Claimed: rawjson.True(first.Get("annotations", "readOnlyHint")), annotations: newHints(first.Get("annotations")),
+		}
+	}
+	t.pinned.Store(route.Name, &pinnedTools{route.Pins, byName})
+	return byName
+}
+
+// Tool describes one of a server's tools, from memory.
+func (s *Service) Tool(route catalog.Route, name string) Tool {
+	t := s.tenant(route.TenantID)
+	tool := t.pinnedTools(route)[name]
+	row, confirmed := (*t.confirmed.Load())[toolID{route.ServerID, tool.Digest}]
+	tool.Confirmed, tool.ConfirmedBy = confirmed, row.ConfirmedBy
+	return tool
+}
+
+// Tools describes a server's pinned tools, by name.
+func (s *Service) Tools(route catalog.Route) (tools []Tool) {
+	for _, name := range slices.Sorted(maps.Keys(s.tenant(route.TenantID).pinnedTools(route))) {
+		tools = append(tools, s.Tool(route, name))
+	}
+	return tools
+}
+
+type toolID struct{ serverID, digest string }
+
+type confirmationRow struct {
+	TenantID, ServerID, Digest string
+	ConfirmedBy                string
+	ConfirmedAt                time.Time
+}
+
+func (confirmationRow) TableName() string { return "read_only_tools" }
+
+func (s *Service) loadConfirmations(ctx context.Context) error {
+	var rows []confirmationRow
+	if err := s.config.DB.WithContext(ctx).Find(&rows).Error; err != nil {
+		return fmt.Errorf("read the read-only tools: %w", err)
+	}
+	for _, row := range rows {
+		(*s.tenant(row.TenantID).confirmed.Load())[toolID{row.ServerID, row.Digest}] = row // Nobody else has it yet.
+	}
+	return nil
+}
+
+// SetReadOnly records a person's word on a server's tools. Each is named by the
+// digest of the definition that the person was shown: true confirms it, and false
+// takes that back. It returns the names of those that are now confirmed.
+func (s *Service) SetReadOnly(ctx context.Context, tenantID, server string, verdicts map[string]bool, person string) (confirmed []string, err error) {
+	route, err := s.config.Catalog.Route(tenantID, server)
+	if err != nil {
+		return nil, err
+	}
+	t, pinned := s.tenant(tenantID), map[string]bool{}
+	for _, tool := range t.pinnedTools(route) {
+		pinned[tool.Digest] = true
+	}
+	t.writing.Lock()
+	defer t.writing.Unlock()
+	next := maps.Clone(*t.confirmed.Load())
+	var added []confirmationRow
+	var removed []string
+	for digest, confirm := range verdicts {
+		id := toolID{route.ServerID, digest}
+		switch _, have := next[id]; {
+		case confirm && !pinned[digest]:
+			return nil, fault.New(fault.Conflict, "tool_changed", "A tool of server %q has changed since it was shown. Look at it again.", server)
+		case confirm && !have:
+			next[id] = confirmationRow{tenantID, route.ServerID, digest, person, time.Now()}
+			added = append(added, next[id])
+		case !confirm && have:
+			delete(next, id)
+			removed = append(removed, digest)
+		}
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
+	defer cancel()
+	err = s.config.DB.WithContext(ctx).Transaction(func(tx *gorm.DB) error {
+		err := tx.Where("tenant_id = ? AND server_id = ? AND digest IN ?", tenantID, route.ServerID, removed).Delete(&confirmationRow{}).Error
+		if err != nil || added == nil {
+			return err
+		}
+		return tx.CreateInBatches(added, 1000).Error
+	})
+	if err != nil {
+		return nil, fmt.Errorf("store the read-only tools: %w", err)
+	}
+	t.confirmed.Store(&next)
+	for _, tool := range s.Tools(route) {
+		if tool.Confirmed {
+			confirmed = append(confirmed, tool.Name)
+		}
+	}
+	return confirmed, nil
+}

@@ -1,0 +1,163 @@
+package web
+
+import (
+	"fmt"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gofiber/fiber/v2"
+
+	"bulkhead/gateway/policy"
+	"bulkhead/internal/fault"
+	"bulkhead/views"
+)
+
+// policyFormBytes holds the largest document, however it is escaped.
+const policyFormBytes = 4 * policy.MaxDocumentBytes
+
+func (s *site) policyPage(list policyList) fiber.Handler {
+	return func(c *fiber.Ctx) error {
+		v := visitOf(c)
+		current := s.Policy.Current(v.tenantID()).Version
+		values := url.Values{"base_version": {strconv.Itoa(current.Version)}, "approval_seconds": {strconv.Itoa(current.ApprovalSeconds)}}
+		return render(c, views.Policy(v.page(), list.form(list.rowsOf(current.Document), values)))
+	}
+}
+
+// readDraft returns a list as its form has it.
+func readDraft(v *visit, list policyList) (values url.Values, rows []row, edit policy.Document, err error) {
+	if values, err = v.formUpTo(policyFormBytes); err != nil {
+		return nil, nil, edit, err
+	}
+	rows, edit = list.read(values), list.empty
+	for _, r := range rows {
+		list.add(&edit, r)
+	}
+	if list.name == views.RuleList {
+		edit.ApprovalSeconds = positive(values.Get("approval_seconds"))
+	}
+	return values, rows, edit, nil
+}
+
+// draftPolicy serves the buttons that change nothing but the form.
+func (s *site) draftPolicy(list policyList) fiber.Handler {
+	return func(c *fiber.Ctx) error {
+		v := visitOf(c)
+		v.changesNothing = true
+		values, rows, edit, err := readDraft(v, list)
+		if err != nil {
+			return err
+		}
+		rows, focus := list.rearrange(rows, values.Get("do"))
+		form := list.form(rows, values)
+		if form.Focus, form.Unsaved = focus, true; values.Get("do") == "replay" {
+			if replay, err := s.Policy.Replay(v.Context(), v.tenantID(), edit); err != nil {
+				s.refuse(c, &form.Form, err)
+			} else {
+				form.Replay = &replay
+			}
+		}
+		v.frame.Address = v.frame.Path(views.PolicyPaths[list.name])
+		return render(c, views.Policy(v.frame, form))
+	}
+}
+
+func (s *site) savePolicy(list policyList) fiber.Handler {
+	return func(c *fiber.Ctx) error {
+		v := visitOf(c)
+		values, rows, edit, err := readDraft(v, list)
+		if err != nil {
+			return err
+		}
+		base, _ := strconv.Atoi(values.Get("base_version")) // Without it, only a first version is saved.
+		saved, err := s.Policy.Save(v.Context(), v.tenantID(), edit, base, v.person.Account.Email)
+		if err == nil {
+			v.notePolicy(saved)
+			return redirect(c, v.frame.Path(views.PolicyPaths[list.name]+"?done=policy"))
+		}
+		form := list.form(rows, values)
+		if form.Unsaved = true; fault.Is(err, fault.Conflict) {
+			current := s.Policy.Current(v.tenantID())
+			form.Values["base_version"] = strconv.Itoa(current.Version.Version)
+			err = fault.New(fault.Conflict, "policy_changed", "Nothing was saved, because %s changed the policy while you were editing. See that under Versions, or save again to replace it.", current.Author)
+		}
+		s.refuse(c, &form.Form, err)
+		besideItsList(&form.Form)
+		return render(c, views.Policy(v.frame, form))
+	}
+}
+
+func (s *site) policyVersionsPage(c *fiber.Ctx) error {
+	v := visitOf(c)
+	versions, next, err := s.pageOfPolicies(c, 20)
+	if err != nil {
+		return err
+	}
+	return render(c, views.PolicyVersions(v.page(), versions, s.Policy.Current(v.tenantID()).Version.Version, next))
+}
+
+func (s *site) restorePolicy(c *fiber.Ctx) error {
+	v := visitOf(c)
+	old, err := s.policyVersion(c)
+	if err != nil {
+		return err
+	}
+	saved, err := s.Policy.Save(v.Context(), v.tenantID(), old.Document, policy.AnyVersion, v.person.Account.Email)
+	if err != nil {
+		return err
+	}
+	v.notePolicy(saved)
+	return redirect(c, v.frame.Path("/policy/versions?done=policy"))
+}
+
+// toolsByServer returns the tools that keep takes, of the servers that have any.
+func (s *site) toolsByServer(v *visit, keep func(policy.Tool) bool) (servers []views.ServerTools) {
+	for _, route := range s.Catalog.Routes(v.tenantID()) {
+		if tools := slices.DeleteFunc(s.Policy.Tools(route), func(tool policy.Tool) bool { return !keep(tool) }); len(tools) > 0 {
+			servers = append(servers, views.ServerTools{Server: route.Name, Tools: tools})
+		}
+	}
+	return servers
+}
+
+func (s *site) readOnlyPage(c *fiber.Ctx) error {
+	v := visitOf(c)
+	return render(c, views.ReadOnlyTools(v.page(), s.toolsByServer(v, func(policy.Tool) bool { return true })))
+}
+
+// confirmReadOnly takes a form's word on each tool that it showed. Both of its
+// lists hold a server's name and a tool's digest.
+func (s *site) confirmReadOnly(v *visit, values url.Values) error {
+	verdicts := map[string]map[string]bool{}
+	for _, name := range []string{"shown", "read-only"} {
+		for _, value := range values[name] {
+			server, digest, _ := strings.Cut(value, " ")
+			if verdicts[server] == nil {
+				verdicts[server] = map[string]bool{}
+			}
+			verdicts[server][digest] = name == "read-only"
+		}
+	}
+	for server, ofServer := range verdicts {
+		confirmed, err := s.Policy.SetReadOnly(v.Context(), v.tenantID(), server, ofServer, v.person.Account.Email)
+		if err != nil {
+			return err
+		}
+		v.changeDetail = strings.TrimSpace(fmt.Sprintf("%s The read-only tools of %s are %q.", v.changeDetail, server, confirmed))
+	}
+	return nil
+}
+
+func (s *site) saveReadOnly(c *fiber.Ctx) error {
+	v := visitOf(c)
+	values, err := v.formUpTo(mediumBodyBytes)
+	if err != nil {
+		return err
+	}
+	if err := s.confirmReadOnly(v, values); err != nil {
+		return err
+	}
+	return redirect(c, v.frame.Path("/policy/read-only?done=read-only"))
+}

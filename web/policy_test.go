@@ -1,0 +1,89 @@
+package web
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"bulkhead/gateway/approval"
+	"bulkhead/gateway/audit"
+	"bulkhead/tenants"
+)
+
+// hold makes an approval, as a call to one of the tenant's servers would.
+func (f *fixture) hold(tenant tenants.Tenant, server string) approval.Approval {
+	f.t.Helper()
+	ticket, err := f.Approvals.Ask(f.t.Context(), approval.Approval{
+		TenantID: tenant.ID, KeyID: tenant.ID, Digest: []byte(server), Server: server, Method: "tools/call", Tool: "<b>pay</b>",
+		Arguments: "{\"to\":\"a\u202eb\",\"amount\":9007199254740993}", Masked: "{}",
+	}, time.Hour)
+	must(f.t, err)
+	ticket.Release()
+	return ticket.Approval
+}
+
+func TestPolicyVersionsAndReplay(t *testing.T) {
+	f := newFixture(t)
+	browser, api, acme := f.owner("acme")
+	put := func(body string) reply { return api.do(http.MethodPut, "/api/v1/policy", body) }
+	api.get("/api/v1/policy").want(200, `"version":0`, `"rules":[]`)
+	put(`{"rules":[{"name":"a","when":"tool ==","effect":"deny"}]}`).want(422, "line 1, column 8", `"rules.0.when"`)
+	put(`{"rules":[{"name":"a","if":"true"}]}`).want(422, `"rules.0.if"`)
+	put(`{"rate_limits":[{"name":"slow","per":"key","calls":5,"seconds":60}]}`).want(200, `"version":1`, `"author":"key admin"`)
+	second := put(`{"rules":[{"name":"no-x","when":"tool == 'x'","effect":"deny"}]}`).want(200, `"version":2`, "slow")
+	put(second.Body.String()).want(200, `"version":2`)
+	put(`{"rules":[],"base_version":1}`).want(409, "policy_changed")
+	api.get("/api/v1/policy/versions?limit=1").want(200, "no-x", `"next_cursor":"2"`)
+	api.get("/api/v1/policy/versions?cursor=2").want(200, "slow").lacks("no-x")
+
+	api.addServer("one")
+	for _, tool := range []string{"x", "y", "z"} {
+		must(t, f.Audit.Record(audit.Record{TenantID: acme.ID, Kind: audit.Call, Actor: "agent", Server: "one", Method: "tools/call", Tool: tool, Args: []byte(`{"n":1}`), Decision: audit.Allow}))
+	}
+	api.do(http.MethodPost, "/api/v1/policy/replay", `{"rules":[{"name":"ask","when":"tool == 'y' && args.n == 1 && principal.name == 'agent'","effect":"approve"}]}`).
+		want(200, `"calls":3,"changed":2`, `"now":{"effect":"deny","rule":"no-x"},"draft":{"effect":"allow"}`, `"draft":{"effect":"approve","rule":"ask"}`).lacks(`"z"`)
+	api.get("/api/v1/policy").want(200, `"version":2`)
+
+	rule := []string{"approval_seconds", "600", "rules.0.name", "<i>", "rules.0.effect", "deny", "rules.0.when", "tool == 'kept'"}
+	browser.post("/t/acme/policy", append(rule, "base_version", "1")...).want(409, "kept", "&lt;i&gt;", "key admin changed the policy", `name="base_version" value="2"`)
+	browser.post("/t/acme/policy", append(rule, "base_version", "2")...).leadsTo("/t/acme/policy?done=policy")
+	browser.post("/t/acme/policy/limits", "base_version", "3", "rate_limits.0.name", "a", "rate_limits.0.per", "key", "rate_limits.0.calls", "1", "rate_limits.0.seconds", "1",
+		"rate_limits.0.tools", "one__a\r\nnonsense").want(422, `id="field-rate_limits-0-tools-note" role="alert"`, "one__a\nnonsense")
+	browser.post("/t/acme/policy/versions/2/restore").want(303)
+	api.get("/api/v1/policy").want(200, `"version":4`, "no-x", "acme@example.com")
+}
+
+func TestOnlyAPersonDecides(t *testing.T) {
+	f := newFixture(t)
+	browser, api, acme := f.owner("acme")
+	stranger, _, _ := f.owner("other")
+	id := f.hold(acme, "bank").ID
+	browser.get("/t/acme/approvals").want(200, "&lt;b&gt;pay", `a\u202eb`, "9007199254740993")
+	for _, path := range []string{"/api/v1/approvals/" + id, "/api/v1/approvals/" + id + "/approve", "/t/acme/approvals/" + id + "/approve"} {
+		api.do(http.MethodPost, path, `{"status":"approved"}`)
+	}
+	stranger.post("/t/other/approvals/" + id + "/approve").want(404)
+	api.get("/api/v1/approvals?status=pending").want(200, id, `"amount":9007199254740993`)
+	browser.post("/t/acme/approvals/"+id+"/reject", "note", strings.Repeat("n", approval.MaxNoteLength+1)).want(422)
+	browser.post("/t/acme/approvals/"+id+"/reject", "note", "Not today").want(303)
+	browser.post("/t/acme/approvals/"+id+"/approve").want(409, "acme@example.com has already rejected")
+	api.get("/api/v1/approvals/"+id).want(200, `"status":"rejected"`, "Not today")
+}
+
+func TestTokensAndScopedKeys(t *testing.T) {
+	f := newFixture(t)
+	browser, api, _ := f.owner("acme")
+	var key keyReply
+	var token tokenReply
+	api.do(http.MethodPost, "/api/v1/keys", `{"name":"a","role":"admin","tools":[]}`).want(422, `"field":"tools"`)
+	api.do(http.MethodPost, "/api/v1/keys", `{"name":"a","tools":["one__get_*"],"resources":[]}`).want(201, `"tools":["one__get_*"],"prompts":null,"resources":[]`).into(&key)
+	api.get("/api/v1/keys/"+key.ID).want(200, `"tools":["one__get_*"],"prompts":null,"resources":[]`)
+	api.with("Authorization", "Bearer "+key.Token).do(http.MethodPost, "/api/v1/tokens", `{"ttl_seconds":60,"read_only":true}`).want(201)
+	api.do(http.MethodPost, "/api/v1/tokens", `{"ttl_seconds":0}`).want(422, "ttl_seconds")
+	api.do(http.MethodPost, "/api/v1/tokens", "").want(201).into(&token)
+	api.with("Authorization", "Bearer "+token.Token).get("/api/v1/keys").want(403, "admin_key_required")
+	browser.with("Cookie", signInCookie+"="+token.Token).get("/t/acme/keys").want(303)
+	browser.post("/t/acme/new-key", "name", "b", "days", "7", "access", "some", "tools", "one__a").want(200)
+	api.get("/api/v1/keys?limit=1").want(200, `"tools":["one__a"],"prompts":[],"resources":[]`)
+}
