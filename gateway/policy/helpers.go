@@ -77,7 +77,7 @@ func cleanPath(written string) (string, error) {
 	case written[0] == '~' || written[0] == '$' || strings.Contains(written, "://"):
 		return "", errors.New("the path starts with ~ or $, or is a URL")
 	case decoded != lower && slices.Contains(strings.Split(decoded, "/"), ".."):
-		return "", errors.New("the path has a percent-encoded ..")
+		return "", errors.New("the path has percent-encoded dots")
 	}
 	return path.Clean(norm.NFC.String(written)), nil
 }

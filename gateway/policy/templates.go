@@ -15,6 +15,6 @@ var Templates = []Template{
 	{"Keep paths inside a folder", Rule{"outside-folder", `server == "files" && has(args.path) && !pathUnder(args.path, "/data")`, Deny, ""}},
 	{"Keep URLs inside a domain", Rule{"outside-domain", `has(args.url) && !hostUnder(urlHost(args.url), "example.com")`, Deny, ""}},
 	{"Deny tools that their servers call destructive", Rule{"destructive", "has(annotations.destructiveHint) && annotations.destructiveHint", Deny, ""}},
-	{"Let one key through", Rule{"trusted-key", `principal.name == "ci"`, Allow, ""}},
+	{"Let one key through", Rule{"trusted-key", `principal.id == "the ID of the key"`, Allow, ""}},
 	{"Deny all that no earlier rule allows", Rule{"default-deny", "true", Deny, ToEverything}},
 }
