@@ -16,6 +16,7 @@ import (
 
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
+	"bulkhead/runtime/runtimetest"
 )
 
 // screenshotsVariable names a folder that gets a picture of each page that a
@@ -162,9 +163,20 @@ func (b *tab) copied(what string) string {
 	return await[string](b, `navigator.clipboard.readText()`)
 }
 
-// look checks that the page fits a phone and that each field has a label.
+// axeFaults lists what axe calls serious or critical.
+const axeFaults = `axe.run({ resultTypes: ["violations"], preload: false }).then(({ violations }) => violations
+	.filter(({ impact }) => ["serious", "critical"].includes(impact))
+	.flatMap(({ id, nodes }) => nodes.slice(0, 3).map((node) => id + ": " + node.html.slice(0, 200) + " " + node.failureSummary)))`
+
+// look checks that the page fits a phone, that each field has a label, and that axe
+// finds no serious fault in it, light or dark.
 func (b *tab) look(name string) {
 	b.t.Helper()
+	axe, err := os.ReadFile(filepath.Join(runtimetest.Root(b.t), "e2e/clients/node_modules/axe-core/axe.min.js"))
+	b.check(err)
+	await[bool](b, "true")
+	_, err = chromedp.Run(b.ctx, chromedp.Evaluate[bool](string(axe)+";true"))
+	b.check(err)
 	for _, view := range []struct {
 		name, scheme string
 		width        int64
@@ -178,6 +190,9 @@ func (b *tab) look(name string) {
 			...[document.documentElement, ...document.querySelectorAll(".table")].filter((e) => e.scrollWidth > e.clientWidth).map((e) => e.tagName + " scrolls sideways"),
 			...[...document.querySelectorAll("input:not([type=hidden]), select, textarea")].filter((e) => !e.labels.length && !e.ariaLabel).map((e) => e.name + " has no label"),
 		]`)
+		if view.name != "phone" {
+			faults = append(faults, await[[]string](b, axeFaults)...)
+		}
 		if len(faults) > 0 {
 			b.t.Errorf("%s, %s: %q", name, view.name, faults)
 		}

@@ -42,6 +42,14 @@ document.addEventListener("click", ({ target }) => {
   }
 });
 
+// A remote server has no standard input.
+document.addEventListener("change", ({ target }) => {
+  const transport = target.name === "source.type" && target.form.elements["transport.type"];
+  if (!transport) return;
+  const remote = target.value === "remote";
+  if (remote === (transport.value === "stdio") && !target.form.elements["transport.port"].value) transport.value = remote ? "http" : "stdio";
+});
+
 document.addEventListener("keydown", ({ key, target }) => {
   if (key !== "Escape") return;
   target.closest(".menu")?.querySelector("summary").focus();

@@ -46,6 +46,18 @@ func relative(t, now time.Time) string {
 	return t.UTC().Format("2 Jan 2006")
 }
 
+func duration(d time.Duration) string {
+	switch {
+	case d == 0:
+		return "–"
+	case d < 10*time.Millisecond:
+		return fmt.Sprintf("%.1f ms", d.Seconds()*1000)
+	case d < time.Second:
+		return fmt.Sprintf("%d ms", d.Milliseconds())
+	}
+	return d.Round(100 * time.Millisecond).String()
+}
+
 func size(bytes int) string {
 	switch {
 	case bytes < 1<<10:

@@ -80,6 +80,7 @@ func (s *site) routes(app *fiber.App) {
 
 	tenant := app.Group("/t/:tenant", s.requirePerson, s.requireMember, s.countAlerts, s.countApprovals)
 	tenant.Get("/", s.home)
+	tenant.Get("/overview", s.overviewPage)
 	tenant.Get("/servers", s.serversPage)
 	tenant.Get("/new-server", s.newServerPage)
 	tenant.Post("/new-server", s.createServer)

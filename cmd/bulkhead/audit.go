@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"bulkhead/cmd/bulkhead/client"
 	"bulkhead/gateway/audit"
 	"bulkhead/internal/postgres"
 )
@@ -37,9 +38,9 @@ func newAuditCommand() *cobra.Command {
 		},
 	}
 	verify.Flags().BoolVar(&asJSON, "json", false, "print a line of JSON for each tenant")
-	parent := &cobra.Command{Use: "audit", Short: "The audit trail's commands, which work whether or not serve is running"}
-	where.addFlags(parent.PersistentFlags())
-	parent.AddCommand(verify)
+	parent := &cobra.Command{Use: "audit", Short: "Follow the audit trail, or check it"}
+	where.addFlags(verify.Flags())
+	parent.AddCommand(verify, client.AuditCommand())
 	return parent
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"bulkhead/cmd/bulkhead/client"
 	"bulkhead/internal/fault"
 )
 
@@ -46,5 +47,6 @@ func newCommand() *cobra.Command {
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return flagsFromEnvironment(cmd.Flags(), os.LookupEnv) },
 	}
 	root.AddCommand(newServeCommand(), newAdminCommand(), newAuditCommand(), newDoctorCommand(), newInstallCommand())
+	root.AddCommand(client.Commands()...)
 	return root
 }

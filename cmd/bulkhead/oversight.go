@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 
+	"bulkhead/catalog"
 	"bulkhead/gateway/alert"
 	"bulkhead/gateway/audit"
 	"bulkhead/internal/postgres"
@@ -21,4 +22,16 @@ func (p *platform) startOversight(ctx context.Context, db *postgres.DB, store *t
 	}
 	p.stop.Push(p.trail.Close)
 	return nil
+}
+
+var alertKinds = map[string]string{
+	catalog.NoticeFailed: alert.KindFailed, catalog.NoticeQuarantined: alert.KindQuarantined, catalog.NoticeChanged: alert.KindChanged,
+}
+
+func (p *platform) alertAbout(tenantID string, n catalog.Notice) {
+	p.alerts.Raise(tenantID, alert.Alert{Kind: alertKinds[n.Kind], Subject: n.Server, Text: n.Text, Path: "/servers/" + n.Server})
+}
+
+func (p *platform) recordDenial(tenantID, server, sandboxID, destination, reason string) {
+	p.trail.Denied(audit.Denial{TenantID: tenantID, Server: server, Sandbox: sandboxID, Destination: destination, Reason: reason})
 }

@@ -185,7 +185,7 @@ func (p *platform) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 	p.stop.Push(records.Close)
 	servers, err := catalog.New(catalog.Config{
 		DB: db, Runtime: p.runtime, Log: p.log, BuildTimeout: p.buildTimeout, AnswerTimeout: p.answerTimeout,
-		Vault: p.vault, Dialer: p.egress.dialer, Trust: p.egress.trust,
+		Vault: p.vault, Dialer: p.egress.dialer, Trust: p.egress.trust, Notify: p.alertAbout, OnDenied: p.recordDenial,
 	})
 	if err != nil {
 		return nil, err

@@ -171,6 +171,9 @@ func TestCrashesLoseAndDoubleNothing(t *testing.T) {
 	f.open()
 	f.calls(acme, 1)
 	f.want("acme", "8")
+	if a, err := f.Activity(t.Context(), acme, time.Hour, 2); err != nil || a.Calls != 8 {
+		t.Errorf("the totals have %d calls: %v", a.Calls, err)
+	}
 
 	t.Log("A restart doesn't take the database's word for where a chain ends.")
 	f.crash()
@@ -355,5 +358,34 @@ func TestAFloodOfDenialsIsSummedUp(t *testing.T) {
 	}
 	if total != 5000 || len(records) != 2*maxDistinctDenials+1 || len(f.find(acme, Query{Server: "quiet"})) != 1 {
 		t.Errorf("%d records stand for %d denials", len(records), total)
+	}
+}
+
+func TestActivity(t *testing.T) {
+	f := newFixture(t)
+	acme := f.tenant("acme")
+	f.calls(f.tenant("other"), 1)
+	call := func(server, decision, outcome string, ms int64) {
+		f.must(f.Record(Record{TenantID: acme, Kind: Call, Server: server, Decision: decision, Outcome: outcome, DurationUS: ms * 1000}))
+	}
+	call("old", Allow, OK, 1)
+	f.ahead.Add(int64(72 * time.Hour))
+	for ms := range int64(100) {
+		call("git", Allow, OK, ms+1)
+	}
+	f.ahead.Add(int64(24 * time.Hour))
+	call("git", Approved, ToolError, 1e6)
+	call("web", Deny, Refused, 1e6)
+	f.must(f.Record(Record{TenantID: acme, Kind: Egress, Server: "web", Outcome: Refused, Repeats: 7}))
+	a, err := f.Activity(t.Context(), acme, 24*time.Hour, 3)
+	f.must(err)
+	got := fmt.Sprint(a.Calls, a.Errors, a.Denied, a.Blocked, len(a.Servers), a.Servers["git"].Calls, a.Steps[0].Calls, a.Steps[1].Calls, a.Steps[2].Calls)
+	if got != "102 1 1 7 2 101 0 100 2" {
+		t.Errorf("got %s", got)
+	}
+	for _, p := range []int64{50, 95, 100} {
+		if ratio := a.Percentile(p).Seconds() * 1000 / float64(p); ratio < 0.9 || ratio > 1.1 {
+			t.Errorf("percentile %d is %v", p, a.Percentile(p))
+		}
 	}
 }

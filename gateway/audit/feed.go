@@ -120,7 +120,9 @@ func insert(ctx context.Context, tx pgx.Tx, records []Record) error {
 	if err != nil {
 		return err
 	}
-	_, err = tx.Exec(ctx, `INSERT INTO audit_records SELECT * FROM audit_batch WHERE tenant_id IN (SELECT id FROM tenants) ON CONFLICT DO NOTHING`)
+	_, err = tx.Exec(ctx, `WITH added AS (
+		INSERT INTO audit_records SELECT * FROM audit_batch WHERE tenant_id IN (SELECT id FROM tenants) ON CONFLICT DO NOTHING
+		RETURNING tenant_id, at, kind, server, decision, outcome, duration_us, repeats) `+addTotals)
 	return err
 }
 

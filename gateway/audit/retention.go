@@ -52,7 +52,8 @@ func (t *Trail) expireOn(ctx context.Context) {
 }
 
 // Expire deletes the records that are older than their tenants keep them.
-func (t *Trail) Expire(ctx context.Context) (err error) {
+func (t *Trail) Expire(ctx context.Context) error {
+	_, err := t.config.DB.Exec(ctx, `DELETE FROM audit_totals WHERE hour < $1`, t.config.Now().AddDate(0, 0, -MaxActivityDays))
 	for tenantID, c := range t.stored.Load().Chains {
 		if !c.Deleted && ctx.Err() == nil {
 			err = errors.Join(err, t.expire(ctx, tenantID, c))

@@ -25,7 +25,7 @@ const (
 type Query struct {
 	Kind                                    Kind
 	Server, Method, Tool, Decision, Outcome string
-	// Actor is an ID or a name.
+	// Outcome may list several, with commas. Actor is an ID or a name.
 	Actor string
 	// Text is looked for in any case in the actor, server, method, tool, rule, detail and arguments.
 	Text         string
@@ -45,7 +45,7 @@ func (q Query) sql(tenantID string, floor int64) (string, []any, error) {
 	}
 	for _, filter := range [][2]string{
 		{"kind = ?", string(q.Kind)}, {"server = ?", q.Server}, {"method = ?", q.Method}, {"tool = ?", q.Tool},
-		{"decision = ?", q.Decision}, {"outcome = ?", q.Outcome}, {"? IN (actor, actor_id)", q.Actor},
+		{"decision = ?", q.Decision}, {"outcome = ANY (string_to_array(?, ','))", q.Outcome}, {"? IN (actor, actor_id)", q.Actor},
 		{"strpos(lower(concat_ws(' ', actor, server, method, tool, rule, detail, args)), lower(?)) > 0", q.Text},
 	} {
 		if condition, value := filter[0], filter[1]; value != plaintext.Head(value, maxTextBytes) {
@@ -79,10 +79,14 @@ func (q Query) sql(tenantID string, floor int64) (string, []any, error) {
 // Search returns a page of a tenant's records, newest first unless the query says
 // otherwise. It includes what was recorded just before it, if the database keeps up.
 func (t *Trail) Search(ctx context.Context, tenantID string, q Query) ([]Record, error) {
-	flush, cancel := context.WithTimeout(ctx, flushPatience)
-	defer cancel()
-	_ = t.Flush(flush) // The feeder reports what is wrong.
+	t.catchUp(ctx)
 	return t.search(ctx, tenantID, q)
+}
+
+func (t *Trail) catchUp(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, flushPatience)
+	defer cancel()
+	_ = t.Flush(ctx) // The feeder reports what is wrong.
 }
 
 func (t *Trail) search(ctx context.Context, tenantID string, q Query) ([]Record, error) {

@@ -1,0 +1,90 @@
+package client
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"bulkhead/internal/rawjson"
+	"bulkhead/tenants"
+)
+
+func keyCommands() *cobra.Command {
+	parent := &cobra.Command{Use: "keys", Short: "List, create and revoke a tenant's API keys"}
+	a := NewAPI(parent)
+	var role string
+	var servers, tools []string
+	var lasts time.Duration
+	create := &cobra.Command{Use: "create NAME", Short: "Create a key and print it, once", Args: cobra.ExactArgs(1), RunE: func(cmd *cobra.Command, args []string) error {
+		request := map[string]any{"name": args[0], "role": role, "servers": servers, "tools": tools}
+		if lasts != 0 {
+			request["expires_at"] = time.Now().Add(lasts)
+		}
+		var created json.RawMessage
+		if err := a.Do(cmd.Context(), http.MethodPost, "/keys", request, &created); err != nil {
+			return err
+		}
+		return a.report(cmd, created, "%s", rawjson.Text(rawjson.Get(rawjson.Value(created), "key")))
+	}}
+	create.Flags().StringVar(&role, "role", string(tenants.RoleAgent), "agent or admin")
+	create.Flags().StringSliceVar(&servers, "servers", nil, "the servers that it may use (default: all)")
+	create.Flags().StringSliceVar(&tools, "tools", nil, "the tools that it may call, such as github__get_* (default: all)")
+	create.Flags().DurationVar(&lasts, "expires-in", 0, "how long it lasts, such as 720h (default: until it is revoked)")
+	parent.AddCommand(create, a.listCommand("List the keys", "/keys", "id", "name", "role", "servers", "last_used_at", "expires_at"),
+		a.deleteCommand("revoke ID", "Revoke a key, and end its sessions", "/keys/", "Revoked"))
+	return parent
+}
+
+func secretCommands() *cobra.Command {
+	parent := &cobra.Command{Use: "secrets", Short: "List, set and delete a tenant's secrets"}
+	a := NewAPI(parent)
+	var spec tenants.SecretSpec
+	set := &cobra.Command{Use: "set NAME", Short: "Store a secret, whose value is read from standard input", Args: cobra.ExactArgs(1), RunE: func(cmd *cobra.Command, args []string) (err error) {
+		if spec.Value, err = readValue(cmd); err != nil {
+			return err
+		}
+		var stored json.RawMessage
+		if err := a.Do(cmd.Context(), http.MethodPut, "/secrets/"+url.PathEscape(args[0]), spec, &stored); err != nil {
+			return err
+		}
+		return a.report(cmd, stored, "Stored %s.", args[0])
+	}}
+	set.Flags().StringSliceVar(&spec.Hosts, "hosts", nil, "the HOST:PORTs to which it is brokered")
+	set.Flags().BoolVar(&spec.Expose, "expose", false, "let servers read it instead")
+	parent.AddCommand(set, a.listCommand("List the secrets, without their values", "/secrets", "name", "hosts", "expose", "updated_at", "last_used_at"),
+		a.deleteCommand("delete NAME", "Delete a secret", "/secrets/", "Deleted"))
+	return parent
+}
+
+// terminal returns the descriptor of standard input, if a person is at it.
+func terminal(cmd *cobra.Command) (fd int, ok bool) {
+	file, isFile := cmd.InOrStdin().(*os.File)
+	if !isFile {
+		return 0, false
+	}
+	return int(file.Fd()), term.IsTerminal(int(file.Fd()))
+}
+
+// readValue drops the newline that ends a value of one line.
+func readValue(cmd *cobra.Command) (string, error) {
+	if fd, ok := terminal(cmd); ok {
+		_, _ = fmt.Fprint(cmd.ErrOrStderr(), "Value (not shown): ")
+		defer say(cmd.ErrOrStderr(), "")
+		value, err := term.ReadPassword(fd)
+		return string(value), err
+	}
+	// The API refuses one that is too long, and says what the limit is.
+	value, err := io.ReadAll(io.LimitReader(cmd.InOrStdin(), 2*tenants.MaxExposedBytes))
+	if line := strings.TrimRight(string(value), "\r\n"); !strings.Contains(line, "\n") {
+		return line, err
+	}
+	return string(value), err
+}

@@ -1,0 +1,260 @@
+package client
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/spf13/cobra"
+
+	"bulkhead/internal/fault"
+	"bulkhead/internal/mcphttp"
+	"bulkhead/internal/rawjson"
+)
+
+const maxLineBytes = 33 << 20
+
+func connectCommand() *cobra.Command {
+	var key string
+	cmd := &cobra.Command{
+		Use:   "connect URL",
+		Short: "Speak MCP on standard input and output, for a client that can't use a URL",
+		Args:  cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if key == "" {
+				return errNoKey
+			}
+			if !strings.HasPrefix(args[0], "https://") && !strings.HasPrefix(args[0], "http://") {
+				return fmt.Errorf("%q is not a server's URL; its page in the dashboard has that", args[0])
+			}
+			// A client with no sessions still gets a sandbox apart from its key's other users.
+			b := &bridge{config: mcphttp.Config{URL: args[0], Transport: keyed{key, rand.Text()}}, out: cmd.OutOrStdout(), log: cmd.ErrOrStderr()}
+			return b.run(cmd.Context(), cmd.InOrStdin())
+		},
+	}
+	cmd.Flags().StringVar(&key, "api-key", "", "an API key; BULKHEAD_API_KEY keeps it out of the list of processes")
+	return cmd
+}
+
+// keyed adds a key to requests, and turns Bulkhead's refusals into errors that an MCP
+// client shows.
+type keyed struct{ key, conversation string }
+
+func (k keyed) RoundTrip(request *http.Request) (*http.Response, error) {
+	request = request.Clone(request.Context())
+	if request.Header.Set("Authorization", "Bearer "+strings.TrimSpace(k.key)); k.conversation != "" {
+		request.Header.Set("Bulkhead-Session", k.conversation)
+	}
+	response, err := transport.RoundTrip(request)
+	if err != nil || response.Header.Get("Content-Type") != fault.ProblemType {
+		return response, err
+	}
+	body, err := io.ReadAll(io.LimitReader(response.Body, 64<<10))
+	if err = errors.Join(err, response.Body.Close()); err != nil {
+		return nil, err
+	}
+	response.Header.Set("Content-Type", "application/json")
+	response.Body, response.ContentLength = io.NopCloser(bytes.NewReader(failure("null", readRefusal(response, body).Error()))), -1
+	return response, nil
+}
+
+func failure(id, message string) []byte {
+	return fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%s,"error":{"code":-32000,"message":%s}}`+"\n", id, []byte(rawjson.Quote(message)))
+}
+
+// bridge relays lines. Clients don't restart a stdio server, so when its session
+// ends, it fails the calls in flight and opens another for the next.
+type bridge struct {
+	config   mcphttp.Config
+	out, log io.Writer
+	// handshake is the client's initialize, and its notification after it.
+	handshake [][]byte
+	session   *session
+}
+
+// session is one connection, and the requests that it owes a reply.
+type session struct {
+	*mcphttp.Conn
+	// answered is signalled after each reply, and over is closed after the last.
+	answered, over chan struct{}
+
+	mu sync.Mutex
+	// owed says, by id, whether the reply is for the client.
+	owed map[string]bool
+	// refused is why the handshake could not be repeated.
+	refused string
+}
+
+func (s *session) refusal() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.refused
+}
+
+func (b *bridge) run(ctx context.Context, in io.Reader) error {
+	finished := make(chan error, 1)
+	go func() { finished <- b.relayAll(ctx, in) }()
+	select {
+	case err := <-finished:
+		return err
+	case <-ctx.Done(): // Nothing interrupts a read of standard input.
+		return nil
+	}
+}
+
+func (b *bridge) relayAll(ctx context.Context, in io.Reader) (err error) {
+	lines := bufio.NewScanner(in)
+	lines.Buffer(nil, maxLineBytes)
+	for err == nil && lines.Scan() {
+		line := rawjson.Value(bytes.TrimSpace(lines.Bytes())).Clone()
+		messages := []rawjson.Value{line}
+		if line.Kind() == '[' && line.IsValid(rawjson.Lenient) {
+			messages = rawjson.Elements(line)
+		}
+		for _, message := range messages {
+			if message.Kind() == '{' && message.IsValid(rawjson.Lenient) {
+				err = errors.Join(err, b.relay(ctx, message))
+			} else if len(message) > 0 {
+				say(b.log, "bulkhead: skipped a line that is not a JSON-RPC message")
+			}
+		}
+	}
+	if s := b.session; s != nil {
+		s.settle(ctx) // The input may have been a pipe of requests.
+		err = errors.Join(err, s.Close())
+	}
+	if errors.Is(lines.Err(), bufio.ErrTooLong) {
+		return fmt.Errorf("the client sent a line of more than %d MiB", maxLineBytes>>20)
+	}
+	return errors.Join(err, lines.Err())
+}
+
+func (b *bridge) relay(ctx context.Context, message rawjson.Value) error {
+	method := rawjson.Text(rawjson.Get(message, "method"))
+	if method == "initialize" {
+		b.handshake = nil
+	}
+	if b.session == nil || b.session.Err() != nil {
+		if err := b.open(ctx); err != nil {
+			return err
+		}
+		if why := b.session.refusal(); why != "" { // The next request tries again.
+			if id := rawjson.Get(message, "id"); id != nil && method != "" {
+				_, _ = b.out.Write(failure(string(id), why))
+			}
+			return b.session.Close()
+		}
+	}
+	if method == "initialize" || method == "notifications/initialized" {
+		b.handshake = append(b.handshake, message)
+	}
+	if !b.session.send(message, true) {
+		return b.relay(ctx, message)
+	}
+	if method == "initialize" {
+		b.session.settle(ctx) // What follows needs the session's id.
+	}
+	return nil
+}
+
+func (b *bridge) open(ctx context.Context) error {
+	if b.session != nil {
+		<-b.session.over
+		say(b.log, "bulkhead: the session has ended, so this is a new one, without its state")
+	}
+	conn, err := mcphttp.Open(b.config)
+	if err != nil {
+		return err
+	}
+	s := &session{Conn: conn, answered: make(chan struct{}, 1), over: make(chan struct{}), owed: map[string]bool{}}
+	b.session = s
+	go s.relayReplies(b.out)
+	for _, message := range b.handshake {
+		s.send(message, false)
+		s.settle(ctx)
+	}
+	return nil
+}
+
+// send reports false if the session ended before it could take the message.
+func (s *session) send(message rawjson.Value, forClient bool) bool {
+	fields := rawjson.Parse(message)
+	s.mu.Lock()
+	switch method := rawjson.Text(fields.Get("method")); {
+	case s.owed == nil:
+		s.mu.Unlock()
+		return false
+	case method == "notifications/cancelled":
+		delete(s.owed, rawjson.Canonical(fields.Get("params", "requestId")))
+	case method != "" && method != "subscriptions/listen" && fields.Get("id") != nil:
+		s.owed[rawjson.Canonical(fields.Get("id"))] = forClient
+	}
+	s.mu.Unlock()
+	_, _ = s.Write(append(slices.Clip(message), '\n')) // If it fails, relayReplies answers.
+	return true
+}
+
+// settle waits until no reply is owed.
+func (s *session) settle(ctx context.Context) {
+	for {
+		s.mu.Lock()
+		waiting := len(s.owed)
+		s.mu.Unlock()
+		if waiting == 0 && s.Err() == nil {
+			return
+		}
+		select {
+		case <-s.answered:
+		case <-s.over:
+			return
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// relayReplies ignores failed writes: a client that has gone closes its input too.
+func (s *session) relayReplies(out io.Writer) {
+	defer close(s.over)
+	for lines := bufio.NewReader(s); ; {
+		line, err := lines.ReadBytes('\n')
+		if err != nil {
+			break
+		}
+		fields, id := rawjson.Parse(line), ""
+		if fields.Get("method") == nil && fields.Get("id") != nil {
+			id = rawjson.Canonical(fields.Get("id"))
+		}
+		s.mu.Lock()
+		forClient, owed := s.owed[id]
+		s.mu.Unlock()
+		if forClient || !owed {
+			_, _ = out.Write(line)
+		}
+		s.mu.Lock()
+		if delete(s.owed, id); owed && !forClient {
+			s.refused = rawjson.Text(fields.Get("error", "message"))
+		}
+		s.mu.Unlock()
+		select {
+		case s.answered <- struct{}{}:
+		default:
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for id, forClient := range s.owed {
+		if forClient {
+			_, _ = out.Write(failure(id, "The server "+s.Err().Error()+". The next request starts a new session."))
+		}
+	}
+	s.owed = nil
+}

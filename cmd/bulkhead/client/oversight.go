@@ -1,0 +1,65 @@
+package client
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"bulkhead/internal/rawjson"
+)
+
+func approvalsCommand() *cobra.Command {
+	parent := &cobra.Command{Use: "approvals", Short: "List the calls that were held for a person, who decides in the dashboard"}
+	parent.AddCommand(NewAPI(parent).listCommand("List them", "/approvals", "id", "status", "server", "tool", "rule", "expires_at"))
+	return parent
+}
+
+// AuditCommand returns the command that searches and follows a tenant's trail.
+func AuditCommand() *cobra.Command {
+	var server, decision string
+	var follow bool
+	cmd := &cobra.Command{Use: "tail [TEXT]", Short: "Print a tenant's newest audit records", Args: cobra.MaximumNArgs(1)}
+	a := NewAPI(cmd)
+	cmd.Flags().StringVar(&server, "server", "", "only this server's")
+	cmd.Flags().StringVar(&decision, "decision", "", "only those with this decision, such as deny")
+	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on printing new ones")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		query := url.Values{"q": args, "server": {server}, "decision": {decision}}
+		for {
+			var page struct{ Items []json.RawMessage }
+			if err := a.Do(cmd.Context(), http.MethodGet, "/audit?"+query.Encode(), nil, &page); err != nil {
+				return err
+			}
+			if !query.Has("after") {
+				slices.Reverse(page.Items)
+				query.Set("after", "0")
+			}
+			for _, item := range page.Items {
+				record := rawjson.Parse(rawjson.Value(item))
+				query.Set("after", string(record.Get("seq")))
+				a.printRecord(cmd, record)
+			}
+			if !follow || len(page.Items) == 0 && pause(cmd.Context()) != nil {
+				return nil
+			}
+		}
+	}
+	return cmd
+}
+
+func (a *API) printRecord(cmd *cobra.Command, record rawjson.Object) {
+	if a.asJSON {
+		_, _ = fmt.Fprintln(cmd.OutOrStdout(), string(record.Value()))
+		return
+	}
+	var words []string
+	for _, field := range []string{"at", "actor", "server", "method", "tool", "decision", "rule", "outcome"} {
+		words = append(words, strings.Fields(rawjson.Text(record.Get(field)))...)
+	}
+	say(cmd.OutOrStdout(), "%s", strings.Join(words, " "))
+}

@@ -1,0 +1,125 @@
+package e2e_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"bulkhead/e2e/harness"
+	"bulkhead/e2e/instance"
+	"bulkhead/internal/mcpspec"
+)
+
+// terminal runs the command line as one tenant's admin.
+type terminal struct {
+	t      *testing.T
+	tenant *instance.Tenant
+}
+
+func (term terminal) command(args ...string) *exec.Cmd {
+	command := exec.CommandContext(harness.Context(term.t), common.Binary, args...)
+	command.Env = append(os.Environ(), "BULKHEAD_URL="+term.tenant.URL, "BULKHEAD_API_KEY="+term.tenant.Key)
+	return command
+}
+
+func (term terminal) try(input string, args ...string) (stdout, stderr string, err error) {
+	var log strings.Builder
+	command := term.command(args...)
+	command.Stdin, command.Stderr = strings.NewReader(input), &log
+	printed, err := command.Output()
+	return string(printed), log.String(), err
+}
+
+func (term terminal) run(input string, args ...string) string {
+	term.t.Helper()
+	stdout, stderr, err := term.try(input, args...)
+	if err != nil {
+		term.t.Fatalf("bulkhead %v: %v\n%s%s", args, err, stdout, stderr)
+	}
+	return stdout
+}
+
+func (term terminal) fails(input string, args ...string) string {
+	term.t.Helper()
+	stdout, stderr, err := term.try(input, args...)
+	if err == nil {
+		term.t.Errorf("bulkhead %v worked: %s", args, stdout)
+	}
+	return stdout + stderr
+}
+
+func TestCommandLine(t *testing.T) {
+	t.Parallel()
+	tenant := newTenant(t, "cli")
+	term, other := terminal{t, tenant}, terminal{t, newTenant(t, "cli-copy")}
+	def := shell("shell")
+	def["env"] = object{"GREETING": "no"}
+	file, err := json.Marshal(object{"servers": []object{def}, "policy": object{"rules": []object{{"name": "no-rm", "when": `args.command.startsWith("rm")`, "effect": "deny"}}}})
+	if err != nil {
+		t.Fatal(err)
+	}
+
+	t.Log("apply shows a diff, and changes nothing unasked.")
+	contains(t, term.fails(string(file), "apply", "-f", "-"), "+name: shell", "name: no-rm", "pass --yes")
+	equal(t, "the servers", term.run("", "servers", "list", "--json"), "[]\n")
+	contains(t, term.run(string(file), "apply", "-f", "-", "--yes"), "Updated the policy.", "Created the server shell.", "shell is ready.")
+	exported := term.run("", "export")
+	for _, same := range []string{string(file), exported, term.run("", "export", "--json")} {
+		equal(t, "applying it again", term.run(same, "apply", "-f", "-"), "Nothing to change.\n")
+	}
+	other.run(exported, "apply", "-f", "-", "--yes")
+	equal(t, "another tenant's copy", other.run("", "export"), exported)
+	contains(t, other.run("servers: []", "apply", "-f", "-", "--yes"), "Nothing to change.")
+	contains(t, other.run("servers: []", "apply", "-f", "-", "--yes", "--prune"), "-name: shell", "Deleted the server shell.")
+
+	t.Log("Everyday commands.")
+	equal(t, "a call", term.run("", "call", "shell", "run", `{"command": "printf '\\033[31m%s' $GREETING"}`), "no\n")
+	contains(t, term.fails("", "call", "shell", "run", `{"command": "rm -r /"}`), "no-rm")
+	contains(t, term.run("", "audit", "tail", "--decision", "deny"), "shell tools/call run deny no-rm")
+	contains(t, term.run("", "servers", "allow", "shell", "api.test:443"), "Reaches: api.test:443")
+	contains(t, term.run(exported, "apply", "-f", "-", "--yes"), "-    - api.test:443", "Updated the server shell.")
+	contains(t, term.run("", "servers", "get", "shell"), "Tools:   run", "Reaches: none")
+	contains(t, term.run("", "servers", "logs", "shell"), "== Sandbox")
+	contains(t, term.fails("", "servers", "add", "typo", "npm:@modelcontextprotocol/server-memory@0.0.0-absent"), "typo is failed", "0.0.0-absent")
+	term.run("", "servers", "delete", "typo")
+	term.run("a value\n", "secrets", "set", "api", "--hosts", "api.test:443")
+	contains(t, term.run("", "secrets", "list"), "api.test:443")
+	contains(t, term.fails("", "secrets", "delete", "absent"), "absent")
+	contains(t, term.run("", "approvals", "list"), "STATUS")
+	agent := strings.TrimSpace(term.run("", "keys", "create", "laptop", "--servers", "shell"))
+	contains(t, term.run("", "keys", "list"), "laptop")
+	contains(t, term.fails("", "keys", "list", "--api-key", agent), "needs an admin key")
+
+	for _, revision := range []string{mcpspec.LastWithHandshake, mcpspec.Stateless} {
+		t.Log("The bridge, at", revision)
+		connect := func(key string) (*mcp.ClientSession, error) {
+			bridge := &mcp.CommandTransport{Command: term.command("connect", tenant.MCPURL("shell"), "--api-key", key)}
+			return mcp.NewClient(&mcp.Implementation{Name: "stdio", Version: "1"}, nil).Connect(harness.Context(t), bridge, &mcp.ClientSessionOptions{ProtocolVersion: revision})
+		}
+		_, err := connect("bh_wrong")
+		contains(t, fmt.Sprint(err), "This API key is not valid")
+		session, err := connect(agent)
+		if err != nil {
+			t.Fatal(err)
+		}
+		run(t, session, "echo 🙂 >/tmp/note")
+		equal(t, "its own sandbox", run(t, session, "cat /tmp/note"), "🙂")
+		runFails(t, connectStateless(t, tenant.MCPURL("shell"), agent), "cat /tmp/note")
+		var live struct{ Items []struct{ ID string } }
+		harness.Do(t, tenant, http.MethodGet, "/servers/shell/sandboxes", nil, &live)
+		for _, box := range live.Items {
+			harness.Do(t, tenant, http.MethodDelete, "/servers/shell/sandboxes/"+box.ID, nil, nil)
+		}
+		runFails(t, session, "cat /tmp/note")
+		equal(t, "a new session", run(t, session, "ls /tmp/note 2>/dev/null || echo fresh"), "fresh")
+		if err := session.Close(); err != nil {
+			t.Error(err)
+		}
+	}
+}

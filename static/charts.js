@@ -1,0 +1,37 @@
+// Draws each [data-chart] with uPlot, in the stylesheet's colours.
+"use strict";
+
+function drawChart(box) {
+  const { times, series, unit, bars } = JSON.parse(box.dataset.chart);
+  const color = (token) => () => getComputedStyle(box).getPropertyValue("--" + token);
+  const number = (value) => value.toLocaleString(undefined, { maximumSignificantDigits: 3, notation: "compact" }) + unit;
+  const axis = { stroke: color("muted"), font: "12px system-ui", ticks: { show: false } };
+  const half = (times[1] - times[0]) / 2;
+  const size = () => ({ width: box.clientWidth - 16, height: 170 });
+  const plot = new uPlot(
+    {
+      ...size(),
+      cursor: { y: false, drag: { x: false } },
+      scales: { x: { range: (_, first, last) => [first - half, last + half] }, y: { range: (_, __, most) => [0, Math.max(most, 1) * 1.1] } },
+      axes: [
+        { ...axis, grid: { show: false } },
+        { ...axis, size: 56, grid: { stroke: color("line"), width: 1 }, values: (_, ticks) => ticks.map((tick) => (bars && tick % 1 ? "" : number(tick))) },
+      ],
+      series: [
+        {},
+        ...series.map(({ label, color: token }) => ({
+          label,
+          stroke: color(token),
+          value: (_, value) => (value == null ? "–" : bars ? value.toLocaleString() : number(value)),
+          ...(bars ? { fill: color(token), width: 0, paths: uPlot.paths.bars({ size: [0.7, 24] }), points: { show: false } } : { width: 2, points: { show: true, size: 5, fill: color(token) } }),
+        })),
+      ],
+    },
+    [times, ...series.map(({ values }) => values)],
+    box,
+  );
+  new ResizeObserver(() => plot.setSize(size())).observe(box);
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => plot.redraw());
+}
+
+document.querySelectorAll("[data-chart]").forEach(drawChart);
