@@ -18,8 +18,12 @@ async function copy(button) {
     getSelection().selectAllChildren(source);
     if (!document.execCommand("copy")) return toast("The text is selected. Copy it with your keyboard.");
   }
-  button.textContent = "Copied";
-  setTimeout(() => (button.textContent = "Copy"), 1500);
+  const say = (word) => {
+    button.textContent = word;
+    button.ariaLabel = `${word} ${button.closest(".copyable").dataset.what}`;
+  };
+  say("Copied");
+  setTimeout(() => say("Copy"), 1500);
 }
 
 function closeMenus(except) {
