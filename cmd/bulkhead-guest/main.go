@@ -8,6 +8,7 @@ import (
 	"runtime"
 
 	"bulkhead/runtime/guest/agent"
+	"bulkhead/runtime/guest/wire"
 )
 
 var platforms = map[string]func() (agent.Platform, error){
@@ -16,13 +17,15 @@ var platforms = map[string]func() (agent.Platform, error){
 }
 
 func main() {
-	fmt.Fprintln(os.Stderr, "bulkhead-guest:", run())
-	os.Exit(1)
+	if err := run(); err != nil {
+		fmt.Fprintln(os.Stderr, "bulkhead-guest:", err)
+		os.Exit(1)
+	}
 }
 
 func run() error {
-	if len(os.Args) > 3 && os.Args[1] == agent.ConfineArgument {
-		return agent.Confine(os.Args[2], os.Args[3:])
+	if len(os.Args) > 2 && os.Args[1] == wire.ChoreArgument {
+		return agent.Chore(os.Args[2], os.Args[3:])
 	}
 	// The agent kills and mounts freely, which is safe only in a sandbox of its own.
 	if os.Getpid() != 1 || len(os.Args) != 2 || platforms[os.Args[1]] == nil {

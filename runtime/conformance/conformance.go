@@ -41,6 +41,7 @@ func (s Suite) Run(t *testing.T) {
 		{"PythonCopies", s.pythonCopies},
 		{"BeforeStart", s.beforeStart},
 		{"NoSubprocesses", s.noSubprocesses},
+		{"OwnImage", s.ownImage},
 		{"FailingServers", s.failingServers},
 		{"FailingMachines", s.failingMachines},
 		{"DamagedSnapshot", s.damagedSnapshot},

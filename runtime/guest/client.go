@@ -221,6 +221,11 @@ func (c *Client) Pack(ctx context.Context, w io.Writer, limit int64) error {
 	return c.download(ctx, wire.Request{Op: wire.OpPack}, w, limit)
 }
 
+// PackImage is Pack for the OCI image that was unpacked in the guest.
+func (c *Client) PackImage(ctx context.Context, w io.Writer, limit int64) error {
+	return c.download(ctx, wire.Request{Op: wire.OpPackImage}, w, limit)
+}
+
 func (c *Client) download(ctx context.Context, req wire.Request, w io.Writer, limit int64) error {
 	return c.call(ctx, req, func(conn *wire.Conn, _ wire.Reply) error {
 		return conn.ReceiveAll(&limitedWriter{w, limit})

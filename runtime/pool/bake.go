@@ -21,6 +21,8 @@ type Template struct {
 	Limits  sandbox.Limits  `json:"limits"`
 	Process sandbox.Process `json:"process"`
 	Runtime sandbox.Runtime `json:"runtime"`
+	// OwnRoot leaves the base image out, for a layer from SaveImage.
+	OwnRoot bool `json:"own_root,omitempty"`
 	// BeforeStart takes the snapshot before the server starts, so that each copy
 	// starts its own. A server that can't be reseeded gets this anyway.
 	BeforeStart bool `json:"before_start"`
@@ -66,7 +68,9 @@ func (m *Manager) Boot(ctx context.Context, tenant string, boot BootSpec) (*Sand
 
 func (m *Manager) orderOf(tenant string, t Template) (order, error) {
 	spec, err := m.spec(tenant, t.Layers, t.Limits)
-	spec.DataDrive = t.DataMB > 0
+	if spec.DataDrive = t.DataMB > 0; t.OwnRoot {
+		spec.Layers = spec.Layers[1:]
+	}
 	return order{tenant: tenant, spec: spec, reach: access{owner: t.Owner, brokered: true}}, err
 }
 
@@ -114,6 +118,8 @@ func (m *Manager) snapshot(ctx context.Context, tenant string, t Template) (*sna
 			baked = Baked{BeforeStart: true, Why: "it has a data folder, which it may read as it starts"}
 		case len(t.Exposed) > 0:
 			baked = Baked{BeforeStart: true, Why: "it has an exposed secret, which no snapshot may hold"}
+		case t.OwnRoot:
+			baked = Baked{BeforeStart: true, Why: "the random numbers of an image's own programs can't be reseeded"}
 		case t.Runtime != sandbox.Node && t.Runtime != sandbox.Python:
 			baked = Baked{BeforeStart: true, Why: "only Node's and Python's random numbers can be reseeded"}
 		}
@@ -140,7 +146,7 @@ func (m *Manager) bake(ctx context.Context, tenant string, t Template, dir strin
 		return "", err
 	}
 	defer s.Destroy()
-	if err := s.trust(ctx, t.Trust); err != nil {
+	if err := s.trust(ctx, t); err != nil {
 		return "", err
 	}
 	ctx = sandbox.WithObserver(ctx, m.cfg.Observe)

@@ -8,25 +8,11 @@ import (
 	"strings"
 
 	"bulkhead/internal/redact"
-	"bulkhead/internal/tail"
+	"bulkhead/runtime/guest/wire"
 	"bulkhead/runtime/sandbox"
 )
 
-const (
-	systemBundle = "/etc/ssl/certs/ca-certificates.crt"
-	extraBundle  = "/etc/ssl/certs/bulkhead.pem"
-)
-
-// trustScript adds the certificates on its input to the system's bundle, and to
-// Python's certifi, which some clients read whatever the variables say.
-const trustScript = `set -e
-mkdir -p /etc/ssl/certs
-cat > ` + extraBundle + `
-chmod 644 ` + extraBundle + `
-cat ` + extraBundle + ` >> ` + systemBundle + `
-for bundle in certifi/cacert.pem */certifi/cacert.pem */lib/python*/site-packages/certifi/cacert.pem; do
-	if [ -f "$bundle" ]; then cat ` + extraBundle + ` >> "$bundle"; fi
-done`
+const systemBundle, extraBundle = wire.SystemBundle, wire.ExtraBundle
 
 // trustEnv points the clients that bring their own roots to the bundles.
 var trustEnv = map[string]string{
@@ -46,17 +32,13 @@ func (t Template) process() sandbox.Process {
 	return process
 }
 
-func (s *Sandbox) trust(ctx context.Context, certificates string) error {
-	if certificates == "" {
+func (s *Sandbox) trust(ctx context.Context, t Template) error {
+	if t.Trust == "" {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.manager.cfg.StartTimeout)
 	defer cancel()
-	output := tail.New(1024)
-	exit, err := s.Exec(ctx, sandbox.Process{Argv: []string{"sh", "-c", trustScript}, Root: true}, strings.NewReader("\n"+certificates), nil, output)
-	if err == nil && !exit.OK() {
-		err = &sandbox.Ended{Reason: "The certificates that the server is to trust could not be added to its image.", Stderr: output.String()}
-	}
+	_, err := s.chore(ctx, "The certificates that the server is to trust could not be added to its image.", t.Process.Dir, strings.NewReader("\n"+t.Trust), wire.Chore(wire.ChoreTrust))
 	return err
 }
 

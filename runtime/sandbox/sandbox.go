@@ -55,6 +55,22 @@ type Process struct {
 	Root bool `json:"root,omitempty"`
 	// NoSubprocesses keeps it from starting any other process or program.
 	NoSubprocesses bool `json:"no_subprocesses,omitempty"`
+	// User is an image's own, in place of ServerUID. It is never root.
+	User *User `json:"user,omitempty"`
+}
+
+// User is whom a process runs as.
+type User struct {
+	UID uint32 `json:"uid"`
+	GID uint32 `json:"gid"`
+}
+
+// RunsAs returns the process's user, unless it is Root.
+func (p Process) RunsAs() User {
+	if p.User != nil {
+		return *p.User
+	}
+	return User{ServerUID, ServerUID}
 }
 
 // Exit is how a guest's process ended.

@@ -116,7 +116,9 @@ func (a *agent) begin(conn *wire.Conn, req wire.Request, reply *wire.Reply) (res
 	case wire.OpRead:
 		return readFile(conn, req.Path)
 	case wire.OpPack:
-		return a.pack(conn)
+		return a.pack(conn, diskDir+"/upper")
+	case wire.OpPackImage:
+		return a.pack(conn, imageDir)
 	case wire.OpDial:
 		if s := a.started(); s != nil && s.port == req.Port {
 			s.awaitListening()

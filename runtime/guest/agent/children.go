@@ -13,6 +13,7 @@ import (
 	"sync"
 	"syscall"
 
+	"bulkhead/runtime/guest/wire"
 	"bulkhead/runtime/sandbox"
 )
 
@@ -87,11 +88,13 @@ func (c *children) start(process sandbox.Process, env map[string]string) (*child
 	}
 	executable, argv := program, process.Argv
 	if process.NoSubprocesses {
-		executable, argv = confined(program, argv)
+		argv = wire.Chore(wire.ChoreConfine, append([]string{program}, argv...)...)
+		executable = argv[0]
 	}
 	attr := &syscall.ProcAttr{Dir: dir, Sys: &syscall.SysProcAttr{Setsid: true}}
+	user := process.RunsAs()
 	if !process.Root {
-		attr.Sys.Credential = &syscall.Credential{Uid: sandbox.ServerUID, Gid: sandbox.ServerUID}
+		attr.Sys.Credential = &syscall.Credential{Uid: user.UID, Gid: user.GID}
 	}
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		attr.Env = append(attr.Env, name+"="+env[name])
@@ -109,7 +112,7 @@ func (c *children) start(process sandbox.Process, env map[string]string) (*child
 		}
 		defer func() { _ = theirs.Close() }()
 		// Opening /dev/stderr checks the pipe's owner.
-		_ = theirs.Chown(sandbox.ServerUID, sandbox.ServerUID)
+		_ = theirs.Chown(int(user.UID), int(user.GID))
 		attr.Files = append(attr.Files, theirs.Fd())
 	}
 	// The lock keeps the reaper from finding an exit before its waiter.

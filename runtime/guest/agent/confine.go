@@ -12,21 +12,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ConfineArgument makes the agent's program call Confine with the arguments after it.
-const ConfineArgument = "confine"
-
-// confined returns what to execute so that program runs with no way to start another.
-func confined(program string, argv []string) (string, []string) {
-	return "/proc/self/exe", append([]string{"bulkhead-guest", ConfineArgument, program}, argv...)
-}
-
-// Confine becomes program, under a seccomp filter that refuses new processes and new
+// confine becomes program, under a seccomp filter that refuses new processes and new
 // programs, and allows threads. It returns only if it fails.
 //
 // The filter has to be in place before the one execve that is wanted. So it lets
 // through an execve whose three unused arguments hold a random ticket, and the ticket
 // goes with this process's memory: only a privileged tracer can read a filter back.
-func Confine(program string, argv []string) error {
+func confine(program string, argv []string) error {
 	path, err := syscall.BytePtrFromString(program)
 	if err != nil {
 		return err

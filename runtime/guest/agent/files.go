@@ -68,11 +68,11 @@ func readFile(conn *wire.Conn, path string) (rest, error) {
 }
 
 // pack makes the image in the guest, so that the host never unpacks a tenant's files.
-func (a *agent) pack(conn *wire.Conn) (rest, error) {
+func (a *agent) pack(conn *wire.Conn, dir string) (rest, error) {
 	killAll()
 	const image = diskDir + "/layer.erofs"
 	// gVisor reads no compressed erofs, and maps only files that are not inlined.
-	mkfs := sandbox.Process{Root: true, Dir: "/", Argv: []string{"mkfs.erofs", "--quiet", "-b4096", "-x-1", "-Enoinline_data", image, diskDir + "/upper"}}
+	mkfs := sandbox.Process{Root: true, Dir: "/", Argv: []string{"mkfs.erofs", "--quiet", "-b4096", "-x-1", "-Enoinline_data", image, dir}}
 	c, err := a.children.start(mkfs, environment(mkfs))
 	if err != nil {
 		return nil, err

@@ -49,12 +49,12 @@ func (a *agent) setup(layers int, limits sandbox.Limits) error {
 }
 
 // mountData gives the server a folder of the data drive, without its lost+found.
-func (a *agent) mountData() error {
+func (a *agent) mountData(user sandbox.User) error {
 	const folder = dataDriveDir + "/files"
 	if err := a.platform.MountData(dataDriveDir); err != nil {
 		return err
 	}
-	if err := errors.Join(os.MkdirAll(folder, 0o755), os.Chown(folder, sandbox.ServerUID, sandbox.ServerUID)); err != nil {
+	if err := errors.Join(os.MkdirAll(folder, 0o755), os.Chown(folder, int(user.UID), int(user.GID))); err != nil {
 		return err
 	}
 	return mountAll("/", mount{folder, sandbox.DataDir, "", unix.MS_BIND, ""})

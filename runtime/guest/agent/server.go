@@ -38,7 +38,12 @@ func (a *agent) start(req wire.Request) error {
 		return errors.New("the server was already started")
 	}
 	if req.DataDrive {
-		if err := a.mountData(); err != nil {
+		if err := a.mountData(req.Process.RunsAs()); err != nil {
+			return err
+		}
+	}
+	if user := req.Process.User; user != nil {
+		if err := handOver(*user); err != nil {
 			return err
 		}
 	}

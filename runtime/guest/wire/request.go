@@ -47,6 +47,8 @@ const (
 	// OpPack ends every process, and sends what was written outside /tmp as an
 	// erofs image, in Data and End.
 	OpPack Op = "pack"
+	// OpPackImage is the same for what ChoreUnpack made.
+	OpPackImage Op = "pack-image"
 	// OpDial turns the connection into a raw one to Port on the guest's loopback.
 	OpDial Op = "dial"
 )

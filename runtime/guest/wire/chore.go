@@ -1,0 +1,29 @@
+package wire
+
+// The chores, which the agent's own program does as a process of its own. They need
+// nothing of the image, which may have no shell.
+const (
+	// ChoreConfine becomes the program and the argv that follow, with no way to start another.
+	ChoreConfine = "confine"
+	// ChoreTrust adds the certificates on its input to the two bundles.
+	ChoreTrust = "trust"
+	// ChoreUnpack applies the uncompressed OCI layer on its input to the image being made.
+	ChoreUnpack = "unpack"
+	// ChoreAdapt finishes that image, given its user and its working folder. It prints
+	// the sandbox.User to run as, or null for the usual one.
+	ChoreAdapt = "adapt"
+)
+
+// The bundles of trusted certificates: all of them, and those that Bulkhead added.
+const (
+	SystemBundle = "/etc/ssl/certs/ca-certificates.crt"
+	ExtraBundle  = "/etc/ssl/certs/bulkhead.pem"
+)
+
+// ChoreArgument comes before a chore's name.
+const ChoreArgument = "chore"
+
+// Chore returns the command of a chore.
+func Chore(name string, args ...string) []string {
+	return append([]string{"/proc/self/exe", ChoreArgument, name}, args...)
+}
