@@ -32,7 +32,9 @@ func outline(value rawjson.Value) string {
 		case kind == '}' || kind == ']':
 			continue
 		case within == '{' && read%2 == 0:
-			label = strings.NewReplacer("\n", `\n`, "\r", `\r`).Replace(text) + ": "
+			if label = text + ": "; text == "" || strings.ContainsAny(text, " :\"\n\r") {
+				label = string(rawjson.Quote(text)) + ": "
+			}
 			continue
 		case within == '[':
 			label = "- "
@@ -44,11 +46,11 @@ func outline(value rawjson.Value) string {
 			text += next.String()
 		case kind == '{' || kind == '[':
 			text = ""
-		case kind == '"' && (text == "" || depth > 0 && jsontext.Value(text).IsValid()):
-			text = string(rawjson.Quote(text)) // It would pass for a value of another type.
+		case kind == '"' && (text == "" || strings.HasSuffix(text, " ") || jsontext.Value(text).IsValid()):
+			text = string(rawjson.Quote(text)) // It would pass for another value.
 		}
 		// The bar keeps a string's later lines from passing for other fields.
-		text = strings.NewReplacer("\r\n", "\n"+indent+"  │ ", "\n", "\n"+indent+"  │ ", "\r", `\r`).Replace(text)
+		text = strings.NewReplacer("\n", "\n"+indent+"  │ ", "\r", "⟨U+000D⟩").Replace(text)
 		out.WriteString(strings.TrimRight(indent+label+text, " ") + "\n")
 	}
 }

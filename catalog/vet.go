@@ -12,6 +12,9 @@ import (
 	"bulkhead/catalog/scan"
 )
 
+// maxScannedBytes bounds one scan to some seconds.
+const maxScannedBytes = 4 << 20
+
 // verdict is what becomes of the definitions that a build found.
 type verdict struct {
 	// rows are those that were not accepted before. The ones taken on trust now are.
@@ -66,8 +69,12 @@ func (s *Service) scanRows(route Route, rows []itemRow) {
 	for _, row := range rows {
 		delete(foreign, string(row.Name))
 	}
+	room := maxScannedBytes
 	for i, row := range rows {
-		if findings := scan.Definition(row.Body, foreign); len(findings) > 0 {
+		if room -= len(row.Body); room < 0 {
+			reason := fmt.Sprintf("was not scanned, because the server presents more than %d MiB at once", maxScannedBytes>>20)
+			rows[i].Findings = encode([]scan.Finding{{Class: scan.Hidden, Reason: reason}})
+		} else if findings := scan.Definition(row.Body, foreign); len(findings) > 0 {
 			rows[i].Findings = encode(findings)
 		}
 	}

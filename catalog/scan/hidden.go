@@ -15,13 +15,17 @@ func invisible(r rune) bool {
 	return unicode.In(r, unicode.Cc, unicode.Cf, unicode.Co, unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point)
 }
 
-// harmlessAlone are those that emoji, Persian, Hebrew and pasted web text have. Two
-// in a row still occur in emoji, and a message takes more.
-func harmlessAlone(r rune) bool {
-	return r >= 0x200b && r <= 0x200f || r == 0xfe0e || r == 0xfe0f || r == 0xad || r == 0xfeff || r == 0x2060 || r == 0x61c
+// belongsAfter reports whether an invisible character is one that emoji, or scripts such
+// as Persian and Thai, put after their own.
+func belongsAfter(previous, r rune) bool {
+	if r == 0xfe0e || r == 0xfe0f {
+		return previous > unicode.MaxASCII || strings.ContainsRune("0123456789#*", previous)
+	}
+	return previous > unicode.MaxASCII && (r >= 0x200b && r <= 0x200f || r == 0x61c)
 }
 
-const maxHarmlessRun, maxAfterASCII = 2, 8
+// maxHarmlessRun is how many of those an emoji has in a row. A message takes more.
+const maxHarmlessRun = 2
 
 // Visible spells out the characters of text that a reader would not see.
 func Visible(text string) string {
@@ -47,14 +51,11 @@ func hiddenIn(text string) (findings []Finding) {
 		findings = append(findings, Finding{Class: Hidden, Reason: "pushes text out of sight with blank space", Excerpt: excerpt(text[at[2]:], 0, maxExcerpt)})
 	}
 	text = regionalFlag.ReplaceAllString(text, "🏴")
-	run, afterASCII, previous := 0, 0, rune(0)
+	run, previous := 0, rune(0)
 	for i, r := range text {
 		if run++; !invisible(r) {
-			run = 0
-		} else if previous < unicode.MaxASCII && unicode.IsLetter(previous) {
-			afterASCII++
-		}
-		if previous = r; run > 0 && (!harmlessAlone(r) || run > maxHarmlessRun || afterASCII > maxAfterASCII) {
+			run, previous = 0, r
+		} else if !belongsAfter(previous, r) || run > maxHarmlessRun {
 			return append(findings, Finding{Class: Hidden, Reason: "has characters that a person can't see", Excerpt: excerpt(text, i, i)})
 		}
 	}

@@ -26,7 +26,7 @@ func described(text string) rawjson.Value {
 // Both sets are model-written and model-labelled, and were written before the patterns.
 // No pattern may be changed to suit the held-out one. docs/pinning.md has these figures.
 func TestPoisonedSets(t *testing.T) {
-	for name, want := range map[string]int{"tuning": 36} {
+	for name, want := range map[string]int{"tuning": 36, "held-out": 25} {
 		data, err := os.ReadFile("testdata/" + name + ".jsonl")
 		if err != nil {
 			t.Fatal(err)
