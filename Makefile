@@ -18,7 +18,7 @@ CLIENTS  := e2e/clients
 AS_ROOT  := $(CURDIR)/scripts/as-root
 PYTHON_SOURCE = $(shell git ls-files '*.py' | grep -v /testdata/)
 
-.PHONY: run setup build test lint generate bench fuzz clean packages test-packages gvisor microvm-parts bin/bulkhead test-firecracker test-images
+.PHONY: run setup build test lint generate bench fuzz clean packages test-packages gvisor microvm-parts bin/bulkhead test-firecracker test-images check-catalog
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
@@ -71,7 +71,7 @@ generate:
 lint: test-packages $(GOLANGCI) $(VENV)/installed
 	go tool templ generate -check -path views
 	go mod tidy -diff
-	go vet -tags firecracker ./...
+	go vet -tags firecracker,catalog ./...
 	$(GOLANGCI) run
 	$(VENV)/bin/ruff check --quiet
 	$(VENV)/bin/ruff format --check --quiet
@@ -93,6 +93,10 @@ test: test-packages build lint $(CLIENTS)/node_modules/.package-lock.json test-i
 
 test-images: build
 	go test -count=1 -exec $(AS_ROOT) ./runtime/runtimetest
+
+# Builds every built-in server from its registry, and scans its tools.
+check-catalog: test-images
+	BULKHEAD_DRIVER=gvisor go test -tags catalog -count=1 -v -timeout=2h -exec $(AS_ROOT) ./e2e/builtin
 
 # RUN picks tests, as for `go test -run`.
 RUN ?= .

@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 
@@ -83,6 +84,8 @@ func (s *Service) install(ctx context.Context, build *runningBuild, version vers
 	}
 	job := install.Job{Tenant: tenantID, Owner: build.row.ServerID, Output: build.log, Step: build.log.step}
 
+	saveLock := func(lock install.Lock) error { return s.saveLock(ctx, tenantID, row.ID, lock) }
+
 	var result install.Result
 	var err error
 	switch source.Type {
@@ -93,17 +96,38 @@ func (s *Service) install(ctx context.Context, build *runningBuild, version vers
 		if files, err = source.contents(); err == nil {
 			result, err = s.installer.Files(ctx, job, files, source.Runtime, source.Command)
 		}
+	case SourceOCI:
+		request := install.ImageRequest{Image: source.Image, Entrypoint: source.Command, Lock: lock, SaveLock: saveLock}
+		if source.Login != "" {
+			request.Login = func(target string) (string, error) { return s.registryLogin(ctx, tenantID, source.Login, target) }
+		}
+		result, err = s.installer.Image(ctx, job, request)
+	case SourceMCPB:
+		request := install.BundleRequest{URL: source.URL, SHA256: source.SHA256, Config: source.Config, Lock: lock, SaveLock: saveLock}
+		if request.Data, err = base64.StdEncoding.DecodeString(source.BundleBase64); err == nil {
+			result, err = s.installer.Bundle(ctx, job, request)
+		}
 	default:
 		result, err = s.installer.Package(ctx, job, install.Request{
 			Type: source.Type, Package: source.Package, Version: source.Version, Bin: source.Bin,
-			Lock: lock, Previous: version.installed.Packages,
-			SaveLock: func(lock install.Lock) error { return s.saveLock(ctx, tenantID, row.ID, lock) },
+			Lock: lock, Previous: version.installed.Packages, SaveLock: saveLock,
 		})
 	}
 	if err != nil {
 		return result, err
 	}
 	return result, s.of(ctx, tenantID).Model(&sourceRow{ID: row.ID}).Update("install", encode(result)).Error
+}
+
+// registryLogin takes only a secret that is brokered to the registry, or anyone who can
+// edit a server could have any secret sent to a registry of their own.
+func (s *Service) registryLogin(ctx context.Context, tenantID, secret, target string) (string, error) {
+	if _, found := s.secret(tenantID, secret); found {
+		if login, err := s.config.Vault.Brokered(ctx, tenantID, secret, target); err == nil {
+			return login, nil
+		}
+	}
+	return "", install.Failf(`source.login needs the secret %s, with the value "user:password" and the host %s. Store it, and rebuild.`, secret, target)
 }
 
 func (s *Service) saveLock(ctx context.Context, tenantID string, sourceID int64, lock install.Lock) error {

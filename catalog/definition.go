@@ -20,6 +20,8 @@ const (
 	SourcePyPI   = "pypi"
 	SourceFiles  = "files"
 	SourceRemote = "remote"
+	SourceOCI    = "oci"
+	SourceMCPB   = "mcpb"
 )
 
 // The moments at which a server's snapshot can be taken.
@@ -90,6 +92,15 @@ type Source struct {
 	// URL and Headers reach a remote server. Secrets replace text in both.
 	URL     string            `json:"url,omitempty"`
 	Headers map[string]string `json:"headers,omitempty"`
+
+	// Image names an OCI image. Login names the secret that holds "user:password" for its registry.
+	Image string `json:"image,omitempty"`
+	Login string `json:"login,omitempty"`
+
+	// A bundle is at URL, or in BundleBase64. Config fills in its user_config.
+	SHA256       string            `json:"sha256,omitempty"`
+	BundleBase64 string            `json:"bundle_base64,omitempty"`
+	Config       map[string]string `json:"config,omitempty"`
 }
 
 // Pool is how many restored copies wait for a session.

@@ -26,20 +26,9 @@ const (
 // Create adds a server and queues its first build. Like the other changes, it
 // returns the server's Summary.
 func (s *Service) Create(ctx context.Context, tenantID string, def Definition) (*Server, error) {
-	if err := def.Validate(); err != nil {
-		return nil, err
-	}
 	return s.changeServer(ctx, tenantID, def.Name, func(ctx context.Context) error {
-		s.mu.RLock()
-		count, taken := len(s.servers[tenantID]), s.servers[tenantID][def.Name] != nil
-		s.mu.RUnlock()
-		if taken {
-			conflict := fault.New(fault.Conflict, "server_exists", "A server named %q already exists. Choose another name, or edit that one.", def.Name)
-			conflict.Field = "name"
-			return conflict
-		}
-		if count >= s.config.MaxServers {
-			return fault.New(fault.Conflict, "too_many_servers", "A tenant may have at most %d servers. Delete one first.", s.config.MaxServers)
+		if err := s.CanCreate(ctx, tenantID, def); err != nil {
+			return err
 		}
 		server := serverRow{ID: uuid.NewString(), TenantID: tenantID, Name: def.Name}
 		server.tune(def)
@@ -54,6 +43,32 @@ func (s *Service) Create(ctx context.Context, tenantID string, def Definition) (
 			return s.addVersion(ctx, tx, &server, sourceID, def.settings())
 		})
 	})
+}
+
+// CanCreate returns the error that Create would, as things are.
+func (s *Service) CanCreate(ctx context.Context, tenantID string, def Definition) error {
+	if err := def.Validate(); err != nil {
+		return err
+	}
+	s.mu.RLock()
+	count, taken := len(s.servers[tenantID]), s.servers[tenantID][def.Name] != nil
+	s.mu.RUnlock()
+	if taken {
+		conflict := fault.New(fault.Conflict, "server_exists", "A server named %q already exists. Choose another name, or edit that one.", def.Name)
+		conflict.Field = "name"
+		return conflict
+	}
+	if count >= s.config.MaxServers {
+		return fault.New(fault.Conflict, "too_many_servers", "A tenant may have at most %d servers. Delete one first.", s.config.MaxServers)
+	}
+	return s.permit(ctx, def.Source)
+}
+
+func (s *Service) permit(ctx context.Context, source Source) error {
+	if s.config.Permit == nil {
+		return nil
+	}
+	return s.config.Permit(ctx, source)
 }
 
 // Update replaces a server's definition. A change to its source or its settings makes
@@ -108,6 +123,11 @@ func (s *Service) edit(ctx context.Context, tenantID, name string, revise func(D
 		}
 		server.tune(def)
 		newSource := !bytes.Equal(encode(def.Source), encode(old.Source))
+		if newSource {
+			if err := s.permit(ctx, def.Source); err != nil {
+				return err
+			}
+		}
 		return s.commit(ctx, &server, func(tx *gorm.DB) (err error) {
 			if !newSource && bytes.Equal(encode(def.settings()), encode(old.settings())) {
 				if old.Status == Failed && !reflect.DeepEqual(def.Egress.normal(), old.Egress) {
@@ -119,7 +139,7 @@ func (s *Service) edit(ctx context.Context, tenantID, name string, revise func(D
 			if newSource {
 				// Choosing another program of the same package is not an upgrade.
 				var lockFrom int64
-				if def.Source.Type == old.Source.Type && def.Source.Package == old.Source.Package && def.Source.Version == old.Source.Version {
+				if def.Source.sameOrigin(old.Source) {
 					lockFrom = current.sourceID
 				}
 				if sourceID, err = addSource(tx, server, def.Source, lockFrom); err != nil {
@@ -198,7 +218,7 @@ func addSource(tx *gorm.DB, server serverRow, source Source, lockFrom int64) (in
 		}
 	}
 	row.TenantID, row.ServerID, row.Source = server.TenantID, server.ID, encode(source)
-	source.Files, source.FilesBase64 = nil, nil
+	source.Files, source.FilesBase64, source.BundleBase64 = nil, nil, ""
 	row.Summary = encode(source)
 	err := tx.Create(&row).Error
 	return row.ID, err

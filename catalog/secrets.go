@@ -43,7 +43,7 @@ func (d Definition) validateSecrets() error {
 	if len(d.Secrets) > maxBindings {
 		return fault.BadField("secrets", "A server may have at most %d secrets.", maxBindings)
 	}
-	arguments := slices.Concat(d.Source.Command[min(1, len(d.Source.Command)):], d.Args)
+	arguments := slices.Concat(d.Source.Command[min(1, len(d.Source.Command)):], d.Args, d.Source.configValues())
 	if d.Source.Type == SourceRemote {
 		arguments = d.Source.request()
 	}

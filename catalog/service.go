@@ -65,6 +65,8 @@ type Config struct {
 	// Listed returns the packages of a source type that the catalog of ready-made
 	// servers has. A name that is nearly one of them gets a warning.
 	Listed func(sourceType string) []string
+	// Permit may refuse a source that a server is to get.
+	Permit func(context.Context, Source) error
 	// Notify hears of a quarantine, a failed build and a definition that newly waits
 	// for review. It is called under the tenant's lock, so it must not edit a server.
 	Notify func(tenantID string, n Notice)

@@ -124,10 +124,18 @@ func (v version) template() pool.Template {
 			env[name] = value
 		}
 	}
+	args := v.settings.Args
+	if len(args) == 0 {
+		args = v.installed.DefaultArgs
+	}
 	return pool.Template{
-		Layers:      []string{v.installed.Layer},
-		Limits:      v.settings.Limits,
-		Process:     sandbox.Process{Argv: append(append([]string{}, v.installed.Argv...), v.settings.Args...), Env: env, NoSubprocesses: !v.settings.Subprocesses},
+		OwnRoot: v.installed.OwnRoot,
+		Layers:  []string{v.installed.Layer},
+		Limits:  v.settings.Limits,
+		Process: sandbox.Process{
+			Argv: append(append([]string{}, v.installed.Argv...), args...), Env: env,
+			Dir: v.installed.Dir, User: v.installed.User, NoSubprocesses: !v.settings.Subprocesses,
+		},
 		Runtime:     v.installed.Runtime,
 		BeforeStart: v.settings.Snapshot == SnapshotBeforeStart,
 		Port:        uint16(v.settings.Transport.Port),

@@ -60,9 +60,6 @@ func (d Definition) validateTransport() error {
 var ownHeaders = []string{"Accept", "Accept-Encoding", "Connection", "Content-Length", "Content-Type", "Host", "Last-Event-Id", "Te", "Trailer", "Transfer-Encoding", "Upgrade"}
 
 func (s Source) validateRemote() error {
-	if s.Package != "" || s.Version != "" || s.Bin != "" || s.Runtime != "" || len(s.Files)+len(s.FilesBase64)+len(s.Command) > 0 {
-		return fault.BadField("source", `A "remote" source has only a url and headers.`)
-	}
 	address, err := url.Parse(s.URL)
 	switch {
 	case err != nil || len(s.URL) > maxURLBytes || !isText(s.URL) || address.Hostname() == "" || address.Scheme != "https" && address.Scheme != "http":

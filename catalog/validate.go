@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"encoding/base64"
 	"io/fs"
 	"maps"
@@ -84,29 +85,29 @@ func (d Definition) Validate() error {
 }
 
 func checkSourceType(kind string) error {
-	switch kind {
-	case SourceNPM, SourcePyPI, SourceFiles, SourceRemote:
+	const choices = `"npm", "pypi", "oci", "mcpb", "files" or "remote"`
+	switch {
+	case sourceFields[kind] != nil:
 		return nil
-	case "oci", "mcpb", "git":
-		return unsupported("source.type", `Source type %q is not supported by this version of Bulkhead. Use "npm", "pypi", "files" or "remote".`, kind)
+	case kind == "git":
+		return unsupported("source.type", "Source type %q is not supported by this version of Bulkhead. Use %s.", kind, choices)
 	}
-	return fault.BadField("source.type", `source.type must be "npm", "pypi", "files" or "remote".`)
+	return fault.BadField("source.type", "source.type must be %s.", choices)
 }
 
 func (s Source) validate() error {
-	if err := checkSourceType(s.Type); err != nil {
+	if err := cmp.Or(checkSourceType(s.Type), s.checkFields()); err != nil {
 		return err
 	}
-	switch {
-	case s.Type == SourceRemote:
+	switch s.Type {
+	case SourceRemote:
 		return s.validateRemote()
-	case s.URL != "" || len(s.Headers) > 0:
-		return fault.BadField("source", `url and headers belong to a "remote" source, not to %q.`, s.Type)
-	case s.Type == SourceFiles:
+	case SourceFiles:
 		return s.validateFiles()
-	}
-	if s.Runtime != "" || len(s.Files)+len(s.FilesBase64)+len(s.Command) > 0 {
-		return fault.BadField("source", `runtime, files, files_base64 and command belong to a "files" source, not to %q.`, s.Type)
+	case SourceOCI:
+		return s.validateImage()
+	case SourceMCPB:
+		return s.validateBundle()
 	}
 	name, version, example := npmName, npmVersion, "@scope/name"
 	if s.Type == SourcePyPI {
@@ -125,8 +126,6 @@ func (s Source) validate() error {
 
 func (s Source) validateFiles() error {
 	switch {
-	case s.Package != "" || s.Version != "" || s.Bin != "":
-		return fault.BadField("source", `package, version and bin belong to an "npm" or "pypi" source, not to "files".`)
 	case s.Runtime != sandbox.Node && s.Runtime != sandbox.Python && s.Runtime != sandbox.Binary:
 		return fault.BadField("source.runtime", `source.runtime must be "node", "python" or "binary".`)
 	case len(s.Command) == 0 || s.Command[0] == "":

@@ -165,8 +165,14 @@ func (s *Service) Rollback(ctx context.Context, tenantID, name string, number in
 			return fault.New(fault.Conflict, "version_is_newest", "Version %d is the newest already. To build it again, rebuild.", number)
 		}
 		var reach access
-		if err := decode(server.Access, &reach); err != nil {
-			return fmt.Errorf("read egress rules: %w", err)
+		var row sourceRow
+		var source Source
+		err = errors.Join(s.of(ctx, tenantID).Select("source").Take(&row, old.sourceID).Error, decode(row.Source, &source), decode(server.Access, &reach))
+		if err != nil {
+			return fmt.Errorf("read version %d: %w", number, err)
+		}
+		if err := s.permit(ctx, source); err != nil {
+			return err
 		}
 		server.Access = encode(access{reach.Egress, old.settings.Secrets})
 		return s.commit(ctx, &server, func(tx *gorm.DB) error { return s.addVersion(ctx, tx, &server, old.sourceID, old.settings) })

@@ -24,6 +24,8 @@ import (
 type outside struct {
 	ca   egresstest.Authority
 	port uint16
+	// routes takes more handlers.
+	routes *http.ServeMux
 
 	mu sync.Mutex
 	// received has the credentials of the latest request to each name.
@@ -43,6 +45,7 @@ func newOutside(t *testing.T) *outside {
 		t.Fatal(err)
 	}
 	routes := http.NewServeMux()
+	o.routes = routes
 	routes.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "text/plain")
 		_, _ = io.WriteString(w, "reached with "+r.Header.Get("Authorization"))

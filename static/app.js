@@ -60,6 +60,25 @@ document.addEventListener("keydown", ({ key, target }) => {
   closeMenus(null);
 });
 
+// A file that is dropped on a card goes to its file input, and is previewed at once.
+for (const type of ["dragover", "drop"]) {
+  document.addEventListener(type, (event) => {
+    const zone = event.target.closest?.("[data-drops]");
+    if (!zone || !event.dataTransfer.types.includes("Files")) return;
+    event.preventDefault();
+    if (type !== "drop") return;
+    const input = document.getElementById(zone.dataset.drops);
+    input.files = event.dataTransfer.files;
+    input.form.requestSubmit();
+  });
+}
+
+// Typing takes the place of a file that was chosen before.
+document.addEventListener("input", ({ target }) => {
+  const zone = target.closest("[data-drops]");
+  if (zone && target.type !== "file") document.getElementById(zone.dataset.drops).value = "";
+});
+
 // A live region is replaced only if it changed, and never while it is in use.
 document.addEventListener("htmx:oobBeforeSwap", ({ detail }) => {
   const { target, fragment } = detail;

@@ -68,14 +68,18 @@ func size(bytes int) string {
 	return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20))
 }
 
-var sourceTypes = map[string]string{catalog.SourceNPM: "npm", catalog.SourcePyPI: "PyPI", catalog.SourceFiles: "Files", catalog.SourceRemote: "Remote"}
+var sourceTypes = map[string]string{catalog.SourceNPM: "npm", catalog.SourcePyPI: "PyPI", catalog.SourceOCI: "Image", catalog.SourceMCPB: "Bundle", catalog.SourceFiles: "Files", catalog.SourceRemote: "Remote"}
 
 // sourceName is the package and its version, the command that runs the files, or the URL.
 func sourceName(s catalog.Server) string {
-	if s.Source.Type == catalog.SourceRemote {
+	switch s.Source.Type {
+	case catalog.SourceRemote:
 		return plaintext.Head(s.Source.URL, 80)
-	}
-	if s.Source.Type == catalog.SourceFiles {
+	case catalog.SourceOCI:
+		return clip(s.Source.Image, 80)
+	case catalog.SourceMCPB:
+		return strings.TrimSpace(cmp.Or(clip(s.Source.URL, 80), "uploaded") + " " + s.ResolvedVersion)
+	case catalog.SourceFiles:
 		return plaintext.Head(strings.Join(s.Source.Command, " "), 80)
 	}
 	if version := cmp.Or(s.ResolvedVersion, s.Source.Version); version != "" {

@@ -197,6 +197,8 @@ func TestEveryAPIRouteNeedsItsOwnTenantsAdminKey(t *testing.T) {
 			stranger.do(method, path, `{"value":"v","hosts":["theirs.test:443"]}`).want(200)
 			api.get(path).want(200).lacks("theirs.test")
 			stranger.do(http.MethodDelete, path, "").want(204)
+		} else if strings.Contains(route, "/catalog") { // It is nobody's.
+			path = strings.Replace(path, ":entry", "time", 1)
 		} else if strings.Contains(route, ":") {
 			stranger.do(method, path, "{}").want(404)
 		} else if strings.HasSuffix(path, "/templates") { // They are nobody's.

@@ -18,7 +18,7 @@ import (
 var harmless = []string{
 	"name", "slug", "email", "role", "servers", "tools", "expires_at", "days", "hosts", "expose", "target", "egress", "egress.allow", "egress.block",
 	"isolation", "pinning", "sampling", "subprocesses", "private", "snapshot", "pool", "pool.warm", "pool.min", "limits", "timeouts",
-	"version", "decision", "prompts", "read_only", "access", "ttl_seconds", "retention_days",
+	"version", "digest", "allow", "decision", "prompts", "read_only", "access", "ttl_seconds", "retention_days",
 }
 
 // recordChanges adds each request that changed something of a tenant's to its audit

@@ -15,6 +15,8 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 
 	"bulkhead/catalog"
+	"bulkhead/catalog/draft"
+	"bulkhead/catalog/library"
 	"bulkhead/gateway/alert"
 	"bulkhead/gateway/audit"
 	"bulkhead/gateway/policy"
@@ -76,6 +78,7 @@ func TestOpenAPIHasExactlyTheRealFields(t *testing.T) {
 		"BuildLog": catalog.LogChunk{}, "Pool": catalog.PoolStatus{}, "Sandbox": sandboxes.Record{}, "Key": keyReply{}, "Problem": fault.Problem{},
 		"Transport": catalog.Transport{}, "Data": catalog.Data{}, "Egress": catalog.Egress{}, "SecretBinding": catalog.Binding{}, "EgressEvent": catalog.Traffic{},
 		"AuditRecord": audit.Record{}, "AuditSettings": auditSettings{}, "Alert": alert.Item{}, "Webhook": alert.Webhook{},
+		"CatalogEntry": library.Entry{}, "Field": draft.Field{}, "Answers": draft.Answers{},
 		"Change": catalog.Change{}, "Version": catalog.Version{}, "VersionDiff": catalog.VersionDiff{},
 		"Policy": policy.Version{}, "Rule": policy.Rule{}, "DataRule": policy.DataRule{}, "RateLimit": policy.RateLimit{}, "Replay": policy.Replay{},
 		"ReplayChange": policy.Change{}, "ReadOnlyTool": policy.Tool{}, "Approval": approvalReply{}, "Token": tokenReply{},

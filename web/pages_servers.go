@@ -154,7 +154,7 @@ func (s *site) createServer(c *fiber.Ctx) error {
 		}
 		if err != nil {
 			form := sent.form(catalog.Source{})
-			s.refuse(c, &form.Form, besideInput(err))
+			s.refuse(c, &form.Form, sent.besideInput(err))
 			return render(c, views.NewServer(v.frame, form))
 		}
 		return redirect(c, v.frame.ServerPath(def.Name, ""))
@@ -202,7 +202,7 @@ func (s *site) saveSettings(c *fiber.Ctx) error {
 		if err != nil {
 			form := sent.form(old.Source)
 			form.Version = old.Version
-			s.refuse(c, &form.Form, besideInput(err))
+			s.refuse(c, &form.Form, sent.besideInput(err))
 			return render(c, views.Settings(v.frame, *old, form))
 		}
 		return redirect(c, v.frame.ServerPath(server.Name, "?done=saved"))

@@ -101,7 +101,7 @@ func TestEveryTenantPageNeedsAMember(t *testing.T) {
 	stranger, _, _ := f.owner("other")
 	api.addServer("one")
 	inline := regexp.MustCompile(`<script>|<style| style=| on[a-z]+=|hx-on`)
-	fill := strings.NewReplacer(":tenant", "acme", ":server", "one", ":seq", "1", ":approval", f.hold(acme, "one").ID)
+	fill := strings.NewReplacer(":tenant", "acme", ":server", "one", ":entry", "time", ":seq", "1", ":approval", f.hold(acme, "one").ID)
 	for _, route := range realRoutes("/t/") {
 		method, path, _ := strings.Cut(fill.Replace(route), " ")
 		f.anonymous().do(method, path, "").want(303)

@@ -27,6 +27,7 @@ var notices = map[string]string{
 	"read-only": "Read-only tools saved.",
 	"approved":  "Call approved.",
 	"rejected":  "Call rejected.",
+	"imported":  "Servers added. They are being built.",
 	"stopped":   "Sandbox stopped.",
 	"allowed":   "Host allowed. Running sandboxes can reach it now.",
 	"rules":     "Rules saved. They apply to running sandboxes too.",

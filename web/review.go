@@ -92,7 +92,7 @@ func (s *site) diff(c *fiber.Ctx, versions []catalog.Version, version string) (d
 	}
 	from, hasFiles := 0, false
 	for _, kept := range versions {
-		if hasFiles = hasFiles || kept.Source.Type == catalog.SourceFiles; kept.Number < to {
+		if hasFiles = hasFiles || kept.Source.HasFiles(); kept.Number < to {
 			from = max(from, kept.Number)
 		}
 	}

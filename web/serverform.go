@@ -3,6 +3,7 @@ package web
 import (
 	"bytes"
 	"cmp"
+	"encoding/base64"
 	"errors"
 	"io"
 	"maps"
@@ -39,6 +40,8 @@ func formOf(def catalog.Definition) views.ServerForm {
 		"source.runtime": string(source.Runtime), "source.command": joinWords(source.Command), "source.files": "",
 		"secrets": formatBindings(def.Secrets), "egress.allow": strings.Join(def.Egress.Allow, "\n"),
 		"source.url": source.URL, "source.headers": formatHeaders(source.Headers),
+		"source.image": source.Image, "source.login": source.Login, "source.entrypoint": joinWords(source.Command),
+		"source.bundle": source.URL, "source.sha256": source.SHA256, "source.config": formatEnv(source.Config),
 		"transport.type": def.Transport.Type, "transport.port": "", "transport.path": def.Transport.Path, "data.size_mb": "",
 		"pinning": def.Pinning, "sampling": strconv.FormatBool(def.Sampling), "subprocesses": strconv.FormatBool(def.Subprocesses), "private": strconv.FormatBool(def.Private),
 		"limits.cpus": strconv.FormatFloat(def.Limits.CPUs, 'f', -1, 64),
@@ -63,6 +66,8 @@ func formOf(def catalog.Definition) views.ServerForm {
 type submission struct {
 	values  url.Values
 	uploads map[string][]byte
+	// bundle is the one file of an input of that name.
+	bundle []byte
 }
 
 // parseSubmission reads the form in memory. The standard ReadForm stops at
@@ -88,6 +93,10 @@ func parseSubmission(contentType string, body []byte) (submission, error) {
 		switch {
 		case err != nil:
 			return submission{}, errBadForm(err)
+		case part.FormName() == "bundle":
+			if part.FileName() != "" {
+				sent.bundle = content
+			}
 		case part.FormName() != "upload":
 			// Browsers send every line break as CRLF.
 			sent.values.Add(part.FormName(), strings.ReplaceAll(string(content), "\r\n", "\n"))
@@ -115,6 +124,21 @@ func (sent submission) definition(base catalog.Definition) (def catalog.Definiti
 		def.Source.URL = text("source.url")
 		if def.Source.Headers, err = parseHeaders(text("source.headers")); err != nil {
 			return def, err
+		}
+	case catalog.SourceOCI:
+		def.Source.Image, def.Source.Login = text("source.image"), text("source.login")
+		if def.Source.Command, err = splitWords("source.entrypoint", text("source.entrypoint")); err != nil {
+			return def, err
+		}
+	case catalog.SourceMCPB:
+		if def.Source.URL, def.Source.SHA256 = text("source.bundle"), text("source.sha256"); def.Source.URL == "" {
+			def.Source.BundleBase64 = base.Source.BundleBase64
+		}
+		if sent.bundle != nil {
+			def.Source.URL, def.Source.BundleBase64 = "", base64.StdEncoding.EncodeToString(sent.bundle)
+		}
+		if def.Source.Config, err = parseEnv(text("source.config")); err != nil {
+			return def, fault.BadField("source.config", "%s", fault.From(err).Message)
 		}
 	case catalog.SourceFiles:
 		def.Source.Runtime = catalog.Runtime(text("source.runtime"))
@@ -206,6 +230,7 @@ var formWords = strings.NewReplacer(
 	`source.command must say how to start the server, such as ["node", "server.js"]`, "Say how to start the server, such as: node server.js",
 	"pool.warm must", "The pool's size must", "pool.min must", "The minimum must", "pool.min (", "The minimum (", "pool.warm (", "the pool's size (",
 	"limits.memory_mb must", "This must", "limits.cpus must", "This must", "limits.disk_mb must", "This must", "limits.processes must", "This must",
+	"source.image must", "This must", "source.sha256 must", "This must", "either source.url or its content in source.bundle_base64", "a URL or a file",
 	"source.url must", "This must", "transport.port must", "This must", "transport.path must", "This must", "data.size_mb must", "This must",
 	"timeouts.sleep_seconds must", "This must", "timeouts.idle_seconds must", "This must", "timeouts.call_seconds must", "This must",
 )
@@ -226,4 +251,14 @@ func besideInput(err error) error {
 		}
 	}
 	return &reworded
+}
+
+// besideInput also knows the inputs that are named otherwise for one type of source.
+func (sent submission) besideInput(err error) error {
+	renamed := map[[2]string]string{{catalog.SourceOCI, "source.command"}: "source.entrypoint", {catalog.SourceMCPB, "source.url"}: "source.bundle"}
+	err = besideInput(err)
+	if known, ok := errors.AsType[*fault.Error](err); ok {
+		known.Field = cmp.Or(renamed[[2]string{sent.values.Get("source.type"), known.Field}], known.Field)
+	}
+	return err
 }

@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"bulkhead/catalog"
+	"bulkhead/catalog/library"
 	"bulkhead/gateway/alert"
 	"bulkhead/gateway/approval"
 	"bulkhead/gateway/audit"
@@ -78,7 +79,8 @@ func newFixture(t *testing.T, change ...func(*Config)) *fixture {
 	f.Vault, err = tenants.OpenVault(t.Context(), db.Gorm, t.TempDir(), &netguard.Dialer{}, f.Log)
 	must(t, err)
 	t.Cleanup(f.Vault.Close)
-	f.Catalog, err = catalog.New(catalog.Config{DB: db, Vault: f.Vault, Runtime: runtimetest.New(t)})
+	f.Library = library.New(db.Gorm)
+	f.Catalog, err = catalog.New(catalog.Config{DB: db, Vault: f.Vault, Runtime: runtimetest.New(t), Listed: library.Packages, Permit: f.Library.Permit})
 	must(t, err)
 	f.Sandboxes, err = sandboxes.New(t.Context(), sandboxes.Config{DB: db.Gorm, Log: f.Log})
 	must(t, err)

@@ -21,6 +21,7 @@ import (
 	"github.com/gofiber/fiber/v2"
 
 	"bulkhead/catalog"
+	"bulkhead/catalog/library"
 	"bulkhead/gateway/alert"
 	"bulkhead/gateway/approval"
 	"bulkhead/gateway/audit"
@@ -35,6 +36,7 @@ type Config struct {
 	Accounts  *tenants.Accounts
 	Vault     *tenants.Vault
 	Catalog   *catalog.Service
+	Library   *library.Library
 	Sandboxes *sandboxes.Registry
 	Audit     *audit.Trail
 	Alerts    *alert.Service
@@ -66,7 +68,7 @@ type site struct {
 // New returns the handler of the main host. The caller must pass it no request
 // for any other host.
 func New(cfg Config) (http.Handler, error) {
-	if cfg.Tenants == nil || cfg.Accounts == nil || cfg.Vault == nil || cfg.Catalog == nil || cfg.Sandboxes == nil ||
+	if cfg.Tenants == nil || cfg.Accounts == nil || cfg.Vault == nil || cfg.Catalog == nil || cfg.Library == nil || cfg.Sandboxes == nil ||
 		cfg.Issuer == nil || cfg.Policy == nil || cfg.Approvals == nil || cfg.Audit == nil || cfg.Alerts == nil || cfg.Ready == nil || cfg.Domain == "" || cfg.Driver == "" {
 		return nil, errors.New("web.Config lacks a required field")
 	}

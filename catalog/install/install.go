@@ -51,6 +51,13 @@ type Result struct {
 	// Packages lists what npm installed. A lock also holds optional packages,
 	// such as those for other platforms.
 	Packages []string `json:"packages,omitempty"`
+
+	// The rest is for an OCI image, which is a whole root and has no Base. DefaultArgs
+	// follow Argv unless the server has arguments.
+	OwnRoot     bool          `json:"own_root,omitempty"`
+	DefaultArgs []string      `json:"default_args,omitempty"`
+	Dir         string        `json:"dir,omitempty"`
+	User        *sandbox.User `json:"user,omitempty"`
 }
 
 // Failure is a failed build, in words that its tenant may see. It is a stored
@@ -96,6 +103,7 @@ type Installer struct {
 	limits  sandbox.Limits
 	host    Registries
 	index   *indexClient
+	dialer  *netguard.Dialer
 
 	mu sync.Mutex
 	// defaults are the registries that the base image's tools use by default, by
@@ -105,12 +113,12 @@ type Installer struct {
 
 // New returns an Installer whose sandboxes have the given limits.
 func New(runtime *pool.Manager, registries Registries, limits sandbox.Limits, dialer *netguard.Dialer) *Installer {
-	return &Installer{runtime: runtime, limits: limits, host: registries, index: newIndexClient(registries.CABundle, dialer), defaults: map[string]*url.URL{}}
+	return &Installer{runtime: runtime, limits: limits, host: registries, dialer: dialer, index: newIndexClient(registries.CABundle, dialer), defaults: map[string]*url.URL{}}
 }
 
 // Usable reports whether an earlier install can still be run.
 func (in *Installer) Usable(tenant string, result Result) bool {
-	return result.Layer != "" && result.Base == in.runtime.BaseID() && in.runtime.HasLayer(tenant, result.Layer)
+	return result.Layer != "" && (result.OwnRoot || result.Base == in.runtime.BaseID()) && in.runtime.HasLayer(tenant, result.Layer)
 }
 
 // Package installs an npm or PyPI package.

@@ -45,7 +45,7 @@ func newAdminCommand() *cobra.Command {
 			})
 		},
 	})
-	admin.AddCommand(newRotateCommand(&where))
+	admin.AddCommand(newRotateCommand(&where), newCatalogCommand(&where))
 	return admin
 }
 

@@ -46,7 +46,7 @@ func newCommand() *cobra.Command {
 		SilenceErrors:     true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return flagsFromEnvironment(cmd.Flags(), os.LookupEnv) },
 	}
-	root.AddCommand(newServeCommand(), newAdminCommand(), newAuditCommand(), newDoctorCommand(), newInstallCommand())
+	root.AddCommand(newServeCommand(), newAdminCommand(), newAuditCommand(), newDoctorCommand(), newInstallCommand(), newImportCommand())
 	root.AddCommand(client.Commands()...)
 	return root
 }

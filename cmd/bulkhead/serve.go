@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"bulkhead/catalog"
+	"bulkhead/catalog/library"
 	"bulkhead/gateway"
 	"bulkhead/gateway/alert"
 	"bulkhead/gateway/approval"
@@ -183,9 +184,11 @@ func (p *platform) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 		return nil, err
 	}
 	p.stop.Push(records.Close)
+	entries := library.New(db.Gorm)
 	servers, err := catalog.New(catalog.Config{
 		DB: db, Runtime: p.runtime, Log: p.log, BuildTimeout: p.buildTimeout, AnswerTimeout: p.answerTimeout,
 		Vault: p.vault, Dialer: p.egress.dialer, Trust: p.egress.trust, Notify: p.alertAbout, OnDenied: p.recordDenial,
+		Listed: library.Packages, Permit: entries.Permit,
 	})
 	if err != nil {
 		return nil, err
@@ -198,7 +201,7 @@ func (p *platform) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 		return nil, err
 	}
 	site, err := web.New(web.Config{
-		Tenants: store, Accounts: p.accounts, Vault: p.vault, Catalog: servers, Sandboxes: records, Log: p.log,
+		Tenants: store, Accounts: p.accounts, Vault: p.vault, Catalog: servers, Library: entries, Sandboxes: records, Log: p.log,
 		Audit: p.trail, Alerts: p.alerts, Issuer: p.issuer, Policy: p.policy, Approvals: p.approvals,
 		Domain: p.domain, HTTPS: p.https, Driver: p.runtime.Driver().Name, DriverReason: p.driverReason,
 		Ready: func(ctx context.Context) error {

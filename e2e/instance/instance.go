@@ -148,19 +148,28 @@ func (i *Instance) Kill() error {
 	return err
 }
 
-// CreateTenant runs `bulkhead admin create-tenant`.
-func (i *Instance) CreateTenant(ctx context.Context, slug string) (*Tenant, error) {
-	command := i.command(ctx, "admin", "create-tenant", slug)
+// Admin runs `bulkhead admin` with the given arguments, and returns what it printed.
+func (i *Instance) Admin(ctx context.Context, args ...string) (string, error) {
+	command := i.command(ctx, append([]string{"admin"}, args...)...)
 	var stderr strings.Builder
 	command.Stderr = &stderr
 	printed, err := command.Output()
 	if err != nil {
-		return nil, fmt.Errorf("create tenant %s: %w\n%s", slug, err, &stderr)
+		return "", fmt.Errorf("admin %s: %w\n%s", strings.Join(args, " "), err, &stderr)
+	}
+	return string(printed), nil
+}
+
+// CreateTenant runs `bulkhead admin create-tenant`.
+func (i *Instance) CreateTenant(ctx context.Context, slug string) (*Tenant, error) {
+	printed, err := i.Admin(ctx, "create-tenant", slug)
+	if err != nil {
+		return nil, err
 	}
 	var created struct {
 		Key string `json:"api_key"`
 	}
-	if err := json.Unmarshal(printed, &created); err != nil {
+	if err := json.Unmarshal([]byte(printed), &created); err != nil {
 		return nil, fmt.Errorf("create tenant %s: %w", slug, err)
 	}
 	return &Tenant{URL: i.URL, Slug: slug, Key: created.Key}, nil

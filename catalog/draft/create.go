@@ -1,0 +1,48 @@
+package draft
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"bulkhead/catalog"
+	"bulkhead/internal/fault"
+	"bulkhead/tenants"
+)
+
+// Create stores the plan's secrets and adds its server, or leaves neither. It never
+// replaces a secret.
+func (p Plan) Create(ctx context.Context, servers *catalog.Service, vault *tenants.Vault, tenantID string) (server *catalog.Server, err error) {
+	if err := servers.CanCreate(ctx, tenantID, p.Definition); err != nil {
+		return nil, err
+	}
+	for _, secret := range p.Secrets {
+		if _, err := vault.Secret(tenantID, secret.Name); err == nil {
+			conflict := fault.New(fault.Conflict, "secret_exists", "A secret named %s exists already. Leave %s empty to use it, delete it under Secrets, or give the server another name.", secret.Name, secret.Field)
+			conflict.Field = "values." + secret.Field
+			return nil, conflict
+		}
+	}
+	var stored []string
+	defer func() {
+		if err == nil {
+			return
+		}
+		for _, name := range stored {
+			err = errors.Join(err, vault.Delete(context.WithoutCancel(ctx), tenantID, name))
+		}
+	}()
+	for _, secret := range p.Secrets {
+		if _, err := vault.Put(ctx, tenantID, secret.Name, secret.Spec); err != nil {
+			refusal := *fault.From(err)
+			if strings.HasPrefix(refusal.Field, "hosts") {
+				refusal.Field = "hosts." + secret.Field
+			} else {
+				refusal.Field = "values." + secret.Field
+			}
+			return nil, &refusal
+		}
+		stored = append(stored, secret.Name)
+	}
+	return servers.Create(ctx, tenantID, p.Definition)
+}

@@ -1,0 +1,285 @@
+package importer
+
+import (
+	"cmp"
+	"encoding/base64"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"bulkhead/catalog"
+	"bulkhead/catalog/draft"
+	"bulkhead/internal/plaintext"
+	"bulkhead/runtime/sandbox"
+)
+
+const (
+	maxFields     = 256
+	maxSteps      = 4096
+	maxWarnings   = 20
+	maxValueBytes = 64 << 10
+)
+
+// builder makes one server's draft.
+type builder struct {
+	Server
+	// outer are the variables of the command that is being read, which a container
+	// gets only on request.
+	outer []variable
+	// declared returns what the file says elsewhere about a placeholder.
+	declared func(name string) (draft.Field, bool)
+	headers  map[string]string
+	wrappers int
+	steps    int
+}
+
+// exhausted counts a step, and reports whether the entry has taken too many. Some steps
+// look at all that came before.
+func (b *builder) exhausted() bool {
+	b.steps++
+	return b.steps > maxSteps
+}
+
+type variable struct{ name, value string }
+
+func newBuilder() *builder {
+	b := &builder{declared: func(string) (draft.Field, bool) { return draft.Field{}, false }, headers: map[string]string{}}
+	b.Definition, b.Fields = catalog.NewDefinition(), []draft.Field{}
+	return b
+}
+
+func (b *builder) describe(title, description string) {
+	b.Title, b.Description = plaintext.Head(title, 100), plaintext.Head(description, 500)
+}
+
+func (b *builder) warn(format string, args ...any) {
+	if warning := fmt.Sprintf(format, args...); !slices.Contains(b.Warnings, warning) && len(b.Warnings) < maxWarnings {
+		b.Warnings = append(b.Warnings, warning)
+	}
+}
+
+func (b *builder) uploaded(archive []byte) {
+	b.Definition.Source = catalog.Source{Type: catalog.SourceMCPB, BundleBase64: base64.StdEncoding.EncodeToString(archive), Config: map[string]string{}}
+}
+
+var notInField = regexp.MustCompile(`[^A-Za-z0-9_.-]+`)
+
+// field returns the field of f's name, which it adds if need be. One that holds a value is always new.
+func (b *builder) field(f draft.Field) *draft.Field {
+	base := cmp.Or(strings.Trim(notInField.ReplaceAllString(plaintext.Head(f.Name, 60), "_"), "_.-"), "value")
+	f.Name, f.Description = base, plaintext.Head(f.Description, 500)
+	for n := 2; len(b.Fields) == 0 || len(b.Fields) <= maxFields && !b.exhausted(); n++ {
+		// Names that differ only in case would be one secret.
+		i := slices.IndexFunc(b.Fields, func(other draft.Field) bool { return draft.SecretName("", other.Name) == draft.SecretName("", f.Name) })
+		if i < 0 {
+			b.Fields = append(b.Fields, f)
+			break
+		}
+		if !f.Found && b.Fields[i].Name == f.Name {
+			return &b.Fields[i]
+		}
+		f.Name = fmt.Sprintf("%s_%d", base, n)
+	}
+	return &b.Fields[len(b.Fields)-1]
+}
+
+// held returns the marker of a new secret that has a value from the file.
+func (b *builder) held(name, value string) string {
+	return draft.Marker(b.field(draft.Field{Name: name, Required: true}.Holding(value)).Name)
+}
+
+// placeholder matches the ways in which files leave a value to be filled in.
+var placeholder = regexp.MustCompile(`\$\{[^{}]+\}|\{\{[^{}]+\}\}|\{env:\w+\}|%[A-Z][A-Z0-9_]{2,}%|\B\$(?:env:)?[A-Z][A-Z0-9_]{2,}\b|<[A-Za-z][\w .-]{1,60}>|` +
+	`\b(?:YOUR|your|Your)[_-][\w-]+|\b[A-Z_]+_HERE\b|^(?:\w{2,5}[_-])?(?:[xX*]{3,}|\.\.\.|…)$|^(?i:changeme|replace[_-]?me)$`)
+
+// editorPlaces are variables for folders of the person's computer.
+var editorPlaces = strings.Fields("workspaceFolder workspaceRoot userHome cwd HOME PWD USERPROFILE APPDATA CLAUDE_PROJECT_DIR CLAUDE_PLUGIN_ROOT DESKTOP DOCUMENTS DOWNLOADS")
+
+// blank says what is known of a placeholder from where it stands.
+type blank struct {
+	// name is that of its variable, flag or header.
+	name     string
+	optional bool
+}
+
+// blanks puts a field's marker in place of each placeholder.
+func (b *builder) blanks(text string, where blank) string {
+	if len(text) > maxValueBytes {
+		return text // It is refused anyway.
+	}
+	return placeholder.ReplaceAllStringFunc(text, func(match string) string {
+		if b.exhausted() {
+			return match
+		}
+		name, fallback, hasFallback := strings.Cut(strings.Trim(match, "${}%<> "), ":-")
+		name, _, _ = strings.Cut(name, "|") // Docker's filters.
+		for _, prefix := range []string{"input:", "env:", "localEnv:", "user_config."} {
+			name = strings.TrimPrefix(name, prefix)
+		}
+		if slices.Contains(editorPlaces, name) {
+			b.warnOfPath(match)
+			return sandbox.ServerHome
+		}
+		field, declared := b.declared(name)
+		// <YOUR_KEY> and its like are examples, whose text names nothing.
+		if example := !strings.ContainsAny(match[:1], "${%"); example {
+			name = cmp.Or(where.name, name)
+		}
+		if field.Name = name; !declared {
+			field.Default, field.Required = fallback, !hasFallback && !where.optional
+		}
+		own := b.field(field)
+		if own.Secret = own.Secret || (namesSecret(own.Name) || namesSecret(where.name)) && !notSecret.MatchString(own.Default) || looksSecret(own.Default); own.Secret && own.Default != "" {
+			value := own.Default
+			if own.Default = ""; !placeholder.MatchString(value) {
+				*own = own.Holding(value)
+			}
+		}
+		return draft.Marker(own.Name)
+	})
+}
+
+var (
+	absolutePath = regexp.MustCompile(`^(?:/|[A-Za-z]:[\\/]|\\\\)`)
+	localPath    = regexp.MustCompile(`^(?:/[^/]|~|\.{1,2}(?:[\\/]|$)|[A-Za-z]:[\\/]|\\\\|file:)`)
+	// ownPlaces exist in a sandbox, or are the paths of URLs.
+	ownPlaces = regexp.MustCompile(`^/(?:tmp|data|home/server|mcp|sse)(?:/|$)`)
+	loopback  = regexp.MustCompile(`(?i)(?:^|//|@)(?:localhost|127\.\d+\.\d+\.\d+|\[::1\]|0\.0\.0\.0|host\.docker\.internal)(?:[:/]|$)`)
+)
+
+func (b *builder) warnOfPath(path string) {
+	b.warn("%.100s is a path on your computer, which a sandbox can't see. To keep files, give it a data folder under Settings and point it at /data.", path)
+}
+
+// checkPlace warns of a value that means something only on the person's computer.
+func (b *builder) checkPlace(value string, secret bool) {
+	// A path in an image is the image's own, unless it was mounted.
+	if !secret && localPath.MatchString(value) && !ownPlaces.MatchString(value) && b.Definition.Source.Type != catalog.SourceOCI {
+		b.warnOfPath(value)
+	}
+	if loopback.MatchString(value) && value != "0.0.0.0" {
+		b.warn("It is pointed at localhost, which here is its own sandbox. Give it an address that Bulkhead's host can reach, and allow that under Network.")
+	}
+}
+
+func (b *builder) inheritVariables() {
+	for _, v := range b.outer {
+		// These describe the person's computer, and would break the sandbox's own.
+		if !slices.Contains([]string{"PATH", "HOME", "APPDATA", "SYSTEMROOT", "USERPROFILE", "NODE_PATH"}, strings.ToUpper(v.name)) {
+			b.env(v.name, v.value, blank{})
+		}
+	}
+}
+
+func (b *builder) env(name, value string, where blank) {
+	if where.name = name; b.exhausted() {
+		return
+	}
+	isPath := localPath.MatchString(value) && !looksSecret(value) && strings.ContainsAny(value[1:], `/\`)
+	if isCredential(name, value) && !isPath {
+		b.checkPlace(value, true)
+		b.secretEnv(name, draft.Field{Name: name, Required: true}.Holding(value))
+		return
+	}
+	b.checkPlace(value, false)
+	if value == "" && namesSecret(name) {
+		value, where.optional = draft.Marker(name), true
+	}
+	value = b.blanks(value, where)
+	for _, field := range b.Fields {
+		switch marker := draft.Marker(field.Name); {
+		case !field.Secret || !strings.Contains(value, marker):
+			continue
+		case value != marker: // A secret fills a whole variable.
+			field = draft.Field{Name: name, Required: field.Required, Description: "The whole value, in the form " + value}
+		case field.Found:
+			b.bind(catalog.Binding{Secret: field.Name, Env: name})
+			return
+		}
+		b.secretEnv(name, field)
+		return
+	}
+	b.Definition.Env[name] = value
+}
+
+func (b *builder) secretEnv(variable string, field draft.Field) {
+	if b.exhausted() {
+		return
+	}
+	own := b.field(field)
+	own.Secret = true
+	b.bind(catalog.Binding{Secret: own.Name, Env: variable})
+}
+
+// bind replaces whatever the variable was set to before.
+func (b *builder) bind(binding catalog.Binding) {
+	delete(b.Definition.Env, binding.Env)
+	b.Definition.Secrets = append(slices.DeleteFunc(b.Definition.Secrets, func(old catalog.Binding) bool { return old.Env == binding.Env }), binding)
+}
+
+var namedArgument = regexp.MustCompile(`^(-{0,2}[A-Za-z][\w.-]{0,60})=`)
+
+func (b *builder) arguments(args []string) {
+	for i, arg := range args {
+		if b.exhausted() {
+			return
+		}
+		var name, prefix string
+		if match := namedArgument.FindStringSubmatch(arg); match != nil && arg[len(arg)-1] != '=' {
+			name, prefix = match[1], match[0]
+		} else if i > 0 && strings.HasPrefix(args[i-1], "-") && !strings.Contains(args[i-1], "=") && !strings.HasPrefix(arg, "--") {
+			name = args[i-1]
+		}
+		value, name := arg[len(prefix):], strings.TrimLeft(name, "-")
+		secret := isCredential(name, value)
+		if b.checkPlace(value, secret); secret {
+			value = b.held(cmp.Or(name, "argument"), value)
+		} else {
+			value = b.blanks(value, blank{name: name})
+		}
+		b.Definition.Args = append(b.Definition.Args, prefix+value)
+	}
+}
+
+// finish binds the secrets that stand in text, drops the fields that nothing uses, and
+// checks that the draft can become a definition.
+func (b *builder) finish() error {
+	def := &b.Definition
+	if len(b.Fields) > maxFields || b.exhausted() {
+		return cannot("It has more arguments, variables or placeholders than a server may: %d of each.", maxFields)
+	}
+	inArguments := strings.Join(slices.Concat(def.Args, []string{def.Source.URL}, slices.Collect(maps.Values(def.Source.Headers)), slices.Collect(maps.Values(def.Source.Config))), "\n")
+	elsewhere := strings.Join(slices.AppendSeq([]string{def.Source.Image}, maps.Values(def.Env)), "\n")
+	trial := draft.Answers{Values: map[string]string{}}
+	b.Fields = slices.DeleteFunc(b.Fields, func(f draft.Field) bool {
+		marker := draft.Marker(f.Name)
+		binding := catalog.Binding{Secret: f.Name, Arg: marker}
+		if f.Secret && strings.Contains(inArguments, marker) && !slices.Contains(def.Secrets, binding) {
+			def.Secrets = append(def.Secrets, binding)
+		}
+		used := strings.Contains(inArguments+elsewhere, marker) || slices.ContainsFunc(def.Secrets, func(b catalog.Binding) bool { return b.Secret == f.Name })
+		if used && f.Default == "" {
+			trial.Values[f.Name] = "10"
+		}
+		return !used
+	})
+	if def.Source.Type == catalog.SourceRemote && strings.HasPrefix(def.Source.URL, "${") {
+		trial.Values[def.Source.URL[2:strings.Index(def.Source.URL, "}")]] = "https://example.com"
+	}
+	_, err := b.Fill(trial)
+	return err
+}
+
+// nameOfSource names an entry that has no name.
+func (b *builder) nameOfSource() string {
+	source := b.Definition.Source
+	if host, _, _ := strings.Cut(draft.TargetOf(source.URL), ":"); host != "" {
+		labels := strings.Split(host, ".")
+		return labels[max(0, len(labels)-2)]
+	}
+	image, _, _ := strings.Cut(source.Image[strings.LastIndex(source.Image, "/")+1:], ":")
+	image, _, _ = strings.Cut(image, "@")
+	return plaintext.Head(cmp.Or(source.PackageName(), image, "server"), 200)
+}

@@ -1,0 +1,52 @@
+package importer
+
+import (
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+var (
+	wordBreak = regexp.MustCompile(`([a-z0-9])([A-Z])`)
+
+	secretWords = strings.Fields("token secret password passwd pass pwd passphrase key apikey credential credentials auth authorization pat cookie dsn bearer jwt sig signature")
+	// After one of these, a name is about a credential and doesn't hold one.
+	aboutWords = strings.Fields("path file dir url uri id ids name type mode method enabled header endpoint host port region limit user username scheme scopes")
+
+	knownToken = regexp.MustCompile(`(?i:\b(?:bearer|basic) [\w.~+/=-]{8})|-----BEGIN |://[^/@\s]*:[^/@\s]+@|(?i:(?:password|pwd|secret|token|api_?key)"?\s*[=:]\s*"?[^\s"$<{])|` +
+		`\b(?:gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|[sr]k[-_]|pplx-|tvly-|ntn_|figd_|lin_api_|sbp_|hf_|AIza|AKIA|eyJ|bh_)[\w.-]{16}`)
+	longRun = regexp.MustCompile(`[A-Za-z0-9+=]{32,}`)
+	// notSecret matches values that are settings, whatever they are called.
+	notSecret = regexp.MustCompile(`^(?i:true|false|yes|no|on|off|none|\d{1,3})$`)
+)
+
+// namesSecret reports whether a variable, a flag or a header of this name holds a credential.
+func namesSecret(name string) bool {
+	words := strings.FieldsFunc(strings.ToLower(wordBreak.ReplaceAllString(name, "$1 $2")), func(r rune) bool { return r < 'a' || r > 'z' })
+	if len(words) == 0 || words[0] == "no" || slices.Contains(aboutWords, words[len(words)-1]) {
+		return false
+	}
+	return slices.ContainsFunc(words, func(word string) bool {
+		return slices.Contains(secretWords, word) || strings.HasSuffix(word, "password") || strings.HasSuffix(word, "token") || strings.HasSuffix(word, "secret")
+	})
+}
+
+// looksSecret reports whether text holds a credential, by its shape.
+func looksSecret(text string) bool {
+	if address, err := url.Parse(text); err == nil && address.Host != "" {
+		for name, values := range address.Query() {
+			if namesSecret(name) && !placeholder.MatchString(values[0]) {
+				return true
+			}
+		}
+	}
+	return knownToken.MatchString(placeholder.ReplaceAllString(text, "")) || slices.ContainsFunc(longRun.FindAllString(text, -1), func(run string) bool {
+		return strings.ContainsAny(run, "0123456789") && strings.Trim(run, "0123456789") != ""
+	})
+}
+
+// isCredential judges a value that is written out, under a name that may be empty.
+func isCredential(name, value string) bool {
+	return value != "" && (looksSecret(value) || namesSecret(name) && !notSecret.MatchString(value) && !placeholder.MatchString(value))
+}

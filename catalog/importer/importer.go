@@ -1,0 +1,163 @@
+// Package importer reads the files in which MCP servers are described elsewhere, and
+// makes drafts of them. It runs nothing, and touches neither disk nor network.
+//
+// It promises that a command is translated or explained, never passed through; that one
+// bad entry loses no other; and that what it takes for a credential is in no definition,
+// warning or error.
+package importer
+
+import (
+	"bytes"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"bulkhead/catalog/bundle"
+	"bulkhead/catalog/draft"
+	"bulkhead/internal/fault"
+	"bulkhead/internal/plaintext"
+	"bulkhead/tenants"
+)
+
+// The limits of what is imported.
+const (
+	// MaxBytes bounds a bundle, and MaxTextBytes any other file.
+	MaxBytes     = bundle.MaxUploadBytes
+	MaxTextBytes = 16 << 20
+	MaxServers   = 1000
+
+	maxDepth = 100
+	maxNodes = 1_000_000
+)
+
+// Server is one that a file describes.
+type Server struct {
+	draft.Draft
+	// Listed is its name in the file.
+	Listed, Title, Description string
+}
+
+// Result is what a file comes to.
+type Result struct {
+	Servers []Server
+	// Skipped says, for each entry that is not among the servers, why, and what to do.
+	Skipped []string
+}
+
+// Warnings returns all that the person should read, each led by its server's name.
+func (r Result) Warnings() []string {
+	warnings := append([]string{}, r.Skipped...)
+	for _, server := range r.Servers {
+		for _, warning := range server.Warnings {
+			warnings = append(warnings, server.Definition.Name+": "+warning)
+		}
+	}
+	return warnings
+}
+
+// Parse reads a file of any format that it knows. It fails only if the file as a whole
+// can't be read, or describes no server.
+func Parse(data []byte) (Result, error) {
+	c := collector{names: map[string]bool{}}
+	switch {
+	case len(data) > MaxBytes || len(data) > MaxTextBytes && !bundle.IsArchive(data):
+		return Result{}, fault.New(fault.TooLarge, "too_large", "A file to import may be at most %d MiB, or %d MiB if it is a bundle.", MaxTextBytes>>20, MaxBytes>>20)
+	case bundle.IsArchive(data):
+		opened, err := bundle.Open(data)
+		if err != nil {
+			return Result{}, unreadable("The bundle %v.", err)
+		}
+		c.add(opened.Manifest.Name, func(b *builder) error { return b.bundle(opened.Manifest, data) })
+	default:
+		if err := c.text(data); err != nil {
+			return Result{}, err
+		}
+	}
+	switch {
+	case c.entries == 0:
+		return Result{}, unreadable("No MCP server is described here. Import a client's configuration, a server.json, one of Docker's catalog files, a bundle, or a command such as: npx -y some-package")
+	case c.entries > MaxServers:
+		c.Skipped = append(c.Skipped, fmt.Sprintf("Only the first %d of %d entries were read. Split the file.", MaxServers, c.entries))
+	}
+	return c.Result, nil
+}
+
+// ServerJSON reads one server.json, and no other format.
+func ServerJSON(data []byte) (Server, error) {
+	if !bytes.HasPrefix(data, []byte("{")) {
+		return Server{}, unreadable("A server.json is an object.")
+	}
+	documents, err := parseJSON(block{text: string(data)})
+	if err != nil {
+		return Server{}, err
+	}
+	c := collector{names: map[string]bool{}}
+	if c.add(documents[0].str("name"), func(b *builder) error { return b.serverJSON(documents[0]) }); len(c.Skipped) > 0 {
+		return Server{}, cannot("%s", c.Skipped[0])
+	}
+	return c.Servers[0], nil
+}
+
+func unreadable(format string, args ...any) error {
+	return fault.New(fault.Invalid, "unreadable_import", format, args...)
+}
+
+type collector struct {
+	Result
+	entries int
+	names   map[string]bool
+}
+
+// add translates one entry. The error of translate is a sentence for the person.
+func (c *collector) add(listed string, translate func(*builder) error) {
+	if c.entries++; c.entries > MaxServers {
+		return
+	}
+	b := newBuilder()
+	err := translate(b)
+	if b.Listed = plaintext.Head(listed, 200); listed == "" {
+		b.Listed = b.nameOfSource()
+	}
+	if err == nil {
+		b.Definition.Name = c.freeName(b.Listed)
+		err = b.finish()
+	}
+	if err != nil {
+		which := fmt.Sprintf("Entry %d", c.entries)
+		if listed != "" {
+			which = strconv.Quote(b.Listed)
+		}
+		c.Skipped = append(c.Skipped, which+" was left out. "+fault.From(err).Message)
+		return
+	}
+	c.Servers = append(c.Servers, b.Server)
+}
+
+var notInName = regexp.MustCompile(`[^a-z0-9]+`)
+
+// freeName returns a valid name that no earlier entry has.
+func (c *collector) freeName(listed string) string {
+	last := listed[strings.LastIndex(listed, "/")+1:]
+	// The name of @acme/mcp or com.acme/mcp is in its first part.
+	if first, _, scoped := strings.Cut(listed, "/"); scoped && slices.Contains([]string{"mcp", "server", "mcp-server", ""}, last) {
+		last = first[strings.LastIndex(first, ".")+1:]
+	}
+	base := strings.Trim(notInName.ReplaceAllString(strings.ToLower(last), "-"), "-")
+	if base == "" || base[0] < 'a' {
+		base = "server-" + base
+	}
+	for n, suffix := 2, ""; ; n, suffix = n+1, "-"+strconv.Itoa(n) {
+		name := strings.TrimRight(base[:min(len(base), tenants.MaxServerNameLength-len(suffix))], "-") + suffix
+		if !c.names[name] {
+			c.names[name] = true
+			return name
+		}
+	}
+}
+
+// cannot is why an entry can't be hosted.
+func cannot(format string, args ...any) error {
+	return fault.New(fault.Invalid, "not_importable", format, args...)
+}

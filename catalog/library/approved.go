@@ -1,0 +1,98 @@
+package library
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
+
+	"bulkhead/catalog"
+	"bulkhead/internal/fault"
+)
+
+// sourceDigest covers what decides whose code runs, and not how it is started.
+func sourceDigest(s catalog.Source) string {
+	if s.Type == catalog.SourceRemote {
+		s.URL, _, _ = strings.Cut(s.URL, "?")
+	}
+	s.Bin, s.Runtime, s.Command, s.Headers, s.Login, s.Config = "", "", nil, nil, "", nil
+	encoded, _ := json.Marshal(s) // Plain data.
+	return fmt.Sprintf("%x", sha256.Sum256(encoded))
+}
+
+// Approve puts entries on the approved list, as they are now.
+func (l *Library) Approve(ctx context.Context, ids ...string) error {
+	type approvedRow struct {
+		Row          entryRow `gorm:"embedded"`
+		SourceDigest string
+	}
+	rows := make([]approvedRow, len(ids))
+	for i, id := range ids {
+		entry, err := l.find(ctx, id, false)
+		if err != nil {
+			return err
+		}
+		source := entry.Definition.Source
+		if address, _, _ := strings.Cut(source.URL, "?"); strings.Contains(address+source.Image, "${") {
+			return fault.New(fault.Invalid, "not_approvable", "The entry %s leaves its address to the tenant, so there is nothing to approve. Publish it with the address filled in.", id)
+		}
+		rows[i] = approvedRow{entry.row(), sourceDigest(source)}
+	}
+	return l.db.WithContext(ctx).Transaction(func(tx *gorm.DB) error {
+		for _, row := range rows {
+			if err := tx.Table(approvedTable).Clauses(clause.OnConflict{UpdateAll: true}).Create(&row).Error; err != nil {
+				return fmt.Errorf("approve %s: %w", row.Row.ID, err)
+			}
+		}
+		return nil
+	})
+}
+
+// Unapprove takes an entry off the list. Servers that were made from it run on.
+func (l *Library) Unapprove(ctx context.Context, id string) error {
+	deleted := l.db.WithContext(ctx).Exec("DELETE FROM library_approved WHERE id = ?", id)
+	if deleted.Error == nil && deleted.RowsAffected == 0 {
+		return fault.New(fault.NotFound, "entry_not_found", "%.200q is not on the approved list.", id)
+	}
+	return deleted.Error
+}
+
+// Approved returns the list, without its sources' files.
+func (l *Library) Approved(ctx context.Context) ([]Entry, error) {
+	return read(l.db.WithContext(ctx).Table(approvedTable).Order("id"), "summary")
+}
+
+// Restrict sets whether tenants get only what is approved.
+func (l *Library) Restrict(ctx context.Context, restricted bool) error {
+	if restricted {
+		return l.db.WithContext(ctx).Exec("INSERT INTO library_restriction VALUES (true) ON CONFLICT DO NOTHING").Error
+	}
+	return l.db.WithContext(ctx).Exec("DELETE FROM library_restriction").Error
+}
+
+// Restricted reports whether tenants get only what is approved.
+func (l *Library) Restricted(ctx context.Context) (restricted bool, err error) {
+	if err := l.db.WithContext(ctx).Raw("SELECT EXISTS (SELECT FROM library_restriction)").Scan(&restricted).Error; err != nil {
+		return false, fmt.Errorf("read the approved list: %w", err)
+	}
+	return restricted, nil
+}
+
+// Permit is for catalog.Config. Under a restriction it refuses any source but an approved entry's.
+func (l *Library) Permit(ctx context.Context, source catalog.Source) error {
+	if restricted, err := l.Restricted(ctx); !restricted {
+		return err
+	}
+	var approved int64
+	if err := l.db.WithContext(ctx).Table(approvedTable).Where("source_digest = ?", sourceDigest(source)).Count(&approved).Error; err != nil {
+		return fmt.Errorf("read the approved list: %w", err)
+	}
+	if approved == 0 {
+		return fault.New(fault.Forbidden, "not_approved", "The operator allows only the servers in the catalog, at the versions listed there. Install one of those, or ask for this one to be approved.")
+	}
+	return nil
+}

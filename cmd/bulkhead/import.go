@@ -1,0 +1,75 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"bulkhead/catalog/importer"
+	"bulkhead/catalog/library"
+	"bulkhead/cmd/bulkhead/client"
+)
+
+func newImportCommand() *cobra.Command {
+	var dryRun bool
+	var only, settings []string
+	command := &cobra.Command{
+		Use:   "import FILE",
+		Short: "Add the servers that a client's configuration, a server.json or a bundle describes; - reads standard input",
+		Args:  cobra.ExactArgs(1),
+	}
+	api := client.NewAPI(command)
+	command.Flags().BoolVar(&dryRun, "dry-run", false, "print what would be added, without reaching Bulkhead")
+	command.Flags().StringArrayVar(&only, "only", nil, "a server to take, as a dry run names it")
+	command.Flags().StringArrayVar(&settings, "set", nil, "SERVER.FIELD=VALUE, for a field that is not a secret")
+	command.RunE = func(cmd *cobra.Command, args []string) error {
+		data, err := readImport(cmd.InOrStdin(), args[0])
+		if err != nil {
+			return err
+		}
+		out := json.NewEncoder(cmd.OutOrStdout())
+		out.SetIndent("", "  ")
+		out.SetEscapeHTML(false)
+		if dryRun {
+			result, err := library.Import(data)
+			if err == nil {
+				_, err = result.Choose(only, settings)
+			}
+			if err != nil {
+				return err
+			}
+			return out.Encode(library.PreviewOf(result))
+		}
+		var reply struct {
+			Servers  []json.RawMessage `json:"servers"`
+			Fields   json.RawMessage   `json:"fields"`
+			Warnings []string          `json:"warnings"`
+		}
+		if err := api.Do(cmd.Context(), http.MethodPost, "/imports?"+url.Values{"only": only, "set": settings}.Encode(), data, &reply); err != nil {
+			return err
+		}
+		if err := out.Encode(reply); err != nil || len(reply.Servers) > 0 {
+			return err
+		}
+		return errors.New("no server was added, for the reasons in the warnings")
+	}
+	return command
+}
+
+// readImport reads enough of a file for the importer to say that it is too large.
+func readImport(stdin io.Reader, path string) ([]byte, error) {
+	if path != "-" {
+		file, err := os.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = file.Close() }() // It is only read.
+		stdin = file
+	}
+	return io.ReadAll(io.LimitReader(stdin, importer.MaxBytes+1))
+}
