@@ -65,11 +65,15 @@ $(VENV)/installed: $(CLIENTS)/requirements.txt scripts/requirements.txt
 $(CLIENTS)/node_modules/.package-lock.json: $(CLIENTS)/package-lock.json
 	scripts/install-clients $(CLIENTS)
 
-generate:
+SYNC_SDK := sdk/python/src/bulkhead/_sync.py
+
+generate: $(VENV)/installed
 	go tool templ generate -path views
+	scripts/sync-sdk $(VENV)/bin/ruff >$(SYNC_SDK)
 
 lint: test-packages $(GOLANGCI) $(VENV)/installed
 	go tool templ generate -check -path views
+	scripts/sync-sdk $(VENV)/bin/ruff | diff $(SYNC_SDK) -
 	go mod tidy -diff
 	go vet -tags firecracker,catalog ./...
 	$(GOLANGCI) run

@@ -91,6 +91,12 @@ func (s *Service) install(ctx context.Context, build *runningBuild, version vers
 	switch source.Type {
 	case SourceRemote:
 		result = source.asInstalled()
+	case SourceSnapshot:
+		job.Step("Restoring the snapshot %s", source.Snapshot)
+		var box *pool.Sandbox
+		if box, err = s.config.OpenSnapshot(ctx, tenantID, source.Snapshot); err == nil {
+			result, err = s.installer.Promote(ctx, job, box, source.Command)
+		}
 	case SourceFiles:
 		var files map[string][]byte
 		if files, err = source.contents(); err == nil {

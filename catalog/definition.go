@@ -61,6 +61,8 @@ type Definition struct {
 	Egress    Egress            `json:"egress"`
 	Secrets   []Binding         `json:"secrets"`
 	Pinning   string            `json:"pinning"`
+	// Previews are the ports of its sandboxes that have preview URLs.
+	Previews []int `json:"previews"`
 	// Sampling lets the server ask its client's model for completions.
 	Sampling bool `json:"sampling"`
 	// Subprocesses lets it start other programs.
@@ -88,6 +90,9 @@ type Source struct {
 	Files       map[string]string `json:"files,omitempty"`
 	FilesBase64 map[string]string `json:"files_base64,omitempty"`
 	Command     []string          `json:"command,omitempty"`
+
+	// Snapshot is the ID of one that was taken with the sandbox API.
+	Snapshot string `json:"snapshot,omitempty"`
 
 	// URL and Headers reach a remote server. Secrets replace text in both.
 	URL     string            `json:"url,omitempty"`
@@ -134,6 +139,7 @@ func NewDefinition() Definition {
 		Limits:       sandbox.Limits{MemoryMB: 512, CPUs: 1, Processes: 256, DiskMB: 256},
 		Timeouts:     Timeouts{SleepSeconds: 300, IdleSeconds: 7 * 24 * 3600, CallSeconds: 300},
 		Egress:       Egress{}.normal(),
+		Previews:     []int{},
 		Secrets:      []Binding{},
 		Pinning:      PinningEnforce,
 		Subprocesses: true,
@@ -156,7 +162,7 @@ func ParseDefinition(data []byte) (Definition, error) {
 		"name": &def.Name, "source": &def.Source, "args": &def.Args, "env": &def.Env,
 		"transport": &def.Transport, "isolation": &def.Isolation, "snapshot": &def.Snapshot,
 		"pool": &def.Pool, "limits": &def.Limits, "timeouts": &def.Timeouts, "data": &def.Data, "egress": &def.Egress, "secrets": &def.Secrets,
-		"pinning": &def.Pinning, "sampling": &def.Sampling, "subprocesses": &def.Subprocesses, "private": &def.Private,
+		"pinning": &def.Pinning, "sampling": &def.Sampling, "subprocesses": &def.Subprocesses, "private": &def.Private, "previews": &def.Previews,
 	}
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
 		target, known := targets[name]

@@ -67,6 +67,8 @@ type Config struct {
 	Listed func(sourceType string) []string
 	// Permit may refuse a source that a server is to get.
 	Permit func(context.Context, Source) error
+	// OpenSnapshot starts a copy of a snapshot of the sandbox API. A source of that type needs it.
+	OpenSnapshot func(ctx context.Context, tenantID, id string) (*pool.Sandbox, error)
 	// Notify hears of a quarantine, a failed build and a definition that newly waits
 	// for review. It is called under the tenant's lock, so it must not edit a server.
 	Notify func(tenantID string, n Notice)

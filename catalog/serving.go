@@ -32,6 +32,8 @@ type Route struct {
 	Ledger   *Ledger
 	Enforces bool
 	Reviews  int
+	// Previews are the published ports.
+	Previews []int
 	// Sampling and Private are the definition's.
 	Sampling, Private bool
 	// Remote is the serving version's. ReachesInternet says that it is remote, or
@@ -130,6 +132,7 @@ func (s *Service) publish(row serverRow, adjust func(*served)) {
 		IdleTimeout: time.Duration(row.IdleSeconds) * time.Second, CallTimeout: time.Duration(row.CallSeconds) * time.Second,
 		SleepAfter: time.Duration(row.SleepSeconds) * time.Second, Isolation: old.route.Isolation, Pins: old.route.Pins, Deleted: next.deleted,
 		Ledger: old.route.Ledger, Enforces: row.Pinning != PinningReport, Reviews: old.route.Reviews, Sampling: row.Sampling, Private: row.Private,
+		Previews: row.Previews,
 	}
 	if next.route.Enforces != old.route.Enforces {
 		next.route.Reviews++

@@ -32,6 +32,7 @@ type serverRow struct {
 	Sampling       bool
 	Private        bool
 	Trusted        bool
+	Previews       []int `gorm:"serializer:json"`
 	CreatedAt      time.Time
 	UpdatedAt      time.Time
 }
@@ -43,6 +44,7 @@ func (r *serverRow) tune(def Definition) {
 	r.SleepSeconds, r.IdleSeconds, r.CallSeconds = def.Timeouts.SleepSeconds, def.Timeouts.IdleSeconds, def.Timeouts.CallSeconds
 	r.Access = encode(access{def.Egress.normal(), def.Secrets})
 	r.Pinning, r.Sampling, r.Private = def.Pinning, def.Sampling, def.Private
+	r.Previews = def.Previews
 }
 
 type sourceRow struct {
@@ -218,6 +220,7 @@ func (s *Service) describe(ctx context.Context, tenantID, sourceColumn, conditio
 			return nil, fmt.Errorf("read server %s: %w", row.Name, err)
 		}
 		server.Name, server.Pool = row.Name, Pool{row.PoolWarm, row.PoolMin}
+		server.Previews = append([]int{}, row.Previews...)
 		server.Timeouts = Timeouts{row.SleepSeconds, row.IdleSeconds, row.CallSeconds}
 		server.Pinning, server.Sampling, server.Private = row.Pinning, row.Sampling, row.Private
 		server.Warnings = s.Warnings(server.Source)

@@ -44,7 +44,7 @@ func (d Definition) Validate() error {
 	if err := tenants.CheckName("name", d.Name); err != nil {
 		return err
 	}
-	for _, err := range []error{d.Source.validate(), checkList("args", d.Args), checkEnv(d.Env), d.validateTransport(), d.validateRemote(), d.validateData(), d.Egress.validate(), d.validateSecrets()} {
+	for _, err := range []error{d.Source.validate(), checkList("args", d.Args), checkEnv(d.Env), d.validateTransport(), d.validateRemote(), d.validateData(), d.validatePreviews(), d.Egress.validate(), d.validateSecrets()} {
 		if err != nil {
 			return err
 		}
@@ -85,7 +85,7 @@ func (d Definition) Validate() error {
 }
 
 func checkSourceType(kind string) error {
-	const choices = `"npm", "pypi", "oci", "mcpb", "files" or "remote"`
+	const choices = `"npm", "pypi", "oci", "mcpb", "files", "snapshot" or "remote"`
 	switch {
 	case sourceFields[kind] != nil:
 		return nil
@@ -102,6 +102,8 @@ func (s Source) validate() error {
 	switch s.Type {
 	case SourceRemote:
 		return s.validateRemote()
+	case SourceSnapshot:
+		return s.validateSnapshot()
 	case SourceFiles:
 		return s.validateFiles()
 	case SourceOCI:

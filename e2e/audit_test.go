@@ -105,7 +105,7 @@ func TestAuditAndAlerts(t *testing.T) {
 
 	b.click("Overview")
 	b.see("#attention", "probe was refused 1 connection")
-	b.see("#attention", "poisoned is quarantined")
+	b.see("#attention", "poisoned (quarantined)")
 	equal(t, "the figures", strings.Join(strings.Fields(b.text("#figures"))[:9], " "), "Calls 22 Errors 0 Denied 20 Blocked egress 1")
 	await[bool](b, `document.querySelectorAll(".chart canvas").length === 2`)
 	b.see("#live", "1 live sandbox")

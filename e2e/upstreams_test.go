@@ -41,6 +41,12 @@ func TestServersThatSpeakHTTPInTheirSandbox(t *testing.T) {
 	harness.Do(t, tenant, http.MethodPatch, "/servers/everything", object{"args": []string{"sse"}, "transport": object{"type": "sse"}}, nil)
 	harness.Await(t, tenant, "everything", catalog.Ready)
 	talk()
+
+	t.Log("The port that an open session speaks MCP on has no preview, even once a newer version has left it.")
+	harness.Do(t, tenant, http.MethodPatch, "/servers/everything", object{"args": nil, "transport": nil, "previews": []int{3001}}, nil)
+	var link previewLink
+	harness.Do(t, tenant, http.MethodPost, "/sandboxes/"+harness.Logs(t, tenant, "everything").Sandboxes[0].ID+"/preview", object{"port": 3001, "path": "/sse"}, &link)
+	contains(t, visit(t, http.StatusForbidden, link.URL, ""), "speaks MCP")
 }
 
 func TestRemoteServersAndDataFolders(t *testing.T) {

@@ -69,9 +69,13 @@ func (sp *space) record(record audit.Record) (written bool) {
 	return err == nil
 }
 
-// mask returns JSON as it may be kept, without the tenant's own secrets too.
 func (sp *space) mask(value rawjson.Value, findings policy.Findings) rawjson.Value {
-	if secrets := sp.config.Vault.Masker(sp.tenantID); secrets != nil {
+	return Mask(sp.config.Vault, sp.tenantID, value, findings)
+}
+
+// Mask returns JSON as it may be kept, without the tenant's own secrets too.
+func Mask(vault *tenants.Vault, tenantID string, value rawjson.Value, findings policy.Findings) rawjson.Value {
+	if secrets := vault.Masker(tenantID); secrets != nil {
 		value, _ = detect.Rewrite(value, func(text string) (string, bool) {
 			masked := secrets.String(text)
 			return masked, masked != text

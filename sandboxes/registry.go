@@ -147,6 +147,18 @@ func (r *Registry) Logs(ctx context.Context, tenantID, serverID string) ([]Recor
 	return records[:min(len(records), logsLimit)], nil
 }
 
+// Find returns a running or sleeping sandbox.
+func (r *Registry) Find(tenantID, id string) (Record, bool) {
+	r.mu.Lock()
+	entry := r.entries[tenantID][id]
+	r.mu.Unlock()
+	if entry == nil {
+		return Record{}, false
+	}
+	record := entry.snapshot(false)
+	return record, record.State != Ended
+}
+
 // Stop ends a running or sleeping sandbox.
 func (r *Registry) Stop(tenantID, id string) error {
 	r.mu.Lock()

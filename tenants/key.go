@@ -8,6 +8,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -47,6 +48,8 @@ type KeySpec struct {
 	// These are the fields of its Scope.
 	Servers, Tools, Prompts, Resources []string
 	ReadOnly                           bool
+	// Scopes are what an agent key may do with sandboxes.
+	Scopes []Ability
 	// ExpiresAt is nil for a key that lasts until it is revoked.
 	ExpiresAt *time.Time
 }
@@ -60,6 +63,7 @@ type Key struct {
 	// Prefix is the start of the token.
 	Prefix string
 	Scope
+	Scopes     []Ability `gorm:"serializer:json"`
 	CreatedAt  time.Time
 	ExpiresAt  *time.Time
 	LastUsedAt *time.Time
@@ -93,7 +97,7 @@ func (spec KeySpec) check(now time.Time) error {
 	case spec.ExpiresAt != nil && spec.ExpiresAt.After(now.AddDate(100, 0, 0)):
 		return fault.BadField("expires_at", "The expiry is over 100 years away. Leave it out for a key that never expires.")
 	}
-	return spec.scope().check()
+	return cmp.Or(spec.scope().check(), checkAbilities(spec.Scopes))
 }
 
 func (spec KeySpec) scope() Scope {
@@ -116,6 +120,7 @@ func (s *Store) CreateKey(ctx context.Context, tenantID string, spec KeySpec) (k
 	hash := sha256.Sum256([]byte(token))
 	row := keyRow{TokenHash: hash[:], Key: Key{
 		ID: newID(), TenantID: tenantID, Name: spec.Name, Role: spec.Role, Prefix: token[:shownLength], Scope: spec.scope().tidy(),
+		Scopes: slices.Compact(slices.Sorted(slices.Values(spec.Scopes))),
 	}}
 	if spec.ExpiresAt != nil {
 		row.ExpiresAt = new(timestamp(*spec.ExpiresAt))

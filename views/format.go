@@ -68,11 +68,16 @@ func size(bytes int) string {
 	return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20))
 }
 
-var sourceTypes = map[string]string{catalog.SourceNPM: "npm", catalog.SourcePyPI: "PyPI", catalog.SourceOCI: "Image", catalog.SourceMCPB: "Bundle", catalog.SourceFiles: "Files", catalog.SourceRemote: "Remote"}
+var sourceTypes = map[string]string{
+	catalog.SourceNPM: "npm", catalog.SourcePyPI: "PyPI", catalog.SourceOCI: "Image", catalog.SourceMCPB: "Bundle",
+	catalog.SourceFiles: "Files", catalog.SourceRemote: "Remote", catalog.SourceSnapshot: "Snapshot",
+}
 
 // sourceName is the package and its version, the command that runs the files, or the URL.
 func sourceName(s catalog.Server) string {
 	switch s.Source.Type {
+	case catalog.SourceSnapshot:
+		return s.Source.Snapshot
 	case catalog.SourceRemote:
 		return plaintext.Head(s.Source.URL, 80)
 	case catalog.SourceOCI:

@@ -45,7 +45,7 @@ func (o TenantOverview) chores() (chores []chore) {
 		case len(s.MissingSecrets) > 0:
 			chores = append(chores, chore{s.Name + " lacks the secret " + s.MissingSecrets[0] + ".", path})
 		case s.Status != catalog.Ready && s.Status != catalog.Building:
-			chores = append(chores, chore{fmt.Sprintf("%s is %s. %s", s.Name, s.Status, clip(s.Error, 160)), path})
+			chores = append(chores, chore{fmt.Sprintf("%s (%s): %s", s.Name, s.Status, clip(s.Error, 160)), path})
 		case o.Activity.Servers[s.Name] != nil && o.Activity.Servers[s.Name].Blocked > 0:
 			chores = append(chores, chore{fmt.Sprintf("%s was refused %s.", s.Name, count(int(o.Activity.Servers[s.Name].Blocked), "connection")), path + "/network"})
 		default:
@@ -431,9 +431,9 @@ func activity(f Frame, o TenantOverview) templ.Component {
 					return templ_7745c5c3_Err
 				}
 				var templ_7745c5c3_Var14 string
-				templ_7745c5c3_Var14, templ_7745c5c3_Err = templ.JoinStringErrs(cmp.Or(name, "No such server"))
+				templ_7745c5c3_Var14, templ_7745c5c3_Err = templ.JoinStringErrs(cmp.Or(name, "No server"))
 				if templ_7745c5c3_Err != nil {
-					return templ.Error{Err: templ_7745c5c3_Err, FileName: `overview.templ`, Line: 148, Col: 88}
+					return templ.Error{Err: templ_7745c5c3_Err, FileName: `overview.templ`, Line: 148, Col: 83}
 				}
 				_, templ_7745c5c3_Err = templ_7745c5c3_Buffer.WriteString(templ.EscapeString(templ_7745c5c3_Var14))
 				if templ_7745c5c3_Err != nil {

@@ -17,9 +17,10 @@ type keyReply struct {
 	Role   tenants.KeyRole `json:"role"`
 	Prefix string          `json:"prefix"`
 	tenants.Scope
-	CreatedAt  time.Time  `json:"created_at"`
-	ExpiresAt  *time.Time `json:"expires_at"`
-	LastUsedAt *time.Time `json:"last_used_at"`
+	Scopes     []tenants.Ability `json:"scopes"`
+	CreatedAt  time.Time         `json:"created_at"`
+	ExpiresAt  *time.Time        `json:"expires_at"`
+	LastUsedAt *time.Time        `json:"last_used_at"`
 }
 
 func describeKey(key tenants.Key) keyReply {
@@ -30,7 +31,7 @@ func describeKey(key tenants.Key) keyReply {
 		return new(t.UTC())
 	}
 	return keyReply{
-		ID: key.ID, Name: key.Name, Role: key.Role, Prefix: key.Prefix, Scope: key.Scope,
+		ID: key.ID, Name: key.Name, Role: key.Role, Prefix: key.Prefix, Scope: key.Scope, Scopes: orEmpty(key.Scopes),
 		CreatedAt: key.CreatedAt.UTC(), ExpiresAt: utc(key.ExpiresAt), LastUsedAt: utc(key.LastUsedAt),
 	}
 }
@@ -40,13 +41,14 @@ func parseKeySpec(body []byte) (tenants.KeySpec, error) {
 		Name string          `json:"name"`
 		Role tenants.KeyRole `json:"role"`
 		tenants.Scope
-		ExpiresAt *time.Time `json:"expires_at"`
+		Scopes    []tenants.Ability `json:"scopes"`
+		ExpiresAt *time.Time        `json:"expires_at"`
 	}
 	err := decodeObject(body, &request, withScopeFields(map[string]string{
-		"name": "a string", "role": `"agent" or "admin"`, "expires_at": `an RFC 3339 time, such as "2030-01-31T00:00:00Z"`,
+		"name": "a string", "scopes": "a list of strings", "role": `"agent" or "admin"`, "expires_at": `an RFC 3339 time, such as "2030-01-31T00:00:00Z"`,
 	}))
 	return tenants.KeySpec{
-		Name: request.Name, Role: request.Role, ExpiresAt: request.ExpiresAt,
+		Name: request.Name, Role: request.Role, ExpiresAt: request.ExpiresAt, Scopes: request.Scopes,
 		Servers: request.Servers, Tools: request.Tools, Prompts: request.Prompts, Resources: request.Resources, ReadOnly: request.ReadOnly,
 	}, err
 }

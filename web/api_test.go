@@ -180,7 +180,13 @@ func TestEveryAPIRouteNeedsItsOwnTenantsAdminKey(t *testing.T) {
 	api.do(http.MethodPut, "/api/v1/webhook", `{"url":"https://private.test/"}`).want(200)
 	stranger.do(http.MethodPut, "/api/v1/webhook", `{"url":"https://theirs.test/"}`).want(200)
 	api.do(http.MethodPut, "/api/v1/policy", `{"rules":[{"name":"private","when":"true","effect":"deny"}]}`).want(200)
-	fill := strings.NewReplacer(":approval", f.hold(acme, "private").ID, ":version", "1", ":server", "private", ":name", "private", ":id", key.ID)
+	var machine, snapshot struct{ ID string }
+	api.do(http.MethodPost, "/api/v1/sandboxes", "").want(201).into(&machine)
+	api.do(http.MethodPost, "/api/v1/sandboxes/"+machine.ID+"/exec", `{"command":"touch private"}`).want(200)
+	api.do(http.MethodPost, "/api/v1/sandboxes/"+machine.ID+"/snapshots", `{"name":"private"}`).want(201).into(&snapshot)
+	fill := strings.NewReplacer("v1/sandboxes/:id/files/list", "v1/sandboxes/"+machine.ID+"/files/list", "v1/sandboxes/:id/files", "v1/sandboxes/"+machine.ID+"/files?path=private",
+		"v1/sandboxes/:id", "v1/sandboxes/"+machine.ID, "v1/snapshots/:id", "v1/snapshots/"+snapshot.ID,
+		":approval", f.hold(acme, "private").ID, ":version", "1", ":server", "private", ":name", "private", ":id", key.ID)
 	for _, route := range realRoutes(apiPrefix) {
 		method, path, _ := strings.Cut(fill.Replace(route), " ")
 		if strings.HasSuffix(path, "openapi.json") {
@@ -192,8 +198,8 @@ func TestEveryAPIRouteNeedsItsOwnTenantsAdminKey(t *testing.T) {
 		if strings.HasSuffix(path, "/tokens") { // Any key may ask for less than it has.
 			continue
 		}
-		api.with("Authorization", "Bearer "+token).do(method, path, "{}").want(403, "admin_key_required")
-		if method == http.MethodPut && strings.Contains(route, ":") { // It names the stranger's own object.
+		api.with("Authorization", "Bearer "+token).do(method, path, "{}").want(403, "_required")
+		if method == http.MethodPut && strings.Contains(route, "/secrets/") { // It names the stranger's own object.
 			stranger.do(method, path, `{"value":"v","hosts":["theirs.test:443"]}`).want(200)
 			api.get(path).want(200).lacks("theirs.test")
 			stranger.do(http.MethodDelete, path, "").want(204)
@@ -204,7 +210,7 @@ func TestEveryAPIRouteNeedsItsOwnTenantsAdminKey(t *testing.T) {
 		} else if strings.HasSuffix(path, "/templates") { // They are nobody's.
 			stranger.get(path).want(200, api.get(path).Body.String())
 		} else if method == http.MethodGet {
-			stranger.get(path).want(200).lacks("private")
+			stranger.get(path).want(200).lacks("private").lacks(machine.ID)
 		}
 		if method == http.MethodGet {
 			api.get(path).want(200)

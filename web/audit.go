@@ -1,8 +1,6 @@
 package web
 
 import (
-	"context"
-	"io"
 	"strconv"
 	"strings"
 	"time"
@@ -86,26 +84,15 @@ func (s *site) exportAudit(c *fiber.Ctx) error {
 	if err != nil {
 		return err
 	}
-	var write func(context.Context, io.Writer, string, audit.Query) error
-	format := c.Query("format", "jsonl")
-	switch format {
+	out := stream{c: c, mediaType: "application/jsonl", filename: v.frame.Tenant.Slug + "-audit." + c.Query("format", "jsonl")}
+	switch c.Query("format", "jsonl") {
 	case "jsonl":
-		write = s.Audit.WriteJSONL
-		c.Set("Content-Type", "application/jsonl")
+		return out.end(s.Audit.WriteJSONL(v.Context(), out, v.tenantID(), q))
 	case "csv":
-		write = s.Audit.WriteCSV
-		c.Set("Content-Type", "text/csv; charset=utf-8")
-	default:
-		return fault.BadField("format", `format must be "jsonl" or "csv".`)
+		out.mediaType = "text/csv; charset=utf-8"
+		return out.end(s.Audit.WriteCSV(v.Context(), out, v.tenantID(), q))
 	}
-	// A bad filter must fail while there is still a status to give.
-	q.Limit = 1
-	if _, err := s.Audit.Search(v.Context(), v.tenantID(), q); err != nil {
-		return err
-	}
-	c.Set("Content-Disposition", `attachment; filename="`+v.frame.Tenant.Slug+"-audit."+format+`"`)
-	v.stream = func(w io.Writer) error { return write(v.Context(), w, v.tenantID(), q) }
-	return nil
+	return fault.BadField("format", `format must be "jsonl" or "csv".`)
 }
 
 type auditSettings struct {

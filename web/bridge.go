@@ -1,7 +1,8 @@
 package web
 
 import (
-	"io"
+	"cmp"
+	"mime"
 	"net/http"
 	"strconv"
 	"time"
@@ -26,8 +27,8 @@ type visit struct {
 	// afterReply runs once the reply is written.
 	afterReply []func()
 
-	// stream, if set, writes the body in place of Fiber, which would buffer it.
-	stream func(io.Writer) error
+	// streamed says that the reply has begun to leave, past Fiber.
+	streamed bool
 
 	// received is the body's url.Values or bytes, for recordChanges. A handler may
 	// add a sentence, or say that there is nothing to record.
@@ -37,6 +38,8 @@ type visit struct {
 
 	// key is set by requireAdminKey.
 	key tenants.Key
+	// grant is set by requireScope.
+	grant *tenants.Grant
 	// person is set by requirePerson.
 	person tenants.Person
 	// frame gains the tenant from requireMember or requireAdminKey.
@@ -68,26 +71,57 @@ func (b bridge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 	b.serve(&call)
 
-	for name, value := range call.Response.Header.All() {
-		w.Header().Add(string(name), string(value))
+	if v.streamed {
+		if call.Response.StatusCode() >= http.StatusBadRequest {
+			panic(http.ErrAbortHandler) // Or a part would pass for the whole.
+		}
+		return
 	}
 	body := call.Response.Body()
 	if len(body) > 0 {
 		w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	}
-	w.WriteHeader(call.Response.StatusCode())
+	writeHead(w, &call.Response)
 	_, _ = w.Write(body) // A failed write means that the caller has left.
-	if v.stream != nil && r.Method != http.MethodHead && v.stream(impatient{w}) != nil {
-		panic(http.ErrAbortHandler) // Or a part would pass for the whole.
-	}
 }
 
-// impatient gives up on a caller that stops reading.
-type impatient struct{ http.ResponseWriter }
+func writeHead(w http.ResponseWriter, response *fasthttp.Response) {
+	for name, value := range response.Header.All() {
+		w.Header().Add(string(name), string(value))
+	}
+	w.WriteHeader(response.StatusCode())
+}
 
-func (w impatient) Write(p []byte) (int, error) {
-	control := http.NewResponseController(w.ResponseWriter)
+// stream is a body that Fiber would buffer. Its head leaves with the first write, so a
+// handler can fail as usual until then. A later failure cuts the connection.
+type stream struct {
+	c         *fiber.Ctx
+	mediaType string
+	// filename makes it an attachment.
+	filename string
+}
+
+func (s stream) Write(p []byte) (int, error) {
+	v := visitOf(s.c)
+	if !v.streamed {
+		if s.c.Set("Content-Type", s.mediaType); s.filename != "" {
+			s.c.Set("Content-Disposition", cmp.Or(mime.FormatMediaType("attachment", map[string]string{"filename": s.filename}), "attachment"))
+		}
+		writeHead(v.writer, s.c.Response())
+		v.streamed = true
+	}
+	// It gives up on a caller that stops reading.
+	control := http.NewResponseController(v.writer)
 	_ = control.SetWriteDeadline(time.Now().Add(bodyTimeout))
 	defer func() { _ = control.SetWriteDeadline(time.Time{}) }()
-	return w.ResponseWriter.Write(p)
+	n, err := v.writer.Write(p)
+	return n, cmp.Or(err, control.Flush())
+}
+
+// end sends the head of a stream that had no bytes, unless it failed.
+func (s stream) end(err error) error {
+	if err == nil {
+		_, err = s.Write(nil)
+	}
+	return err
 }

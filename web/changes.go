@@ -16,9 +16,10 @@ import (
 // harmless are the fields of a request whose values go on record. Any other may hold
 // a secret, so only its name does.
 var harmless = []string{
-	"name", "slug", "email", "role", "servers", "tools", "expires_at", "days", "hosts", "expose", "target", "egress", "egress.allow", "egress.block",
+	"name", "slug", "email", "role", "servers", "tools", "scopes", "expires_at", "days", "hosts", "expose", "target", "egress", "egress.allow", "egress.block",
 	"isolation", "pinning", "sampling", "subprocesses", "private", "snapshot", "pool", "pool.warm", "pool.min", "limits", "timeouts",
 	"version", "digest", "allow", "decision", "prompts", "read_only", "access", "ttl_seconds", "retention_days",
+	"template", "count", "default", "block", "port", "previews",
 }
 
 // recordChanges adds each request that changed something of a tenant's to its audit

@@ -23,6 +23,7 @@ import (
 	"bulkhead/internal/fault"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/sandboxes"
+	"bulkhead/sandboxes/ondemand"
 	"bulkhead/tenants"
 )
 
@@ -82,6 +83,8 @@ func TestOpenAPIHasExactlyTheRealFields(t *testing.T) {
 		"Change": catalog.Change{}, "Version": catalog.Version{}, "VersionDiff": catalog.VersionDiff{},
 		"Policy": policy.Version{}, "Rule": policy.Rule{}, "DataRule": policy.DataRule{}, "RateLimit": policy.RateLimit{}, "Replay": policy.Replay{},
 		"ReplayChange": policy.Change{}, "ReadOnlyTool": policy.Tool{}, "Approval": approvalReply{}, "Token": tokenReply{},
+		"APISandbox": ondemand.Sandbox{}, "SandboxRequest": ondemand.Spec{}, "SandboxEgress": ondemand.Egress{}, "Snapshot": ondemand.Snapshot{},
+		"Command": execRequest{}, "CommandResult": execReply{}, "File": ondemand.File{}, "ForkRequest": ondemand.ForkSpec{},
 		"Secret": secretReply{}, "SecretRequest": tenants.SecretSpec{}, "OAuthGrant": tenants.OAuth{},
 	} {
 		var fields []string

@@ -50,6 +50,9 @@ func (s *site) newKeyPage(c *fiber.Ctx) error {
 
 func keySpecOf(values url.Values) (tenants.KeySpec, error) {
 	spec := tenants.KeySpec{Name: values.Get("name"), Role: tenants.KeyRole(values.Get("role"))}
+	for _, scope := range values["scopes"] {
+		spec.Scopes = append(spec.Scopes, tenants.Ability(scope))
+	}
 	if values.Get("days") != "never" {
 		days, err := strconv.ParseUint(values.Get("days"), 10, 16)
 		if err != nil {
@@ -97,7 +100,7 @@ func (s *site) createKey(c *fiber.Ctx) error {
 	}
 	if err != nil {
 		form := views.KeyForm{Form: typed(values, "name", "days", "role", "scope", "access", "tools", "prompts", "resources"), Servers: s.serverNames(v), Chosen: values["servers"]}
-		form.Claims, form.Ticked = s.readOnlyClaims(v), values["read-only"]
+		form.Claims, form.Ticked, form.Scopes = s.readOnlyClaims(v), values["read-only"], spec.Scopes
 		s.refuse(c, &form.Form, err)
 		besideItsList(&form.Form)
 		return render(c, views.NewKey(v.frame, form))

@@ -138,6 +138,9 @@ func (s *site) newServerPage(c *fiber.Ctx) error {
 	if v.URL.Query().Has("example") {
 		def.Name, def.Source.Package = "memory", "@modelcontextprotocol/server-memory"
 	}
+	if id := c.Query("snapshot"); id != "" {
+		def.Source = catalog.Source{Type: catalog.SourceSnapshot, Snapshot: id}
+	}
 	return render(c, views.NewServer(v.frame, formOf(def)))
 }
 

@@ -1,6 +1,10 @@
 package web
 
-import "github.com/gofiber/fiber/v2"
+import (
+	"github.com/gofiber/fiber/v2"
+
+	"bulkhead/tenants"
+)
 
 const apiPrefix = "/api/v1"
 
@@ -13,6 +17,31 @@ func (s *site) routes(app *fiber.App) {
 	app.Get(apiPrefix+"/openapi.json", serveOpenAPI)
 	app.Get("/static/*", serveAsset)
 	app.Post(apiPrefix+"/tokens", s.apiCreateToken)
+	app.Get("/api", s.referencePage)
+
+	// An agent key gets in here with the scope that a route names.
+	create, exec, either := s.requireScope(tenants.SandboxCreate), s.requireScope(tenants.SandboxExec), s.requireScope(tenants.SandboxCreate, tenants.SandboxExec)
+	app.Get(apiPrefix+"/sandboxes", either, s.apiListMachines)
+	app.Post(apiPrefix+"/sandboxes", create, s.apiCreateMachine)
+	app.Get(apiPrefix+"/sandboxes/:id", either, s.apiGetMachine)
+	app.Delete(apiPrefix+"/sandboxes/:id", create, s.apiKillMachine)
+	app.Post(apiPrefix+"/sandboxes/:id/extend", create, s.apiExtendMachine)
+	app.Post(apiPrefix+"/sandboxes/:id/pause", create, s.apiPauseMachine)
+	app.Post(apiPrefix+"/sandboxes/:id/resume", create, s.apiResumeMachine)
+	app.Post(apiPrefix+"/sandboxes/:id/fork", create, s.apiForkMachine)
+	app.Post(apiPrefix+"/sandboxes/:id/snapshots", create, s.apiTakeSnapshot)
+	app.Get(apiPrefix+"/sandboxes/:id/egress", either, s.apiGetMachineEgress)
+	app.Put(apiPrefix+"/sandboxes/:id/egress", create, s.apiPutMachineEgress)
+	app.Post(apiPrefix+"/sandboxes/:id/exec", exec, s.apiExec)
+	app.Get(apiPrefix+"/sandboxes/:id/files", exec, s.apiReadFile)
+	app.Put(apiPrefix+"/sandboxes/:id/files", exec, s.apiWriteFile)
+	app.Delete(apiPrefix+"/sandboxes/:id/files", exec, s.apiDeleteFile)
+	app.Get(apiPrefix+"/sandboxes/:id/files/list", exec, s.apiListFiles)
+	app.Get(apiPrefix+"/sandboxes/:id/ports", either, s.apiListPorts)
+	app.Post(apiPrefix+"/sandboxes/:id/preview", s.requireScope(tenants.SandboxPreview), s.apiSignPreview)
+	app.Get(apiPrefix+"/snapshots", create, s.apiListSnapshots)
+	app.Get(apiPrefix+"/snapshots/:id", create, s.apiGetSnapshot)
+	app.Delete(apiPrefix+"/snapshots/:id", create, s.apiDeleteSnapshot)
 
 	api := app.Group(apiPrefix, s.requireAdminKey)
 	api.Get("/tenant", s.apiTenant)
@@ -121,6 +150,13 @@ func (s *site) routes(app *fiber.App) {
 	tenant.Post("/webhook", s.saveWebhook)
 	tenant.Post("/webhook/test", s.testWebhook)
 	tenant.Post("/webhook/delete", s.deleteWebhook)
+	tenant.Get("/sandboxes", s.machinesPage)
+	tenant.Post("/sandboxes/:id/pause", s.onPage(s.apiPauseMachine))
+	tenant.Post("/sandboxes/:id/resume", s.onPage(s.apiResumeMachine))
+	tenant.Post("/sandboxes/:id/extend", s.onPage(s.addAnHour))
+	tenant.Post("/sandboxes/:id/kill", s.onPage(s.apiKillMachine))
+	tenant.Post("/sandboxes/:id/preview/:port", s.openPreview)
+	tenant.Post("/snapshots/:id/delete", s.onPage(s.apiDeleteSnapshot))
 	tenant.Get("/pools", s.poolsPage)
 	tenant.Post("/pools/:server", s.resizePool)
 	tenant.Get("/secrets", s.secretsPage)

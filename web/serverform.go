@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/base64"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"mime"
@@ -44,6 +45,8 @@ func formOf(def catalog.Definition) views.ServerForm {
 		"source.bundle": source.URL, "source.sha256": source.SHA256, "source.config": formatEnv(source.Config),
 		"transport.type": def.Transport.Type, "transport.port": "", "transport.path": def.Transport.Path, "data.size_mb": "",
 		"pinning": def.Pinning, "sampling": strconv.FormatBool(def.Sampling), "subprocesses": strconv.FormatBool(def.Subprocesses), "private": strconv.FormatBool(def.Private),
+		"source.snapshot": source.Snapshot, "source.start": joinWords(source.Command),
+		"previews":    strings.Trim(fmt.Sprint(def.Previews), "[]"),
 		"limits.cpus": strconv.FormatFloat(def.Limits.CPUs, 'f', -1, 64),
 	}}}
 	for name, number := range wholeNumbers(&def) {
@@ -140,6 +143,11 @@ func (sent submission) definition(base catalog.Definition) (def catalog.Definiti
 		if def.Source.Config, err = parseEnv(text("source.config")); err != nil {
 			return def, fault.BadField("source.config", "%s", fault.From(err).Message)
 		}
+	case catalog.SourceSnapshot:
+		def.Source.Snapshot = text("source.snapshot")
+		if def.Source.Command, err = splitWords("source.start", text("source.start")); err != nil || len(def.Source.Command) == 0 {
+			return def, cmp.Or(err, error(fault.BadField("source.start", "Say how to start the server, such as: python3 server.py")))
+		}
 	case catalog.SourceFiles:
 		def.Source.Runtime = catalog.Runtime(text("source.runtime"))
 		if def.Source.Command, err = splitWords("source.command", text("source.command")); err != nil {
@@ -171,6 +179,14 @@ func (sent submission) definition(base catalog.Definition) (def catalog.Definiti
 	}
 	if def.Limits.CPUs, err = strconv.ParseFloat(text("limits.cpus"), 64); err != nil {
 		return def, fault.BadField("limits.cpus", "Enter a number.")
+	}
+	def.Previews = []int{}
+	for _, word := range strings.Fields(strings.ReplaceAll(text("previews"), ",", " ")) {
+		port, err := strconv.Atoi(word)
+		if err != nil {
+			return def, fault.BadField("previews", "Enter port numbers, with spaces between them.")
+		}
+		def.Previews = append(def.Previews, port)
 	}
 	numbers := wholeNumbers(&def)
 	for _, name := range slices.Sorted(maps.Keys(numbers)) {

@@ -19,10 +19,12 @@ import (
 	"bulkhead/gateway/approval"
 	"bulkhead/gateway/audit"
 	"bulkhead/gateway/policy"
+	"bulkhead/gateway/preview"
 	"bulkhead/internal/netguard"
 	"bulkhead/internal/postgres/pgtest"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/sandboxes"
+	"bulkhead/sandboxes/ondemand"
 	"bulkhead/tenants"
 )
 
@@ -79,8 +81,9 @@ func newFixture(t *testing.T, change ...func(*Config)) *fixture {
 	f.Vault, err = tenants.OpenVault(t.Context(), db.Gorm, t.TempDir(), &netguard.Dialer{}, f.Log)
 	must(t, err)
 	t.Cleanup(f.Vault.Close)
+	runtime := runtimetest.New(t)
 	f.Library = library.New(db.Gorm)
-	f.Catalog, err = catalog.New(catalog.Config{DB: db, Vault: f.Vault, Runtime: runtimetest.New(t), Listed: library.Packages, Permit: f.Library.Permit})
+	f.Catalog, err = catalog.New(catalog.Config{DB: db, Vault: f.Vault, Runtime: runtime, Listed: library.Packages, Permit: f.Library.Permit})
 	must(t, err)
 	f.Sandboxes, err = sandboxes.New(t.Context(), sandboxes.Config{DB: db.Gorm, Log: f.Log})
 	must(t, err)
@@ -97,6 +100,11 @@ func newFixture(t *testing.T, change ...func(*Config)) *fixture {
 	must(t, err)
 	f.Approvals = approval.New(approval.Config{DB: db.Gorm})
 	t.Cleanup(f.Approvals.Close)
+	f.Machines, err = ondemand.New(t.Context(), ondemand.Config{DB: db.Gorm, Runtime: runtime, Packages: f.Catalog.PackageAccess(), Log: f.Log})
+	must(t, err)
+	t.Cleanup(f.Machines.Close)
+	f.Previews, err = preview.NewSigner(t.TempDir())
+	must(t, err)
 	for _, edit := range change {
 		edit(&f.Config)
 	}

@@ -2,7 +2,8 @@
 // operator's probes. Every route is in routes.go.
 //
 // Its security contract:
-//   - The REST API accepts only an admin key, and the dashboard only a cookie.
+//   - The REST API accepts only an admin key, or for sandboxes an agent key with
+//     a scope. The dashboard accepts only a cookie.
 //   - A dashboard request that changes anything must carry the dashboard's exact
 //     Origin. SameSite is not enough, because tenants' hosts share its domain.
 //   - No body is read before its sender is known, sign-in's small form aside, and
@@ -26,7 +27,9 @@ import (
 	"bulkhead/gateway/approval"
 	"bulkhead/gateway/audit"
 	"bulkhead/gateway/policy"
+	"bulkhead/gateway/preview"
 	"bulkhead/sandboxes"
+	"bulkhead/sandboxes/ondemand"
 	"bulkhead/tenants"
 )
 
@@ -38,6 +41,8 @@ type Config struct {
 	Catalog   *catalog.Service
 	Library   *library.Library
 	Sandboxes *sandboxes.Registry
+	Machines  *ondemand.Service
+	Previews  *preview.Signer
 	Audit     *audit.Trail
 	Alerts    *alert.Service
 	Issuer    *tenants.Issuer
@@ -68,7 +73,7 @@ type site struct {
 // New returns the handler of the main host. The caller must pass it no request
 // for any other host.
 func New(cfg Config) (http.Handler, error) {
-	if cfg.Tenants == nil || cfg.Accounts == nil || cfg.Vault == nil || cfg.Catalog == nil || cfg.Library == nil || cfg.Sandboxes == nil ||
+	if cfg.Tenants == nil || cfg.Accounts == nil || cfg.Vault == nil || cfg.Catalog == nil || cfg.Library == nil || cfg.Sandboxes == nil || cfg.Machines == nil || cfg.Previews == nil ||
 		cfg.Issuer == nil || cfg.Policy == nil || cfg.Approvals == nil || cfg.Audit == nil || cfg.Alerts == nil || cfg.Ready == nil || cfg.Domain == "" || cfg.Driver == "" {
 		return nil, errors.New("web.Config lacks a required field")
 	}

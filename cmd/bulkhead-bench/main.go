@@ -1,6 +1,7 @@
 // Command bulkhead-bench times a new MCP session to its first tool result, in
 // Bulkhead and in supergateway, which starts the same server with no sandbox.
-// It then prints each step of a cold boot and of a restore, and a copy's memory.
+// It then prints each step of a cold boot and of a restore, a copy's memory, and the
+// times of the sandbox API.
 // It exits with status 1 if a reply is wrong or a target is missed.
 package main
 
@@ -110,7 +111,7 @@ func run(ctx context.Context, o options) (err error) {
 		fmt.Print("EMULATED host: these are not the times of any real one, and no target applies.\n\n")
 	}
 	missed := report(os.Stdout, peer, ours)
-	return errors.Join(missed, reportSteps(ctx, os.Stdout, running), reportMemory(ctx, os.Stdout, running, ours[0]))
+	return errors.Join(missed, reportSteps(ctx, os.Stdout, running), reportMemory(ctx, os.Stdout, running, ours[0]), reportMachines(ctx, os.Stdout, running, o))
 }
 
 // emulated reports whether this runs under scripts/on-kvm-host's emulator.
@@ -166,14 +167,15 @@ func (c *contender) percentile(p int) float64 {
 func report(to io.Writer, peer *contender, ours []*contender) (missed error) {
 	rows := fmt.Sprintf("\tmedian\tp90\tratio\ttarget\n%s\t%.1f ms\t%.1f ms\t\t\n", peer.name, peer.percentile(50), peer.percentile(90))
 	for _, c := range ours {
-		ratio, verdict := c.percentile(50)/peer.percentile(50), "met"
-		if emulated() {
-			verdict = "not judged"
-		} else if ratio > c.target {
-			verdict = "MISSED"
+		ratio, verdict := c.percentile(50)/peer.percentile(50), fmt.Sprintf("%g× met", c.target)
+		switch {
+		case c.target == 0 || emulated():
+			verdict = "none"
+		case ratio > c.target:
+			verdict = fmt.Sprintf("%g× MISSED", c.target)
 			missed = errors.Join(missed, fmt.Errorf("%s took %.3f× the time of %s, and the target is %g×", c.name, ratio, peer.name, c.target))
 		}
-		rows += fmt.Sprintf("%s\t%.1f ms\t%.1f ms\t%.3f×\t%g× %s\n", c.name, c.percentile(50), c.percentile(90), ratio, c.target, verdict)
+		rows += fmt.Sprintf("%s\t%.1f ms\t%.1f ms\t%.3f×\t%s\n", c.name, c.percentile(50), c.percentile(90), ratio, verdict)
 	}
 	table := tabwriter.NewWriter(to, 0, 0, 3, ' ', 0)
 	_, err := io.WriteString(table, rows)

@@ -22,37 +22,56 @@ import (
 	"bulkhead/runtime/host"
 )
 
-// reportSteps prints the mean time of each step, from Bulkhead's own metrics.
-func reportSteps(ctx context.Context, to io.Writer, running *instance.Instance) error {
+// step is a step's total time in milliseconds, and how often it was taken.
+type step struct {
+	total float64
+	times uint64
+}
+
+// readSteps returns each step so far, from Bulkhead's own metrics.
+func readSteps(ctx context.Context, running *instance.Instance) (map[string]step, error) {
 	token, err := os.ReadFile(filepath.Join(running.DataDir, "metrics.token"))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, running.URL+"/metrics", nil)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	response, err := instance.HTTPClient(strings.TrimSpace(string(token))).Do(request)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer func() { _ = response.Body.Close() }()
 	parser := expfmt.NewTextParser(model.UTF8Validation)
 	families, err := parser.TextToMetricFamilies(response.Body)
 	if err != nil {
-		return fmt.Errorf("read /metrics, which answered %s: %w", response.Status, err)
+		return nil, fmt.Errorf("read /metrics, which answered %s: %w", response.Status, err)
 	}
-	means, counts := map[string]float64{}, map[string]uint64{}
+	steps := map[string]step{}
 	for _, series := range families["bulkhead_sandbox_step_seconds"].GetMetric() {
 		for _, label := range series.GetLabel() {
-			if step, times := label.GetValue(), series.GetHistogram(); label.GetName() == "step" {
-				means[step], counts[step] = 1000*times.GetSampleSum()/float64(times.GetSampleCount()), times.GetSampleCount()
+			if label.GetName() == "step" {
+				steps[label.GetValue()] = step{1000 * series.GetHistogram().GetSampleSum(), series.GetHistogram().GetSampleCount()}
 			}
 		}
 	}
+	return steps, nil
+}
+
+// reportSteps prints the mean time of each step.
+func reportSteps(ctx context.Context, to io.Writer, running *instance.Instance) error {
+	steps, err := readSteps(ctx, running)
+	if err != nil {
+		return err
+	}
+	means := map[string]float64{}
+	for name, s := range steps {
+		means[name] = s.total / float64(s.times)
+	}
 	rows := "\nstep\tmean\ttimes\n"
-	for _, step := range slices.Sorted(maps.Keys(means)) {
-		rows += fmt.Sprintf("%s\t%.1f ms\t%d\n", step, means[step], counts[step])
+	for _, name := range slices.Sorted(maps.Keys(means)) {
+		rows += fmt.Sprintf("%s\t%.1f ms\t%d\n", name, means[name], steps[name].times)
 	}
 	boot := means["boot.machine"] + means["boot.setup"] + means["boot.server"]
 	restore := means["restore.machine"] + means["restore.refresh"] + means["restore.attach"]

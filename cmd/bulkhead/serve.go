@@ -22,6 +22,7 @@ import (
 	"bulkhead/gateway/approval"
 	"bulkhead/gateway/audit"
 	"bulkhead/gateway/policy"
+	"bulkhead/gateway/preview"
 	"bulkhead/internal/fault"
 	"bulkhead/internal/postgres"
 	"bulkhead/internal/undo"
@@ -29,6 +30,7 @@ import (
 	"bulkhead/runtime/image"
 	"bulkhead/runtime/pool"
 	"bulkhead/sandboxes"
+	"bulkhead/sandboxes/ondemand"
 	"bulkhead/tenants"
 	"bulkhead/web"
 )
@@ -76,6 +78,8 @@ type platform struct {
 	issuer       *tenants.Issuer
 	policy       *policy.Service
 	approvals    *approval.Service
+	machines     *ondemand.Service
+	previews     *preview.Signer
 	// dashboard is its URL, for links that leave Bulkhead.
 	dashboard string
 }
@@ -117,7 +121,7 @@ func (p *platform) serve(ctx context.Context) error {
 		return err
 	}
 
-	server := &http.Server{Handler: door, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, ErrorLog: slog.NewLogLogger(p.log.Handler(), slog.LevelWarn)}
+	server := &http.Server{Handler: p.withPreviews(door), ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, ErrorLog: slog.NewLogLogger(p.log.Handler(), slog.LevelWarn)}
 	p.stop.Push(func() error {
 		// Ending the sessions ends their streams, which would otherwise never drain.
 		err := door.Close()
@@ -189,8 +193,12 @@ func (p *platform) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 		DB: db, Runtime: p.runtime, Log: p.log, BuildTimeout: p.buildTimeout, AnswerTimeout: p.answerTimeout,
 		Vault: p.vault, Dialer: p.egress.dialer, Trust: p.egress.trust, Notify: p.alertAbout, OnDenied: p.recordDenial,
 		Listed: library.Packages, Permit: entries.Permit,
+		OpenSnapshot: p.openSnapshot,
 	})
 	if err != nil {
+		return nil, err
+	}
+	if err := p.startMachines(ctx, db, servers); err != nil {
 		return nil, err
 	}
 	if err := servers.Start(ctx); err != nil {
@@ -203,6 +211,7 @@ func (p *platform) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 	site, err := web.New(web.Config{
 		Tenants: store, Accounts: p.accounts, Vault: p.vault, Catalog: servers, Library: entries, Sandboxes: records, Log: p.log,
 		Audit: p.trail, Alerts: p.alerts, Issuer: p.issuer, Policy: p.policy, Approvals: p.approvals,
+		Machines: p.machines, Previews: p.previews,
 		Domain: p.domain, HTTPS: p.https, Driver: p.runtime.Driver().Name, DriverReason: p.driverReason,
 		Ready: func(ctx context.Context) error {
 			if err := db.Pool.Ping(ctx); err != nil {

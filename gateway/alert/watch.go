@@ -105,6 +105,12 @@ func volumeAlert(r audit.Record, calls int64, usual float64, occasion string) Al
 }
 
 func burstAlert(r audit.Record, denials int64, occasion string) Alert {
+	if r.Kind == audit.Egress && r.Server == "" {
+		return Alert{
+			Kind: KindDenials, Subject: r.Sandbox, Occasion: occasion, Path: "/sandboxes",
+			Text: fmt.Sprintf("Sandboxes made by API were refused %d connections within a minute.", denials),
+		}
+	}
 	if r.Kind == audit.Egress {
 		return Alert{
 			Kind: KindDenials, Subject: r.Server, Occasion: occasion, Path: "/servers/" + r.Server + "/network",

@@ -25,6 +25,7 @@ const (
 	TooLarge
 	Throttled
 	Unavailable
+	BadGateway
 )
 
 var statuses = map[Kind]int{
@@ -38,6 +39,7 @@ var statuses = map[Kind]int{
 	TooLarge:        http.StatusRequestEntityTooLarge,
 	Throttled:       http.StatusTooManyRequests,
 	Unavailable:     http.StatusServiceUnavailable,
+	BadGateway:      http.StatusBadGateway,
 }
 
 // Status is the HTTP status of the kind.

@@ -47,6 +47,7 @@ func (s Suite) Run(t *testing.T) {
 		{"DamagedSnapshot", s.damagedSnapshot},
 		{"RunningSnapshot", s.runningSnapshot},
 		{"Sleep", s.sleep},
+		{"Forks", s.forks},
 		{"DataFolder", s.dataFolder},
 		{"PortServer", s.portServer},
 		{"Reclaim", s.reclaim},

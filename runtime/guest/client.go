@@ -6,8 +6,10 @@
 package guest
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -23,6 +25,8 @@ import (
 
 // maxText bounds a sentence from the agent.
 const maxText = 2048
+
+const maxListBytes = 32 << 20
 
 // Refusal is an operation that the agent could not do, in the agent's words,
 // which name only paths of the guest.
@@ -201,7 +205,34 @@ func orDiscard(w io.Writer) io.Writer {
 
 // WriteFile creates a file and its parents, all owned by the server's user.
 func (c *Client) WriteFile(ctx context.Context, path string, mode fs.FileMode, content io.Reader) error {
-	return c.call(ctx, wire.Request{Op: wire.OpWrite, Path: path, Mode: mode}, func(conn *wire.Conn, _ wire.Reply) error {
+	return c.upload(ctx, wire.Request{Op: wire.OpWrite, Path: path, Mode: mode}, content)
+}
+
+// PutFile replaces a file whole or not at all, as root. With no mode, it keeps its own.
+func (c *Client) PutFile(ctx context.Context, path string, mode fs.FileMode, content io.Reader) error {
+	return c.upload(ctx, wire.Request{Op: wire.OpPut, Path: path, Mode: mode}, content)
+}
+
+// List returns a folder's entries by name.
+func (c *Client) List(ctx context.Context, path string) (files []sandbox.File, err error) {
+	var list bytes.Buffer
+	if err := c.download(ctx, wire.Request{Op: wire.OpList, Path: path}, &list, maxListBytes); err != nil {
+		return nil, err
+	}
+	// Checked before the decoding, which would take far more memory than "{}," does.
+	if bytes.Count(list.Bytes(), []byte("{")) > 4*sandbox.MaxListed || bytes.Count(list.Bytes(), []byte(",")) > 10*sandbox.MaxListed || json.Unmarshal(list.Bytes(), &files) != nil {
+		return nil, Refusal("the folder's list can't be read")
+	}
+	return files, nil
+}
+
+// Remove removes a file, or a folder and all that is in it.
+func (c *Client) Remove(ctx context.Context, path string) error {
+	return c.call(ctx, wire.Request{Op: wire.OpRemove, Path: path}, nil)
+}
+
+func (c *Client) upload(ctx context.Context, req wire.Request, content io.Reader) error {
+	return c.call(ctx, req, func(conn *wire.Conn, _ wire.Reply) error {
 		if err := conn.SendAll(content); err != nil {
 			return err
 		}

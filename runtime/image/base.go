@@ -27,12 +27,15 @@ const Keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
 // baseRecipe is all that decides the base image's content but Debian's archive.
 var baseRecipe = []string{
 	"--variant=essential",
-	"--include=apt,ca-certificates,erofs-utils,git,nodejs,npm,python3-venv",
+	"--include=apt,ca-certificates,curl,erofs-utils,git,nodejs,npm,procps,python3-venv",
 	"--dpkgopt=path-exclude=/usr/share/doc/*",
 	"--dpkgopt=path-include=/usr/share/doc/*/copyright",
 	"--dpkgopt=path-exclude=/usr/share/man/*",
 	"--dpkgopt=path-exclude=/usr/share/locale/*",
 	fmt.Sprintf(`--customize-hook=echo 'server:x:%[1]d:%[1]d::%s:/bin/sh' >>"$1/etc/passwd" && echo 'server:x:%[1]d:' >>"$1/etc/group"`, sandbox.ServerUID, sandbox.ServerHome),
+	// Debian's own pip would bring Python packages that it then refuses to upgrade.
+	`--customize-hook=env -i "$(command -v chroot)" "$1" /bin/sh -c 'cd /usr/share/python-wheels && /usr/bin/python3 "$(echo pip-*.whl)/pip" install --quiet --no-index --no-cache-dir --break-system-packages --root-user-action=ignore ./pip-*.whl'`,
+	`--customize-hook=mkdir "$1` + sandbox.WorkDir + `"`,
 	// mmdebstrap copies these two from the host. The system image has the guest's.
 	`--customize-hook=rm -f "$1/etc/resolv.conf" "$1/etc/hostname"`,
 	Suite,

@@ -73,6 +73,18 @@ func (b *rulebook) set(key poolKey, rules sandbox.Egress) {
 	}
 }
 
+// SetEgress replaces the rules that the sandbox has beside its owner's.
+func (s *Sandbox) SetEgress(own sandbox.Egress) {
+	b, key := s.manager.rules, poolKey{s.tenant.key, s.owner}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if a, following := b.passes[key][s.pass]; following {
+		a.own = own
+		b.passes[key][s.pass] = a
+		s.pass.Set(a.under(b.rules[key]))
+	}
+}
+
 func (b *rulebook) report(event sandbox.EgressEvent) {
 	b.listening.RLock()
 	defer b.listening.RUnlock()

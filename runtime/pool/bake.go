@@ -38,6 +38,9 @@ type Template struct {
 	// DataMB, if set, is the size at which its data folders are made; see ClaimFor.
 	// It implies BeforeStart, and a pool with no spares.
 	DataMB int `json:"data_mb,omitempty"`
+	// Bare has no server: its copies are machines to run commands in, which can be
+	// saved and forked.
+	Bare bool `json:"bare,omitempty"`
 }
 
 // Baked says when a template's snapshot was taken.
@@ -71,7 +74,7 @@ func (m *Manager) orderOf(tenant string, t Template) (order, error) {
 	if spec.DataDrive = t.DataMB > 0; t.OwnRoot {
 		spec.Layers = spec.Layers[1:]
 	}
-	return order{tenant: tenant, spec: spec, reach: access{owner: t.Owner, brokered: true}}, err
+	return order{tenant: tenant, spec: spec, reach: access{owner: t.Owner, brokered: true}, bare: t.Bare}, err
 }
 
 func (m *Manager) boot(ctx context.Context, o order) (*Sandbox, error) {
@@ -111,9 +114,9 @@ func (m *Manager) Bake(ctx context.Context, tenant string, t Template) (Baked, e
 
 func (m *Manager) snapshot(ctx context.Context, tenant string, t Template) (*snapshot, error) {
 	return m.snapshots.get(ctx, m.snapshotKey(tenant, t), func(ctx context.Context, dir string) (Baked, error) {
-		baked := Baked{BeforeStart: t.BeforeStart}
+		baked := Baked{BeforeStart: t.BeforeStart || t.Bare}
 		switch {
-		case t.BeforeStart:
+		case baked.BeforeStart:
 		case t.DataMB > 0:
 			baked = Baked{BeforeStart: true, Why: "it has a data folder, which it may read as it starts"}
 		case len(t.Exposed) > 0:

@@ -50,6 +50,9 @@ func (s *Sandbox) restore(ctx context.Context, snap *snapshot, t Template) error
 	if err := s.restoreMachine(ctx, snap.dir, false); err != nil {
 		return unusable{err}
 	}
+	if t.Bare {
+		return nil
+	}
 	return sandbox.Step(ctx, "restore.attach", func() error {
 		if !snap.BeforeStart {
 			return s.server.Attach(ctx)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -27,6 +26,7 @@ type Sandbox struct {
 	manager *Manager
 	tenant  *tenant
 	owner   string
+	bare    bool
 	driver  sandbox.Driver
 	spec    sandbox.Spec // its Data is written under Manager.mu
 	lease   *lease
@@ -59,6 +59,7 @@ type order struct {
 	spec   sandbox.Spec
 	reach  access
 	spare  bool
+	bare   bool
 	// lease is set for a sandbox with a data folder.
 	lease *lease
 	// pinned replaces the driver, for a sandbox that slept under another version of it.
@@ -68,7 +69,7 @@ type order struct {
 // create makes a sandbox, and calls start to bring it up within the start timeout.
 func (m *Manager) create(ctx context.Context, o order, start func(context.Context, *Sandbox) error) (_ *Sandbox, err error) {
 	tenant, spec, reach := o.tenant, o.spec, o.reach
-	s := &Sandbox{manager: m, owner: reach.owner, driver: m.cfg.Driver, spec: spec, lease: o.lease, done: make(chan struct{}), gone: make(chan struct{})}
+	s := &Sandbox{manager: m, owner: reach.owner, bare: o.bare, driver: m.cfg.Driver, spec: spec, lease: o.lease, done: make(chan struct{}), gone: make(chan struct{})}
 	s.life, s.end = context.WithCancelCause(context.Background())
 	starting, failed := make(chan struct{}), true
 	m.mu.Lock()
@@ -280,41 +281,4 @@ func (s *Sandbox) call(ctx context.Context, operation func(context.Context) erro
 		return s.explain(ctx, err)
 	}
 	return nil
-}
-
-// Exec runs a process to its end. Any of its streams may be nil. Cancelling ctx
-// kills it. If the sandbox ends first, the error is a *sandbox.Ended.
-func (s *Sandbox) Exec(ctx context.Context, process sandbox.Process, stdin io.Reader, stdout, stderr io.Writer) (exit sandbox.Exit, err error) {
-	err = s.call(ctx, func(ctx context.Context) (err error) {
-		exit, err = s.guest.Exec(ctx, process, stdin, stdout, stderr)
-		return err
-	})
-	return exit, err
-}
-
-// WriteFile creates a file and its parents, all owned by sandbox.ServerUID.
-func (s *Sandbox) WriteFile(ctx context.Context, path string, mode fs.FileMode, content io.Reader) error {
-	return s.call(ctx, func(ctx context.Context) error { return s.guest.WriteFile(ctx, path, mode, content) })
-}
-
-// ReadFile copies a regular file of at most limit bytes to w.
-func (s *Sandbox) ReadFile(ctx context.Context, path string, w io.Writer, limit int64) error {
-	return s.call(ctx, func(ctx context.Context) error { return s.guest.ReadFile(ctx, path, w, limit) })
-}
-
-// DialPort connects to a TCP port on the guest's loopback.
-func (s *Sandbox) DialPort(ctx context.Context, port uint16) (conn net.Conn, err error) {
-	err = s.call(ctx, func(ctx context.Context) (err error) {
-		conn, err = s.guest.DialPort(ctx, port)
-		return err
-	})
-	return conn, err
-}
-
-// SaveLayer ends the sandbox's processes, and stores all that was written outside
-// /tmp as a layer of its tenant's. The guest's disk needs room for a second copy.
-func (s *Sandbox) SaveLayer(ctx context.Context) (id string, err error) {
-	return s.manager.cfg.Images.AddLayer(s.tenant.key, func(w io.Writer) error {
-		return s.call(ctx, func(ctx context.Context) error { return s.guest.Pack(ctx, w, int64(s.spec.Limits.DiskMB)<<20) })
-	})
 }

@@ -21,6 +21,9 @@ var trustEnv = map[string]string{
 	"AWS_CA_BUNDLE": systemBundle, "HTTPLIB2_CA_CERTS": systemBundle, "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH": systemBundle,
 }
 
+// Environment returns the variables of a process in one of t's copies.
+func (t Template) Environment() map[string]string { return t.process().Env }
+
 // process is the template's, with the variables that its Trust needs.
 func (t Template) process() sandbox.Process {
 	process := t.Process

@@ -41,6 +41,7 @@ type sleeper struct {
 	// Exposed has the secrets to go on masking, by name.
 	Exposed map[string]string `json:"exposed,omitempty"`
 	Data    *lease            `json:"data,omitempty"`
+	Bare    bool              `json:"bare,omitempty"`
 }
 
 var (
@@ -60,33 +61,49 @@ func (m *Manager) stateDir(tenant, id string) (string, bool) {
 // error it runs on, unless Done says otherwise. Stdio is held up meanwhile, and
 // then ends. Connections from DialPort, and the guest's own, are closed.
 func (s *Sandbox) Sleep(ctx context.Context) (id string, err error) {
+	if id, err = s.store(ctx, true); err == nil {
+		<-s.gone
+	}
+	return id, err
+}
+
+// store writes a new state, and if asked then ends the sandbox.
+func (s *Sandbox) store(ctx context.Context, end bool) (id string, err error) {
+	m := s.manager
+	id = rand.Text()[:26]
+	dir, _ := m.stateDir(s.tenant.key, id)
+	err = s.capture(ctx, end, func(ctx context.Context, memory string) error {
+		if _, _, err := pin(dir, s.driver, s.spec); err != nil {
+			return err
+		}
+		about := sleeper{
+			Tenant: s.tenant.key, ID: id, Driver: m.Driver().Name, Fingerprint: s.driver.Info().Fingerprint,
+			Layers: len(s.spec.Layers), Limits: s.spec.Limits, Owner: s.owner, Exposed: s.exposed, Data: s.lease, Bare: s.bare,
+		}
+		return sandbox.Step(ctx, "sleep.pack", func() error { return writeArchive(filepath.Join(dir, archiveName), m.key, about, memory) })
+	})
+	if err != nil {
+		return "", errors.Join(err, os.RemoveAll(dir))
+	}
+	return id, nil
+}
+
+// capture calls use with a folder in memory that holds a snapshot. If that works and
+// end is set, the sandbox ends.
+func (s *Sandbox) capture(ctx context.Context, end bool, use func(ctx context.Context, memory string) error) error {
 	m := s.manager
 	select { // A snapshot takes as much memory as the sandbox, until it is packed.
 	case m.sleeps <- struct{}{}:
 		defer func() { <-m.sleeps }()
 	case <-ctx.Done():
-		return "", context.Cause(ctx)
-	}
-	id = rand.Text()[:26]
-	dir, _ := m.stateDir(s.tenant.key, id)
-	err = s.call(sandbox.WithObserver(ctx, m.cfg.Observe), func(ctx context.Context) error { return s.store(ctx, id, dir) })
-	if err != nil {
-		return "", errors.Join(err, os.RemoveAll(dir))
-	}
-	<-s.gone
-	return id, nil
-}
-
-func (s *Sandbox) store(ctx context.Context, id, dir string) (err error) {
-	m := s.manager
-	if err := s.pin(dir); err != nil {
-		return fmt.Errorf("keep the sandbox's images: %w", err)
+		return context.Cause(ctx)
 	}
 	memory, err := memdir.New()
 	if err != nil {
 		return err
 	}
 	defer func() { _ = memory.Close() }()
+	ctx = sandbox.WithObserver(ctx, m.cfg.Observe)
 	// A snapshot that is cut short may leave the guest paused, so only its own limit ends it.
 	steady, cancel := s.bind(context.WithoutCancel(ctx))
 	defer cancel()
@@ -95,22 +112,18 @@ func (s *Sandbox) store(ctx context.Context, id, dir string) (err error) {
 
 	s.snapshotting.Lock()
 	defer s.snapshotting.Unlock()
-	defer func() {
-		if err == nil {
-			s.end(errAsleep)
-		} else if failed := s.server.Attach(steady); failed != nil {
-			s.end(&sandbox.Ended{Reason: "The sandbox stopped responding while it was being put to sleep."})
-		}
-	}()
 	s.pass.HangUp()
-	if err := s.snapshotTo(steady, memory.Path(), true); err != nil {
-		return err
+	if err = s.snapshotTo(steady, memory.Path(), !s.bare); err != nil {
+		err = s.explain(ctx, err)
+	} else {
+		err = use(ctx, memory.Path())
 	}
-	about := sleeper{
-		Tenant: s.tenant.key, ID: id, Driver: m.Driver().Name, Fingerprint: s.driver.Info().Fingerprint,
-		Layers: len(s.spec.Layers), Limits: s.spec.Limits, Owner: s.owner, Exposed: s.exposed, Data: s.lease,
+	if err == nil && end {
+		s.end(errAsleep)
+	} else if !s.bare && s.server.Attach(steady) != nil {
+		s.end(&sandbox.Ended{Reason: "The sandbox stopped responding while it was being put to sleep."})
 	}
-	return sandbox.Step(ctx, "sleep.pack", func() error { return writeArchive(filepath.Join(dir, archiveName), m.key, about, memory.Path()) })
+	return err
 }
 
 // snapshotTo needs s.snapshotting held.
@@ -128,15 +141,23 @@ func (s *Sandbox) snapshotTo(ctx context.Context, dir string, attached bool) err
 	return sandbox.Step(ctx, "snapshot", func() error { return s.blank.machine.Snapshot(ctx, dir) })
 }
 
-func (s *Sandbox) pin(dir string) error {
+// pin links what a sandbox is made of into dir, and returns its spec and the folder of
+// its driver's programs there.
+func pin(dir string, driver sandbox.Driver, spec sandbox.Spec) (_ sandbox.Spec, programs string, err error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
+		return spec, "", err
 	}
-	err := errors.Join(s.driver.Pin(filepath.Join(dir, programsDir)), os.Link(s.spec.System, filepath.Join(dir, systemName)))
-	for i, layer := range s.spec.Layers {
-		err = errors.Join(err, os.Link(layer, filepath.Join(dir, layerName(i))))
+	pinned := spec
+	pinned.System, pinned.Layers, programs = filepath.Join(dir, systemName), nil, filepath.Join(dir, programsDir)
+	err = errors.Join(driver.Pin(programs), os.Link(spec.System, pinned.System))
+	for i, layer := range spec.Layers {
+		pinned.Layers = append(pinned.Layers, filepath.Join(dir, layerName(i)))
+		err = errors.Join(err, os.Link(layer, pinned.Layers[i]))
 	}
-	return err
+	if err != nil {
+		err = fmt.Errorf("keep the sandbox's images: %w", err)
+	}
+	return pinned, programs, err
 }
 
 // Wake brings back a sandbox that slept, in this run or an earlier one, and counts
@@ -144,39 +165,26 @@ func (s *Sandbox) pin(dir string) error {
 // was read before. The state is used up, unless there is an error. A NotFound
 // error means that it can never wake.
 func (m *Manager) Wake(ctx context.Context, tenant, name, id string) (*Sandbox, error) {
-	dir, ok := m.stateDir(tenant, id)
-	if !ok {
-		return nil, errNoSuch
-	}
-	unlock, err := m.states.lock(ctx, dir)
-	if err != nil {
-		return nil, err
-	}
-	defer unlock()
-	path := filepath.Join(dir, archiveName)
-	state, err := openArchive[sleeper](path, m.key)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, errNoSuch
-	}
-	if err != nil {
-		return nil, damaged(err)
-	}
-	defer state.close()
-	o, err := m.orderFor(state.About, tenant, id, dir)
-	if err != nil {
-		return nil, err
-	}
-	s, err := m.create(ctx, o, func(ctx context.Context, s *Sandbox) error {
-		s.hide(state.About.Exposed)
-		if err := s.resume(ctx, state); err != nil {
-			return err
-		}
-		// From here on it has moved on from its state, which must not wake twice.
-		if err := os.Remove(path); err != nil {
-			return err
-		}
-		s.release.Push(func() error { return os.RemoveAll(dir) })
-		return nil
+	return m.WakeWith(ctx, tenant, name, id, sandbox.Egress{})
+}
+
+// WakeWith is Wake for a sandbox that has rules of its own.
+func (m *Manager) WakeWith(ctx context.Context, tenant, name, id string, own sandbox.Egress) (s *Sandbox, err error) {
+	err = m.withState(ctx, tenant, id, func(state *archive[sleeper], o order, dir string) (err error) {
+		o.reach.own = own
+		s, err = m.create(ctx, o, func(ctx context.Context, s *Sandbox) error {
+			s.hide(state.About.Exposed)
+			if err := s.resume(ctx, state); err != nil {
+				return err
+			}
+			// From here on it has moved on from its state, which must not wake twice.
+			if err := os.Remove(filepath.Join(dir, archiveName)); err != nil {
+				return err
+			}
+			s.release.Push(func() error { return os.RemoveAll(dir) })
+			return nil
+		})
+		return err
 	})
 	if err != nil {
 		return nil, err
@@ -189,13 +197,39 @@ func (m *Manager) Wake(ctx context.Context, tenant, name, id string) (*Sandbox, 
 	return s, nil
 }
 
+// withState calls use with a state that nothing else can wake or delete meanwhile.
+func (m *Manager) withState(ctx context.Context, tenant, id string, use func(state *archive[sleeper], o order, dir string) error) error {
+	dir, ok := m.stateDir(tenant, id)
+	if !ok {
+		return errNoSuch
+	}
+	unlock, err := m.states.lock(ctx, dir)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	state, err := openArchive[sleeper](filepath.Join(dir, archiveName), m.key)
+	if errors.Is(err, fs.ErrNotExist) {
+		return errNoSuch
+	}
+	if err != nil {
+		return damaged(err)
+	}
+	defer state.close()
+	o, err := m.orderFor(state.About, tenant, id, dir)
+	if err != nil {
+		return err
+	}
+	return use(state, o, dir)
+}
+
 func damaged(cause error) error {
 	return fault.New(fault.Unavailable, "wake_failed", "The sandbox's sleeping state can't be read. The operator's log has the cause.").Because(cause)
 }
 
 func (m *Manager) orderFor(about sleeper, tenant, id, dir string) (order, error) {
 	o := order{
-		tenant: tenant, reach: access{owner: about.Owner, brokered: true}, lease: about.Data,
+		tenant: tenant, reach: access{owner: about.Owner, brokered: true}, lease: about.Data, bare: about.Bare,
 		spec: sandbox.Spec{System: filepath.Join(dir, systemName), Limits: about.Limits, DataDrive: about.Data != nil},
 	}
 	for i := range about.Layers {
@@ -224,6 +258,9 @@ func (s *Sandbox) resume(ctx context.Context, state *archive[sleeper]) error {
 	if err := s.restoreMachine(ctx, memory.Path(), true); err != nil {
 		return fault.New(fault.Unavailable, "wake_failed", "The sandbox did not wake. The operator's log has the cause.").Because(err)
 	}
+	if s.bare {
+		return nil
+	}
 	return s.server.Attach(ctx)
 }
 
@@ -245,16 +282,20 @@ func (m *Manager) removeState(dir string) error {
 	return os.RemoveAll(dir)
 }
 
-// CollectSleeping deletes each sleeping state for which keep returns false. One that
-// can't be read, and so names no tenant, is kept.
+// CollectSleeping deletes each server's sleeping state for which keep returns false. One
+// that can't be read, and so names no tenant, is kept.
 func (m *Manager) CollectSleeping(keep func(tenant, id string) bool) error {
+	return m.collectStates(false, keep)
+}
+
+func (m *Manager) collectStates(bare bool, keep func(tenant, id string) bool) error {
 	var errs []error
 	for _, dir := range m.stateDirs() {
 		state, err := openArchive[sleeper](filepath.Join(dir, archiveName), m.key)
 		if err != nil {
 			continue
 		}
-		if state.close(); !keep(state.About.Tenant, state.About.ID) {
+		if state.close(); state.About.Bare == bare && !keep(state.About.Tenant, state.About.ID) {
 			errs = append(errs, m.removeState(dir))
 		}
 	}

@@ -6,6 +6,7 @@ package sandbox
 import (
 	"fmt"
 	"strings"
+	"time"
 )
 
 // The guest's layout, the same under every driver.
@@ -19,6 +20,8 @@ const (
 	ServerHome = "/home/server"
 	// DataDir is the folder that outlives the sandbox, if the server has one.
 	DataDir = "/data"
+	// WorkDir is where the commands of a sandbox with no server run.
+	WorkDir = "/workspace"
 	// DefaultPath is PATH for a process that sets none.
 	DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 )
@@ -55,6 +58,8 @@ type Process struct {
 	Root bool `json:"root,omitempty"`
 	// NoSubprocesses keeps it from starting any other process or program.
 	NoSubprocesses bool `json:"no_subprocesses,omitempty"`
+	// Timeout, if set, kills an executed process and all of its session.
+	Timeout time.Duration `json:"timeout,omitempty"`
 	// User is an image's own, in place of ServerUID. It is never root.
 	User *User `json:"user,omitempty"`
 }
@@ -80,7 +85,23 @@ type Exit struct {
 	Signal int `json:"signal,omitempty"`
 	// OutOfMemory is set if the guest's kernel killed it for want of memory.
 	OutOfMemory bool `json:"out_of_memory,omitempty"`
+	// TimedOut is set if its Timeout did.
+	TimedOut bool `json:"timed_out,omitempty"`
 }
+
+// File is an entry of a guest's folder.
+type File struct {
+	Name string `json:"name"`
+	// Type is file, folder, link or other.
+	Type string `json:"type"`
+	Size int64  `json:"size"`
+	// Mode is the permissions, in octal.
+	Mode       string    `json:"mode"`
+	ModifiedAt time.Time `json:"modified_at"`
+}
+
+// MaxListed is the most entries that a folder may have, to be listed.
+const MaxListed = 100_000
 
 // OK reports whether the process exited with status 0.
 func (e Exit) OK() bool { return e == Exit{} }

@@ -21,10 +21,10 @@ func keyCommands() *cobra.Command {
 	parent := &cobra.Command{Use: "keys", Short: "List, create and revoke a tenant's API keys"}
 	a := NewAPI(parent)
 	var role string
-	var servers, tools []string
+	var servers, tools, scopes []string
 	var lasts time.Duration
 	create := &cobra.Command{Use: "create NAME", Short: "Create a key and print it, once", Args: cobra.ExactArgs(1), RunE: func(cmd *cobra.Command, args []string) error {
-		request := map[string]any{"name": args[0], "role": role, "servers": servers, "tools": tools}
+		request := map[string]any{"name": args[0], "role": role, "servers": servers, "tools": tools, "scopes": scopes}
 		if lasts != 0 {
 			request["expires_at"] = time.Now().Add(lasts)
 		}
@@ -37,6 +37,7 @@ func keyCommands() *cobra.Command {
 	create.Flags().StringVar(&role, "role", string(tenants.RoleAgent), "agent or admin")
 	create.Flags().StringSliceVar(&servers, "servers", nil, "the servers that it may use (default: all)")
 	create.Flags().StringSliceVar(&tools, "tools", nil, "the tools that it may call, such as github__get_* (default: all)")
+	create.Flags().StringSliceVar(&scopes, "scopes", nil, "what it may do with sandboxes, such as sandbox:create (default: nothing)")
 	create.Flags().DurationVar(&lasts, "expires-in", 0, "how long it lasts, such as 720h (default: until it is revoked)")
 	parent.AddCommand(create, a.listCommand("List the keys", "/keys", "id", "name", "role", "servers", "last_used_at", "expires_at"),
 		a.deleteCommand("revoke ID", "Revoke a key, and end its sessions", "/keys/", "Revoked"))

@@ -113,6 +113,12 @@ func (a *agent) begin(conn *wire.Conn, req wire.Request, reply *wire.Reply) (res
 		return a.exec(conn, req.Process)
 	case wire.OpWrite:
 		return writeFile(conn, req.Path, req.Mode)
+	case wire.OpPut:
+		return putFile(conn, req.Path, req.Mode)
+	case wire.OpList:
+		return listFolder(conn, req.Path)
+	case wire.OpRemove:
+		return nil, removePath(req.Path)
 	case wire.OpRead:
 		return readFile(conn, req.Path)
 	case wire.OpPack:

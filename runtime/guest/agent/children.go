@@ -9,9 +9,12 @@ import (
 	"os/signal"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 
 	"bulkhead/runtime/guest/wire"
 	"bulkhead/runtime/sandbox"
@@ -130,7 +133,20 @@ func (c *child) close() {
 	_, _, _ = c.stdin.Close(), c.stdout.Close(), c.stderr.Close()
 }
 
-func (c *child) killGroup() { _ = syscall.Kill(-c.pid, syscall.SIGKILL) }
+// killSession ends c and the processes under it, but for those that called setsid.
+// Its own group goes last, so that all are told to die before it is seen to.
+func (c *child) killSession() {
+	_ = syscall.Kill(-c.pid, syscall.SIGSTOP)
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		pid, _ := strconv.Atoi(entry.Name())
+		session, _ := unix.Getsid(pid)
+		if group, err := unix.Getpgid(pid); err == nil && pid > 0 && session == c.pid && group != c.pid {
+			_ = syscall.Kill(-group, syscall.SIGKILL)
+		}
+	}
+	_ = syscall.Kill(-c.pid, syscall.SIGKILL)
+}
 
 // killAll ends every process but the agent.
 func killAll() { _ = syscall.Kill(-1, syscall.SIGKILL) }

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -24,8 +25,23 @@ func (a *agent) exec(conn *wire.Conn, process sandbox.Process) (rest, error) {
 	return func() error {
 		defer c.close()
 		go feed(conn, c)
+		var timedOut atomic.Bool
+		if process.Timeout > 0 {
+			go func() {
+				select {
+				case <-c.exited:
+				case <-time.After(process.Timeout):
+					timedOut.Store(true)
+					c.killSession()
+				}
+			}()
+		}
 		c.relay(conn.Writer(wire.Data), conn.Writer(wire.Stderr))
-		return conn.Send(c.exit)
+		exit := c.exit
+		if exit.TimedOut = timedOut.Load(); exit.TimedOut {
+			exit.OutOfMemory = false
+		}
+		return conn.Send(exit)
 	}, nil
 }
 
@@ -38,7 +54,7 @@ func feed(conn *wire.Conn, c *child) {
 	select {
 	case <-c.exited:
 	default:
-		c.killGroup()
+		c.killSession()
 	}
 }
 

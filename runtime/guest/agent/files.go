@@ -1,6 +1,9 @@
 package agent
 
 import (
+	"bytes"
+	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -43,6 +46,69 @@ func writeFile(conn *wire.Conn, path string, mode fs.FileMode) (rest, error) {
 		}
 		return conn.Send(reply)
 	}, nil
+}
+
+func putFile(conn *wire.Conn, path string, mode fs.FileMode) (rest, error) {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a regular file", path)
+	} else if err == nil {
+		mode = cmp.Or(mode, info.Mode())
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return nil, err
+	}
+	draft, err := os.CreateTemp(filepath.Dir(path), ".upload-")
+	if err != nil {
+		return nil, err
+	}
+	return func() error {
+		content := &patientWriter{w: draft}
+		err := conn.ReceiveAll(content)
+		if err = errors.Join(err, content.err, draft.Chmod(cmp.Or(mode.Perm(), 0o644)), draft.Close()); err == nil {
+			err = os.Rename(draft.Name(), path)
+		}
+		var reply wire.Reply
+		if err != nil {
+			reply.Error = errors.Join(err, os.Remove(draft.Name())).Error()
+		}
+		return conn.Send(reply)
+	}, nil
+}
+
+var fileTypes = map[fs.FileMode]string{0: "file", fs.ModeDir: "folder", fs.ModeSymlink: "link"}
+
+func listFolder(conn *wire.Conn, path string) (rest, error) {
+	entries, err := os.ReadDir(path)
+	if err != nil {
+		return nil, err
+	}
+	if len(entries) > sandbox.MaxListed {
+		return nil, fmt.Errorf("%s has more than %d entries", path, sandbox.MaxListed)
+	}
+	files := []sandbox.File{}
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil { // Otherwise it has just gone.
+			files = append(files, sandbox.File{
+				Name: entry.Name(), Type: cmp.Or(fileTypes[entry.Type()], "other"), Size: info.Size(),
+				Mode: fmt.Sprintf("%03o", info.Mode().Perm()), ModifiedAt: info.ModTime().UTC(),
+			})
+		}
+	}
+	list, err := json.Marshal(files)
+	if err != nil {
+		return nil, err
+	}
+	return func() error { return conn.SendAll(bytes.NewReader(list)) }, nil
+}
+
+func removePath(path string) error {
+	if _, err := os.Lstat(path); err != nil {
+		return err
+	}
+	return os.RemoveAll(path)
 }
 
 // makeParents is os.MkdirAll, with the new folders owned by the server's user.

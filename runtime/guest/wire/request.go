@@ -42,6 +42,13 @@ const (
 	OpExec Op = "exec"
 	// OpWrite receives Data and End into Path, and sends a second Reply.
 	OpWrite Op = "write"
+	// OpPut is OpWrite for a file of root's, which is replaced whole or not at all.
+	// With no Mode, it keeps the one that it has.
+	OpPut Op = "put"
+	// OpList sends the folder Path as a JSON list of sandbox.File, in Data and End.
+	OpList Op = "list"
+	// OpRemove removes Path, and all that is under it.
+	OpRemove Op = "remove"
 	// OpRead sends Path as Data and End.
 	OpRead Op = "read"
 	// OpPack ends every process, and sends what was written outside /tmp as an

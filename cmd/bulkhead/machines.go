@@ -1,0 +1,51 @@
+package main
+
+import (
+	"context"
+	"net"
+	"net/http"
+
+	"bulkhead/catalog"
+	"bulkhead/gateway"
+	"bulkhead/gateway/preview"
+	"bulkhead/internal/postgres"
+	"bulkhead/runtime/pool"
+	"bulkhead/sandboxes/ondemand"
+	"bulkhead/tenants"
+)
+
+// startMachines starts the sandbox API.
+func (p *platform) startMachines(ctx context.Context, db *postgres.DB, servers *catalog.Service) (err error) {
+	if p.previews, err = preview.NewSigner(p.dataDir); err != nil {
+		return err
+	}
+	packages := servers.PackageAccess()
+	p.machines, err = ondemand.New(ctx, ondemand.Config{
+		DB: db.Gorm, Runtime: p.runtime, Packages: packages, Trust: packages.Trust() + p.egress.trust, Log: p.log,
+		OnDenied: func(tenantID, sandboxID, destination, reason string) {
+			p.recordDenial(tenantID, "", sandboxID, destination, reason)
+		},
+	})
+	if err == nil {
+		p.stop.Do(p.machines.Close)
+	}
+	return err
+}
+
+// openSnapshot is for the catalog, which is made before the sandbox API and started after.
+func (p *platform) openSnapshot(ctx context.Context, tenantID, id string) (*pool.Sandbox, error) {
+	return p.machines.Open(ctx, tenantID, id)
+}
+
+// withPreviews serves the preview hosts of both kinds of sandbox, and leaves the rest to door.
+func (p *platform) withPreviews(door *gateway.Gateway) http.Handler {
+	return preview.New(preview.Config{
+		Domain: p.domain, HTTPS: p.https, Signer: p.previews, Authenticate: p.issuer.Authenticate, Next: door, Log: p.log,
+		Dial: func(ctx context.Context, tenantID string, grant *tenants.Grant, to preview.Target) (net.Conn, error) {
+			if p.machines.Has(tenantID, to.Sandbox) {
+				return p.machines.Dial(ctx, tenantID, to.Sandbox, to.Port)
+			}
+			return door.DialPublished(ctx, tenantID, grant, to.Sandbox, to.Port)
+		},
+	})
+}

@@ -1,0 +1,70 @@
+package preview
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/base64"
+	"fmt"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"bulkhead/internal/fault"
+	"bulkhead/internal/keyfile"
+)
+
+// How long a signed URL lasts.
+const (
+	DefaultLifetime = time.Hour
+	MaxLifetime     = 7 * 24 * time.Hour
+)
+
+// TokenParameter is where a signed URL has its token.
+const TokenParameter = "bulkhead_token"
+
+// Target is one port of one sandbox.
+type Target struct {
+	Sandbox string
+	Port    uint16
+}
+
+// Label is the first part of its host name.
+func (t Target) Label() string { return fmt.Sprintf("%d-%s", t.Port, t.Sandbox) }
+
+// Signer makes and checks the tokens of signed URLs. It stores nothing.
+type Signer struct{ key []byte }
+
+// NewSigner returns a signer with the key in dataDir, which it creates on first use.
+func NewSigner(dataDir string) (*Signer, error) {
+	key, err := keyfile.ReadOrCreate(filepath.Join(dataDir, "preview.key"))
+	if err != nil {
+		return nil, fmt.Errorf("load the key that signs preview URLs: %w", err)
+	}
+	return &Signer{key}, nil
+}
+
+func (s *Signer) mac(parts ...string) string {
+	mac := hmac.New(sha256.New, s.key)
+	_, _ = fmt.Fprintf(mac, "%q", parts)
+	return base64.RawURLEncoding.EncodeToString(mac.Sum(nil)[:18])
+}
+
+// Sign returns a token that opens one target of a tenant's until a time.
+func (s *Signer) Sign(tenantID string, to Target, until time.Time) string {
+	expiry := strconv.FormatInt(until.Unix(), 10)
+	return tenantID + "." + expiry + "." + s.mac("url", tenantID, expiry, to.Label())
+}
+
+func (s *Signer) check(token string, to Target) (tenantID string, until time.Time, err error) {
+	tenantID, rest, _ := strings.Cut(token, ".")
+	expiry, _, _ := strings.Cut(rest, ".")
+	seconds, _ := strconv.ParseInt(expiry, 10, 64) // Anything else fails the comparison.
+	if until = time.Unix(seconds, 0); !hmac.Equal([]byte(token), []byte(s.Sign(tenantID, to, until))) {
+		return "", until, fault.New(fault.Unauthenticated, "invalid_token", "This link is not for this sandbox and port, or was cut short.")
+	}
+	if !until.After(time.Now()) {
+		return "", until, fault.New(fault.Unauthenticated, "token_expired", "This link expired at %s. Ask for a new one.", until.UTC().Format(time.RFC3339))
+	}
+	return tenantID, until, nil
+}

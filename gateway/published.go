@@ -1,0 +1,57 @@
+package gateway
+
+import (
+	"context"
+	"net"
+	"slices"
+
+	"bulkhead/catalog"
+	"bulkhead/internal/fault"
+	"bulkhead/sandboxes"
+	"bulkhead/tenants"
+)
+
+func errNoSandbox(id string) error {
+	return fault.New(fault.NotFound, "sandbox_not_found", "There is no sandbox %.64q. It may have ended.", id)
+}
+
+// Published returns the server of a sandbox whose port may be previewed. An agent key
+// previews only the sandboxes that serve it. grant is nil for a person or a signed URL.
+func Published(records *sandboxes.Registry, servers *catalog.Service, tenantID string, grant *tenants.Grant, sandboxID string, port uint16) (catalog.Route, error) {
+	record, found := records.Find(tenantID, sandboxID)
+	route, err := servers.Route(tenantID, record.Server)
+	if !found || err != nil || route.ServerID != record.ServerID {
+		return route, errNoSandbox(sandboxID)
+	}
+	if grant != nil && grant.Key.Role != tenants.RoleAdmin {
+		if !grant.MayUse(route.Name) || record.KeyID != grant.Key.ID && route.Isolation != catalog.IsolationTenant {
+			return route, errNoSandbox(sandboxID)
+		}
+	}
+	if !slices.Contains(route.Previews, int(port)) {
+		return route, fault.New(fault.Forbidden, "port_not_published", "Port %d of the server %q is not published. An admin can add it to the server's previews.", port, route.Name)
+	}
+	return route, nil
+}
+
+// DialPublished connects to a port that an admin published, in a server's sandbox. It
+// wakes the sandbox, which stays awake until ctx ends. grant is nil for a signed URL.
+func (g *Gateway) DialPublished(ctx context.Context, tenantID string, grant *tenants.Grant, sandboxID string, port uint16) (net.Conn, error) {
+	route, err := Published(g.config.Sandboxes, g.config.Catalog, tenantID, grant, sandboxID, port)
+	if err != nil {
+		return nil, err
+	}
+	_, processes := g.space(tenantID).everything()
+	for _, p := range processes {
+		if record := p.entry(); record == nil || record.ID() != sandboxID || !p.hold(route) {
+			continue
+		}
+		context.AfterFunc(ctx, func() { p.release(true) })
+		l, err := p.ready(ctx.Done())
+		if err != nil {
+			return nil, err
+		}
+		return l.upstream.DialPreview(ctx, port)
+	}
+	return nil, errNoSandbox(sandboxID)
+}

@@ -1,0 +1,61 @@
+package conformance
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"bulkhead/runtime/pool"
+	"bulkhead/runtime/runtimetest"
+	"bulkhead/runtime/sandbox"
+)
+
+// forks has a bare sandbox's copies start with its memory and files, and then go their own ways.
+func (s Suite) forks(t *testing.T) {
+	m := s.runtime(t)
+	parent := must(m.Launch(t.Context(), tenant, pool.Template{Bare: true, Limits: runtimetest.Limits}))(t)
+	// The count is only in the memory of a process that outlives the command.
+	sh(t, parent, `mkfifo ask answer; setsid sh -c 'n=0; while read -r _ <ask; do n=$((n+1)); echo $n >answer; done' >/dev/null 2>&1 </dev/null &`)
+	const count, random = "echo >ask; cat answer", "od -An -N16 -tx8 /dev/urandom"
+	expect(t, parent, count, "1")
+	check(t, parent.PutFile(t.Context(), "/workspace/a/note", 0, strings.NewReader("inherited")))
+
+	copies := must(parent.Fork(t.Context(), 2, sandbox.Egress{}))(t)
+	state := must(parent.Save(t.Context()))(t)
+	check(t, parent.Remove(t.Context(), "/workspace/a"))
+	expect(t, parent, count, "2")
+	expect(t, parent, count+"; ls /workspace", "3")
+	drawn := map[string]bool{sh(t, parent, random): true}
+	parent.Destroy()
+
+	restored := must(m.Restore(t.Context(), tenant, state, sandbox.Egress{}))(t)
+	m.Discard(tenant, state)
+	// It can still sleep, though what it came from is gone.
+	restored = must(m.Wake(t.Context(), tenant, "", must(restored.Sleep(t.Context()))(t)))(t)
+	for _, c := range append(copies, restored) {
+		expect(t, c, count+"; cat /workspace/a/note", "2\ninherited")
+		drawn[sh(t, c, random)] = true
+	}
+	if len(drawn) != 4 {
+		t.Errorf("the kernels' random numbers repeat: %v", drawn)
+	}
+	files := must(restored.List(t.Context(), "/workspace/a"))(t)
+	if len(files) != 1 || fmt.Sprintln(files[0].Name, files[0].Type, files[0].Size, files[0].Mode) != "note file 9 644\n" {
+		t.Errorf("the folder lists as %+v", files)
+	}
+
+	// The input is more than a pipe holds, and the first child is in a group of its own.
+	var printed strings.Builder
+	slow := sandbox.Process{Argv: []string{"bash", "-c", "set -m; sleep 1000 & set +m; echo started; sleep 1000"}, Root: true, Timeout: runtimetest.StartTimeout() / 30}
+	exit := must(restored.Exec(t.Context(), slow, strings.NewReader(strings.Repeat("x", 1<<20)), &printed, nil))(t)
+	if !exit.TimedOut || printed.String() != "started\n" {
+		t.Errorf("after %v, a command %+v and printed %q", slow.Timeout.Round(time.Second), exit, &printed)
+	}
+	expect(t, restored, "for i in $(seq 100); do pgrep -x sleep >/dev/null || { echo none; break; }; done", "none")
+
+	server := must(m.Launch(t.Context(), tenant, template(sandbox.Binary, "cat")))(t)
+	if _, err := server.Fork(t.Context(), 1, sandbox.Egress{}); err == nil {
+		t.Error("a server's sandbox was forked")
+	}
+}

@@ -1,0 +1,158 @@
+package ondemand
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"path"
+	"strings"
+	"time"
+
+	"bulkhead/internal/fault"
+	"bulkhead/runtime/guest"
+	"bulkhead/runtime/pool"
+	"bulkhead/runtime/sandbox"
+)
+
+// Limits on a command.
+const (
+	DefaultTimeout = time.Minute
+	MaxTimeout     = 24 * time.Hour
+	// MaxOutputBytes is what it may print, on both streams together, before it is killed.
+	MaxOutputBytes = 256 << 20
+	// maxCommandBytes bounds its text and its variables together. Linux takes 128 KiB
+	// in one argument.
+	maxCommandBytes = 120 << 10
+	// killGrace is how long past the timeout the guest has to say that it killed it.
+	killGrace = 30 * time.Second
+)
+
+// Command is a line for bash, which runs as the guest's root.
+type Command struct {
+	Line string            `json:"command"`
+	Dir  string            `json:"cwd"`
+	Env  map[string]string `json:"env"`
+	// TimeoutSeconds is 60 if it is not given.
+	TimeoutSeconds *float64 `json:"timeout_seconds"`
+	Stdin          string   `json:"stdin"`
+	StdinBase64    []byte   `json:"stdin_base64"`
+}
+
+// Exit is how a command ended.
+type Exit struct {
+	// Code is 128 and the signal's number for a command that was killed.
+	Code     int  `json:"exit_code"`
+	TimedOut bool `json:"timed_out"`
+	// Truncated says that some of its output is missing.
+	Truncated bool `json:"truncated"`
+}
+
+func (s *Service) process(c Command) (sandbox.Process, error) {
+	p := sandbox.Process{Argv: []string{"bash", "-c", c.Line}, Dir: inGuest(cmp.Or(c.Dir, ".")), Root: true, Timeout: DefaultTimeout, Env: s.template(Limits{}).Environment()}
+	maps.Copy(p.Env, s.config.Packages.Env())
+	maps.Copy(p.Env, c.Env)
+	text := c.Line + c.Dir
+	for name, value := range c.Env {
+		if text += name + value; name == "" || strings.Contains(name, "=") {
+			return p, fault.BadField("env", "%.64q can't be the name of a variable.", name)
+		}
+		if len(text) > maxCommandBytes {
+			break
+		}
+	}
+	switch seconds := c.TimeoutSeconds; {
+	case strings.TrimSpace(c.Line) == "":
+		return p, fault.BadField("command", "command must be a line for bash, such as \"ls -l\".")
+	case len(text) > maxCommandBytes || strings.ContainsRune(text, 0):
+		return p, fault.BadField("command", "A command and its variables may be at most %d KiB together, with no NUL. Write a longer script to a file.", maxCommandBytes>>10)
+	case c.Stdin != "" && len(c.StdinBase64) > 0:
+		return p, fault.BadField("stdin", "Give stdin or stdin_base64, not both.")
+	case seconds == nil:
+	case *seconds < 0.001 || *seconds > MaxTimeout.Seconds():
+		return p, fault.BadField("timeout_seconds", "timeout_seconds must be more than 0, and at most %.0f.", MaxTimeout.Seconds())
+	default:
+		p.Timeout = time.Duration(*seconds * float64(time.Second))
+	}
+	return p, nil
+}
+
+// inGuest makes a path absolute. It is only ever a path of the guest's.
+func inGuest(name string) string {
+	if path.IsAbs(name) {
+		return name
+	}
+	return path.Join(sandbox.WorkDir, name)
+}
+
+// budget fails a write once its writers have taken MaxOutputBytes together.
+type budget struct {
+	to   io.Writer
+	left *int
+}
+
+var errFlood = errors.New("too much output")
+
+func (b budget) Write(p []byte) (int, error) {
+	if *b.left -= len(p); *b.left < 0 {
+		return 0, errFlood
+	}
+	return b.to.Write(p)
+}
+
+// Exec runs a command to its end. It calls started, if that is set, once the command is
+// known to be good and the sandbox to be running. Cancelling ctx kills it.
+func (s *Service) Exec(ctx context.Context, by Caller, id string, c Command, started func(), stdout, stderr io.Writer) (result Exit, err error) {
+	process, err := s.process(c)
+	if err != nil {
+		return result, err
+	}
+	err = s.use(ctx, by, id, func(box *pool.Sandbox) error {
+		if started != nil {
+			started()
+		}
+		limited, cancel := context.WithTimeout(ctx, process.Timeout+killGrace)
+		defer cancel()
+		left, stdin := MaxOutputBytes, io.MultiReader(strings.NewReader(c.Stdin), bytes.NewReader(c.StdinBase64))
+		exit, err := box.Exec(limited, process, stdin, budget{stdout, &left}, budget{stderr, &left})
+		const killed = 128 + 9
+		switch result = (Exit{Code: exit.Code, TimedOut: exit.TimedOut}); {
+		case errors.Is(err, errFlood):
+			result, err = Exit{Code: killed, Truncated: true}, nil
+		case err != nil && ctx.Err() == nil && limited.Err() != nil:
+			result, err = Exit{Code: killed, TimedOut: true}, nil
+		case errors.As(err, new(guest.Refusal)) && strings.Contains(err.Error(), missing):
+			err = fault.BadField("cwd", "The sandbox has no folder %.300q, or no bash.", process.Dir)
+		}
+		return err
+	})
+	return result, err
+}
+
+// missing is how the guest says ENOENT.
+const missing = "no such file or directory"
+
+// explain puts an error from the sandbox into words for its user.
+func (l *live) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	if refusal, ok := errors.AsType[guest.Refusal](err); ok {
+		if strings.Contains(string(refusal), missing) {
+			return fault.New(fault.NotFound, "file_not_found", "The sandbox says: %s.", refusal)
+		}
+		return fault.New(fault.Invalid, "refused_by_sandbox", "The sandbox says: %s.", refusal)
+	}
+	ended, gone := errors.AsType[*sandbox.Ended](err)
+	switch {
+	case l.life.Err() != nil:
+		return l.errEnded()
+	case l.service.open.Err() != nil:
+		return errStopping
+	case gone:
+		return errEnded(Sandbox{ID: l.describe().ID, EndReason: ended.Reason})
+	}
+	return err
+}

@@ -1,0 +1,242 @@
+package ondemand
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"bulkhead/internal/fault"
+	"bulkhead/runtime/pool"
+	"bulkhead/runtime/sandbox"
+)
+
+// Spec asks for a sandbox. Every field is optional.
+type Spec struct {
+	Template   string `json:"template"`
+	Snapshot   string `json:"snapshot"`
+	TTLSeconds *int   `json:"ttl_seconds"`
+	Limits     Limits `json:"limits"`
+	Egress     Egress `json:"egress"`
+}
+
+func (s *Service) template(limits Limits) pool.Template {
+	return pool.Template{Bare: true, Owner: owner, Limits: limits, Trust: s.config.Trust}
+}
+
+// Create starts a sandbox. With the idempotency key of an earlier call, it returns
+// that one's instead.
+func (s *Service) Create(ctx context.Context, by Caller, idempotencyKey string, spec Spec) (Sandbox, error) {
+	made, err := s.add(ctx, by, idempotencyKey, spec, 1, func(record *Sandbox) (_ []*pool.Sandbox, err error) {
+		ttl, err := lifetime(spec.TTLSeconds, DefaultTTL)
+		if err != nil {
+			return nil, err
+		}
+		if record.Egress, record.Rules, err = s.resolve(ctx, by, spec.Egress); err != nil {
+			return nil, err
+		}
+		box, err := s.start(ctx, by, spec, record)
+		record.ExpiresAt = now().Add(ttl)
+		return []*pool.Sandbox{box}, err
+	})
+	if err != nil {
+		return Sandbox{}, err
+	}
+	return made[0], nil
+}
+
+func (s *Service) start(ctx context.Context, by Caller, spec Spec, record *Sandbox) (box *pool.Sandbox, err error) {
+	runtime := s.config.Runtime
+	switch {
+	case spec.Snapshot != "" && (spec.Template != "" || spec.Limits != Limits{}):
+		return nil, fault.BadField("snapshot", "A snapshot has its own template and limits, so give neither with it.")
+	case spec.Snapshot != "":
+		snapshot, err := s.Snapshot(ctx, by, spec.Snapshot)
+		if err != nil {
+			return nil, err
+		}
+		record.Template, record.SnapshotID, record.Limits = snapshot.Template, snapshot.ID, snapshot.Limits
+		return runtime.Restore(ctx, by.TenantID, snapshot.StateID, record.Rules)
+	case spec.Template != "" && spec.Template != BaseTemplate:
+		return nil, fault.BadField("template", "There is no template %.64q. Use %q, or a snapshot of your own.", spec.Template, BaseTemplate)
+	}
+	if record.Limits, err = withDefaults(spec.Limits, DefaultLimits); err != nil {
+		return nil, err
+	}
+	if record.Template = BaseTemplate; record.Limits != DefaultLimits {
+		box, err = runtime.Launch(ctx, by.TenantID, s.template(record.Limits))
+	} else {
+		if _, offered := s.offered.Load(by.TenantID); !offered {
+			runtime.Offer(by.TenantID, poolName, s.template(DefaultLimits), pool.Size{Warm: 1})
+			s.offered.Store(by.TenantID, true)
+		}
+		box, err = runtime.Claim(ctx, by.TenantID, poolName)
+	}
+	if err == nil {
+		box.SetEgress(record.Rules)
+	}
+	return box, err
+}
+
+// ForkSpec asks for copies of a sandbox.
+type ForkSpec struct {
+	// Count is 1 if it is not given.
+	Count *int `json:"count"`
+	// TTLSeconds is what the parent has left if it is not given.
+	TTLSeconds *int `json:"ttl_seconds"`
+}
+
+// Fork starts copies of a sandbox, with its memory, files and egress rules: all that
+// were asked for, or none.
+func (s *Service) Fork(ctx context.Context, by Caller, idempotencyKey, id string, spec ForkSpec) ([]Sandbox, error) {
+	count := 1
+	if spec.Count != nil {
+		count = *spec.Count
+	}
+	if count < 1 || count > MaxCopies {
+		return nil, fault.BadField("count", "count must be between 1 and %d.", MaxCopies)
+	}
+	return s.add(ctx, by, idempotencyKey, []any{id, spec}, count, func(record *Sandbox) (copies []*pool.Sandbox, err error) {
+		err = s.alone(ctx, by, id, func(l *live) error {
+			parent := l.record
+			ttl, err := lifetime(spec.TTLSeconds, 0)
+			if err == nil {
+				err = l.resume(ctx)
+			}
+			if err != nil {
+				return err
+			}
+			record.Template, record.ParentID, record.Limits, record.Egress, record.Rules = parent.Template, parent.ID, parent.Limits, parent.Egress, parent.Rules
+			copies, err = l.box.Fork(ctx, count, parent.Rules)
+			if record.ExpiresAt = parent.ExpiresAt; ttl > 0 {
+				record.ExpiresAt = now().Add(ttl)
+			}
+			return err
+		})
+		return copies, err
+	})
+}
+
+// add stores and adopts the count machines that start returns, which also fills in
+// what their records share.
+func (s *Service) add(ctx context.Context, by Caller, idempotencyKey string, request any, count int, start func(*Sandbox) ([]*pool.Sandbox, error)) ([]Sandbox, error) {
+	return once(ctx, s, by, idempotencyKey, request, func(receipt Receipt) (records []Sandbox, err error) {
+		release, err := s.admit(by.TenantID, count)
+		if err != nil {
+			return nil, err
+		}
+		defer release()
+		record := Sandbox{TenantID: by.TenantID, KeyID: by.KeyID, KeyName: by.KeyName, State: Running, Driver: s.config.Runtime.Driver().Name, Receipt: receipt}
+		boxes, err := start(&record)
+		if err != nil {
+			return nil, explainStart(err)
+		}
+		for _, box := range boxes {
+			record.ID, record.CreatedAt = box.ID(), now()
+			records = append(records, record)
+		}
+		write, cancel := steady()
+		defer cancel()
+		err = s.config.DB.WithContext(write).Create(&records).Error
+		for i, box := range boxes {
+			if err != nil {
+				box.Destroy()
+			} else {
+				s.adopt(records[i], box)
+			}
+		}
+		return records, err
+	})
+}
+
+// admit counts sandboxes against the tenant's limit until they are live.
+func (s *Service) admit(tenantID string, count int) (release func(), err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.open.Err() != nil {
+		return nil, errStopping
+	}
+	if len(s.live[tenantID])+s.starting[tenantID]+count > MaxSandboxes {
+		return nil, fault.New(fault.Conflict, "too_many_sandboxes", "A tenant may have %d sandboxes, running or paused. Kill one first.", MaxSandboxes)
+	}
+	s.starting[tenantID] += count
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.starting[tenantID] -= count
+	}, nil
+}
+
+func explainStart(err error) error {
+	if ended, ok := errors.AsType[*sandbox.Ended](err); ok {
+		return fault.New(fault.Unavailable, "sandbox_failed", "The sandbox did not start. %s", ended.Reason)
+	}
+	return err
+}
+
+// change runs in a sandbox's turn, and returns the sandbox as that leaves it.
+func (s *Service) change(ctx context.Context, by Caller, id string, change func(*live) error) (Sandbox, error) {
+	l, err := s.find(ctx, by, id)
+	if err != nil {
+		return Sandbox{}, err
+	}
+	err = l.inTurn(ctx, func() error { return change(l) })
+	return l.describe(), err
+}
+
+// Extend makes a sandbox end that many seconds from now, be that sooner or later.
+func (s *Service) Extend(ctx context.Context, by Caller, id string, seconds int) (Sandbox, error) {
+	ttl, err := lifetime(&seconds, 0)
+	if err != nil {
+		return Sandbox{}, err
+	}
+	return s.change(ctx, by, id, func(l *live) error {
+		if !l.expiry.Stop() && l.service.open.Err() == nil { // It has just run out.
+			<-l.life.Done()
+			return l.errEnded()
+		}
+		defer func() { l.expiry.Reset(time.Until(l.record.ExpiresAt)) }()
+		return l.update(func(r *Sandbox) { r.ExpiresAt = now().Add(ttl) })
+	})
+}
+
+// SetEgress replaces a sandbox's rules, and cuts the connections that they don't allow.
+func (s *Service) SetEgress(ctx context.Context, by Caller, id string, egress Egress) (Sandbox, error) {
+	if _, err := s.find(ctx, by, id); err != nil {
+		return Sandbox{}, err
+	}
+	egress, rules, err := s.resolve(ctx, by, egress)
+	if err != nil {
+		return Sandbox{}, err
+	}
+	return s.change(ctx, by, id, func(l *live) error {
+		if l.box != nil {
+			l.box.SetEgress(rules)
+		}
+		return l.update(func(r *Sandbox) { r.Egress, r.Rules = egress, rules })
+	})
+}
+
+// Pause stores a sandbox and stops it. Its TTL runs on.
+func (s *Service) Pause(ctx context.Context, by Caller, id string) (paused Sandbox, err error) {
+	err = s.alone(ctx, by, id, func(l *live) error {
+		err := l.pause(ctx)
+		paused = l.describe()
+		return err
+	})
+	return paused, err
+}
+
+// Resume starts a paused sandbox again, as any use of it does.
+func (s *Service) Resume(ctx context.Context, by Caller, id string) (Sandbox, error) {
+	return s.change(ctx, by, id, func(l *live) error { return explainStart(l.resume(ctx)) })
+}
+
+// Kill ends a sandbox. It may be repeated.
+func (s *Service) Kill(ctx context.Context, by Caller, id string) error {
+	if l := s.lookup(by, id); l != nil {
+		l.end("It was killed.")
+		return nil
+	}
+	_, err := s.Get(ctx, by, id)
+	return err
+}

@@ -1,0 +1,235 @@
+// Package ondemand runs the sandboxes that people ask for by API: machines with no
+// server, to run commands in, pause, snapshot and fork.
+//
+// It promises that a sandbox ends at its TTL whether or not Bulkhead restarts, that
+// a clean stop pauses the running ones, that a failed resume keeps the state, and that
+// it reaches no sandbox of a hosted server.
+package ondemand
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"gorm.io/gorm"
+
+	"bulkhead/internal/fault"
+	"bulkhead/runtime/pool"
+	"bulkhead/runtime/sandbox"
+)
+
+const (
+	// owner and poolName can't be those of a server.
+	owner    = "@api"
+	poolName = "@base"
+	// keepEnded is also how long an idempotency key is remembered, at least.
+	keepEnded    = 7 * 24 * time.Hour
+	stopPatience = 20 * time.Second
+	writeTimeout = 10 * time.Second
+)
+
+// Registries is how a sandbox uses the operator's package registries.
+type Registries interface {
+	// Hosts returns their host:ports, and those that they send downloads to.
+	Hosts(ctx context.Context, tenantID string) ([]string, error)
+	// Env points pip and npm to them.
+	Env() map[string]string
+}
+
+// Config is what a Service needs.
+type Config struct {
+	DB       *gorm.DB
+	Runtime  *pool.Manager
+	Packages Registries
+	// Trust is certificates in PEM that sandboxes trust beside Debian's.
+	Trust string
+	// OnDenied, if set, hears of each refused connection. It must not block.
+	OnDenied func(tenantID, sandboxID, destination, reason string)
+	Log      *slog.Logger
+}
+
+// Service is safe for concurrent use.
+type Service struct {
+	config Config
+	// open ends when Close begins.
+	open    context.Context
+	close   context.CancelFunc
+	working sync.WaitGroup
+	// ids has the ID of each running machine's sandbox.
+	ids sync.Map
+	// offered has the tenants that have a pool.
+	offered sync.Map
+
+	mu sync.Mutex
+	// live has the sandboxes that have not ended, by tenant and ID.
+	live map[string]map[string]*live
+	// starting counts, by tenant, those that are not in live yet.
+	starting map[string]int
+	// requests has the idempotent requests in progress.
+	requests map[string]chan struct{}
+}
+
+// New takes up the paused sandboxes of earlier runs. Close it before the runtime.
+func New(ctx context.Context, config Config) (*Service, error) {
+	config.Log = cmp.Or(config.Log, slog.Default())
+	s := &Service{config: config, live: map[string]map[string]*live{}, starting: map[string]int{}, requests: map[string]chan struct{}{}}
+	s.open, s.close = context.WithCancel(context.WithoutCancel(ctx))
+	db := config.DB.WithContext(ctx)
+	var paused []Sandbox
+	var snapshots []Snapshot
+	err := errors.Join(
+		db.Model(&Sandbox{}).Where("state = ?", Running).Updates(map[string]any{"state": Ended, "ended_at": now(), "end_reason": "Bulkhead stopped unexpectedly."}).Error,
+		db.Where("state = ?", Paused).Find(&paused).Error, db.Find(&snapshots).Error)
+	if err != nil {
+		return nil, fmt.Errorf("read an earlier run's sandboxes: %w", err)
+	}
+	keep := map[[2]string]bool{}
+	for _, snapshot := range snapshots {
+		keep[[2]string{snapshot.TenantID, snapshot.StateID}] = true
+	}
+	for _, record := range paused {
+		keep[[2]string{record.TenantID, record.StateID}] = true
+	}
+	if err := config.Runtime.CollectBare(func(tenantID, stateID string) bool { return keep[[2]string{tenantID, stateID}] }); err != nil {
+		config.Log.Warn("Sandboxes' state that nothing needs was not removed", "error", err)
+	}
+	for _, record := range paused {
+		s.adopt(record, nil)
+	}
+	config.Runtime.OnEgress(s.egressEvent)
+	s.working.Go(s.forgetOn)
+	return s, nil
+}
+
+// Close pauses the running sandboxes, and ends those that there is no time for.
+func (s *Service) Close() {
+	s.mu.Lock()
+	s.close()
+	var all []*live
+	for _, tenant := range s.live {
+		all = slices.AppendSeq(all, maps.Values(tenant))
+	}
+	s.mu.Unlock()
+	ctx, cancel := context.WithTimeout(context.Background(), stopPatience)
+	defer cancel()
+	for _, l := range all {
+		s.working.Go(func() {
+			l.expiry.Stop()
+			if err := l.inTurn(ctx, func() error { return l.pause(ctx) }); err != nil {
+				l.end("Bulkhead stopped, and could not pause it first.")
+			}
+		})
+	}
+	s.working.Wait()
+}
+
+// DropTenant ends a tenant's sandboxes and deletes its snapshots.
+func (s *Service) DropTenant(ctx context.Context, tenantID string) error {
+	by := Caller{TenantID: tenantID}
+	for _, l := range s.lives(by) {
+		l.end("Its tenant was deleted.")
+	}
+	s.config.Runtime.Withdraw(tenantID, poolName)
+	s.offered.Delete(tenantID)
+	snapshots, err := s.Snapshots(ctx, by)
+	for _, snapshot := range snapshots {
+		err = errors.Join(err, s.DeleteSnapshot(ctx, by, snapshot.ID))
+	}
+	return err
+}
+
+func (s *Service) forgetOn() {
+	for {
+		if err := s.config.DB.WithContext(s.open).Where("ended_at < ?", now().Add(-keepEnded)).Delete(&Sandbox{}).Error; err != nil && s.open.Err() == nil {
+			s.config.Log.Warn("Old sandboxes' records were not deleted", "error", err)
+		}
+		select {
+		case <-s.open.Done():
+			return
+		case <-time.After(time.Hour):
+		}
+	}
+}
+
+func (s *Service) egressEvent(event sandbox.EgressEvent) {
+	if event.Owner != owner || event.Refusal == "" || s.config.OnDenied == nil {
+		return
+	}
+	id, _ := s.ids.Load(event.Sandbox)
+	known, _ := id.(string) // A new sandbox has its first machine's ID.
+	s.config.OnDenied(event.Tenant, cmp.Or(known, event.Sandbox), event.Target, string(event.Refusal))
+}
+
+func (s *Service) lives(by Caller) []*live {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.DeleteFunc(slices.Collect(maps.Values(s.live[by.TenantID])), func(l *live) bool { return !by.sees(l.keyID) })
+}
+
+// List returns the running and paused sandboxes, newest first.
+func (s *Service) List(by Caller) (list []Sandbox) {
+	for _, l := range s.lives(by) {
+		if record := l.describe(); record.State != Ended {
+			list = append(list, record)
+		}
+	}
+	slices.SortFunc(list, func(a, b Sandbox) int { return cmp.Or(b.CreatedAt.Compare(a.CreatedAt), cmp.Compare(a.ID, b.ID)) })
+	return list
+}
+
+func (s *Service) lookup(by Caller, id string) *live {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if l := s.live[by.TenantID][id]; l != nil && by.sees(l.keyID) {
+		return l
+	}
+	return nil
+}
+
+// Get returns a sandbox, for a week after its end too.
+func (s *Service) Get(ctx context.Context, by Caller, id string) (Sandbox, error) {
+	if l := s.lookup(by, id); l != nil {
+		return l.describe(), nil
+	}
+	var found []Sandbox
+	if idForm.MatchString(id) {
+		if err := s.of(ctx, by.TenantID).Where("id = ? AND state = ?", id, Ended).Find(&found).Error; err != nil {
+			return Sandbox{}, err
+		}
+	}
+	if len(found) == 0 || !by.sees(found[0].KeyID) {
+		return Sandbox{}, fault.New(fault.NotFound, "sandbox_not_found", "There is no sandbox %.64q among those made by API.", id)
+	}
+	return found[0], nil
+}
+
+// find returns a sandbox that has not ended.
+func (s *Service) find(ctx context.Context, by Caller, id string) (*live, error) {
+	if l := s.lookup(by, id); l != nil {
+		return l, nil
+	}
+	record, err := s.Get(ctx, by, id)
+	if err != nil {
+		return nil, err
+	}
+	return nil, errEnded(record)
+}
+
+func errEnded(record Sandbox) error {
+	return fault.New(fault.NotFound, "sandbox_ended", "The sandbox %s has ended. %s", record.ID, record.EndReason)
+}
+
+func (s *Service) of(ctx context.Context, tenantID string) *gorm.DB {
+	return s.config.DB.WithContext(ctx).Where("tenant_id = ?", tenantID)
+}
+
+// steady returns a context for a write that must not be left half done.
+func steady() (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.Background(), writeTimeout)
+}

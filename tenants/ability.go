@@ -1,0 +1,38 @@
+package tenants
+
+import (
+	"fmt"
+	"slices"
+
+	"bulkhead/internal/fault"
+)
+
+// Ability is something that an agent key may do with sandboxes, if it is listed in the
+// key's scopes. An admin key has them all.
+type Ability string
+
+// SandboxCreate also covers a sandbox's lifetime, snapshots and forks, SandboxExec its
+// files, and SandboxEgress allowing it more than the package registries.
+const (
+	SandboxCreate  Ability = "sandbox:create"
+	SandboxExec    Ability = "sandbox:exec"
+	SandboxEgress  Ability = "sandbox:egress"
+	SandboxPreview Ability = "sandbox:preview"
+)
+
+// Abilities lists them.
+var Abilities = []Ability{SandboxCreate, SandboxExec, SandboxEgress, SandboxPreview}
+
+func checkAbilities(scopes []Ability) error {
+	for i, scope := range scopes {
+		if !slices.Contains(Abilities, scope) {
+			return fault.BadField(fmt.Sprint("scopes.", i), "%.64q is not a scope. They are %v.", scope, Abilities)
+		}
+	}
+	return nil
+}
+
+// Has reports whether it has an ability. A token has none.
+func (g *Grant) Has(ability Ability) bool {
+	return g.Token == nil && (g.Key.Role == RoleAdmin || slices.Contains(g.Key.Scopes, ability))
+}

@@ -1,0 +1,181 @@
+package web
+
+import (
+	"encoding/json"
+	"io"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"github.com/gofiber/fiber/v2"
+
+	"bulkhead/gateway"
+	"bulkhead/gateway/audit"
+	"bulkhead/gateway/policy"
+	"bulkhead/internal/fault"
+	"bulkhead/sandboxes/ondemand"
+)
+
+const (
+	// execBodyBytes leaves room for 16 MiB of input in Base64.
+	execBodyBytes = 24 << 20
+	// keptOutputBytes is how much of each stream a reply that is not streamed holds.
+	keptOutputBytes = 8 << 20
+	keepAliveEvery  = 15 * time.Second
+)
+
+type execRequest struct {
+	ondemand.Command
+	Stream bool `json:"stream"`
+}
+
+type execReply struct {
+	ondemand.Exit
+	Stdout string `json:"stdout"`
+	Stderr string `json:"stderr"`
+}
+
+// head keeps the start of what is written to it.
+type head struct {
+	data []byte
+	cut  bool
+}
+
+func (h *head) Write(p []byte) (int, error) {
+	room := keptOutputBytes - len(h.data)
+	h.data, h.cut = append(h.data, p[:min(len(p), room)]...), h.cut || len(p) > room
+	return len(p), nil
+}
+
+func (s *site) apiExec(c *fiber.Ctx) error {
+	request, err := machineRequest[execRequest](s, c, execBodyBytes)
+	if err != nil {
+		return err
+	}
+	if request.Stream {
+		return s.streamExec(c, request.Command)
+	}
+	var stdout, stderr head
+	exit, err := s.exec(c, request.Command, func() {}, &stdout, &stderr)
+	if err != nil {
+		return err
+	}
+	exit.Truncated = exit.Truncated || stdout.cut || stderr.cut
+	return c.JSON(execReply{exit, string(stdout.data), string(stderr.data)})
+}
+
+// exec runs a command, and has it on record before its end is told.
+func (s *site) exec(c *fiber.Ctx, command ondemand.Command, started func(), stdout, stderr io.Writer) (ondemand.Exit, error) {
+	v := visitOf(c)
+	v.changesNothing = true
+	var began time.Time
+	exit, err := s.Machines.Exec(v.Context(), v.caller(), c.Params("id"), command, func() { began = time.Now(); started() }, stdout, stderr)
+	if began.IsZero() {
+		return exit, err
+	}
+	args, _ := json.Marshal(map[string]string{"command": command.Line, "cwd": command.Dir})
+	record := audit.Record{
+		TenantID: v.tenantID(), Kind: audit.Call, ActorType: audit.ByKey, ActorID: v.key.ID, Actor: v.key.Name, Sandbox: c.Params("id"), Method: "sandbox/exec",
+		Args: json.RawMessage(gateway.Mask(s.Vault, v.tenantID(), args, policy.Findings{})), Decision: audit.Allow, Outcome: audit.OK, DurationUS: time.Since(began).Microseconds(),
+	}
+	switch {
+	case v.Context().Err() != nil:
+		record.Outcome = audit.Cancelled
+	case err != nil:
+		record.Outcome = audit.Failed
+	case exit.Code != 0:
+		record.Outcome = audit.ToolError
+	}
+	if unrecorded := s.Audit.Record(record); unrecorded != nil {
+		return exit, unrecorded
+	}
+	return exit, err
+}
+
+func (s *site) streamExec(c *fiber.Ctx, command ondemand.Command) error {
+	v := visitOf(c)
+	out := &events{to: stream{c: c, mediaType: "application/jsonl"}}
+	stdout, stderr := &outputEvents{events: out, name: "stdout"}, &outputEvents{events: out, name: "stderr"}
+	var keeping sync.WaitGroup
+	over := make(chan struct{})
+	exit, err := s.exec(c, command, func() {
+		_ = out.write(nil) // A failure shows at the next write.
+		keeping.Go(func() { out.keepAlive(over) })
+	}, stdout, stderr)
+	close(over)
+	keeping.Wait()
+	if !v.streamed {
+		return err
+	}
+	// Nobody is left to tell if these fail.
+	_, _ = stdout.flush(len(stdout.held)), stderr.flush(len(stderr.held))
+	if err != nil {
+		_ = out.send(map[string]fault.Problem{"error": s.explain(c, err).Problem()})
+	} else {
+		_ = out.send(exit)
+	}
+	return nil
+}
+
+// events writes lines of JSON.
+type events struct {
+	mu sync.Mutex
+	to io.Writer
+}
+
+func (e *events) write(line []byte) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	_, err := e.to.Write(line)
+	return err
+}
+
+func (e *events) send(event any) error {
+	line, err := json.Marshal(event)
+	if err != nil {
+		return err
+	}
+	return e.write(append(line, '\n'))
+}
+
+// keepAlive writes empty lines, for proxies that hang up on silence.
+func (e *events) keepAlive(until <-chan struct{}) {
+	for {
+		select {
+		case <-until:
+			return
+		case <-time.After(keepAliveEvery):
+			_ = e.write([]byte("\n"))
+		}
+	}
+}
+
+// outputEvents sends one of a command's streams as text, never cut inside a character.
+type outputEvents struct {
+	*events
+	name string
+	held []byte
+}
+
+func (o *outputEvents) Write(p []byte) (int, error) {
+	o.held = append(o.held, p...)
+	whole := len(o.held)
+	for start := whole - 1; start >= max(0, len(o.held)-utf8.UTFMax+1); start-- {
+		if utf8.RuneStart(o.held[start]) {
+			if !utf8.FullRune(o.held[start:]) {
+				whole = start
+			}
+			break
+		}
+	}
+	return len(p), o.flush(whole)
+}
+
+func (o *outputEvents) flush(n int) error {
+	if n == 0 {
+		return nil
+	}
+	text := string(o.held[:n])
+	o.held = append(o.held[:0], o.held[n:]...)
+	return o.send(map[string]string{o.name: text})
+}
