@@ -133,7 +133,7 @@ func resolvePyPI(ctx context.Context, shop *workshop, request Request) (lock Loc
 	}
 	shop.job.Step("Resolving %s", spec)
 	err = resolve("--only-binary=:all:")
-	if _, ok := errors.AsType[*Failure](err); ok {
+	if _, ok := errors.AsType[*Failure](err); ok && shop.box.Ended() == nil {
 		shop.job.Step("Wheels alone don't satisfy %s. Resolving with source distributions", spec)
 		ranCode, err = true, resolve("--prefer-binary")
 	}

@@ -5,6 +5,7 @@ package driverkit
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"sync"
@@ -49,6 +50,8 @@ func (s *Site) Close() error { return s.release.Run() }
 
 // Life implements Done, Err and Destroy of sandbox.Machine.
 type Life struct {
+	// Console, if set, is the end of what the machine printed.
+	Console fmt.Stringer
 	Cgroup *cgroup.Group
 
 	release undo.Stack
@@ -135,6 +138,10 @@ func (l *Life) Err() *sandbox.Ended {
 
 // Destroy implements sandbox.Machine.
 func (l *Life) Destroy() error {
-	l.end(sandbox.Stopped())
+	stopped := sandbox.Stopped()
+	if l.Console != nil { // It may have been destroyed because it hung.
+		stopped.Console = l.Console.String()
+	}
+	l.end(stopped)
 	return l.release.Run()
 }

@@ -58,7 +58,7 @@ func (d *Driver) New(ctx context.Context, id string, link sandbox.Link) (_ sandb
 	if m.Life, err = d.site.NewLife(id, home); err != nil {
 		return nil, err
 	}
-	m.api = newAPI(m.jail)
+	m.api, m.Console = newAPI(m.jail), m.console
 	if err = m.spawn(id); err == nil {
 		err = m.awaitLine(ctx, apiReadyLine)
 	}

@@ -52,6 +52,7 @@ func (d *Driver) New(_ context.Context, id string, link sandbox.Link) (_ sandbox
 	if m.Life, err = d.site.NewLife(id, m.runDir, filepath.Join(m.runDir, "root"), m.dataDir(), m.diskDir); err != nil {
 		return nil, err
 	}
+	m.Console = m.console
 	return m, nil
 }
 

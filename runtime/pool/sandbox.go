@@ -220,8 +220,9 @@ func (s *Sandbox) watchForHang() {
 		ctx, cancel := context.WithTimeout(s.life, limit)
 		// A quick failure is the host's, or that of a machine that is reported as dead.
 		if s.guest.Ping(ctx) != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			s.manager.cfg.Log.Warn("a sandbox hangs, and is killed", "sandbox", s.ID())
 			s.end(&sandbox.Ended{Reason: fmt.Sprintf("The sandbox did not respond for %s, and was killed.", limit)})
+			<-s.done
+			s.manager.cfg.Log.Warn("a sandbox hung, and was killed", "sandbox", s.ID(), "console", s.Mask(s.blank.machine.Err().Console))
 		}
 		cancel()
 		s.snapshotting.Unlock()
