@@ -87,7 +87,9 @@ type Service struct {
 	// tenantLocks holds a *sync.Mutex for each tenant. It keeps a change to the
 	// database and the matching change to servers in one order.
 	tenantLocks sync.Map
-	traffic     trafficBook
+	// suspended holds the IDs of the tenants whose servers may not start.
+	suspended sync.Map
+	traffic   trafficBook
 	// names holds each server's name by its serverKey.
 	names sync.Map
 	// stopSaving is set by Start.

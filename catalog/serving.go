@@ -14,6 +14,7 @@ import (
 	"bulkhead/internal/fault"
 	"bulkhead/runtime/pool"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/tenants"
 )
 
 // Route is what the gateway knows of a server.
@@ -170,6 +171,9 @@ func (s *Service) offer(old, next *served) {
 		return
 	}
 	bound, err := s.bind(row.TenantID, row.ID, *next.template, next.secrets)
+	if _, suspended := s.suspended.Load(row.TenantID); suspended {
+		err = tenants.ErrSuspended
+	}
 	if next.offered, next.unbound = &bound, err; err != nil {
 		next.offered = nil
 		s.runtime.Withdraw(row.TenantID, row.Name)
@@ -197,7 +201,7 @@ func (s *Service) retire(row serverRow) {
 // restore loads every tenant's servers at start-up.
 func (s *Service) restore(ctx context.Context) error {
 	var rows []serverRow
-	if err := s.db.WithContext(ctx).Find(&rows).Error; err != nil {
+	if err := cmp.Or(s.restoreSuspensions(ctx), s.db.WithContext(ctx).Find(&rows).Error); err != nil {
 		return err
 	}
 	for _, row := range rows {

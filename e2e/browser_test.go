@@ -249,7 +249,7 @@ func TestBrowserManagesAHostileServer(t *testing.T) {
 	b.see("main", "No servers yet")
 
 	b.click(operatorEmail)
-	b.click("Sign-ins")
+	b.click("Account")
 	b.see("main", "This browser")
 	b.look("sign-ins")
 	b.click("Sign out everywhere")

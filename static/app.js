@@ -106,6 +106,7 @@ document.addEventListener("htmx:responseError", ({ detail }) => toast(detail.xhr
 
 document.addEventListener("DOMContentLoaded", () => {
   showFirstError();
+  for (const control of document.querySelectorAll('[data-only-reads] main form[method="post"] :is(input, select, textarea)')) control.disabled = true;
   // Reloading must not repeat a form's POST, or the notice that followed it.
   const address = document.body.dataset.address;
   if (address) history.replaceState(null, "", address);

@@ -127,12 +127,16 @@ func (a *Accounts) Create(ctx context.Context, email, password string) (Account,
 	}
 	err = a.db.WithContext(ctx).Table("accounts").Create(&row).Error
 	if errors.Is(err, gorm.ErrDuplicatedKey) {
-		return Account{}, fault.New(fault.Conflict, "account_exists", "An account with this email address already exists.")
+		return Account{}, errAccountExists()
 	}
 	if err != nil {
 		return Account{}, fmt.Errorf("create an account: %w", err)
 	}
 	return row.Account, nil
+}
+
+func errAccountExists() error {
+	return fault.New(fault.Conflict, "account_exists", "An account with this email address already exists.")
 }
 
 func (a *Accounts) newAccount(ctx context.Context, email, password string) (accountRow, error) {

@@ -17,6 +17,7 @@ import (
 
 const (
 	recordUsesEvery = 10 * time.Second
+	sweepKeysEvery  = 10 * time.Minute
 	writeTimeout    = 10 * time.Second
 )
 
@@ -115,6 +116,9 @@ func (s *Store) loadGrant(ctx context.Context, hash [sha256.Size]byte, revocatio
 	if err != nil {
 		return err
 	}
+	if tenant.SuspendedAt != nil {
+		return ErrSuspended
+	}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -129,12 +133,13 @@ func (s *Store) loadGrant(ctx context.Context, hash [sha256.Size]byte, revocatio
 	return nil
 }
 
+// endGrant ends those of all the tenant's keys if keyID is "".
 func (s *Store) endGrant(tenantID, keyID string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.revocations++
 	for hash, grant := range s.grants {
-		if grant.Key.ID != keyID || grant.Tenant.ID != tenantID {
+		if keyID != "" && grant.Key.ID != keyID || grant.Tenant.ID != tenantID {
 			continue
 		}
 		if grant.expiry != nil {
@@ -162,9 +167,16 @@ func (s *Store) recordUses(ctx context.Context) {
 	defer close(s.done)
 	tick := time.NewTicker(recordUsesEvery)
 	defer tick.Stop()
+	sweep := time.NewTicker(sweepKeysEvery)
+	defer sweep.Stop()
 	for ctx.Err() == nil {
 		select {
 		case <-tick.C:
+		case <-sweep.C:
+			// A role that came from a group lapses with no change to tell of it.
+			if err := s.revokeOrphans(ctx); err != nil && ctx.Err() == nil {
+				s.log.Warn("could not revoke the keys of people who have left", "error", err)
+			}
 		case <-ctx.Done():
 		}
 		if err := s.saveUses(context.WithoutCancel(ctx)); err != nil {

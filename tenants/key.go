@@ -29,6 +29,7 @@ const (
 // Limits on keys.
 const (
 	MaxKeysPerTenant = 10_000
+	MaxPersonalKeys  = 200
 	MaxServersPerKey = 1000
 )
 
@@ -52,6 +53,9 @@ type KeySpec struct {
 	Scopes []Ability
 	// ExpiresAt is nil for a key that lasts until it is revoked.
 	ExpiresAt *time.Time
+	// Person, if set, makes it a personal key, which ends when they leave the team
+	// or become a viewer.
+	Person *Account
 }
 
 // Key is an API key, without its token.
@@ -63,7 +67,10 @@ type Key struct {
 	// Prefix is the start of the token.
 	Prefix string
 	Scope
-	Scopes     []Ability `gorm:"serializer:json"`
+	Scopes []Ability `gorm:"serializer:json"`
+	// AccountID and Owner, an address, are those of a personal key's person.
+	AccountID  *string
+	Owner      string
 	CreatedAt  time.Time
 	ExpiresAt  *time.Time
 	LastUsedAt *time.Time
@@ -90,6 +97,8 @@ func (spec KeySpec) check(now time.Time) error {
 	switch {
 	case spec.Role != RoleAgent && spec.Role != RoleAdmin:
 		return fault.BadField("role", `A key's role is "agent" or "admin".`)
+	case spec.Person != nil && (spec.Role == RoleAdmin || len(spec.Scopes) > 0):
+		return fault.New(fault.Forbidden, "role_required", "Only an admin can make an admin key, or one for the sandbox API.")
 	case spec.Role == RoleAdmin && spec.scope().firstLimit() != "":
 		return fault.BadField(spec.scope().firstLimit(), "An admin key can't be limited to some servers or tools, because it can make itself a key without the limit. Use an agent key.")
 	case spec.ExpiresAt != nil && !spec.ExpiresAt.After(now):
@@ -122,14 +131,21 @@ func (s *Store) CreateKey(ctx context.Context, tenantID string, spec KeySpec) (k
 		ID: newID(), TenantID: tenantID, Name: spec.Name, Role: spec.Role, Prefix: token[:shownLength], Scope: spec.scope().tidy(),
 		Scopes: slices.Compact(slices.Sorted(slices.Values(spec.Scopes))),
 	}}
+	if spec.Person != nil {
+		row.AccountID, row.Owner = &spec.Person.ID, spec.Person.Email
+	}
 	if spec.ExpiresAt != nil {
 		row.ExpiresAt = new(timestamp(*spec.ExpiresAt))
 	}
 	err = s.db.WithContext(ctx).Transaction(func(tx *gorm.DB) error {
 		// Locking the tenant makes the count hold under concurrent requests.
-		locked := tx.Exec("SELECT FROM tenants WHERE id = ? FOR NO KEY UPDATE", tenantID)
-		if locked.Error != nil || locked.RowsAffected == 0 {
-			return cmp.Or(locked.Error, errNoTenant())
+		if err := lockTenant(tx, tenantID); err != nil {
+			return err
+		}
+		if spec.Person != nil {
+			if err := checkPersonal(tx, tenantID, spec.Person.ID); err != nil {
+				return err
+			}
 		}
 		var count int64
 		if err := unrevokedKeys(tx).Where("tenant_id = ?", tenantID).Count(&count).Error; err != nil {
@@ -146,10 +162,31 @@ func (s *Store) CreateKey(ctx context.Context, tenantID string, spec KeySpec) (k
 	return row.Key, token, nil
 }
 
+// checkPersonal asks under the tenant's lock, so that no key is made just after its person has left.
+func checkPersonal(tx *gorm.DB, tenantID, accountID string) error {
+	person, err := member(tx, tenantID, accountID)
+	if err := cmp.Or(err, person.Role.Require(RoleMember)); err != nil {
+		return err
+	}
+	var count int64
+	if err := unrevokedKeys(tx).Where("tenant_id = ? AND account_id = ?", tenantID, accountID).Count(&count).Error; err != nil || count < MaxPersonalKeys {
+		return err
+	}
+	return fault.New(fault.Conflict, "too_many_keys", "A person may have %d keys in a tenant. Revoke some that you no longer use.", MaxPersonalKeys)
+}
+
 // Keys returns up to limit of the tenant's unrevoked keys, newest first,
 // starting after the key whose ID is after, if that is not empty.
 func (s *Store) Keys(ctx context.Context, tenantID, after string, limit int) ([]Key, error) {
-	query := unrevokedKeys(s.db.WithContext(ctx)).Where("tenant_id = ?", tenantID)
+	return s.listKeys(unrevokedKeys(s.db.WithContext(ctx)).Where("tenant_id = ?", tenantID), after, limit)
+}
+
+// PersonalKeys is Keys for one person's own.
+func (s *Store) PersonalKeys(ctx context.Context, tenantID, accountID, after string, limit int) ([]Key, error) {
+	return s.listKeys(unrevokedKeys(s.db.WithContext(ctx)).Where("tenant_id = ? AND account_id = ?", tenantID, accountID), after, limit)
+}
+
+func (s *Store) listKeys(query *gorm.DB, after string, limit int) ([]Key, error) {
 	if after != "" {
 		if !isID(after) {
 			return nil, fault.BadField("cursor", "This cursor is not from a list of keys.")

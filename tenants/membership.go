@@ -1,8 +1,10 @@
 package tenants
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"gorm.io/gorm"
 
@@ -12,8 +14,30 @@ import (
 // MemberRole is what a person may do in a tenant.
 type MemberRole string
 
-// RoleOwner may do everything.
-const RoleOwner MemberRole = "owner"
+// The roles.
+const (
+	RoleViewer      MemberRole = "viewer"
+	RoleMember      MemberRole = "member"
+	RoleApprover    MemberRole = "approver"
+	RoleTenantAdmin MemberRole = "admin"
+	RoleOwner       MemberRole = "owner"
+)
+
+// MemberRoles are in order: each may do all that those before it may.
+var MemberRoles = []MemberRole{RoleViewer, RoleMember, RoleApprover, RoleTenantAdmin, RoleOwner}
+
+// AtLeast is false for anything that is not a role.
+func (r MemberRole) AtLeast(least MemberRole) bool {
+	return slices.Contains(MemberRoles, least) && slices.Index(MemberRoles, r) >= slices.Index(MemberRoles, least)
+}
+
+// Require returns a Forbidden fault unless the role is at least the given one.
+func (r MemberRole) Require(least MemberRole) error {
+	if r.AtLeast(least) {
+		return nil
+	}
+	return fault.New(fault.Forbidden, "role_required", "This needs the role %s, and yours is %s. An admin or an owner can change that under Team.", least, cmp.Or(r, "none"))
+}
 
 // MaxTenantsPerAccount bounds the tenants that one person creates or joins.
 const MaxTenantsPerAccount = 500
@@ -27,16 +51,8 @@ type Membership struct {
 // CreateTenant creates a tenant that the account owns.
 func (a *Accounts) CreateTenant(ctx context.Context, accountID, slug, name string) (tenant Tenant, err error) {
 	err = a.db.WithContext(ctx).Transaction(func(tx *gorm.DB) error {
-		// Locking the account makes the count hold under concurrent requests.
-		if err := tx.Exec("SELECT FROM accounts WHERE id = ? FOR NO KEY UPDATE", accountID).Error; err != nil {
+		if err := checkRoomForTenant(tx, accountID); err != nil {
 			return err
-		}
-		var count int64
-		if err := tx.Table("memberships").Where("account_id = ?", accountID).Count(&count).Error; err != nil {
-			return err
-		}
-		if count >= MaxTenantsPerAccount {
-			return fault.New(fault.Conflict, "too_many_tenants", "One person may belong to %d tenants.", MaxTenantsPerAccount)
 		}
 		if tenant, err = createTenant(tx, slug, name); err != nil {
 			return err
@@ -46,16 +62,24 @@ func (a *Accounts) CreateTenant(ctx context.Context, accountID, slug, name strin
 	return tenant, err
 }
 
-// Memberships lists the account's tenants by slug. The operator also owns each
-// tenant that has no members, such as one made on the command line, which no
-// one could otherwise open.
+func checkRoomForTenant(tx *gorm.DB, accountID string) error {
+	// Locking the account makes the count hold under concurrent requests.
+	if err := tx.Exec("SELECT FROM accounts WHERE id = ? FOR NO KEY UPDATE", accountID).Error; err != nil {
+		return err
+	}
+	var count int64
+	if err := tx.Table("memberships").Where("account_id = ?", accountID).Count(&count).Error; err != nil || count < MaxTenantsPerAccount {
+		return err
+	}
+	return fault.New(fault.Conflict, "too_many_tenants", "One person may belong to %d tenants.", MaxTenantsPerAccount)
+}
+
+// Memberships lists the account's tenants by slug, those that it has through a group
+// included. The operator also owns each tenant that has no owner, such as one made
+// on the command line, which no one could otherwise open.
 func (a *Accounts) Memberships(ctx context.Context, account Account) ([]Membership, error) {
 	var found []Membership
-	err := a.db.WithContext(ctx).Raw(`
-		SELECT t.*, m.role FROM tenants t JOIN memberships m ON m.tenant_id = t.id WHERE m.account_id = ?
-		UNION ALL
-		SELECT t.*, ?::text FROM tenants t WHERE ? AND NOT EXISTS (SELECT FROM memberships WHERE tenant_id = t.id)
-		ORDER BY slug`, account.ID, RoleOwner, account.Operator).Scan(&found).Error
+	err := a.db.WithContext(ctx).Raw("SELECT t.*, r.role FROM tenants t JOIN team_roles r ON r.tenant_id = t.id WHERE r.account_id = ? ORDER BY slug", account.ID).Scan(&found).Error
 	if err != nil {
 		return nil, fmt.Errorf("list an account's tenants: %w", err)
 	}

@@ -71,7 +71,7 @@ func (a *Accounts) tryPassword(ctx context.Context, email, password string) (Acc
 	var row accountRow
 	hash := blankHash()
 	err := a.db.WithContext(ctx).Table("accounts").Where("email = ?", email).Take(&row).Error
-	if err == nil {
+	if err == nil && row.PasswordHash != "" {
 		hash, err = parseHash(row.PasswordHash)
 	}
 	if err != nil && !errors.Is(err, gorm.ErrRecordNotFound) {

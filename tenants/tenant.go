@@ -21,6 +21,8 @@ type Tenant struct {
 	// Name is what people read.
 	Name      string
 	CreatedAt time.Time
+	// SuspendedAt is nil unless the operator has suspended it.
+	SuspendedAt *time.Time
 }
 
 func errNoTenant() error {

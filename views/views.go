@@ -6,6 +6,8 @@ package views
 //go:generate go tool templ generate
 
 import (
+	"context"
+
 	"bulkhead/internal/fault"
 	"bulkhead/tenants"
 )
@@ -19,6 +21,10 @@ type Frame struct {
 	Tenants []tenants.Membership
 	// Tenant is the zero value on pages that belong to no tenant.
 	Tenant tenants.Tenant
+	// Role is the person's in Tenant.
+	Role tenants.MemberRole
+	// MayCreate says that the person may create a tenant.
+	MayCreate bool
 	// Unread counts the tenant's unread alerts.
 	Unread int
 	// Pending counts the tenant's calls that wait for approval.
@@ -27,6 +33,27 @@ type Frame struct {
 	Notice string
 	// Address, if set, replaces the page's URL in the browser's history.
 	Address string
+}
+
+// Manages reports whether the person is an admin or an owner of the tenant.
+func (f Frame) Manages() bool { return f.Role.AtLeast(tenants.RoleTenantAdmin) }
+
+// onlyReads reports whether the person can change nothing in a section, whose pages
+// then hide their buttons. The routes refuse either way.
+func (f Frame) onlyReads(section string) bool {
+	return f.Role != "" && !f.Manages() && section != "" && section != "Keys" && section != "Approvals"
+}
+
+type tabsKey struct{}
+
+// WithTabs has pages leave out the tabs whose addresses mayOpen refuses.
+func WithTabs(ctx context.Context, mayOpen func(href string) bool) context.Context {
+	return context.WithValue(ctx, tabsKey{}, mayOpen)
+}
+
+func mayOpen(ctx context.Context, href string) bool {
+	allowed, limited := ctx.Value(tabsKey{}).(func(string) bool)
+	return !limited || allowed(href)
 }
 
 // Path is the address of one of the current tenant's pages.

@@ -17,6 +17,8 @@ type keyReply struct {
 	Role   tenants.KeyRole `json:"role"`
 	Prefix string          `json:"prefix"`
 	tenants.Scope
+	// Owner is the address of a personal key's person.
+	Owner      string            `json:"owner,omitempty"`
 	Scopes     []tenants.Ability `json:"scopes"`
 	CreatedAt  time.Time         `json:"created_at"`
 	ExpiresAt  *time.Time        `json:"expires_at"`
@@ -31,7 +33,7 @@ func describeKey(key tenants.Key) keyReply {
 		return new(t.UTC())
 	}
 	return keyReply{
-		ID: key.ID, Name: key.Name, Role: key.Role, Prefix: key.Prefix, Scope: key.Scope, Scopes: orEmpty(key.Scopes),
+		ID: key.ID, Name: key.Name, Role: key.Role, Prefix: key.Prefix, Scope: key.Scope, Owner: key.Owner, Scopes: orEmpty(key.Scopes),
 		CreatedAt: key.CreatedAt.UTC(), ExpiresAt: utc(key.ExpiresAt), LastUsedAt: utc(key.LastUsedAt),
 	}
 }
@@ -63,7 +65,11 @@ func withScopeFields(wants map[string]string) map[string]string {
 // pageOfKeys returns the keys after the request's cursor, and the next cursor.
 func (s *site) pageOfKeys(c *fiber.Ctx, limit int) (keys []tenants.Key, next string, err error) {
 	v := visitOf(c)
-	keys, err = s.Tenants.Keys(v.Context(), v.tenantID(), c.Query("cursor"), limit+1)
+	if v.key.ID != "" || v.frame.Manages() {
+		keys, err = s.Tenants.Keys(v.Context(), v.tenantID(), c.Query("cursor"), limit+1)
+	} else {
+		keys, err = s.Tenants.PersonalKeys(v.Context(), v.tenantID(), v.person.Account.ID, c.Query("cursor"), limit+1)
+	}
 	if len(keys) > limit {
 		keys, next = keys[:limit], keys[limit-1].ID
 	}

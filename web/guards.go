@@ -71,7 +71,7 @@ func (s *site) requireOrigin(c *fiber.Ctx) error {
 
 func (s *site) requirePerson(c *fiber.Ctx) error {
 	v := visitOf(c)
-	person, err := s.Accounts.Identify(v.Context(), s.cookie(v, signInCookie))
+	err := s.identify(v)
 	if fault.Is(err, fault.Unauthenticated) {
 		if v.Method == http.MethodGet && v.URL.Path != "/" && !v.fromHTMX() {
 			return redirect(c, "/sign-in?next="+url.QueryEscape(v.URL.RequestURI()))
@@ -85,12 +85,22 @@ func (s *site) requirePerson(c *fiber.Ctx) error {
 	if err != nil {
 		return err
 	}
+	return c.Next()
+}
+
+// identify finds the person whose cookie a request has, or returns an Unauthenticated fault.
+func (s *site) identify(v *visit) error {
+	person, err := s.Accounts.Identify(v.Context(), s.cookie(v, signInCookie))
+	if err != nil {
+		return err
+	}
 	if v.frame.Tenants, err = s.Accounts.Memberships(v.Context(), person.Account); err != nil {
 		return err
 	}
 	v.person, v.frame.Account = person, person.Account
 	v.frame.Driver, v.frame.DriverReason = s.Driver, s.DriverReason
-	return c.Next()
+	v.frame.MayCreate = s.OpenSignUp || person.Account.Operator
+	return nil
 }
 
 func (s *site) requireMember(c *fiber.Ctx) error {
@@ -99,18 +109,21 @@ func (s *site) requireMember(c *fiber.Ctx) error {
 	if !ok {
 		return fault.New(fault.NotFound, "tenant_not_found", "You belong to no tenant of that name.")
 	}
-	v.frame.Tenant = tenant
+	if tenant.SuspendedAt != nil {
+		return tenants.ErrSuspended
+	}
+	v.frame.Tenant, v.frame.Role = tenant.Tenant, tenant.Role
 	if !v.fromHTMX() && s.cookie(v, tenantCookie) != tenant.Slug {
 		s.setCookie(v, tenantCookie, tenant.Slug, tenants.SignInLifetime)
 	}
 	return c.Next()
 }
 
-func (v *visit) tenantNamed(slug string) (tenants.Tenant, bool) {
+func (v *visit) tenantNamed(slug string) (tenants.Membership, bool) {
 	for _, membership := range v.frame.Tenants {
 		if membership.Slug == slug {
-			return membership.Tenant, true
+			return membership, true
 		}
 	}
-	return tenants.Tenant{}, false
+	return tenants.Membership{}, false
 }

@@ -82,7 +82,7 @@ func TestOpenAPIHasExactlyTheRealFields(t *testing.T) {
 		"CatalogEntry": library.Entry{}, "Field": draft.Field{}, "Answers": draft.Answers{},
 		"Change": catalog.Change{}, "Version": catalog.Version{}, "VersionDiff": catalog.VersionDiff{},
 		"Policy": policy.Version{}, "Rule": policy.Rule{}, "DataRule": policy.DataRule{}, "RateLimit": policy.RateLimit{}, "Replay": policy.Replay{},
-		"ReplayChange": policy.Change{}, "ReadOnlyTool": policy.Tool{}, "Approval": approvalReply{}, "Token": tokenReply{},
+		"ReplayChange": policy.Change{}, "ReadOnlyTool": policy.Tool{}, "Approval": approvalReply{}, "Token": tokenReply{}, "Member": tenants.Member{},
 		"APISandbox": ondemand.Sandbox{}, "SandboxRequest": ondemand.Spec{}, "SandboxEgress": ondemand.Egress{}, "Snapshot": ondemand.Snapshot{},
 		"Command": execRequest{}, "CommandResult": execReply{}, "File": ondemand.File{}, "ForkRequest": ondemand.ForkSpec{},
 		"Secret": secretReply{}, "SecretRequest": tenants.SecretSpec{}, "OAuthGrant": tenants.OAuth{},

@@ -1,6 +1,8 @@
 package web
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"github.com/gofiber/fiber/v2"
@@ -47,7 +49,7 @@ func (s *site) signInPage(c *fiber.Ctx) error {
 	if token != "" {
 		return render(c, views.AwaitingSetup(v.frame))
 	}
-	return render(c, views.SignIn(v.frame, typed(v.URL.Query(), "next")))
+	return render(c, views.SignIn(v.frame, typed(v.URL.Query(), "next"), s.SSO != nil, s.OpenSignUp))
 }
 
 func (s *site) signIn(c *fiber.Ctx) error {
@@ -60,7 +62,7 @@ func (s *site) signIn(c *fiber.Ctx) error {
 	if err != nil {
 		form := typed(values, "email", "next")
 		s.refuse(c, &form, err)
-		return render(c, views.SignIn(v.frame, form))
+		return render(c, views.SignIn(v.frame, form, s.SSO != nil, s.OpenSignUp))
 	}
 	return s.admit(c, account, localPath(values.Get("next")))
 }
@@ -107,25 +109,33 @@ func (s *site) endSignIn(c *fiber.Ctx) error {
 	return redirect(c, "/account?done=departed")
 }
 
-func (s *site) signInsPage(c *fiber.Ctx) error {
+func (s *site) accountPage(c *fiber.Ctx) error { return s.renderAccount(c, views.Form{}) }
+
+func (s *site) renderAccount(c *fiber.Ctx, password views.Form) (err error) {
 	v := visitOf(c)
-	signIns, err := s.Accounts.SignIns(v.Context(), v.person.Account.ID)
-	if err != nil {
+	account := views.Account{Password: password, CurrentID: v.person.SignIn.ID, SSO: s.SSO != nil}
+	if account.SignIns, err = s.Accounts.SignIns(v.Context(), v.person.Account.ID); err != nil {
 		return err
 	}
-	v.frame.Tenant = s.usualTenant(v)
-	return render(c, views.SignIns(v.page(), signIns, v.person.SignIn.ID))
+	if account.Ways, err = s.Accounts.WaysOf(v.Context(), v.person.Account.ID); err != nil {
+		return err
+	}
+	usual := s.usualTenant(v)
+	v.frame.Tenant, v.frame.Role = usual.Tenant, usual.Role
+	return render(c, views.AccountPage(v.page(), account))
 }
 
-// usualTenant is the route's tenant, or the one last visited, or the first.
-func (s *site) usualTenant(v *visit) tenants.Tenant {
-	if v.tenantID() != "" || len(v.frame.Tenants) == 0 {
-		return v.frame.Tenant
-	}
-	if tenant, ok := v.tenantNamed(s.cookie(v, tenantCookie)); ok {
+// usualTenant is the route's tenant, or the one last visited, or the first. It
+// passes over one that is suspended, and is the zero value if there is no other.
+func (s *site) usualTenant(v *visit) tenants.Membership {
+	active := func(m tenants.Membership) bool { return m.SuspendedAt == nil }
+	if tenant, ok := v.tenantNamed(cmp.Or(v.frame.Tenant.Slug, s.cookie(v, tenantCookie))); ok && active(tenant) {
 		return tenant
 	}
-	return v.frame.Tenants[0].Tenant
+	if i := slices.IndexFunc(v.frame.Tenants, active); i >= 0 {
+		return v.frame.Tenants[i]
+	}
+	return tenants.Membership{}
 }
 
 func (s *site) home(c *fiber.Ctx) error {
@@ -145,6 +155,9 @@ func (s *site) createTenant(c *fiber.Ctx) error {
 	values, err := v.form()
 	if err != nil {
 		return err
+	}
+	if !v.frame.MayCreate {
+		return fault.New(fault.Forbidden, "sign_up_closed", "While sign-up is closed, only the operator creates tenants.")
 	}
 	tenant, err := s.Accounts.CreateTenant(v.Context(), v.person.Account.ID, values.Get("slug"), values.Get("name"))
 	if err != nil {

@@ -35,7 +35,7 @@ func (s *site) serverNames(v *visit) (names []string) {
 
 // readOnlyClaims are the tools that the read-only preset would give.
 func (s *site) readOnlyClaims(v *visit) []views.ServerTools {
-	return s.toolsByServer(v, func(tool policy.Tool) bool { return tool.Claimed || tool.Confirmed })
+	return s.toolsByServer(v, func(tool policy.Tool) bool { return tool.Confirmed || tool.Claimed && v.frame.Manages() })
 }
 
 func (s *site) newKeyPage(c *fiber.Ctx) error {
@@ -87,7 +87,9 @@ func (s *site) createKey(c *fiber.Ctx) error {
 	}
 	created := views.CreatedKey{APIURL: s.origin(v) + apiPrefix}
 	spec, err := keySpecOf(values)
-	if err == nil && spec.ReadOnly {
+	if !v.frame.Manages() {
+		spec.Person = &v.person.Account
+	} else if err == nil && spec.ReadOnly {
 		// The form shows every server's claims, and the person has looked at those of the key's.
 		ticked := slices.DeleteFunc(slices.Clone(values["read-only"]), func(tool string) bool {
 			server, _, _ := strings.Cut(tool, " ")
@@ -119,6 +121,15 @@ func (s *site) createKey(c *fiber.Ctx) error {
 
 func (s *site) revokeKey(c *fiber.Ctx) error {
 	v := visitOf(c)
+	key, err := s.Tenants.Key(v.Context(), v.tenantID(), c.Params("id"))
+	if err != nil {
+		return err
+	}
+	if key.AccountID == nil || *key.AccountID != v.person.Account.ID {
+		if err := v.frame.Role.Require(tenants.RoleTenantAdmin); err != nil {
+			return err
+		}
+	}
 	if err := s.Tenants.RevokeKey(v.Context(), v.tenantID(), c.Params("id")); err != nil {
 		return err
 	}

@@ -28,6 +28,13 @@ var notices = map[string]string{
 	"approved":  "Call approved.",
 	"rejected":  "Call rejected.",
 	"imported":  "Servers added. They are being built.",
+	"team":      "Team saved.",
+	"withdrawn": "Invitation withdrawn.",
+	"password":  "Password changed. Your other browsers are signed out.",
+	"linked":    "Single sign-on is connected.",
+	"suspended": "Tenant suspended.",
+	"resumed":   "Tenant resumed.",
+	"erased":    "Tenant deleted.",
 	"stopped":   "Sandbox stopped.",
 	"allowed":   "Host allowed. Running sandboxes can reach it now.",
 	"rules":     "Rules saved. They apply to running sandboxes too.",
@@ -47,7 +54,7 @@ func (v *visit) page() views.Frame {
 
 func render(c *fiber.Ctx, page templ.Component) error {
 	c.Set("Content-Type", fiber.MIMETextHTMLCharsetUTF8)
-	return page.Render(visitOf(c).Context(), c)
+	return page.Render(views.WithTabs(visitOf(c).Context(), visitOf(c).mayOpen), c)
 }
 
 func redirect(c *fiber.Ctx, path string) error {

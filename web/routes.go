@@ -88,6 +88,7 @@ func (s *site) routes(app *fiber.App) {
 	api.Get("/policy/read-only-tools", s.apiReadOnlyTools)
 	api.Get("/approvals", s.apiListApprovals)
 	api.Get("/approvals/:approval", s.apiGetApproval)
+	api.Get("/members", s.apiListMembers)
 	api.Get("/keys", s.apiListKeys)
 	api.Post("/keys", s.apiCreateKey)
 	api.Get("/keys/:id", s.apiGetKey)
@@ -95,11 +96,19 @@ func (s *site) routes(app *fiber.App) {
 
 	// Guards name their prefixes, so that an unknown path is a 404 and not a
 	// redirect to the sign-in page. MCP clients probe for several.
-	app.Use([]string{"/setup", "/sign-in", "/sign-out", "/account", "/new-tenant", "/t/"}, s.requireOrigin)
+	app.Use([]string{"/setup", "/sign-in", "/sign-out", "/sign-up", "/join", "/reset-password", "/operator", "/account", "/new-tenant", "/t/"}, s.requireOrigin)
 	app.Get("/setup", s.setupPage)
 	app.Post("/setup", s.setup)
 	app.Get("/sign-in", s.signInPage)
 	app.Post("/sign-in", s.signIn)
+	app.Get("/sign-in/sso", s.requireSSO, s.startSSO)
+	app.Get(ssoCallback, s.requireSSO, s.finishSSO)
+	app.Get("/sign-up", s.requireOpenSignUp, s.signUpPage)
+	app.Post("/sign-up", s.requireOpenSignUp, s.signUp)
+	app.Get("/join", s.joinPage)
+	app.Post("/join", s.join)
+	app.Get("/reset-password", s.resetPage)
+	app.Post("/reset-password", s.reset)
 
 	app.Get("/", s.requirePerson, s.home)
 	app.Post("/sign-out", s.requirePerson, s.signOut)
@@ -107,11 +116,21 @@ func (s *site) routes(app *fiber.App) {
 	app.Post("/new-tenant", s.requirePerson, s.createTenant)
 
 	account := app.Group("/account", s.requirePerson)
-	account.Get("/", s.signInsPage)
+	account.Get("/", s.accountPage)
+	account.Post("/password", s.changePassword)
+	account.Get("/sso", s.requireSSO, s.startSSO)
 	account.Post("/sign-ins/:id/end", s.endSignIn)
 	account.Post("/sign-out-everywhere", s.signOutEverywhere)
 
-	tenant := app.Group("/t/:tenant", s.requirePerson, s.requireMember, s.countAlerts, s.countApprovals)
+	operator := app.Group("/operator", s.requirePerson, s.requireOperator)
+	operator.Get("/", s.operatorPage)
+	operator.Post("/reset-password", s.startReset)
+	operator.Post("/tenants/:tenant/suspend", s.anyTenant, s.suspendTenant)
+	operator.Post("/tenants/:tenant/resume", s.anyTenant, s.resumeTenant)
+	operator.Post("/tenants/:tenant/delete", s.anyTenant, s.deleteTenant("/operator?done=erased"))
+
+	// Each of these needs an admin, unless roles.go says otherwise.
+	tenant := tenantRoutes{app.Group("/t/:tenant", s.requirePerson, s.requireMember, s.countAlerts, s.countApprovals)}
 	tenant.Get("/", s.home)
 	tenant.Get("/overview", s.overviewPage)
 	tenant.Get("/servers", s.serversPage)
@@ -180,6 +199,14 @@ func (s *site) routes(app *fiber.App) {
 	tenant.Get("/approvals/:approval", s.approvalPage)
 	tenant.Post("/approvals/:approval/approve", s.approveCall)
 	tenant.Post("/approvals/:approval/reject", s.rejectCall)
+	tenant.Get("/team", s.teamPage)
+	tenant.Post("/team/invite", s.invite)
+	tenant.Post("/team/invitations/:id/withdraw", s.withdrawInvitation)
+	tenant.Post("/team/members/:id/role", s.changeRole)
+	tenant.Post("/team/members/:id/remove", s.removeMember)
+	tenant.Post("/team/leave", s.leaveTeam)
+	tenant.Post("/team/groups", s.mapGroup)
+	tenant.Post("/delete", s.deleteTenant("/"))
 	tenant.Get("/keys", s.keysPage)
 	tenant.Get("/new-key", s.newKeyPage)
 	tenant.Post("/new-key", s.createKey)

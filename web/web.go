@@ -4,6 +4,7 @@
 // Its security contract:
 //   - The REST API accepts only an admin key, or for sandboxes an agent key with
 //     a scope. The dashboard accepts only a cookie.
+//   - Each of a tenant's pages needs a role, which is admin unless roles.go says less.
 //   - A dashboard request that changes anything must carry the dashboard's exact
 //     Origin. SameSite is not enough, because tenants' hosts share its domain.
 //   - No body is read before its sender is known, sign-in's small form aside, and
@@ -60,6 +61,10 @@ type Config struct {
 	Driver, DriverReason string
 	// Ready reports why Bulkhead can't serve. Only a fault's message is shown.
 	Ready func(context.Context) error
+	// OpenSignUp lets anyone make an account, and any account make tenants.
+	OpenSignUp bool
+	// SSO is nil without an identity provider.
+	SSO *tenants.SSO
 	// Log may be nil.
 	Log *slog.Logger
 }
@@ -67,6 +72,7 @@ type Config struct {
 // site is the handlers' receiver.
 type site struct {
 	Config
+	teams              *tenants.Teams
 	uploads, downloads *transferSlots
 }
 
@@ -82,7 +88,7 @@ func New(cfg Config) (http.Handler, error) {
 }
 
 func newApp(cfg Config) *fiber.App {
-	s := &site{Config: cfg, uploads: newTransferSlots(), downloads: newTransferSlots()}
+	s := &site{Config: cfg, teams: tenants.NewTeams(cfg.Tenants, cfg.Accounts), uploads: newTransferSlots(), downloads: newTransferSlots()}
 	app := fiber.New(fiber.Config{
 		// Without this, strings from a request alias buffers that are used again.
 		Immutable:     true,

@@ -45,7 +45,7 @@ func newAdminCommand() *cobra.Command {
 			})
 		},
 	})
-	admin.AddCommand(newRotateCommand(&where), newCatalogCommand(&where))
+	admin.AddCommand(newRotateCommand(&where), newCatalogCommand(&where), newResetCommand(&where))
 	return admin
 }
 

@@ -50,6 +50,7 @@ type settings struct {
 	https         bool
 	driver        string
 	egress        egressFlags
+	signIn        signInFlags
 	memoryMB      int
 	startTimeout  time.Duration
 	answerTimeout time.Duration
@@ -61,6 +62,7 @@ func (s *settings) addFlags(flags *pflag.FlagSet) {
 	s.storage.addFlags(flags)
 	s.firecrackerFlags.addFlags(flags)
 	s.egress.addFlags(flags)
+	s.signIn.addFlags(flags)
 	flags.StringVar(&s.listen, "listen", "127.0.0.1:8080", "the address to listen on")
 	flags.StringVar(&s.domain, "domain", "bulkhead.localhost", "the dashboard's host name, and the parent of each server's")
 	flags.BoolVar(&s.https, "https", false, "a proxy in front ends TLS: show https URLs and set secure cookies")
@@ -91,7 +93,7 @@ func (s *settings) check() error {
 			errs = append(errs, fmt.Errorf("--%s must be at least 1s", name))
 		}
 	}
-	return errors.Join(append(errs, s.egress.load(), checkDriverName(s.driver))...)
+	return errors.Join(append(errs, s.egress.load(), s.signIn.check(), checkDriverName(s.driver))...)
 }
 
 // binDir is the folder of this program, which holds its other parts.

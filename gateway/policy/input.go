@@ -47,7 +47,7 @@ type variable struct {
 
 var (
 	objectType      = cel.MapType(cel.StringType, cel.DynType)
-	principalFields = []string{"id", "name", "role"}
+	principalFields = []string{"id", "name", "role", "owner"}
 )
 
 func text(of func(*activation) string) variable {
@@ -71,7 +71,7 @@ var variables = map[string]variable{
 	"annotations":       {objectType, func(a *activation) ref.Val { return a.Tool.hints().withDefaults }},
 	declaredAnnotations: {objectType, func(a *activation) ref.Val { return a.Tool.hints().declared }},
 	"principal": {cel.MapType(cel.StringType, cel.StringType), func(a *activation) ref.Val {
-		return types.NewStringStringMap(types.DefaultTypeAdapter, map[string]string{"id": a.Key.ID, "name": a.Key.Name, "role": string(a.Key.Role)})
+		return types.NewStringStringMap(types.DefaultTypeAdapter, map[string]string{"id": a.Key.ID, "name": a.Key.Name, "role": string(a.Key.Role), "owner": a.Key.Owner})
 	}},
 	"confirmed_read_only":  fact(func(a *activation) bool { return a.Tool.Confirmed }),
 	"runs_code":            fact(func(a *activation) bool { return a.Method == methodCall && a.Route.RunsCode(a.Name) }),

@@ -108,6 +108,9 @@ func (s *Service) tenant(id string) *tenant {
 	return known.(*tenant)
 }
 
+// Forget drops a deleted tenant's policy from memory.
+func (s *Service) Forget(tenantID string) { s.tenants.Delete(tenantID) }
+
 // Current returns the policy in force, from memory.
 func (s *Service) Current(tenantID string) *Policy { return s.tenant(tenantID).policy.Load() }
 

@@ -150,6 +150,9 @@ func (s *Store) Layer(tenant, id string) (string, bool) {
 	return path, err == nil
 }
 
+// Forget removes all of a tenant's layers.
+func (s *Store) Forget(tenant string) error { return os.RemoveAll(s.tenantDir(tenant)) }
+
 // Collect removes the layers made before cutoff whose paths are not in keep.
 func (s *Store) Collect(keep map[string]bool, cutoff time.Time) error {
 	var errs []error

@@ -98,7 +98,7 @@ func (m *Manager) patience() time.Duration { return m.cfg.StartTimeout / 12 }
 // snapshotKey covers everything that a snapshot depends on.
 func (m *Manager) snapshotKey(tenant string, t Template) string {
 	encoded, _ := json.Marshal(t) // Plain data.
-	return host.Digest(tenant, m.Driver().Fingerprint, image.ID(m.cfg.Images.System), m.BaseID(), string(encoded))[:32]
+	return snapshotPrefix(tenant) + host.Digest(tenant, m.Driver().Fingerprint, image.ID(m.cfg.Images.System), m.BaseID(), string(encoded))[:32]
 }
 
 // Bake makes sure that t has a snapshot. If the server exits, or never reads its

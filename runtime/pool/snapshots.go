@@ -103,10 +103,14 @@ func (c *snapshots) discard(snap *snapshot) {
 }
 
 func (c *snapshots) collect(keep map[string]bool, cutoff time.Time) error {
+	return c.remove(func(key string, info os.FileInfo) bool { return !keep[key] && !info.ModTime().After(cutoff) })
+}
+
+func (c *snapshots) remove(unwanted func(key string, info os.FileInfo) bool) error {
 	entries, err := os.ReadDir(c.dir)
 	for _, entry := range entries {
 		key := entry.Name()
-		if info, failed := entry.Info(); failed != nil || keep[key] || strings.HasPrefix(key, bakingPrefix) || info.ModTime().After(cutoff) {
+		if info, failed := entry.Info(); failed != nil || strings.HasPrefix(key, bakingPrefix) || !unwanted(key, info) {
 			continue
 		}
 		unlock, _ := c.busy.lock(context.Background(), key)

@@ -1,0 +1,112 @@
+// Package idp is an OpenID Connect provider on loopback, for tests. It holds its
+// client to the protocol: the secret, the redirect URI, PKCE, and codes that work once.
+package idp
+
+import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"encoding/base64"
+	"encoding/json"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/golang-jwt/jwt/v5"
+	"golang.org/x/oauth2"
+)
+
+// The one client.
+const (
+	ClientID     = "bulkhead"
+	ClientSecret = "the provider's secret"
+)
+
+// Claims are a token's.
+type Claims = map[string]any
+
+// Provider signs in whoever it was last told to, without asking.
+type Provider struct {
+	*httptest.Server
+	key ed25519.PrivateKey
+
+	mu           sync.Mutex
+	token, info  Claims
+	authorizings map[string]url.Values // by code
+}
+
+// Start starts a provider, until the test ends.
+func Start(t testing.TB) *Provider {
+	public, key, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	p, mux := &Provider{key: key, authorizings: map[string]url.Values{}}, http.NewServeMux()
+	serve := func(pattern string, answer func(*http.Request) Claims) {
+		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			w.Header().Set("Content-Type", "application/json")
+			reply := answer(r)
+			if reply["error"] != nil {
+				w.WriteHeader(http.StatusBadRequest)
+			}
+			_ = json.NewEncoder(w).Encode(reply) // The client may have left.
+		})
+	}
+	serve("GET /.well-known/openid-configuration", func(*http.Request) Claims {
+		return Claims{
+			"issuer": p.URL, "authorization_endpoint": p.URL + "/authorize", "token_endpoint": p.URL + "/token", "userinfo_endpoint": p.URL + "/userinfo",
+			"jwks_uri": p.URL + "/keys", "id_token_signing_alg_values_supported": []string{"EdDSA"},
+		}
+	})
+	serve("GET /keys", func(*http.Request) Claims {
+		return Claims{"keys": []Claims{{"kty": "OKP", "crv": "Ed25519", "x": base64.RawURLEncoding.EncodeToString(public)}}}
+	})
+	serve("GET /userinfo", func(*http.Request) Claims { return p.info })
+	serve("POST /token", p.redeem)
+	mux.HandleFunc("GET /authorize", func(w http.ResponseWriter, r *http.Request) {
+		http.Redirect(w, r, p.Authorize(r.URL.Query()), http.StatusFound)
+	})
+	p.Server = httptest.NewServer(mux)
+	t.Cleanup(p.Close)
+	return p
+}
+
+// SignInAs sets the claims of the next ID tokens, which may replace the standard
+// ones, and those that only the userinfo endpoint has.
+func (p *Provider) SignInAs(token, info Claims) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.token, p.info = token, Claims{"sub": token["sub"]}
+	maps.Copy(p.info, info)
+}
+
+// Authorize returns where a browser that came with this query is sent back to.
+func (p *Provider) Authorize(query url.Values) string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	code := rand.Text()
+	p.authorizings[code] = query
+	return query.Get("redirect_uri") + "?" + url.Values{"code": {code}, "state": {query.Get("state")}}.Encode()
+}
+
+func (p *Provider) redeem(r *http.Request) Claims {
+	asked := p.authorizings[r.FormValue("code")]
+	delete(p.authorizings, r.FormValue("code"))
+	id, secret, _ := r.BasicAuth()
+	if id != ClientID || secret != url.QueryEscape(ClientSecret) || asked.Get("redirect_uri") != r.FormValue("redirect_uri") ||
+		asked.Get("code_challenge") != oauth2.S256ChallengeFromVerifier(r.FormValue("code_verifier")) {
+		return Claims{"error": "invalid_grant"}
+	}
+	claims := jwt.MapClaims{"iss": p.URL, "aud": ClientID, "nonce": asked.Get("nonce"), "exp": time.Now().Add(time.Hour).Unix()}
+	maps.Copy(claims, p.token)
+	signed, err := jwt.NewWithClaims(jwt.SigningMethodEdDSA, claims).SignedString(p.key)
+	if err != nil {
+		return Claims{"error": err.Error()}
+	}
+	return Claims{"access_token": rand.Text(), "token_type": "Bearer", "id_token": signed}
+}

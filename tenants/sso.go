@@ -1,0 +1,231 @@
+package tenants
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/subtle"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/coreos/go-oidc/v3/oidc"
+	"github.com/golang-jwt/jwt/v5"
+	"golang.org/x/oauth2"
+	"gorm.io/gorm"
+
+	"bulkhead/internal/fault"
+	"bulkhead/internal/plaintext"
+)
+
+const (
+	// SSOPatience is how long a person may take at the identity provider.
+	SSOPatience = 15 * time.Minute
+	// GroupsLifetime is how long after a sign-in its groups count, since nothing
+	// tells Bulkhead when someone leaves one.
+	GroupsLifetime = 30 * 24 * time.Hour
+	maxGroups      = 2000
+	ssoAudience    = "bulkhead-sso"
+)
+
+// SSO is the installation's OpenID Connect provider. It is asked nothing until the
+// first sign-in, so Bulkhead starts while it is down.
+type SSO struct {
+	Issuer, ClientID, ClientSecret string
+	// Scopes are asked for besides openid.
+	Scopes []string
+	// GroupsClaim is a claim's name, or a path of names with dots between them.
+	GroupsClaim string
+	Client      *http.Client
+
+	provider atomic.Pointer[oidc.Provider]
+}
+
+// Trip is one visit to the provider. The browser keeps it, signed, in a cookie.
+type Trip struct {
+	jwt.RegisteredClaims
+	Verifier string `json:"verifier"`
+	Callback string `json:"callback"`
+	// Next is where to go afterwards.
+	Next string `json:"next"`
+	// LinkTo is the ID of the signed-in account that the identity is to be added to, or "".
+	LinkTo string `json:"link_to"`
+}
+
+// Identity is who the provider says that someone is.
+type Identity struct {
+	// ID is the issuer and the subject, which unlike an address are never reassigned.
+	ID     string
+	Email  string
+	Groups []string
+}
+
+func errSSO(cause error, format string, args ...any) error {
+	return fault.New(fault.Forbidden, "sso_failed", format, args...).Because(cause)
+}
+
+func (s *SSO) client(ctx context.Context, callback string) (*oidc.Provider, *oauth2.Config, error) {
+	provider := s.provider.Load()
+	if provider == nil {
+		var err error
+		if provider, err = oidc.NewProvider(oidc.ClientContext(ctx, s.Client), s.Issuer); err != nil {
+			return nil, nil, fault.New(fault.Unavailable, "sso_unavailable", "The identity provider can't be reached. The operator's log has the cause.").Because(err)
+		}
+		s.provider.Store(provider)
+	}
+	return provider, &oauth2.Config{
+		ClientID: s.ClientID, ClientSecret: s.ClientSecret, Endpoint: provider.Endpoint(), RedirectURL: callback, Scopes: append([]string{oidc.ScopeOpenID}, s.Scopes...),
+	}, nil
+}
+
+// StartSSO returns the provider's address to send a browser to, and the cookie for it to keep.
+func (a *Accounts) StartSSO(ctx context.Context, s *SSO, trip Trip) (address, cookie string, err error) {
+	_, config, err := s.client(ctx, trip.Callback)
+	if err != nil {
+		return "", "", err
+	}
+	trip.Verifier = oauth2.GenerateVerifier()
+	trip.RegisteredClaims = jwt.RegisteredClaims{ID: rand.Text(), Subject: rand.Text(), Audience: jwt.ClaimStrings{ssoAudience}, ExpiresAt: jwt.NewNumericDate(a.now().Add(SSOPatience))}
+	cookie, err = jwt.NewWithClaims(jwt.SigningMethodHS256, trip).SignedString(a.signingKey)
+	return config.AuthCodeURL(trip.ID, oidc.Nonce(trip.Subject), oauth2.S256ChallengeOption(trip.Verifier)), cookie, err
+}
+
+// FinishSSO checks what a browser brings back from the provider.
+func (a *Accounts) FinishSSO(ctx context.Context, s *SSO, cookie string, query url.Values) (trip Trip, _ Identity, err error) {
+	_, err = jwt.ParseWithClaims(cookie, &trip, func(*jwt.Token) (any, error) { return a.signingKey, nil },
+		jwt.WithValidMethods([]string{jwt.SigningMethodHS256.Name}), jwt.WithAudience(ssoAudience), jwt.WithExpirationRequired(), jwt.WithTimeFunc(a.now))
+	if err != nil || subtle.ConstantTimeCompare([]byte(trip.ID), []byte(query.Get("state"))) != 1 {
+		return trip, Identity{}, errSSO(nil, "This sign-in took too long, or did not start in this browser. Start again.")
+	}
+	if refusal := query.Get("error"); refusal != "" {
+		return trip, Identity{}, errSSO(nil, "The identity provider refused: %s", plaintext.Head(cmp.Or(query.Get("error_description"), refusal), 300))
+	}
+	claims, id, err := s.claims(oidc.ClientContext(ctx, s.Client), trip, query.Get("code"))
+	if err != nil {
+		return trip, Identity{}, errSSO(err, "The identity provider's answer was not accepted. The operator's log has the cause.")
+	}
+	identity := Identity{ID: id, Groups: groupsIn(claims, s.GroupsClaim)}
+	email, _ := claims["email"].(string)
+	if identity.Email, err = normalEmail(email); err != nil {
+		return trip, Identity{}, errSSO(nil, "The identity provider sent no email address.")
+	}
+	// Some providers never send this claim, and some send it as text.
+	if fmt.Sprint(claims["email_verified"]) == "false" {
+		return trip, Identity{}, errSSO(nil, "The identity provider has not verified %s.", identity.Email)
+	}
+	return trip, identity, nil
+}
+
+// claims returns those of the ID token, and of the userinfo endpoint where that lacks some.
+func (s *SSO) claims(ctx context.Context, trip Trip, code string) (claims map[string]any, id string, err error) {
+	provider, config, err := s.client(ctx, trip.Callback)
+	if err != nil {
+		return nil, "", err
+	}
+	tokens, err := config.Exchange(ctx, code, oauth2.VerifierOption(trip.Verifier))
+	if err != nil {
+		return nil, "", err
+	}
+	raw, _ := tokens.Extra("id_token").(string)
+	token, err := provider.Verifier(&oidc.Config{ClientID: s.ClientID}).Verify(ctx, raw)
+	if err != nil {
+		return nil, "", err
+	}
+	if token.Nonce != trip.Subject || token.Subject == "" {
+		return nil, "", errors.New("the ID token has no subject, or is for another sign-in")
+	}
+	if err := token.Claims(&claims); err != nil {
+		return nil, "", err
+	}
+	if provider.UserInfoEndpoint() != "" && (claims["email"] == nil || groupsIn(claims, s.GroupsClaim) == nil) {
+		info, err := provider.UserInfo(ctx, oauth2.StaticTokenSource(tokens))
+		if err == nil && info.Subject != token.Subject {
+			err = errors.New("userinfo is about another subject")
+		}
+		if err == nil {
+			err = info.Claims(&claims)
+		}
+		if err != nil {
+			return nil, "", err
+		}
+	}
+	return claims, token.Issuer + " " + token.Subject, nil
+}
+
+func groupsIn(claims map[string]any, claim string) (groups []string) {
+	// A claim's own name may have dots, as a URL does.
+	value, found := claims[claim]
+	if !found {
+		value = claims
+		for name := range strings.SplitSeq(claim, ".") {
+			object, _ := value.(map[string]any)
+			value = object[name]
+		}
+	}
+	list, isList := value.([]any)
+	if !isList {
+		list = []any{value}
+	}
+	for _, item := range list {
+		if name, _ := item.(string); isGroupName(name) && len(groups) < maxGroups {
+			groups = append(groups, name)
+		}
+	}
+	return groups
+}
+
+// Admit returns the account of an identity, and notes its groups. It adds the identity
+// to the account linkTo if that is given. Otherwise it makes a new account for someone
+// who is in a mapped group or has an invitation, or for anyone if sign-up is open.
+//
+// It never joins an identity to an account by address alone. Bulkhead verifies no
+// address, so whoever set that account's password would gain the identity's roles.
+func (t *Teams) Admit(ctx context.Context, identity Identity, linkTo string, openSignUp bool) (account Account, err error) {
+	now := t.accounts.now()
+	err = t.store.db.WithContext(ctx).Transaction(func(tx *gorm.DB) error {
+		if err := tx.Where("sso_identity = ?", identity.ID).Limit(1).Find(&account).Error; err != nil {
+			return err
+		}
+		switch {
+		case linkTo != "" && account.ID != "" && account.ID != linkTo:
+			return errSSO(nil, "That identity already signs in as %s.", account.Email)
+		case linkTo != "":
+			err = tx.Where("id = ?", linkTo).Take(&account).Error
+		case account.ID == "":
+			account, err = createFor(tx, identity, openSignUp, now)
+		}
+		if err != nil {
+			return err
+		}
+		groups, _ := json.Marshal(slices.Concat([]string{}, identity.Groups)) // Plain data.
+		return tx.Exec("UPDATE accounts SET sso_identity = ?, sso_groups = ?::jsonb, sso_until = ? WHERE id = ?", identity.ID, string(groups), now.Add(GroupsLifetime), account.ID).Error
+	})
+	if err != nil {
+		return Account{}, err
+	}
+	return account, t.store.revokeOrphans(context.WithoutCancel(ctx))
+}
+
+func createFor(tx *gorm.DB, identity Identity, openSignUp bool, now time.Time) (Account, error) {
+	var mapped, invited int64
+	exists, err := anyAccount(tx)
+	err = cmp.Or(err, tx.Table("group_roles").Where("name IN ?", identity.Groups).Count(&mapped).Error,
+		tx.Table("invitations").Where("email = ? AND expires_at > ?", identity.Email, now).Count(&invited).Error)
+	if err != nil || !exists {
+		return Account{}, cmp.Or(err, errAwaitingSetup())
+	}
+	row := accountRow{Account: Account{ID: newID(), Email: identity.Email}}
+	if err = tx.Table("accounts").Create(&row).Error; errors.Is(err, gorm.ErrDuplicatedKey) {
+		return Account{}, errSSO(nil, "An account for %s already exists. Sign in with its password, and connect single sign-on under Account.", identity.Email)
+	}
+	if err == nil && !openSignUp && mapped+invited == 0 {
+		err = errSSO(nil, "%s is in no group that has a role here, and has no invitation. Ask a team's admin for either.", identity.Email)
+	}
+	return row.Account, err
+}

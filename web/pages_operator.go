@@ -1,0 +1,150 @@
+package web
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/gofiber/fiber/v2"
+
+	"bulkhead/gateway/audit"
+	"bulkhead/internal/fault"
+	"bulkhead/sandboxes"
+	"bulkhead/tenants"
+	"bulkhead/views"
+)
+
+const (
+	tenantsPerPage = 100
+	deletePatience = 2 * time.Minute
+)
+
+func (s *site) operatorPage(c *fiber.Ctx) error { return s.renderOperator(c, views.Host{}) }
+
+func (s *site) renderOperator(c *fiber.Ctx, host views.Host) error {
+	v := visitOf(c)
+	standings, err := s.Tenants.Standings(v.Context(), c.Query("cursor"), tenantsPerPage+1)
+	if err != nil {
+		return err
+	}
+	if len(standings) > tenantsPerPage {
+		standings, host.Next = standings[:tenantsPerPage], standings[tenantsPerPage-1].Slug
+	}
+	host.Capacity, host.OpenSignUp = s.Catalog.Capacity(), s.OpenSignUp
+	for _, standing := range standings {
+		row := views.TenantRow{Standing: standing, Servers: len(s.Catalog.Routes(standing.ID)), MemoryMB: host.Capacity.HeldByTenant[standing.ID]}
+		for _, live := range s.Sandboxes.Live(standing.ID, "") {
+			if live.State == sandboxes.Running {
+				row.Running++
+			} else {
+				row.Asleep++
+			}
+		}
+		host.Tenants = append(host.Tenants, row)
+	}
+	frame := v.page()
+	if host.Link != "" || host.Reset.Err != nil {
+		frame.Address = "/operator"
+	}
+	return render(c, views.Operator(frame, host))
+}
+
+func (s *site) startReset(c *fiber.Ctx) error {
+	v := visitOf(c)
+	values, err := v.form()
+	if err != nil {
+		return err
+	}
+	host := views.Host{Reset: typed(values, "email")}
+	if token, err := s.Accounts.StartReset(v.Context(), values.Get("email")); err != nil {
+		s.refuse(c, &host.Reset, err)
+	} else {
+		host.Link = s.origin(v) + "/reset-password?token=" + token
+		s.Log.Info("The operator made a link that resets a password", "account", values.Get("email"))
+	}
+	return s.renderOperator(c, host)
+}
+
+// anyTenant finds the tenant that the operator names, whose audit trail then gets the change.
+func (s *site) anyTenant(c *fiber.Ctx) error {
+	v := visitOf(c)
+	tenant, err := s.Tenants.TenantBySlug(v.Context(), c.Params("tenant"))
+	if err != nil {
+		return err
+	}
+	v.frame.Tenant = tenant
+	return c.Next()
+}
+
+// setSuspended closes the ways in first, so that nothing starts behind it.
+func (s *site) setSuspended(ctx context.Context, tenantID string, suspended bool) error {
+	if err := s.Tenants.SetSuspended(ctx, tenantID, suspended); err != nil {
+		return err
+	}
+	if err := s.Catalog.SetSuspended(ctx, tenantID, suspended); err != nil || !suspended {
+		return err
+	}
+	for _, live := range s.Sandboxes.Live(tenantID, "") {
+		_ = s.Sandboxes.Stop(tenantID, live.ID) // It may have just ended.
+	}
+	return nil
+}
+
+func (s *site) suspendTenant(c *fiber.Ctx) error {
+	v := visitOf(c)
+	if err := s.setSuspended(v.Context(), v.tenantID(), true); err != nil {
+		return err
+	}
+	return redirect(c, "/operator?done=suspended")
+}
+
+func (s *site) resumeTenant(c *fiber.Ctx) error {
+	v := visitOf(c)
+	if err := s.setSuspended(v.Context(), v.tenantID(), false); err != nil {
+		return err
+	}
+	return redirect(c, "/operator?done=resumed")
+}
+
+// deleteTenant serves the operator and an owner, who must type the tenant's name.
+func (s *site) deleteTenant(next string) fiber.Handler {
+	return func(c *fiber.Ctx) error {
+		v := visitOf(c)
+		values, err := v.form()
+		if err != nil {
+			return err
+		}
+		if tenant := v.frame.Tenant; values.Get("slug") != tenant.Slug {
+			return fault.BadField("slug", "Nothing was deleted. To delete this tenant, type its name: %s.", tenant.Slug)
+		}
+		v.changesNothing = true // Its trail goes with it.
+		if err := s.erase(v.Context(), v.frame.Tenant, v.person.Account); err != nil {
+			return fault.New(fault.Internal, "internal", "The tenant is suspended, and only partly deleted. The operator can delete it again.").Because(err)
+		}
+		return redirect(c, next)
+	}
+}
+
+// erase removes all that a tenant owns. Its row goes last, so that after a failure
+// or a crash it is still there, suspended, to be deleted again.
+func (s *site) erase(ctx context.Context, tenant tenants.Tenant, by tenants.Account) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), deletePatience)
+	defer cancel()
+	for _, step := range []func() error{
+		func() error { return s.setSuspended(ctx, tenant.ID, true) },
+		func() error { return s.Catalog.DeleteAll(ctx, tenant.ID) },
+		func() error {
+			return s.Audit.Record(audit.Record{TenantID: tenant.ID, Kind: audit.Change, Method: audit.DeleteTenant, ActorType: audit.ByPerson, ActorID: by.ID, Actor: by.Email})
+		},
+		func() error { return s.Audit.Flush(ctx) },
+		func() error { return s.Tenants.DeleteTenant(ctx, tenant.ID) },
+	} {
+		if err := step(); err != nil {
+			return fmt.Errorf("delete tenant %s: %w", tenant.Slug, err)
+		}
+	}
+	s.Vault.Forget(tenant.ID)
+	s.Policy.Forget(tenant.ID)
+	s.Log.Info("A tenant was deleted", "tenant", tenant.Slug, "by", by.Email)
+	return nil
+}
