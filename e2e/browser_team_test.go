@@ -31,7 +31,7 @@ func (b *tab) choose(selector, value string) {
 }
 
 // tenantFiles lists what tenants have on disk.
-func tenantFiles(t *testing.T, dataDir string) (files []string) {
+func tenantFiles(dataDir string) (files []string) {
 	for _, folder := range []string{"images/layers", "snapshots", "sleeping", "data"} {
 		_ = filepath.WalkDir(filepath.Join(dataDir, folder), func(path string, entry fs.DirEntry, err error) error {
 			if err == nil && !entry.IsDir() {
@@ -40,11 +40,10 @@ func tenantFiles(t *testing.T, dataDir string) (files []string) {
 			return nil // A folder that was never made holds nothing.
 		})
 	}
-	t.Logf("tenants have %d files", len(files))
 	return files
 }
 
-func TestBrowserTeam(t *testing.T) {
+func TestBrowserTeamAndOAuth(t *testing.T) {
 	provider := idp.Start(t)
 	running := harness.Start(t, func(o *instance.Options) {
 		o.ServeArgs = append(o.ServeArgs, "--oidc-issuer", provider.URL, "--oidc-client-id", idp.ClientID)
@@ -52,7 +51,7 @@ func TestBrowserTeam(t *testing.T) {
 	})
 	acme, neighbour := harness.Tenant(t, running, "acme"), harness.Tenant(t, running, "neighbour")
 	server := probe.Policed("bank", probe.Handshake)
-	server.Pool.Warm = 1
+	server.Pool.Warm, server.Isolation = 1, "session"
 	harness.Add(t, acme, server)
 
 	b := openTab(t)
@@ -60,7 +59,7 @@ func TestBrowserTeam(t *testing.T) {
 	b.click("Team")
 	b.fill("group", "engineering")
 	b.click("Map the group")
-	b.see("#groups", "Member")
+	b.see("main", "Team saved")
 	b.choose("#field-role", "viewer")
 	b.fill("email", "viewer@example.com"+kb.Enter)
 	link := b.copied("invitation link")
@@ -92,6 +91,9 @@ func TestBrowserTeam(t *testing.T) {
 	equal(t, "the engineer's call", harness.Call(t, session, "count", nil), "1")
 	b.signOut("engineer@example.com")
 
+	b.connectWithOAuth(acme)
+	b.signOut(operatorEmail)
+
 	// The operator has lost their password.
 	printed, err := exec.CommandContext(t.Context(), running.Binary, "admin", "reset-password", operatorEmail, "--data-dir", running.DataDir).Output()
 	b.check(err)
@@ -101,7 +103,9 @@ func TestBrowserTeam(t *testing.T) {
 	b.fill("password", "the operator's second password"+kb.Enter)
 	b.click(operatorEmail)
 	b.click("Operator")
-	b.see("#tenants", "1 running")
+	if b.text(`#tenants [data-label="Memory"]`) == "0 MiB" {
+		t.Error("the operator is shown no memory in use")
+	}
 	b.click("Suspend acme")
 	b.click("Suspend")
 	b.see("#tenants", "Suspended")
@@ -117,13 +121,13 @@ func TestBrowserTeam(t *testing.T) {
 	equal(t, "the call after resuming", harness.CallGo(t, acme.MCPURL("bank"), key, "count", nil), "1")
 	harness.Spares(t, acme, "bank", 1)
 
-	if len(tenantFiles(t, running.DataDir)) == 0 {
+	if len(tenantFiles(running.DataDir)) == 0 {
 		t.Error("there is nothing on disk to delete")
 	}
 	b.click("Delete the tenant acme")
 	b.fill("slug", "acme"+kb.Enter)
 	b.see("main", "Tenant deleted")
-	if left := tenantFiles(t, running.DataDir); len(left) > 0 {
+	if left := tenantFiles(running.DataDir); len(left) > 0 {
 		t.Errorf("the tenant left %q", left)
 	}
 	refused(t, acme, http.StatusUnauthorized, http.MethodGet, "/servers", nil)

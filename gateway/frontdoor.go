@@ -29,6 +29,9 @@ type caller struct {
 // ServeHTTP sends a request to the web handler or to a server. A Host that is
 // not Bulkhead's is refused, which also stops DNS rebinding.
 func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if g.serveResourceMetadata(w, r) {
+		return
+	}
 	to, isMCP, err := locate(g.config.Domain, r.Host, r.URL.Path)
 	if err == nil && !isMCP {
 		g.config.Web.ServeHTTP(w, r)
@@ -87,7 +90,7 @@ func (g *Gateway) authorize(r *http.Request, to address) (caller, error) {
 	}
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	if !strings.EqualFold(scheme, "Bearer") {
-		return caller{}, fault.New(fault.Unauthenticated, "missing_key", `Send an API key in the header "Authorization: Bearer bh_…".`)
+		return caller{}, fault.New(fault.Unauthenticated, "missing_key", `Send an API key in the header "Authorization: Bearer bh_…", or sign in with OAuth.`)
 	}
 	grant, err := g.config.Issuer.Authenticate(r.Context(), strings.TrimSpace(token))
 	if err != nil {
@@ -99,6 +102,9 @@ func (g *Gateway) authorize(r *http.Request, to address) (caller, error) {
 	}
 	if grant.Tenant.Slug != to.tenant {
 		return caller{}, fault.New(fault.NotFound, "server_not_found", "There is no server named %.64q.", to.server)
+	}
+	if !grant.IsFor(to.server) {
+		return caller{}, fault.New(fault.Unauthenticated, "invalid_token", "This access token is for another address.")
 	}
 	if to.server != "" && !grant.MayUse(to.server) {
 		refusal, record := fault.New(fault.Forbidden, "server_not_allowed", "This key may not use a server named %.64q.", to.server), recordBy(grant)
@@ -127,6 +133,9 @@ func (g *Gateway) refuse(w http.ResponseWriter, r *http.Request, err error) {
 	}
 	if known := fault.From(err); known.Cause != nil && r.Context().Err() == nil {
 		g.config.Log.Error("An MCP request failed", "host", r.Host, "path", r.URL.Path, "error", err)
+	}
+	if known := fault.From(err); known.Kind == fault.Unauthenticated {
+		g.challenge(w, r, known)
 	}
 	fault.Write(w, err)
 }

@@ -55,6 +55,8 @@ var errShutdown = fault.New(fault.Unavailable, "shutting_down", reasonShutdown)
 type Config struct {
 	// Domain is the main host, and the parent of every server's own host.
 	Domain string
+	// HTTPS says that a proxy in front ends TLS for every request.
+	HTTPS bool
 	// Web serves the main host, except for /mcp.
 	Web       http.Handler
 	Tenants   *tenants.Store

@@ -158,7 +158,9 @@ func (sp *space) reaches(s *session, serverID, server string) bool {
 
 func (sp *space) watchKey(grant *tenants.Grant) {
 	if grant.Parent != nil {
-		sp.watchKey(grant.Parent)
+		if sp.watchKey(grant.Parent); grant.TokenID() == "" {
+			return
+		}
 	}
 	sp.mu.Lock()
 	defer sp.mu.Unlock()

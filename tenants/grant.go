@@ -174,8 +174,8 @@ func (s *Store) recordUses(ctx context.Context) {
 		case <-tick.C:
 		case <-sweep.C:
 			// A role that came from a group lapses with no change to tell of it.
-			if err := s.revokeOrphans(ctx); err != nil && ctx.Err() == nil {
-				s.log.Warn("could not revoke the keys of people who have left", "error", err)
+			if err := errors.Join(s.revokeOrphans(ctx), s.revokeAbandoned(ctx, time.Now())); err != nil && ctx.Err() == nil {
+				s.log.Warn("could not revoke the keys of people and clients who have left", "error", err)
 			}
 		case <-ctx.Done():
 		}

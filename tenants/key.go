@@ -115,6 +115,11 @@ func (spec KeySpec) scope() Scope {
 
 // CreateKey returns a new key and its token, which can't be had again.
 func (s *Store) CreateKey(ctx context.Context, tenantID string, spec KeySpec) (key Key, token string, err error) {
+	return s.createKey(ctx, tenantID, spec, func(*gorm.DB, Key) error { return nil })
+}
+
+// createKey runs also in the transaction that stores the key.
+func (s *Store) createKey(ctx context.Context, tenantID string, spec KeySpec, also func(*gorm.DB, Key) error) (key Key, token string, err error) {
 	spec.Name, spec.Role = strings.TrimSpace(spec.Name), cmp.Or(spec.Role, RoleAgent)
 	if err := spec.check(time.Now()); err != nil {
 		return Key{}, "", err
@@ -154,7 +159,10 @@ func (s *Store) CreateKey(ctx context.Context, tenantID string, spec KeySpec) (k
 		if count >= MaxKeysPerTenant {
 			return fault.New(fault.Conflict, "too_many_keys", "A tenant may have %d keys. Revoke some that are expired or unused.", MaxKeysPerTenant)
 		}
-		return tx.Table("api_keys").Create(&row).Error
+		if err := tx.Table("api_keys").Create(&row).Error; err != nil {
+			return err
+		}
+		return also(tx, row.Key)
 	})
 	if err != nil {
 		return Key{}, "", fmt.Errorf("create a key: %w", err)

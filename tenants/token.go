@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -35,11 +36,16 @@ type Token struct {
 	ID        string
 	Scope     Scope
 	ExpiresAt time.Time
+	// OAuth marks an access token, which is for one address: that of Server, or with "" the tenant's.
+	OAuth  bool
+	Server string
 }
 
 type tokenClaims struct {
 	jwt.RegisteredClaims
-	Scope Scope `json:"limits"`
+	Scope  Scope  `json:"limits,omitzero"`
+	OAuth  bool   `json:"oauth,omitempty"`
+	Server string `json:"server,omitempty"`
 }
 
 // Issuer signs tokens, and authenticates them and keys. It stores nothing: a token
@@ -93,7 +99,7 @@ func (i *Issuer) Exchange(grant *Grant, scope Scope, lifetime time.Duration) (To
 }
 
 func (i *Issuer) sign(keyID, audience string, token Token) (string, error) {
-	return jwt.NewWithClaims(jwt.SigningMethodHS256, tokenClaims{Scope: token.Scope, RegisteredClaims: jwt.RegisteredClaims{
+	return jwt.NewWithClaims(jwt.SigningMethodHS256, tokenClaims{Scope: token.Scope, OAuth: token.OAuth, Server: token.Server, RegisteredClaims: jwt.RegisteredClaims{
 		ID: token.ID, Subject: keyID, Audience: jwt.ClaimStrings{audience}, IssuedAt: jwt.NewNumericDate(i.now()), ExpiresAt: jwt.NewNumericDate(token.ExpiresAt),
 	}}).SignedString(i.signingKey)
 }
@@ -128,16 +134,24 @@ func errTokenExpired() error {
 	return fault.New(fault.Unauthenticated, "token_expired", "This token has expired. Get a new one.")
 }
 
+// parse returns the claims of an exchanged token or of an access token.
+func (i *Issuer) parse(bearer string) (claims tokenClaims, err error) {
+	_, err = jwt.ParseWithClaims(bearer, &claims, func(*jwt.Token) (any, error) { return i.signingKey, nil }, jwt.WithStrictDecoding(),
+		jwt.WithValidMethods([]string{jwt.SigningMethodHS256.Name}), jwt.WithExpirationRequired(), jwt.WithTimeFunc(i.now))
+	if errors.Is(err, jwt.ErrTokenExpired) {
+		return claims, errTokenExpired()
+	}
+	if err != nil || !claims.OAuth && !slices.Contains(claims.Audience, exchangeAudience) || !isID(claims.ID) || !isID(claims.Subject) {
+		return claims, fault.New(fault.Unauthenticated, "invalid_token", "This token is not one that this Bulkhead issued for MCP.")
+	}
+	return claims, nil
+}
+
 // admit checks a token on its first use, and remembers it until it ends.
 func (i *Issuer) admit(ctx context.Context, hash [sha256.Size]byte, bearer string) (*Grant, error) {
-	var claims tokenClaims
-	_, err := jwt.ParseWithClaims(bearer, &claims, func(*jwt.Token) (any, error) { return i.signingKey, nil }, jwt.WithStrictDecoding(),
-		jwt.WithValidMethods([]string{jwt.SigningMethodHS256.Name}), jwt.WithAudience(exchangeAudience), jwt.WithExpirationRequired(), jwt.WithTimeFunc(i.now))
-	if errors.Is(err, jwt.ErrTokenExpired) {
-		return nil, errTokenExpired()
-	}
-	if err != nil || !isID(claims.ID) || !isID(claims.Subject) {
-		return nil, fault.New(fault.Unauthenticated, "invalid_token", "This token is not one that this Bulkhead issued for MCP.")
+	claims, err := i.parse(bearer)
+	if err != nil {
+		return nil, err
 	}
 	var row keyRow
 	err = unrevokedKeys(i.store.db.WithContext(ctx)).Where("id = ?", claims.Subject).Take(&row).Error
@@ -164,7 +178,7 @@ func (i *Issuer) admit(ctx context.Context, hash [sha256.Size]byte, bearer strin
 	}
 	grant := &Grant{
 		Tenant: key.Tenant, Key: key.Key, Parent: key, done: make(chan struct{}),
-		Token: &Token{ID: claims.ID, Scope: claims.Scope, ExpiresAt: claims.ExpiresAt.Time},
+		Token: &Token{ID: claims.ID, Scope: claims.Scope, ExpiresAt: claims.ExpiresAt.Time, OAuth: claims.OAuth, Server: claims.Server},
 	}
 	i.grants[hash] = grant
 	i.inUse[row.ID]++
@@ -192,9 +206,14 @@ func (i *Issuer) watch(hash [sha256.Size]byte, grant *Grant, expired <-chan time
 // Holder identifies the key or, if there is one, the token. Sessions belong to it.
 func (g *Grant) Holder() string { return cmp.Or(g.TokenID(), g.Key.ID) }
 
-// TokenID is "" for a key.
+// IsFor reports whether it may be sent to a server's address, or with "" to the tenant's.
+func (g *Grant) IsFor(server string) bool {
+	return g.Token == nil || !g.Token.OAuth || g.Token.Server == server
+}
+
+// TokenID is "" for a key, and for an access token, whose sessions outlast it.
 func (g *Grant) TokenID() string {
-	if g.Token == nil {
+	if g.Token == nil || g.Token.OAuth {
 		return ""
 	}
 	return g.Token.ID

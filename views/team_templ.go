@@ -30,7 +30,7 @@ type Team struct {
 
 var roleWords = map[tenants.MemberRole]string{
 	tenants.RoleViewer:      "Sees servers, the policy, alerts and the audit trail.",
-	tenants.RoleMember:      "Also has keys of their own, to call servers.",
+	tenants.RoleMember:      "Also calls servers, with keys of their own or through OAuth.",
 	tenants.RoleApprover:    "Also approves and rejects held calls.",
 	tenants.RoleTenantAdmin: "Also changes servers, secrets, keys, the policy and the team.",
 	tenants.RoleOwner:       "Also makes owners, and can delete the tenant.",

@@ -83,7 +83,7 @@ func (s *site) setCookie(v *visit, name, value string, lifetime time.Duration) {
 // localPath returns next if a browser would read it as a path of this site, or else "/".
 func localPath(next string) string {
 	odd := func(r rune) bool { return r <= ' ' || r > '~' || r == '\\' }
-	if !strings.HasPrefix(next, "/") || strings.HasPrefix(next, "//") || strings.ContainsFunc(next, odd) || len(next) > 2048 {
+	if !strings.HasPrefix(next, "/") || strings.HasPrefix(next, "//") || strings.ContainsFunc(next, odd) || len(next) > 8192 {
 		return "/"
 	}
 	return next

@@ -105,7 +105,19 @@ func (s *site) identify(v *visit) error {
 
 func (s *site) requireMember(c *fiber.Ctx) error {
 	v := visitOf(c)
-	tenant, ok := v.tenantNamed(c.Params("tenant"))
+	if err := v.enter(c.Params("tenant")); err != nil {
+		return err
+	}
+	tenant := v.frame.Tenant
+	if !v.fromHTMX() && s.cookie(v, tenantCookie) != tenant.Slug {
+		s.setCookie(v, tenantCookie, tenant.Slug, tenants.SignInLifetime)
+	}
+	return c.Next()
+}
+
+// enter makes one of the person's tenants the visit's.
+func (v *visit) enter(slug string) error {
+	tenant, ok := v.tenantNamed(slug)
 	if !ok {
 		return fault.New(fault.NotFound, "tenant_not_found", "You belong to no tenant of that name.")
 	}
@@ -113,10 +125,7 @@ func (s *site) requireMember(c *fiber.Ctx) error {
 		return tenants.ErrSuspended
 	}
 	v.frame.Tenant, v.frame.Role = tenant.Tenant, tenant.Role
-	if !v.fromHTMX() && s.cookie(v, tenantCookie) != tenant.Slug {
-		s.setCookie(v, tenantCookie, tenant.Slug, tenants.SignInLifetime)
-	}
-	return c.Next()
+	return nil
 }
 
 func (v *visit) tenantNamed(slug string) (tenants.Membership, bool) {

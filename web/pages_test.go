@@ -83,7 +83,8 @@ func TestEveryChangeNeedsTheExactOrigin(t *testing.T) {
 	fill := strings.NewReplacer(":tenant", "acme", ":server", "one")
 	for _, route := range realRoutes("/") {
 		method, path, _ := strings.Cut(fill.Replace(route), " ")
-		if method == http.MethodGet || strings.HasPrefix(path, apiPrefix) {
+		// These read no cookie.
+		if method == http.MethodGet || strings.HasPrefix(path, apiPrefix) || strings.HasPrefix(path, "/oauth/") && path != "/oauth/authorize" {
 			continue
 		}
 		for _, origins := range [][]string{

@@ -34,6 +34,7 @@ var notices = map[string]string{
 	"linked":    "Single sign-on is connected.",
 	"suspended": "Tenant suspended.",
 	"resumed":   "Tenant resumed.",
+	"unplugged": "Client disconnected.",
 	"erased":    "Tenant deleted.",
 	"stopped":   "Sandbox stopped.",
 	"allowed":   "Host allowed. Running sandboxes can reach it now.",

@@ -24,8 +24,8 @@ var promised = []struct {
 }
 
 var (
-	public   = regexp.MustCompile(`^\w+ /(healthz|readyz|static/|api$|api/v1/openapi.json|setup|sign-in|sign-up|join|reset-password)`)
-	personal = regexp.MustCompile(`^\w+ /($|sign-out|new-tenant|account)`)
+	public   = regexp.MustCompile(`^\w+ /(healthz|readyz|static/|api$|api/v1/openapi.json|setup|sign-in|sign-up|join|reset-password|\.well-known/|oauth/(register|token|revoke))`)
+	personal = regexp.MustCompile(`^\w+ /($|sign-out|new-tenant|account|oauth/authorize)`)
 )
 
 func TestEveryRouteWithEveryRole(t *testing.T) {

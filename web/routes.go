@@ -17,6 +17,10 @@ func (s *site) routes(app *fiber.App) {
 	app.Get(apiPrefix+"/openapi.json", serveOpenAPI)
 	app.Get("/static/*", serveAsset)
 	app.Post(apiPrefix+"/tokens", s.apiCreateToken)
+	app.Get("/.well-known/oauth-authorization-server", s.oauthMetadata)
+	app.Post("/oauth/register", s.asOAuth, s.oauthRegister)
+	app.Post("/oauth/token", s.asOAuth, s.oauthToken)
+	app.Post("/oauth/revoke", s.asOAuth, s.oauthRevoke)
 	app.Get("/api", s.referencePage)
 
 	// An agent key gets in here with the scope that a route names.
@@ -96,7 +100,7 @@ func (s *site) routes(app *fiber.App) {
 
 	// Guards name their prefixes, so that an unknown path is a 404 and not a
 	// redirect to the sign-in page. MCP clients probe for several.
-	app.Use([]string{"/setup", "/sign-in", "/sign-out", "/sign-up", "/join", "/reset-password", "/operator", "/account", "/new-tenant", "/t/"}, s.requireOrigin)
+	app.Use([]string{"/setup", "/sign-in", "/sign-out", "/sign-up", "/join", "/reset-password", "/operator", "/oauth/authorize", "/account", "/new-tenant", "/t/"}, s.requireOrigin)
 	app.Get("/setup", s.setupPage)
 	app.Post("/setup", s.setup)
 	app.Get("/sign-in", s.signInPage)
@@ -114,10 +118,13 @@ func (s *site) routes(app *fiber.App) {
 	app.Post("/sign-out", s.requirePerson, s.signOut)
 	app.Get("/new-tenant", s.requirePerson, s.newTenantPage)
 	app.Post("/new-tenant", s.requirePerson, s.createTenant)
+	app.Get("/oauth/authorize", s.requirePerson, s.consentPage)
+	app.Post("/oauth/authorize", s.requirePerson, s.consent)
 
 	account := app.Group("/account", s.requirePerson)
 	account.Get("/", s.accountPage)
 	account.Post("/password", s.changePassword)
+	account.Post("/connections/:id/revoke", s.disconnect)
 	account.Get("/sso", s.requireSSO, s.startSSO)
 	account.Post("/sign-ins/:id/end", s.endSignIn)
 	account.Post("/sign-out-everywhere", s.signOutEverywhere)

@@ -29,6 +29,7 @@ import (
 	"bulkhead/gateway/audit"
 	"bulkhead/gateway/policy"
 	"bulkhead/gateway/preview"
+	"bulkhead/internal/netguard"
 	"bulkhead/sandboxes"
 	"bulkhead/sandboxes/ondemand"
 	"bulkhead/tenants"
@@ -61,6 +62,8 @@ type Config struct {
 	Driver, DriverReason string
 	// Ready reports why Bulkhead can't serve. Only a fault's message is shown.
 	Ready func(context.Context) error
+	// Dialer reaches OAuth clients' metadata documents. Nil is one that allows no private address.
+	Dialer *netguard.Dialer
 	// OpenSignUp lets anyone make an account, and any account make tenants.
 	OpenSignUp bool
 	// SSO is nil without an identity provider.
@@ -72,6 +75,7 @@ type Config struct {
 // site is the handlers' receiver.
 type site struct {
 	Config
+	fetcher            *http.Client
 	teams              *tenants.Teams
 	uploads, downloads *transferSlots
 }
@@ -89,6 +93,10 @@ func New(cfg Config) (http.Handler, error) {
 
 func newApp(cfg Config) *fiber.App {
 	s := &site{Config: cfg, teams: tenants.NewTeams(cfg.Tenants, cfg.Accounts), uploads: newTransferSlots(), downloads: newTransferSlots()}
+	s.fetcher = &http.Client{
+		Transport: cmp.Or(cfg.Dialer, &netguard.Dialer{}).Transport(), Timeout: fetchTimeout,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
 	app := fiber.New(fiber.Config{
 		// Without this, strings from a request alias buffers that are used again.
 		Immutable:     true,

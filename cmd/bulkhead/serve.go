@@ -212,7 +212,7 @@ func (p *platform) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 		Tenants: store, Accounts: p.accounts, Vault: p.vault, Catalog: servers, Library: entries, Sandboxes: records, Log: p.log,
 		Audit: p.trail, Alerts: p.alerts, Issuer: p.issuer, Policy: p.policy, Approvals: p.approvals,
 		Machines: p.machines, Previews: p.previews,
-		OpenSignUp: p.signIn.signUp == "open", SSO: p.signIn.provider(p.egress.dialer.Roots),
+		Dialer: p.egress.dialer, OpenSignUp: p.signIn.signUp == "open", SSO: p.signIn.provider(p.egress.dialer.Roots),
 		Domain: p.domain, HTTPS: p.https, Driver: p.runtime.Driver().Name, DriverReason: p.driverReason,
 		Ready: func(ctx context.Context) error {
 			if err := db.Pool.Ping(ctx); err != nil {
@@ -228,7 +228,7 @@ func (p *platform) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 		return nil, err
 	}
 	return gateway.New(gateway.Config{
-		Domain: p.domain, Web: site, Tenants: store, Catalog: servers, Sandboxes: records, Log: p.log,
+		Domain: p.domain, HTTPS: p.https, Web: site, Tenants: store, Catalog: servers, Sandboxes: records, Log: p.log,
 		Issuer: p.issuer, Vault: p.vault, Policy: p.policy, Approvals: p.approvals, Audit: p.trail,
 	}), nil
 }

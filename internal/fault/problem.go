@@ -42,7 +42,10 @@ func (e *Error) Headers() map[string]string {
 func Write(w http.ResponseWriter, err error) {
 	e := From(err)
 	for name, value := range e.Headers() {
-		w.Header().Set(name, value)
+		// The caller may have a fuller challenge.
+		if name != "WWW-Authenticate" || w.Header().Get(name) == "" {
+			w.Header().Set(name, value)
+		}
 	}
 	w.WriteHeader(e.Kind.Status())
 	_ = json.NewEncoder(w).Encode(e.Problem()) // A failed write means that the caller has left.

@@ -1,0 +1,71 @@
+package gateway
+
+import (
+	"encoding/json"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"bulkhead/internal/fault"
+)
+
+// An MCP client that is refused learns from RFC 9728's metadata where to get a token.
+
+const resourceMetadataPath = "/.well-known/oauth-protected-resource"
+
+// Locate returns the tenant and the server of an MCP URL. The server is "" for the
+// tenant's URL. Neither need exist.
+func Locate(domain, mcpURL string) (tenant, server string, ok bool) {
+	u, err := url.Parse(mcpURL)
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.User != nil || strings.Contains(mcpURL, "#") {
+		return "", "", false
+	}
+	to, isMCP, err := locate(domain, u.Host, u.Path)
+	return to.tenant, to.server, isMCP && err == nil
+}
+
+func (g *Gateway) scheme(r *http.Request) string {
+	if g.config.HTTPS || r.TLS != nil {
+		return "https://"
+	}
+	return "http://"
+}
+
+// serveResourceMetadata reports whether the request was for that. It says the same
+// of a tenant or a server that doesn't exist.
+func (g *Gateway) serveResourceMetadata(w http.ResponseWriter, r *http.Request) bool {
+	path, asked := strings.CutPrefix(r.URL.EscapedPath(), resourceMetadataPath)
+	if !asked || r.Method != http.MethodGet {
+		return false
+	}
+	if path == "" {
+		path = "/mcp"
+	}
+	resource, host := g.scheme(r)+r.Host+path, r.Host
+	if _, _, ok := Locate(g.config.Domain, resource); !ok {
+		return false
+	}
+	// A server's own host has no pages.
+	if _, _, notMain := locate(g.config.Domain, r.Host, "/"); notMain != nil {
+		host = g.config.Domain
+		if _, port, err := net.SplitHostPort(r.Host); err == nil {
+			host = net.JoinHostPort(host, port)
+		}
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	_ = json.NewEncoder(w).Encode(map[string]any{ // The caller may have left.
+		"resource": resource, "authorization_servers": []string{g.scheme(r) + host}, "bearer_methods_supported": []string{"header"},
+	})
+	return true
+}
+
+// challenge points a caller that has no good credential to the metadata.
+func (g *Gateway) challenge(w http.ResponseWriter, r *http.Request, refusal *fault.Error) {
+	value := `Bearer realm="bulkhead", resource_metadata="` + g.scheme(r) + r.Host + resourceMetadataPath + r.URL.EscapedPath() + `"`
+	if refusal.Code != "missing_key" {
+		value += `, error="invalid_token"`
+	}
+	w.Header().Set("WWW-Authenticate", value)
+}
