@@ -94,6 +94,10 @@ func TestBrowserTeamAndOAuth(t *testing.T) {
 	b.connectWithOAuth(acme)
 	b.signOut(operatorEmail)
 
+	var machine struct{ ID string }
+	harness.Do(t, acme, http.MethodPost, "/sandboxes", object{"template": "base"}, &machine)
+	harness.Do(t, acme, http.MethodPost, "/sandboxes/"+machine.ID+"/snapshots", object{}, nil)
+
 	// The operator has lost their password.
 	printed, err := exec.CommandContext(t.Context(), running.Binary, "admin", "reset-password", operatorEmail, "--data-dir", running.DataDir).Output()
 	b.check(err)

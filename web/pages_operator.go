@@ -10,6 +10,7 @@ import (
 	"bulkhead/gateway/audit"
 	"bulkhead/internal/fault"
 	"bulkhead/sandboxes"
+	"bulkhead/sandboxes/ondemand"
 	"bulkhead/tenants"
 	"bulkhead/views"
 )
@@ -35,6 +36,13 @@ func (s *site) renderOperator(c *fiber.Ctx, host views.Host) error {
 		row := views.TenantRow{Standing: standing, Servers: len(s.Catalog.Routes(standing.ID)), MemoryMB: host.Capacity.HeldByTenant[standing.ID]}
 		for _, live := range s.Sandboxes.Live(standing.ID, "") {
 			if live.State == sandboxes.Running {
+				row.Running++
+			} else {
+				row.Asleep++
+			}
+		}
+		for _, machine := range s.Machines.List(ondemand.Caller{TenantID: standing.ID}) {
+			if machine.State == ondemand.Running {
 				row.Running++
 			} else {
 				row.Asleep++
@@ -84,6 +92,7 @@ func (s *site) setSuspended(ctx context.Context, tenantID string, suspended bool
 	if err := s.Catalog.SetSuspended(ctx, tenantID, suspended); err != nil || !suspended {
 		return err
 	}
+	s.Machines.EndAll(tenantID, "Its tenant was suspended.")
 	for _, live := range s.Sandboxes.Live(tenantID, "") {
 		_ = s.Sandboxes.Stop(tenantID, live.ID) // It may have just ended.
 	}
@@ -132,6 +141,7 @@ func (s *site) erase(ctx context.Context, tenant tenants.Tenant, by tenants.Acco
 	defer cancel()
 	for _, step := range []func() error{
 		func() error { return s.setSuspended(ctx, tenant.ID, true) },
+		func() error { return s.Machines.DropTenant(ctx, tenant.ID) },
 		func() error { return s.Catalog.DeleteAll(ctx, tenant.ID) },
 		func() error {
 			return s.Audit.Record(audit.Record{TenantID: tenant.ID, Kind: audit.Change, Method: audit.DeleteTenant, ActorType: audit.ByPerson, ActorID: by.ID, Actor: by.Email})

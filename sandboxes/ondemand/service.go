@@ -129,14 +129,19 @@ func (s *Service) Close() {
 	s.working.Wait()
 }
 
-// DropTenant ends a tenant's sandboxes and deletes its snapshots.
-func (s *Service) DropTenant(ctx context.Context, tenantID string) error {
-	by := Caller{TenantID: tenantID}
-	for _, l := range s.lives(by) {
-		l.end("Its tenant was deleted.")
+// EndAll ends a tenant's sandboxes, and empties its pool until it next creates one.
+func (s *Service) EndAll(tenantID, reason string) {
+	for _, l := range s.lives(Caller{TenantID: tenantID}) {
+		l.end(reason)
 	}
 	s.config.Runtime.Withdraw(tenantID, poolName)
 	s.offered.Delete(tenantID)
+}
+
+// DropTenant ends a tenant's sandboxes and deletes its snapshots.
+func (s *Service) DropTenant(ctx context.Context, tenantID string) error {
+	by := Caller{TenantID: tenantID}
+	s.EndAll(tenantID, "Its tenant was deleted.")
 	snapshots, err := s.Snapshots(ctx, by)
 	for _, snapshot := range snapshots {
 		err = errors.Join(err, s.DeleteSnapshot(ctx, by, snapshot.ID))
