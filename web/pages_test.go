@@ -149,7 +149,7 @@ func TestAssetsAndUnknownPaths(t *testing.T) {
 		t.Errorf("headers: %v", style)
 	}
 	visitor.get("/static/licences/htmx.txt").want(200)
-	for _, path := range []string{"/static/", "/static/static.go", "/static/../web/openapi.json", "/.well-known/oauth-authorization-server", "//api/v1/servers"} {
+	for _, path := range []string{"/static/", "/static/static.go", "/static/../web/openapi.json", "/.well-known/openid-configuration", "//api/v1/servers"} {
 		visitor.get(path).want(404, "not_found")
 	}
 	visitor.with("Accept", "text/html").get("/nothing").want(404, "<h1>Not Found</h1>")

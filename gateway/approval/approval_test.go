@@ -54,9 +54,10 @@ func TestApprovals(t *testing.T) {
 			group.Go(func() { tickets[i] = ask(t, "once") })
 		}
 		group.Wait()
+		id := tickets[0].ID
 		for i, ticket := range tickets {
 			group.Go(func() {
-				if err := s.Decide(ctx, acme.ID, ticket.ID, true, fmt.Sprint("person", i), ""); err == nil {
+				if err := s.Decide(ctx, acme.ID, id, true, fmt.Sprint("person", i), ""); err == nil {
 					decided.Add(1)
 				} else if fault.From(err).Code != "already_decided" {
 					t.Error(err)

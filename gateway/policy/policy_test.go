@@ -28,6 +28,10 @@ func compiled(t testing.TB, edit Document) *Policy {
 	if err != nil {
 		t.Fatal(err)
 	}
+	// On a busy machine the clock would get there before the count.
+	for i := range p.rules {
+		p.rules[i].patience *= 1000
+	}
 	return p
 }
 
@@ -148,6 +152,10 @@ func TestCostIsBounded(t *testing.T) {
 	}
 	if got := compiled(t, holdWhen(`args.l.all(a, a == 1) && !args.s.contains("b") && !args.s.matches("(?i)drop +table")`)).Decide(callWith(large)); got.Effect != Approve {
 		t.Errorf("an ordinary rule on large arguments got %+v", got)
+	}
+	late := compiled(t, holdWhen(`args.l.all(a, args.l.all(b, a == b))`))
+	if late.rules[0].patience = 1; !strings.Contains(late.Decide(callWith(large)).Failure, "interrupted") {
+		t.Errorf("a loop that was out of time got %+v", late.Decide(callWith(large)))
 	}
 	if got := compiled(t, holdWhen(`has(args.a)`)).Decide(callWith(`{"l":[` + strings.Repeat("1,", maxValues) + `1]}`)); !strings.Contains(got.Failure, "values") {
 		t.Errorf("too many values got %+v", got)

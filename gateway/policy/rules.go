@@ -44,7 +44,8 @@ var environment = sync.OnceValue(func() *cel.Env {
 type rule struct {
 	Rule
 	program cel.Program
-	loops   bool
+	// patience is 0 for a rule without a loop.
+	patience time.Duration
 }
 
 func compileRule(field string, r Rule) (rule, error) {
@@ -92,7 +93,7 @@ func (r *rule) prepare(tree *cel.Ast) *cel.Issues {
 	ast.PostOrderVisit(native.Expr(), ast.NewExprVisitor(func(e ast.Expr) {
 		switch e.Kind() {
 		case ast.ComprehensionKind:
-			r.loops = true
+			r.patience = loopPatience
 			if name := e.AsComprehension().IterVar(); variables[name].kind != nil {
 				issues.ReportErrorAtID(e.ID(), "%s is already a variable, so a loop can't use that name", name)
 			}
@@ -189,8 +190,8 @@ func (p *Policy) Decide(in Input) Decision {
 
 func (r rule) evaluate(facts *activation) (matched bool, cost uint64, err error) {
 	evaluate := r.program.Eval
-	if r.loops {
-		ctx, cancel := context.WithTimeout(context.Background(), loopPatience)
+	if r.patience > 0 {
+		ctx, cancel := context.WithTimeout(context.Background(), r.patience)
 		defer cancel()
 		evaluate = func(input any) (ref.Val, *cel.EvalDetails, error) { return r.program.ContextEval(ctx, input) }
 	}
