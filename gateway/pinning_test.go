@@ -102,6 +102,20 @@ func TestPinning(t *testing.T) {
 		p.is(p.tool("ran", "{}"), "")
 	})
 
+	t.Run("an honest server may list more for a client that can do more", func(t *testing.T) {
+		def := probe.Features("varies", probe.Stateless, catalog.IsolationKey)
+		def.Env["VARIES"], def.Pinning = "1", catalog.PinningEnforce
+		s.add(t, def)
+		p := shared.fresh(t, s).at(def.Name).peer(stateless)
+		p.is(p.tool("count", "{}"), "1")
+		p.lacks(p.allPages("tools/list"), "rooted")
+		p.capabilities = `{"roots":{}}`
+		p.contains(p.allPages("tools/list"), "rooted")
+		if changes := must(s.config.Catalog.Changes(t.Context(), s.tenant.ID, def.Name)); changes != nil {
+			t.Errorf("%d changes wait", len(changes))
+		}
+	})
+
 	t.Run("a second list in one reply is dropped", func(t *testing.T) {
 		p := shared.fresh(t, s).at(probe.Handshake).peer("2025-11-25")
 		p.tool("smuggle", "{}")

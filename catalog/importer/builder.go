@@ -177,8 +177,7 @@ func (b *builder) env(name, value string, where blank) {
 	if where.name = name; b.exhausted() {
 		return
 	}
-	isPath := localPath.MatchString(value) && !looksSecret(value) && strings.ContainsAny(value[1:], `/\`)
-	if isCredential(name, value) && !isPath {
+	if isCredential(name, value) {
 		b.checkPlace(value, true)
 		b.secretEnv(name, draft.Field{Name: name, Required: true}.Holding(value))
 		return
@@ -227,10 +226,12 @@ func (b *builder) arguments(args []string) {
 			return
 		}
 		var name, prefix string
-		if match := namedArgument.FindStringSubmatch(arg); match != nil && arg[len(arg)-1] != '=' {
-			name, prefix = match[1], match[0]
-		} else if i > 0 && strings.HasPrefix(args[i-1], "-") && !strings.Contains(args[i-1], "=") && !strings.HasPrefix(arg, "--") {
+		if i > 0 && strings.HasPrefix(args[i-1], "-") && !strings.Contains(args[i-1], "=") && !strings.HasPrefix(arg, "--") {
 			name = args[i-1]
+		}
+		// A password, or text in base64, may start as a name does.
+		if match := namedArgument.FindStringSubmatch(arg); match != nil && !namesSecret(name) && strings.Trim(arg[len(match[0]):], "=") != "" {
+			name, prefix = match[1], match[0]
 		}
 		value, name := arg[len(prefix):], strings.TrimLeft(name, "-")
 		secret := isCredential(name, value)

@@ -17,14 +17,23 @@ var (
 	knownToken = regexp.MustCompile(`(?i:\b(?:bearer|basic) [\w.~+/=-]{8})|-----BEGIN |://[^/@\s]*:[^/@\s]+@|(?i:(?:password|pwd|secret|token|api_?key)"?\s*[=:]\s*"?[^\s"$<{])|` +
 		`\b(?:gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|[sr]k[-_]|pplx-|tvly-|ntn_|figd_|lin_api_|sbp_|hf_|AIza|AKIA|eyJ|bh_)[\w.-]{16}`)
 	longRun = regexp.MustCompile(`[A-Za-z0-9+=]{32,}`)
-	// notSecret matches values that are settings, whatever they are called.
-	notSecret = regexp.MustCompile(`^(?i:true|false|yes|no|on|off|none|\d{1,3})$`)
+	// notSecret matches values that are settings, unless they are called a password.
+	notSecret  = regexp.MustCompile(`^(?i:true|false|yes|no|on|off|none|\d{1,6})$`)
+	isPassword = regexp.MustCompile(`(?i)(?:pass|password|passwd|pwd|secret)$`)
+	// keyFile matches the path of a file that holds a credential. A key in base64 may start with a slash too.
+	keyFile = regexp.MustCompile(`^(?:~/|\.{1,2}/|[A-Za-z]:\\|/(?:Users|home|root|etc|opt|var|tmp|run|data|path)/)`)
+	// surePlaceholder matches those that no password has by chance.
+	surePlaceholder = regexp.MustCompile(`\$\{[^{}]+\}|\{\{[^{}]+\}\}|\b(?:YOUR|your|Your)[_-]`)
+	headerArgument  = regexp.MustCompile(`^([\w-]+): +\S`)
 )
 
 // namesSecret reports whether a variable, a flag or a header of this name holds a credential.
 func namesSecret(name string) bool {
 	words := strings.FieldsFunc(strings.ToLower(wordBreak.ReplaceAllString(name, "$1 $2")), func(r rune) bool { return r < 'a' || r > 'z' })
-	if len(words) == 0 || words[0] == "no" || slices.Contains(aboutWords, words[len(words)-1]) {
+	switch joined := strings.Join(words, " "); {
+	case strings.HasSuffix(joined, "webhook") || strings.HasSuffix(joined, "webhook url"):
+		return true
+	case len(words) == 0 || words[0] == "no" || slices.Contains(aboutWords, words[len(words)-1]):
 		return false
 	}
 	return slices.ContainsFunc(words, func(word string) bool {
@@ -48,5 +57,16 @@ func looksSecret(text string) bool {
 
 // isCredential judges a value that is written out, under a name that may be empty.
 func isCredential(name, value string) bool {
-	return value != "" && (looksSecret(value) || namesSecret(name) && !notSecret.MatchString(value) && !placeholder.MatchString(value))
+	if header := headerArgument.FindStringSubmatch(value); header != nil && namesSecret(header[1]) {
+		name, value = header[1], value[len(header[0])-1:]
+	}
+	switch bare := value[len(scheme.FindString(value)):]; {
+	case value == "":
+		return false
+	case looksSecret(value):
+		return true
+	case !namesSecret(name) || keyFile.MatchString(value) || surePlaceholder.MatchString(value) || placeholder.FindString(bare) == bare:
+		return false
+	}
+	return isPassword.MatchString(name) || !notSecret.MatchString(value)
 }

@@ -187,6 +187,31 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	})
 }
 
+func TestAnyPasswordBecomesASecret(t *testing.T) {
+	piece := rapid.SampledFrom([]string{"/", "$WORD", "<tag>", "%ABC%", "1", " ", "+", "=", "~", "{", "xxx", `\`, `"`})
+	rapid.Check(t, func(t *rapid.T) {
+		password := strings.Join(rapid.SliceOfN(piece, 0, 2).Draw(t, "before"), "") + "1" + canary + strings.Join(rapid.SliceOfN(piece, 0, 3).Draw(t, "after"), "")
+		if keyFile.MatchString(password) {
+			t.Skip("it is a path")
+		}
+		entry := rapid.SampledFrom([]map[string]any{
+			{"command": "npx a", "env": map[string]string{"DB_PASSWORD": password}},
+			{"command": "npx a", "env": map[string]string{"CHAT_WEBHOOK_URL": password}},
+			{"command": "npx a", "args": []string{"--api-key", password}},
+			{"command": "npx a", "args": []string{"--secret=" + password}},
+			{"command": "npx a", "args": []string{"--header", "X-Api-Key: " + password}},
+			{"command": "docker", "args": []string{"run", "-e", "SECRET_KEY=" + password, "img"}},
+			{"url": "https://a.test", "headers": map[string]string{"X-Auth": password}},
+		}).Draw(t, "entry")
+		file, _ := json.Marshal(map[string]any{"a": entry})
+		parse(t, string(file))
+		result, _ := Parse(file)
+		if plan, err := result.Servers[0].Fill(draft.Answers{}); err != nil || len(plan.Secrets) != 1 || !strings.HasSuffix(plan.Secrets[0].Spec.Value, password) {
+			t.Fatalf("%s: %+v, %v", file, plan.Secrets, err)
+		}
+	})
+}
+
 func TestErrors(t *testing.T) {
 	laughs := "a0: &a0 [x, x]\n"
 	for i := 1; i < 40; i++ {
@@ -205,6 +230,7 @@ func TestErrors(t *testing.T) {
 		laughs:                                              "more than",
 		strings.Repeat(" ", MaxTextBytes+1):                 "at most 16 MiB",
 		`{"theme": "dark"}`:                                 "No MCP server",
+		"[mcp_servers.a]\ncommand = 'npx'":                  "TOML",
 		"Hello there.":                                      "No MCP server",
 		"":                                                  "No MCP server",
 		string(bundletest.Zip("manifest.json", "{}", "../x", "")): "not inside",

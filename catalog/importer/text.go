@@ -86,6 +86,7 @@ func (c *collector) text(data []byte) error {
 var (
 	comments   = regexp.MustCompile(`^(?s:\s|\x{A0}|//[^\n]*|/\*.*?\*/)*`)
 	startsJSON = regexp.MustCompile(`^(?:[{\[]|,?\s*["“][^"”\n]*["”]\s*:)`)
+	startsTOML = regexp.MustCompile(`(?m)^\[mcp_servers[.\]]`)
 	startsYAML = regexp.MustCompile(`^(?:\s|#[^\n]*)*(?:---|(?:- +)?[\w.$-]+:(?:\s|$))`)
 )
 
@@ -94,6 +95,8 @@ func (c *collector) block(b block, commands bool) error {
 	var documents []*node
 	var err error
 	switch {
+	case startsTOML.MatchString(b.text):
+		return unreadable("TOML is not read. Paste each server's command line instead.")
 	case startsJSON.MatchString(b.text[len(comments.FindString(b.text)):]):
 		documents, err = parseJSON(b)
 	case startsYAML.MatchString(b.text):
