@@ -52,7 +52,7 @@ func (s *Site) Close() error { return s.release.Run() }
 type Life struct {
 	// Console, if set, is the end of what the machine printed.
 	Console fmt.Stringer
-	Cgroup *cgroup.Group
+	Cgroup  *cgroup.Group
 
 	release undo.Stack
 	done    chan struct{}

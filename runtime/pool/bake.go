@@ -180,6 +180,8 @@ func (s *Sandbox) settle(ctx context.Context, t Template) (unseedable string, er
 	defer cancel()
 	var settled guest.Settled
 	err = s.call(limited, func(ctx context.Context) (err error) {
+		s.settling.Lock()
+		defer s.settling.Unlock()
 		if err := s.startServer(ctx, t.process(), guest.StartOptions{Baking: true, Port: t.Port}); err != nil {
 			return err
 		}

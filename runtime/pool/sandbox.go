@@ -40,6 +40,9 @@ type Sandbox struct {
 	exposed map[string]string
 	// snapshotting is held by a snapshot, or by a sign of life that one must wait for.
 	snapshotting sync.Mutex
+	// settling holds up the end that a server's exit brings, until the agent has said
+	// what the exit means for the bake.
+	settling sync.Mutex
 	// dialing holds up new connections while the guest must have none.
 	dialing sync.RWMutex
 
@@ -197,6 +200,8 @@ func (s *Sandbox) await(chores *sync.WaitGroup) {
 	case <-s.blank.machine.Done():
 		s.end(s.blank.machine.Err())
 	case <-s.server.Exited():
+		s.settling.Lock()
+		defer s.settling.Unlock()
 		if exit := s.server.Exit(); exit.OutOfMemory {
 			s.end(sandbox.OutOfMemory(s.spec.Limits))
 		} else {

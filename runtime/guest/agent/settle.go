@@ -56,7 +56,10 @@ func (s *server) settle(h *hooks, patience time.Duration, reply *wire.Reply) err
 		}
 		var now uint64
 		for _, p := range processes() {
-			now += p.ticks
+			// On a busy host, one that waits for a processor uses no time.
+			if now += p.ticks; p.runnable {
+				busy = time.Now()
+			}
 		}
 		if now != ticks {
 			ticks, busy = now, time.Now()
@@ -91,9 +94,10 @@ func (s *server) awaitListening() {
 }
 
 type processState struct {
-	pid   int
-	name  string
-	ticks uint64 // of CPU time used
+	pid      int
+	name     string
+	ticks    uint64 // of CPU time used
+	runnable bool
 }
 
 // processes lists the living processes but the agent and the kernel's threads.
@@ -115,7 +119,7 @@ func processes() []processState {
 		pid, _ := strconv.Atoi(string(bytes.TrimSpace(stat[:opening])))
 		user, _ := strconv.ParseUint(string(fields[userTime]), 10, 64)
 		system, _ := strconv.ParseUint(string(fields[systemTime]), 10, 64)
-		list = append(list, processState{pid, string(stat[opening+1 : closing]), user + system})
+		list = append(list, processState{pid, string(stat[opening+1 : closing]), user + system, string(fields[state]) == "R"})
 	}
 	return list
 }
