@@ -31,8 +31,10 @@ def main():
     for line in sys.stdin:
         message = json.loads(line)
         if "id" in message:
-            result = {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": {"name": "py", "version": "1"}}
-            if message["method"] != "initialize":
+            result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "py", "version": "1"}}
+            if message["method"] == "tools/list":
+                result = {"tools": [{"name": "env", "inputSchema": {"type": "object"}}]}
+            elif message["method"] != "initialize":
                 result = {"content": [{"type": "text", "text": pydep.value}]}
             print(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}), flush=True)
 `
