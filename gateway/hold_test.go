@@ -4,10 +4,12 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
 	"bulkhead/e2e/harness"
+	"bulkhead/gateway"
 	"bulkhead/gateway/approval"
 	"bulkhead/gateway/audit"
 	"bulkhead/gateway/policy"
@@ -117,6 +119,29 @@ func testApprovalRetries(t *testing.T, s *stack) {
 	p.lacks(s.received(c, open), "retried")
 	p.contains(c.peer(newest).tool("echo", args), "retried")
 	p.is(fmt.Sprint(strings.Count(s.received(c, open), "retried")), "1")
+
+	// A client that hangs up has not cancelled. Its call must not run for nobody, and then again for its retry.
+	front, left := gateway.New(s.config), make(chan struct{})
+	watched := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if front.ServeHTTP(w, r); r.Header.Get("Leaving") != "" {
+			close(left)
+		}
+	}))
+	t.Cleanup(watched.Close)
+	closeLater(t, front)
+	leaving := *c
+	leaving.url = watched.URL + "/mcp/acme/" + open
+	p = leaving.peer(newest)
+	p.ctx, hangUp = context.WithCancel(p.ctx)
+	p.send("tools/call", waiting("echo", `{"a":"orphan"}`), "Leaving", "yes")
+	hangUp()
+	<-left
+	s.decide(t, s.held(t, `{"a":"orphan"}`, true), true)
+	harness.Until(t, "the call has ended", func() bool { return string(s.newestRecord(t).Args) == `{"a":"orphan"}` })
+	s.recorded(t, audit.Pending, "ask-first", audit.Refused)
+	p = c.peer(newest)
+	p.contains(p.tool("echo", `{"a":"orphan"}`), "orphan")
+	p.is(fmt.Sprint(strings.Count(s.received(c, open), "orphan")), "1")
 
 	// A cancelled call leaves its rejection for the retry.
 	p = c.peer(newest)
