@@ -53,9 +53,9 @@ type Option struct {
 
 // Defaults returns the default as text: one value, several, or none.
 func (o Option) Defaults() (values []string) {
-	list := []json.RawMessage{o.Default}
-	if bytes.HasPrefix(o.Default, []byte("[")) {
-		_ = json.Unmarshal(o.Default, &list) // It was read as JSON already.
+	var list []json.RawMessage
+	if json.Unmarshal(o.Default, &list) != nil {
+		list = []json.RawMessage{o.Default}
 	}
 	for _, raw := range list {
 		text := string(raw)
