@@ -28,7 +28,7 @@ func (v vm) read(name string) string {
 
 func (v vm) status(t *testing.T, field string) string {
 	t.Helper()
-	match := regexp.MustCompile(`(?m)^` + field + `:\s*(.*)$`).FindStringSubmatch(v.read("status"))
+	match := regexp.MustCompile(`(?m)^` + field + `:[ \t]*(.*)$`).FindStringSubmatch(v.read("status"))
 	if match == nil {
 		t.Fatalf("process %s has no %s", v, field)
 	}
