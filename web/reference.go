@@ -14,6 +14,10 @@ import (
 
 func (s *site) referencePage(c *fiber.Ctx) error {
 	v := visitOf(c)
+	if s.identify(v) == nil { // It is public, but someone who is signed in keeps their menus.
+		usual := s.usualTenant(v)
+		v.frame.Tenant, v.frame.Role = usual.Tenant, usual.Role
+	}
 	return render(c, views.Reference(v.frame, reference()))
 }
 

@@ -149,6 +149,8 @@ func (s *site) routes(app *fiber.App) {
 	tenant.Get("/catalog/:entry", s.entryPage)
 	tenant.Post("/catalog/:entry", s.installEntry)
 	tenant.Get("/servers/:server", s.serverPage)
+	tenant.Get("/servers/:server/playground", s.playgroundPage)
+	tenant.Post("/servers/:server/playground", s.playgroundKey)
 	tenant.Get("/servers/:server/build", s.buildPage)
 	tenant.Get("/servers/:server/build/log", s.moreBuildLog)
 	tenant.Post("/servers/:server/rebuild", s.rebuildServer)
