@@ -50,6 +50,18 @@ build: setup bin/bulkhead bin/reseed.node
 bin/reseed.node: runtime/guest/preload/native/reseed.c
 	$(CC) -O2 -Wall -Wextra -Werror -shared -fPIC -nostdlib -fno-stack-protector -o $@ $<
 
+.PHONY: dist install
+dist: build
+	packaging/dist $(VERSION)
+
+PREFIX ?= /usr/local
+# Firecracker and the guest kernel come along if `make setup` fetched them.
+install: build
+	packaging/stage .cache/release
+	for part in bin/firecracker-* bin/guest-kernel; do [ ! -e $$part ] || $(AS_ROOT) cp -R $$part .cache/release/lib; done
+	$(AS_ROOT) env PREFIX="$(PREFIX)" DESTDIR="$(DESTDIR)" .cache/release/install
+	$(AS_ROOT) rm -rf .cache/release
+
 test-packages:
 	@scripts/install-packages run test
 
@@ -122,4 +134,4 @@ fuzz:
 	done
 
 clean:
-	$(AS_ROOT) rm -rf bin .cache $(CLIENTS)/node_modules
+	$(AS_ROOT) rm -rf bin dist .cache $(CLIENTS)/node_modules

@@ -243,6 +243,9 @@ func (s *Service) finish(ctx context.Context, build *runningBuild, result outcom
 		if err != nil {
 			return fmt.Errorf("store a build's result: %w", err)
 		}
+		if s.config.OnBuilt != nil {
+			s.config.OnBuilt(string(status), time.Since(row.CreatedAt))
+		}
 		news, err := route.Ledger.load(ctx, vetted.rows)
 		s.publish(server, func(live *served) {
 			if live.building = pending > 0; row.ID == server.BuildID {

@@ -72,6 +72,8 @@ type Config struct {
 	// Notify hears of a quarantine, a failed build and a definition that newly waits
 	// for review. It is called under the tenant's lock, so it must not edit a server.
 	Notify func(tenantID string, n Notice)
+	// OnBuilt hears of each build's result, and of how long ago it was asked for.
+	OnBuilt func(status string, took time.Duration)
 	// OnDenied hears of each connection that a server or its build was refused. It is
 	// called on that connection's goroutine, and must not wait.
 	OnDenied func(tenantID, server, sandboxID, destination, reason string)

@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -16,6 +17,7 @@ import (
 	"testing"
 
 	"bulkhead/e2e/instance"
+	"bulkhead/internal/postgres"
 	"bulkhead/internal/postgres/pgtest"
 	"bulkhead/runtime/egress/egresstest"
 )
@@ -110,9 +112,13 @@ func localDatabase(t *testing.T) (port uint16, user, name string) {
 	if err := db.Gorm.Exec("CREATE TABLE birds AS SELECT 'albatross' AS name").Error; err != nil {
 		t.Fatal(err)
 	}
+	return onLoopback(t, db)
+}
+
+func onLoopback(t *testing.T, db *postgres.DB) (port uint16, user, name string) {
 	config := db.Pool.Config().ConnConfig
 	address := serveLoopback(t, func(client net.Conn) {
-		server, err := config.DialFunc(t.Context(), "unix", "")
+		server, err := config.DialFunc(context.WithoutCancel(t.Context()), "unix", "")
 		if err != nil {
 			return
 		}

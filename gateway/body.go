@@ -65,10 +65,11 @@ func (g *Gateway) readPost(w http.ResponseWriter, r *http.Request, from caller) 
 	if err == nil {
 		_ = control.SetReadDeadline(time.Time{}) // Left in place, it would end a long call.
 		var refused *rejection
-		if p.messages, p.batch, refused = parseMessages(body, fromClient); refused == nil {
+		if p.messages, p.batch, refused = parseMessages(body, fromClient); refused != nil {
+			err = refused
+		} else if err = g.refuseIfDraining(p); err == nil {
 			return p, nil
 		}
-		err = refused
 	} else if _, known := errors.AsType[*fault.Error](err); !known {
 		err = fault.New(fault.Malformed, "incomplete_body", "The request's body did not arrive in full.")
 	}

@@ -132,7 +132,7 @@ func (g *Gateway) refuse(w http.ResponseWriter, r *http.Request, err error) {
 		return
 	}
 	if known := fault.From(err); known.Cause != nil && r.Context().Err() == nil {
-		g.config.Log.Error("An MCP request failed", "host", r.Host, "path", r.URL.Path, "error", err)
+		g.config.Log.ErrorContext(r.Context(), "An MCP request failed", "host", r.Host, "path", r.URL.Path, "error", err)
 	}
 	if known := fault.From(err); known.Kind == fault.Unauthenticated {
 		g.challenge(w, r, known)

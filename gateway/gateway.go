@@ -31,7 +31,10 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	otel "go.opentelemetry.io/otel/trace"
 
 	"bulkhead/catalog"
 	"bulkhead/gateway/approval"
@@ -68,6 +71,8 @@ type Config struct {
 	Approvals *approval.Service
 	Audit     *audit.Trail
 	Log       *slog.Logger
+	// Tracer is nil unless traces are exported.
+	Tracer otel.Tracer
 
 	// MaxMessageBytes bounds a request's body and a server's line: 32 MiB.
 	MaxMessageBytes int
@@ -95,6 +100,7 @@ type Gateway struct {
 	open, life    context.Context
 	close, finish context.CancelFunc
 	sleepSlots    chan struct{}
+	draining      atomic.Bool
 
 	mu     sync.RWMutex
 	spaces map[string]*space // by tenant ID

@@ -63,6 +63,7 @@ func (p *process) submit(c *call) *message {
 		j.abandon(c, "")
 		return nil
 	}
+	c.traceStart()
 	l, err := p.ready(c.done)
 	if err != nil {
 		return failWith(err)
@@ -71,7 +72,8 @@ func (p *process) submit(c *call) *message {
 		return refusal
 	}
 	l.record.Used()
-	j.send(l, c, c.params, false)
+	params, edited := c.traceGuest(l, c.params)
+	j.send(l, c, params, edited)
 	return nil
 }
 

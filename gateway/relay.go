@@ -30,6 +30,7 @@ type call struct {
 	// done is closed when the call is concluded.
 	done  chan struct{}
 	began time.Time
+	spans *spans
 
 	// The session's mutex guards these.
 	ruling  ruling
@@ -51,6 +52,7 @@ func (s *session) forward(ctx context.Context, from caller, body *post, m *messa
 		meta := rawjson.Parse(c.params.Get("_meta"))
 		c.client = client{mcpspec.Stateless, meta.Get(mcpspec.MetaCapabilities), meta.Get(mcpspec.MetaClient), rawjson.Text(meta.Get(mcpspec.MetaLogLevel))}
 	}
+	c.startSpans(ctx)
 	refusal := c.begin(ctx)
 	if refusal == nil && c.combined && m.kind == request {
 		refusal = c.resolve()
@@ -216,6 +218,7 @@ func (c *call) conclude(reply *message) {
 	if reply = c.record(j, reply, r); r.decision == audit.Approved {
 		c.noteRound(reply, r)
 	}
+	c.endSpans(reply, r)
 
 	out := outgoing{isReply: true}
 	if reply == nil && !c.stream.takesEvents {

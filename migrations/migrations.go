@@ -8,10 +8,7 @@ import (
 	"database/sql/driver"
 	"embed"
 	"fmt"
-	"log/slog"
 
-	"github.com/pressly/goose/v3"
-	"github.com/riverqueue/river/riverdriver/riverdatabasesql"
 	"github.com/riverqueue/river/rivermigrate"
 )
 
@@ -33,25 +30,21 @@ func Apply(ctx context.Context, db *sql.DB) error {
 		return fmt.Errorf("lock the schema: %w", err)
 	}
 
-	schema, err := goose.NewProvider(goose.DialectPostgres, db, files, goose.WithDisableGlobalRegistry(true), goose.WithAllowOutofOrder(true))
+	m, err := newMigrators(db)
 	if err != nil {
-		return fmt.Errorf("read the migrations: %w", err)
+		return err
 	}
-	current, known, err := schema.GetVersions(ctx)
+	has, err := Applied(ctx, db)
 	if err != nil {
 		return fmt.Errorf("read the schema's version: %w", err)
 	}
-	if current > known {
-		return fmt.Errorf("the database has schema version %d and this Bulkhead knows only %d: run the newer release that wrote it", current, known)
+	if err := m.know(has); err != nil {
+		return err
 	}
-	queue, err := rivermigrate.New(riverdatabasesql.New(db), &rivermigrate.Config{Logger: slog.New(slog.DiscardHandler)})
-	if err != nil {
-		return fmt.Errorf("read the job queue's migrations: %w", err)
-	}
-	if _, err := queue.Migrate(ctx, rivermigrate.DirectionUp, nil); err != nil {
+	if _, err := m.queue.Migrate(ctx, rivermigrate.DirectionUp, nil); err != nil {
 		return fmt.Errorf("migrate the job queue: %w", err)
 	}
-	if _, err := schema.Up(ctx); err != nil {
+	if _, err := m.schema.Up(ctx); err != nil {
 		return fmt.Errorf("migrate the database: %w", err)
 	}
 	return nil

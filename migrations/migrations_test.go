@@ -31,11 +31,14 @@ func TestProcessesMayMigrateTogether(t *testing.T) {
 }
 
 func TestNewerDatabaseIsRefused(t *testing.T) {
-	db := pgtest.New(t)
-	if err := db.Gorm.Exec("INSERT INTO goose_db_version (version_id, is_applied) VALUES (9999, true)").Error; err != nil {
-		t.Fatal(err)
-	}
-	if err := migrations.Apply(t.Context(), db.SQL); err == nil || !strings.Contains(err.Error(), "newer release") {
-		t.Fatalf("got %v", err)
+	// A release may add a number below its highest.
+	for _, version := range []int{9999, 6} {
+		db := pgtest.New(t)
+		if err := db.Gorm.Exec("INSERT INTO goose_db_version (version_id, is_applied) VALUES (?, true)", version).Error; err != nil {
+			t.Fatal(err)
+		}
+		if err := migrations.Apply(t.Context(), db.SQL); err == nil || !strings.Contains(err.Error(), "newer release") {
+			t.Fatalf("version %d gave %v", version, err)
+		}
 	}
 }

@@ -51,7 +51,7 @@ func (s *site) recordChanges(c *fiber.Ctx) error {
 	}
 	if err := s.Audit.Record(record); err != nil {
 		// The change is made, so failing the request would mislead.
-		s.Log.Error("A change was not added to the audit trail", "tenant", v.tenantID(), "change", record.Method, "by", record.ActorID, "error", err)
+		s.Log.ErrorContext(v.Context(), "A change was not added to the audit trail", "tenant", v.tenantID(), "change", record.Method, "by", record.ActorID, "error", err)
 	}
 	return nil
 }

@@ -93,7 +93,7 @@ func (s *site) refuse(c *fiber.Ctx, form *views.Form, err error) {
 func (s *site) explain(c *fiber.Ctx, err error) *fault.Error {
 	v, known := visitOf(c), fault.From(err)
 	if known.Kind == fault.Internal && v.Context().Err() == nil {
-		s.Log.Error("request failed", "method", v.Method, "path", plaintext.Head(v.URL.Path, 200), "error", err)
+		s.Log.ErrorContext(v.Context(), "request failed", "method", v.Method, "path", plaintext.Head(v.URL.Path, 200), "error", err)
 	}
 	return known
 }

@@ -70,7 +70,7 @@ func newRotateCommand(where *storage) *cobra.Command {
 }
 
 func withDatabase(cmd *cobra.Command, where storage, run func(context.Context, *postgres.DB, *slog.Logger) error) error {
-	log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: slog.LevelWarn}))
+	log := warnings(cmd)
 	if where.databaseURL == "" {
 		if os.Geteuid() != 0 {
 			return errors.New("only root can open the database in the data folder: run this with sudo")

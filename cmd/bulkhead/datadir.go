@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"bulkhead/backup"
 	"bulkhead/internal/postgres"
 	"bulkhead/migrations"
 	"bulkhead/runtime/host"
@@ -71,6 +72,9 @@ func usesOutsideDatabase(dataDir string) bool {
 }
 
 func openDatabase(ctx context.Context, where storage, log *slog.Logger) (*postgres.DB, error) {
+	if err := backup.CheckFinished(where.dataDir); err != nil {
+		return nil, err
+	}
 	db, err := postgres.Open(ctx, postgres.Config{DataDir: where.dataDir, URL: where.databaseURL, Log: log})
 	if err != nil {
 		return nil, err

@@ -51,6 +51,11 @@ type settings struct {
 	driver        string
 	egress        egressFlags
 	signIn        signInFlags
+	tls           tlsFlags
+	telemetry     telemetryFlags
+	diskBudgetMB  int
+	drainTimeout  time.Duration
+	sleepTimeout  time.Duration
 	memoryMB      int
 	startTimeout  time.Duration
 	answerTimeout time.Duration
@@ -63,6 +68,11 @@ func (s *settings) addFlags(flags *pflag.FlagSet) {
 	s.firecrackerFlags.addFlags(flags)
 	s.egress.addFlags(flags)
 	s.signIn.addFlags(flags)
+	s.tls.addFlags(flags)
+	s.telemetry.addFlags(flags)
+	flags.IntVar(&s.diskBudgetMB, "disk-budget-mb", 0, "what images and baked snapshots may take (default: 25% of the data folder's filesystem)")
+	flags.DurationVar(&s.drainTimeout, "drain-timeout", 30*time.Second, "how long calls in flight have to finish after SIGTERM")
+	flags.DurationVar(&s.sleepTimeout, "sleep-timeout", 2*time.Minute, "how long a stop may then spend putting sandboxes to sleep")
 	flags.StringVar(&s.listen, "listen", "127.0.0.1:8080", "the address to listen on")
 	flags.StringVar(&s.domain, "domain", "bulkhead.localhost", "the dashboard's host name, and the parent of each server's")
 	flags.BoolVar(&s.https, "https", false, "a proxy in front ends TLS: show https URLs and set secure cookies")
@@ -88,7 +98,11 @@ func (s *settings) check() error {
 	if s.memoryMB < 0 {
 		errs = append(errs, errors.New("--sandbox-memory-mb can't be negative"))
 	}
-	for name, limit := range map[string]time.Duration{"start-timeout": s.startTimeout, "answer-timeout": s.answerTimeout, "build-timeout": s.buildTimeout, "pool-dormant-after": s.dormantAfter} {
+	if s.diskBudgetMB < 0 || s.diskBudgetMB > 1<<40 {
+		errs = append(errs, errors.New("--disk-budget-mb must be from 0 to 2^40"))
+	}
+	errs = append(errs, s.tls.check(s.domain), s.telemetry.check())
+	for name, limit := range map[string]time.Duration{"drain-timeout": s.drainTimeout, "sleep-timeout": s.sleepTimeout, "start-timeout": s.startTimeout, "answer-timeout": s.answerTimeout, "build-timeout": s.buildTimeout, "pool-dormant-after": s.dormantAfter} {
 		if limit < time.Second {
 			errs = append(errs, fmt.Errorf("--%s must be at least 1s", name))
 		}

@@ -21,7 +21,7 @@ func (p *platform) startMachines(ctx context.Context, db *postgres.DB, servers *
 	}
 	packages := servers.PackageAccess()
 	p.machines, err = ondemand.New(ctx, ondemand.Config{
-		DB: db.Gorm, Runtime: p.runtime, Packages: packages, Trust: packages.Trust() + p.egress.trust, Log: p.log,
+		DB: db.Gorm, Runtime: p.runtime, Packages: packages, Trust: packages.Trust() + p.egress.trust, Log: p.log, StopTimeout: p.sleepTimeout,
 		OnDenied: func(tenantID, sandboxID, destination, reason string) {
 			p.recordDenial(tenantID, "", sandboxID, destination, reason)
 		},
@@ -37,10 +37,10 @@ func (p *platform) openSnapshot(ctx context.Context, tenantID, id string) (*pool
 	return p.machines.Open(ctx, tenantID, id)
 }
 
-// withPreviews serves the preview hosts of both kinds of sandbox, and leaves the rest to door.
-func (p *platform) withPreviews(door *gateway.Gateway) http.Handler {
+// withPreviews serves the preview hosts of both kinds of sandbox, and leaves the rest to next.
+func (p *platform) withPreviews(next http.Handler, door *gateway.Gateway) http.Handler {
 	return preview.New(preview.Config{
-		Domain: p.domain, HTTPS: p.https, Signer: p.previews, Authenticate: p.issuer.Authenticate, Next: door, Log: p.log,
+		Domain: p.domain, HTTPS: p.https, Signer: p.previews, Authenticate: p.issuer.Authenticate, Next: next, Log: p.log,
 		Dial: func(ctx context.Context, tenantID string, grant *tenants.Grant, to preview.Target) (net.Conn, error) {
 			if p.machines.Has(tenantID, to.Sandbox) {
 				return p.machines.Dial(ctx, tenantID, to.Sandbox, to.Port)

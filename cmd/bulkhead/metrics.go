@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -63,4 +64,25 @@ func withMetrics(site http.Handler, registry *prometheus.Registry, dataDir strin
 			fault.Write(w, fault.New(fault.Unauthenticated, "missing_token", "Send the content of %s, in the data folder, as a bearer token.", metricsTokenFile))
 		}
 	}), nil
+}
+
+// gaugeFunc reports one value. Its labels alternate names and values.
+type gaugeFunc func(name, help string, value int64, labels ...string)
+
+// gauges is a collector of values that are read at each scrape.
+type gauges func(gaugeFunc)
+
+func (gauges) Describe(chan<- *prometheus.Desc) {}
+
+func (read gauges) Collect(out chan<- prometheus.Metric) {
+	read(func(name, help string, value int64, labels ...string) {
+		fixed, kind := prometheus.Labels{}, prometheus.GaugeValue
+		for pair := range slices.Chunk(labels, 2) {
+			fixed[pair[0]] = pair[1]
+		}
+		if strings.HasSuffix(name, "_total") {
+			kind = prometheus.CounterValue
+		}
+		out <- prometheus.MustNewConstMetric(prometheus.NewDesc("bulkhead_"+name, help, nil, fixed), kind, float64(value))
+	})
 }

@@ -17,7 +17,7 @@ func (p *platform) startOversight(ctx context.Context, db *postgres.DB, store *t
 		return err
 	}
 	p.stop.Do(p.alerts.Close)
-	if p.trail, err = audit.Open(ctx, audit.Config{DB: db.Pool, DataDir: p.dataDir, Stored: p.alerts.Watch, Log: p.log}); err != nil {
+	if p.trail, err = audit.Open(ctx, audit.Config{DB: db.Pool, DataDir: p.dataDir, Stored: p.countCalls(p.alerts.Watch), Log: p.log}); err != nil {
 		return err
 	}
 	p.stop.Push(p.trail.Close)

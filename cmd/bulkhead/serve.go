@@ -9,11 +9,11 @@ import (
 	"net"
 	"net/http"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
+	"go.opentelemetry.io/otel/trace"
 
 	"bulkhead/catalog"
 	"bulkhead/catalog/library"
@@ -38,8 +38,8 @@ import (
 const (
 	headerTimeout = 30 * time.Second
 	idleTimeout   = 2 * time.Minute
-	// drainTimeout is how long requests other than streams get to finish at shutdown.
-	drainTimeout = 2 * time.Second
+	// closeTimeout is how long requests get to finish once the sessions are closed.
+	closeTimeout = 2 * time.Second
 )
 
 func newServeCommand() *cobra.Command {
@@ -53,7 +53,7 @@ func newServeCommand() *cobra.Command {
 			if err := s.check(); err != nil {
 				return err
 			}
-			p := &platform{settings: s, metrics: newRegistry(), out: cmd.OutOrStdout(), log: slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))}
+			p := &platform{settings: s, metrics: newRegistry(), out: cmd.OutOrStdout(), log: s.telemetry.logger(cmd.ErrOrStderr())}
 			return errors.Join(p.serve(cmd.Context()), p.stop.Run())
 		},
 	}
@@ -69,6 +69,7 @@ type platform struct {
 	stop undo.Stack
 
 	metrics      *prometheus.Registry
+	tracer       trace.Tracer
 	runtime      *pool.Manager
 	driverReason string
 	accounts     *tenants.Accounts
@@ -101,6 +102,13 @@ func (p *platform) serve(ctx context.Context) error {
 	}
 	p.stop.Do(func() { _ = listener.Close() })
 	p.dashboard = p.dashboardURL(listener.Addr().(*net.TCPAddr))
+	secured, err := p.secure(ctx, listener)
+	if err != nil {
+		return err
+	}
+	if err := p.startTracing(ctx); err != nil {
+		return err
+	}
 	db, err := openDatabase(ctx, p.storage, p.log)
 	if err != nil {
 		return err
@@ -120,28 +128,39 @@ func (p *platform) serve(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	p.watchLoad(db, door)
+	p.keepDiskBudget(ctx)
 
-	server := &http.Server{Handler: p.withPreviews(door), ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, ErrorLog: slog.NewLogLogger(p.log.Handler(), slog.LevelWarn)}
+	work := newDrainer(door)
+	server := &http.Server{Handler: p.withEdge(p.withPreviews(work.wrap(door), door)), ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, ErrorLog: slog.NewLogLogger(p.log.Handler(), slog.LevelWarn)}
 	p.stop.Push(func() error {
 		// Ending the sessions ends their streams, which would otherwise never drain.
 		err := door.Close()
-		drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
+		drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeTimeout)
 		defer cancel()
 		if server.Shutdown(drain) != nil {
 			_ = server.Close()
 		}
 		return err
 	})
+	if err := p.serveHolds(ctx, door); err != nil {
+		return err
+	}
 	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(listener) }()
+	go func() { failed <- server.Serve(secured) }()
 	if err := p.greet(ctx, listener.Addr().(*net.TCPAddr)); err != nil {
 		return err
 	}
+	tellSystemd("READY=1")
 	select {
 	case err := <-failed:
 		return err
 	case <-ctx.Done():
+		tellSystemd("STOPPING=1")
 		p.say("Stopping.")
+		if left := work.drain(p.drainTimeout); left > 0 {
+			p.log.Warn("Calls that were still in flight are failed", "calls", left)
+		}
 		return nil
 	}
 }
@@ -171,6 +190,7 @@ func (p *platform) startRuntime(ctx context.Context, instance host.Instance) err
 		return err
 	}
 	p.stop.Do(p.runtime.Close)
+	p.countEgress()
 	return nil
 }
 
@@ -194,6 +214,7 @@ func (p *platform) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 		Vault: p.vault, Dialer: p.egress.dialer, Trust: p.egress.trust, Notify: p.alertAbout, OnDenied: p.recordDenial,
 		Listed: library.Packages, Permit: entries.Permit,
 		OpenSnapshot: p.openSnapshot,
+		OnBuilt:      p.countBuilds(),
 	})
 	if err != nil {
 		return nil, err
@@ -230,12 +251,17 @@ func (p *platform) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 	return gateway.New(gateway.Config{
 		Domain: p.domain, HTTPS: p.https, Web: site, Tenants: store, Catalog: servers, Sandboxes: records, Log: p.log,
 		Issuer: p.issuer, Vault: p.vault, Policy: p.policy, Approvals: p.approvals, Audit: p.trail,
+		Tracer: p.tracer, StopTimeout: p.sleepTimeout,
 	}), nil
 }
 
 func (p *platform) greet(ctx context.Context, address *net.TCPAddr) error {
 	p.say("Sandboxes run on %s. %s", p.runtime.Driver().Name, p.driverReason)
-	p.say("Listening on http://%s", address)
+	scheme := "http"
+	if p.tls.own() {
+		scheme = "https"
+	}
+	p.say("Listening on %s://%s", scheme, address)
 	token, err := p.accounts.SetupToken(context.WithoutCancel(ctx))
 	if token != "" {
 		p.say("\nCreate the first account with this one-time link:\n\n  %s/setup?token=%s\n", p.dashboard, token)
@@ -247,13 +273,14 @@ func (p *platform) greet(ctx context.Context, address *net.TCPAddr) error {
 // loopback addresses and the domain are the main host, and *.localhost doesn't
 // resolve everywhere.
 func (s *settings) dashboardURL(address *net.TCPAddr) string {
-	local := s.domain == "localhost" || strings.HasSuffix(s.domain, ".localhost")
 	switch {
 	case s.https:
 		return "https://" + s.domain
+	case s.tls.own():
+		return "https://" + withPort(s.domain, address.Port)
 	case address.IP.IsLoopback():
 		return "http://" + address.String()
-	case local && address.IP.IsUnspecified():
+	case isLocal(s.domain) && address.IP.IsUnspecified():
 		return fmt.Sprintf("http://127.0.0.1:%d", address.Port)
 	}
 	return fmt.Sprintf("http://%s:%d", s.domain, address.Port)

@@ -44,8 +44,8 @@ type Instance struct {
 }
 
 var (
-	listening = regexp.MustCompile(`Listening on (http://\S+)`)
-	anyLink   = regexp.MustCompile(`http://\S+/setup\S+`)
+	listening = regexp.MustCompile(`Listening on (https?://\S+)`)
+	anyLink   = regexp.MustCompile(`https?://\S+/setup\S+`)
 )
 
 // Start runs `bulkhead serve` on a free loopback port, in a process group of its
@@ -121,23 +121,28 @@ func (i *Instance) Output() string { return i.output.String() }
 
 // Stop does what Ctrl-C does, and returns an error unless the exit is clean. It
 // does nothing to an instance that has ended.
-func (i *Instance) Stop() error {
+func (i *Instance) Stop() error { return i.stop(-i.PID(), syscall.SIGINT) }
+
+// Terminate is Stop as systemd does it.
+func (i *Instance) Terminate() error { return i.stop(i.PID(), syscall.SIGTERM) }
+
+func (i *Instance) stop(pid int, signal syscall.Signal) error {
 	select {
 	case <-i.exited:
 		return nil
 	default:
 	}
-	if err := syscall.Kill(-i.PID(), syscall.SIGINT); err != nil {
+	if err := syscall.Kill(pid, signal); err != nil {
 		return err
 	}
 	select {
 	case <-i.exited:
 		if i.exitErr != nil {
-			return fmt.Errorf("after Ctrl-C: %w\n%s", i.exitErr, i.Output())
+			return fmt.Errorf("after %v: %w\n%s", signal, i.exitErr, i.Output())
 		}
 		return nil
 	case <-time.After(stopTimeout):
-		return errors.Join(fmt.Errorf("bulkhead ignored Ctrl-C for %v\n%s", stopTimeout, i.Output()), i.Kill())
+		return errors.Join(fmt.Errorf("bulkhead ignored %v for %v\n%s", signal, stopTimeout, i.Output()), i.Kill())
 	}
 }
 
@@ -150,12 +155,17 @@ func (i *Instance) Kill() error {
 
 // Admin runs `bulkhead admin` with the given arguments, and returns what it printed.
 func (i *Instance) Admin(ctx context.Context, args ...string) (string, error) {
-	command := i.command(ctx, append([]string{"admin"}, args...)...)
+	return i.Run(ctx, append([]string{"admin"}, args...)...)
+}
+
+// Run runs a command on the instance's data folder, and returns what it printed.
+func (i *Instance) Run(ctx context.Context, args ...string) (string, error) {
+	command := i.command(ctx, args...)
 	var stderr strings.Builder
 	command.Stderr = &stderr
 	printed, err := command.Output()
 	if err != nil {
-		return "", fmt.Errorf("admin %s: %w\n%s", strings.Join(args, " "), err, &stderr)
+		return "", fmt.Errorf("%s: %w\n%s", strings.Join(args, " "), err, &stderr)
 	}
 	return string(printed), nil
 }

@@ -113,7 +113,7 @@ func (h *Handler) admit(tenantID, sandbox string) (release func(), err error) {
 func (h *Handler) refuse(w http.ResponseWriter, r *http.Request, err error) {
 	known := fault.From(err)
 	if known.Kind == fault.Internal && r.Context().Err() == nil {
-		h.Log.Error("A preview failed", "host", r.Host, "error", err)
+		h.Log.ErrorContext(r.Context(), "A preview failed", "host", r.Host, "error", err)
 	}
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("X-Content-Type-Options", "nosniff")

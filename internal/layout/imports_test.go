@@ -30,6 +30,7 @@ var rules = map[string]rule{
 	"tenants":    {why: "everything else builds on it"},
 	"billing":    {may: []string{"tenants"}, why: "usage is reported to it"},
 	"runtime":    {never: databases, why: "it takes an opaque tenant key, so that it can move to a worker node"},
+	"backup":     {may: []string{"migrations"}, why: "it copies tables and files, whatever they mean"},
 	"migrations": {why: "a migration must not change when the code does"},
 	"internal":   {why: "helpers are for all, so they depend on none"},
 }

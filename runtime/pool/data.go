@@ -62,9 +62,9 @@ func (s *Sandbox) takeDrive(ctx context.Context, tenant string) error {
 		return err
 	}
 	s.release.Do(unlock)
-	m.mu.Lock()
-	s.spec.Data = path
-	m.mu.Unlock()
+	if err := s.useDrive(ctx, path); err != nil {
+		return err
+	}
 	if l.Token != "" {
 		if stored, _ := os.ReadFile(path + leaseExtension); string(stored) != l.Token {
 			return errLeaseLost

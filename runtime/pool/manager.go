@@ -87,6 +87,8 @@ type Manager struct {
 	tenants map[string]*tenant
 	pools   map[poolKey]*pool
 	live    map[*Sandbox]bool
+	// dataHeld is set during HoldData, and closed after.
+	dataHeld chan struct{}
 }
 
 var errClosed = fault.New(fault.Unavailable, "shutting_down", "Bulkhead is shutting down. Try again in a moment.")

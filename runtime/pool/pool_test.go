@@ -194,6 +194,32 @@ func TestAServerThatNeverReadsFailsItsBake(t *testing.T) {
 	}
 }
 
+func TestTrimRemovesTheLeastRecentlyUsedSnapshotFirst(t *testing.T) {
+	var dir string
+	m := runtimetest.New(t, func(cfg *pool.Config) { dir = cfg.SnapshotDir })
+	began, folders := time.Now(), func() []string { found, _ := filepath.Glob(dir + "/*"); return found }
+	bake := func(name string) {
+		if _, err := m.Bake(t.Context(), "acme", counter(name)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	bake("busy")
+	busy := folders()[0]
+	bake("idle")
+	bake("busy")
+	if freed, err := m.Trim(1<<40, began); freed != 0 || err != nil {
+		t.Errorf("%d bytes of snapshots in recent use were freed: %v", freed, err)
+	}
+	if freed, err := m.Trim(1, time.Now()); freed == 0 || err != nil || len(folders()) != 1 || folders()[0] != busy {
+		t.Errorf("%d bytes were freed, and %v is left: %v", freed, folders(), err)
+	}
+	again, err := m.Launch(t.Context(), "acme", counter("idle"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	ask(t, again, "idle 1")
+}
+
 func TestCollectKeepsWhatIsWantedAndTenantsShareNoSnapshot(t *testing.T) {
 	var dir string
 	m := runtimetest.New(t, func(cfg *pool.Config) { dir = cfg.SnapshotDir })

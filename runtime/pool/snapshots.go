@@ -40,6 +40,8 @@ type snapshot struct {
 
 	key, dir string
 	stamp    string
+	// used is guarded by the cache's mutex.
+	used time.Time
 }
 
 func openSnapshots(dir string) (*snapshots, error) {
@@ -77,7 +79,7 @@ func (c *snapshots) get(ctx context.Context, key string, bake func(context.Conte
 	snap.stamp = stamp(snap.dir)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.known[key] = snap
+	c.known[key], snap.used = snap, time.Now()
 	return snap, nil
 }
 
@@ -85,6 +87,9 @@ func (c *snapshots) get(ctx context.Context, key string, bake func(context.Conte
 func (c *snapshots) unchanged(key string) *snapshot {
 	c.mu.Lock()
 	snap := c.known[key]
+	if snap != nil {
+		snap.used = time.Now()
+	}
 	c.mu.Unlock()
 	if snap == nil || snap.stamp != stamp(snap.dir) {
 		return nil

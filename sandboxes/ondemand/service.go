@@ -52,6 +52,8 @@ type Config struct {
 	// OnDenied, if set, hears of each refused connection. It must not block.
 	OnDenied func(tenantID, sandboxID, destination, reason string)
 	Log      *slog.Logger
+	// StopTimeout is how long Close spends pausing sandboxes: 20 seconds.
+	StopTimeout time.Duration
 }
 
 // Service is safe for concurrent use.
@@ -116,7 +118,7 @@ func (s *Service) Close() {
 		all = slices.AppendSeq(all, maps.Values(tenant))
 	}
 	s.mu.Unlock()
-	ctx, cancel := context.WithTimeout(context.Background(), stopPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(s.config.StopTimeout, stopPatience))
 	defer cancel()
 	for _, l := range all {
 		s.working.Go(func() {

@@ -49,6 +49,11 @@ func issue(t testing.TB, template *x509.Certificate, by *tls.Certificate) tls.Ce
 	return tls.Certificate{Certificate: [][]byte{signed}, PrivateKey: key, Leaf: leaf}
 }
 
+// Issue makes a certificate for the named hosts.
+func (a Authority) Issue(t testing.TB, names ...string) tls.Certificate {
+	return issue(t, &x509.Certificate{DNSNames: names}, &a.Certificate)
+}
+
 // PEM is the authority's certificate.
 func (a Authority) PEM() string {
 	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: a.Leaf.Raw}))
@@ -66,7 +71,7 @@ func Roots(authorities ...Authority) *x509.CertPool {
 // Serve runs handler over HTTP/1.1 and HTTP/2 as the named hosts, until the test ends.
 func (a Authority) Serve(t testing.TB, handler http.Handler, names ...string) *httptest.Server {
 	server := httptest.NewUnstartedServer(handler)
-	server.TLS = &tls.Config{NextProtos: []string{"h2", "http/1.1"}, Certificates: []tls.Certificate{issue(t, &x509.Certificate{DNSNames: names}, &a.Certificate)}}
+	server.TLS = &tls.Config{NextProtos: []string{"h2", "http/1.1"}, Certificates: []tls.Certificate{a.Issue(t, names...)}}
 	server.Config.ErrorLog = log.New(io.Discard, "", 0)
 	server.StartTLS()
 	t.Cleanup(func() {
