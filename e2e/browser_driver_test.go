@@ -130,11 +130,13 @@ func (b *tab) text(selector string) string {
 	return await[string](b, `document.querySelector(%s)?.innerText`, selector)
 }
 
-// click presses the visible control that says label: the open dialog's, if there is one.
+// click presses the visible control that says label: the open dialog's if there is one,
+// and the page's own before the navigation's.
 func (b *tab) click(label string) {
 	b.t.Helper()
 	at := await[[2]float64](b, `[...(document.querySelector("dialog[open]") ?? document).querySelectorAll("a, button, summary, label")]
 		.filter((e) => e.checkVisibility() && [e.innerText.trim(), e.ariaLabel].includes(%s))
+		.sort((a, b) => !a.closest("main") - !b.closest("main"))
 		.slice(0, 1).map((e) => {
 			e.scrollIntoView({ block: "center" });
 			const box = e.getBoundingClientRect();
