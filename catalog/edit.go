@@ -61,6 +61,9 @@ func (s *Service) CanCreate(ctx context.Context, tenantID string, def Definition
 	if count >= s.config.MaxServers {
 		return fault.New(fault.Conflict, "too_many_servers", "A tenant may have at most %d servers. Delete one first.", s.config.MaxServers)
 	}
+	if err := s.permitFleet(tenantID, def); err != nil {
+		return err
+	}
 	return s.permit(ctx, def.Source)
 }
 
@@ -112,6 +115,9 @@ func (s *Service) edit(ctx context.Context, tenantID, name string, revise func(D
 		}
 		if def.Name != name {
 			return fault.BadField("name", "A server can't be renamed, because its name is in its URL. Add a new server instead.")
+		}
+		if err := s.permitFleet(tenantID, def); err != nil {
+			return err
 		}
 		server, err := s.findServer(ctx, tenantID, name)
 		if err != nil {

@@ -67,6 +67,8 @@ type Config struct {
 	Listed func(sourceType string) []string
 	// Permit may refuse a source that a server is to get.
 	Permit func(context.Context, Source) error
+	// PermitFleet may refuse a change to the number of a tenant's servers, or to their pools.
+	PermitFleet func(tenantID string, from, to Fleet) error
 	// OpenSnapshot starts a copy of a snapshot of the sandbox API. A source of that type needs it.
 	OpenSnapshot func(ctx context.Context, tenantID, id string) (*pool.Sandbox, error)
 	// Notify hears of a quarantine, a failed build and a definition that newly waits

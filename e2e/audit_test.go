@@ -15,6 +15,7 @@ import (
 	"github.com/chromedp/chromedp/kb"
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
+	"bulkhead/billing"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
@@ -116,7 +117,7 @@ func TestAuditAndAlerts(t *testing.T) {
 	b.click("Mark all as read")
 	await[bool](b, `document.querySelector("#unread").innerText === ""`)
 
-	t.Log("Every call that was answered before a kill has one record after it.")
+	t.Log("Every call that was answered before a kill has one record after it, and is billed once.")
 	var answered sync.Map
 	var count atomic.Int64
 	var callers sync.WaitGroup
@@ -152,6 +153,10 @@ func TestAuditAndAlerts(t *testing.T) {
 	for args := range answered.Range {
 		equal(t, fmt.Sprint("records of ", args), recorded[args], 1)
 	}
+	tenant.URL = running.URL
+	var usage billing.Report
+	harness.Do(t, tenant, http.MethodGet, "/usage", nil, &usage)
+	equal(t, "calls billed, with the two before and none of the denied", usage.ToolCalls, int64(len(recorded)+2))
 
 	verify := func() (string, error) {
 		printed, err := exec.CommandContext(harness.Context(t), running.Binary, "audit", "verify", "--data-dir", running.DataDir).CombinedOutput()

@@ -36,6 +36,7 @@ import (
 
 	otel "go.opentelemetry.io/otel/trace"
 
+	"bulkhead/billing"
 	"bulkhead/catalog"
 	"bulkhead/gateway/approval"
 	"bulkhead/gateway/audit"
@@ -73,6 +74,8 @@ type Config struct {
 	Log       *slog.Logger
 	// Tracer is nil unless traces are exported.
 	Tracer otel.Tracer
+	// Billing may be nil.
+	Billing *billing.Service
 
 	// MaxMessageBytes bounds a request's body and a server's line: 32 MiB.
 	MaxMessageBytes int

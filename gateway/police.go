@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -33,7 +34,7 @@ type ruling struct {
 }
 
 // police decides on a request, in this order: the key's scope, the data rules, the
-// rules, the rate limits. So the rules see the arguments that the server would. It
+// rules, the rate limits, the plan. So the rules see the arguments that the server would. It
 // returns the reply to a request that may not run, or that a person must decide.
 func (c *call) police() (refusal *message, held bool) {
 	if !isAudited(c.m.method) {
@@ -114,11 +115,25 @@ func (c *call) input(route catalog.Route, method, name string, args rawjson.Valu
 func (c *call) throttle(current *policy.Policy, r *ruling) (refusal *message) {
 	limit, wait := current.Take(policy.Input{Route: c.route, Method: c.m.method, Name: r.name, Key: c.grant.Key}, time.Now())
 	if wait == 0 {
-		return nil
+		return c.checkQuota(r)
 	}
 	seconds := int(math.Ceil(wait.Seconds()))
 	r.decision, r.refused, r.rule, r.detail = audit.Deny, true, limit.Name, "The rate limit was reached."
 	return c.deny("rate_limit", limit.Name, seconds, "Bulkhead denied this call under the rate limit %q, of %d calls in %d seconds. Retry in %d seconds.", limit.Name, limit.Calls, limit.Seconds, seconds)
+}
+
+// checkQuota applies the tenant's plan and budget.
+func (c *call) checkQuota(r *ruling) (refusal *message) {
+	if c.space.config.Billing == nil {
+		return nil
+	}
+	err := c.space.config.Billing.Call(c.space.tenantID)
+	if err == nil {
+		return nil
+	}
+	why := fault.From(err)
+	r.decision, r.refused, r.rule, r.detail = audit.Deny, true, cmp.Or(why.Field, "budget"), why.Message
+	return c.deny("quota", r.rule, int(why.RetryAfter.Seconds()), "Bulkhead denied this call. %s", why.Message)
 }
 
 // deny returns a tool's error, which a model reads and can act on. Other requests

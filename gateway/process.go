@@ -13,6 +13,7 @@ import (
 	"bulkhead/internal/fault"
 	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
+	"bulkhead/runtime/pool"
 	"bulkhead/sandboxes"
 )
 
@@ -68,7 +69,7 @@ type process struct {
 	// change is set while it starts, wakes or falls asleep.
 	change *change
 	holds  int
-	// failedWakes counts those in a row that were not for lack of room.
+	// failedWakes counts those in a row that were not for lack of room, nor refused.
 	failedWakes int
 	// lastUsed is when it was last released. It doesn't try to sleep before notBefore.
 	lastUsed, notBefore time.Time
@@ -220,7 +221,7 @@ func (p *process) start() error {
 		<-p.after
 	}
 	route := p.currentRoute()
-	up, err := p.withRoom(func() (upstream, error) { return startUpstream(p.life, p.space.config.Catalog, route, p.scope) })
+	up, err := p.withRoom(func() (upstream, error) { return startUpstream(p.billed(), p.space.config.Catalog, route, p.scope) })
 	if err != nil {
 		return p.failToStart(err)
 	}
@@ -250,6 +251,15 @@ func (p *process) start() error {
 		go p.resubscribe() // For the sessions of the process that it replaces.
 	}
 	return nil
+}
+
+// billed is its life, as the context of a start or a wake. A shared process is put down to no key.
+func (p *process) billed() context.Context {
+	user := pool.User{Server: p.server}
+	if p.owner != nil || p.scope.KeyID != "" {
+		user.Key = p.keyID
+	}
+	return pool.For(p.life, user)
 }
 
 func (p *process) failToStart(err error) error {

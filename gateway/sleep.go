@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"bulkhead/billing"
 	"bulkhead/catalog"
 	"bulkhead/internal/fault"
 )
@@ -168,7 +169,7 @@ func (p *process) wake() error {
 	p.mu.Lock()
 	route, asleep, record := p.route, p.asleep, p.record
 	p.mu.Unlock()
-	up, err := p.withRoom(func() (upstream, error) { return p.space.config.Catalog.Resume(p.life, route, asleep.Upstream) })
+	up, err := p.withRoom(func() (upstream, error) { return p.space.config.Catalog.Resume(p.billed(), route, asleep.Upstream) })
 	if err == nil {
 		p.attach(up, record, asleep.Rest)
 		record.Wake()
@@ -178,7 +179,7 @@ func (p *process) wake() error {
 		p.space.config.Log.Error("A sandbox did not wake", "tenant", p.space.tenantID, "server", p.server, "error", err)
 	}
 	p.mu.Lock()
-	if fault.From(err).RetryAfter == 0 {
+	if fault.From(err).RetryAfter == 0 && !fault.Is(err, fault.Forbidden) {
 		p.failedWakes++
 	}
 	// A client whose session can't wake must get to start another. What a key or
@@ -191,8 +192,8 @@ func (p *process) wake() error {
 	return err
 }
 
-// withRoom counts the process as awake and brings it up. Where its key or the host
-// has no room, the sandbox that has been idle longest sleeps early.
+// withRoom counts the process as awake and brings it up. Where its key, its plan or
+// the host has no room, the sandbox that has been idle longest sleeps early.
 func (p *process) withRoom(bringUp func() (upstream, error)) (upstream, error) {
 	sp := p.space
 	for attempt := 0; ; {
@@ -230,7 +231,8 @@ func (p *process) withRoom(bringUp func() (upstream, error)) (upstream, error) {
 			sp.fullAt, sp.fullUntil = others, time.Now().Add(fullFor)
 		}
 		sp.mu.Unlock()
-		if attempt++; !full || attempt > maxRoomAttempts || !sp.sleepIdlest("") {
+		overQuota := fault.From(err).Code == billing.QuotaCode && fault.From(err).RetryAfter > 0
+		if attempt++; !full && !overQuota || attempt > maxRoomAttempts || !sp.sleepIdlest("") {
 			return nil, err
 		}
 	}
@@ -241,13 +243,15 @@ func (p *process) withRoom(bringUp func() (upstream, error)) (upstream, error) {
 func (sp *space) sleepIdlest(keyID string) bool {
 	var idlest *process
 	var since time.Time
-	var underWay *change
+	var underWay, leaving <-chan struct{}
 	sp.mu.Lock()
 	for p := range sp.awake {
 		p.mu.Lock()
 		switch idle := (keyID == "" || p.keyID == keyID) && p.reason == "" && p.holds == 0 && p.link != nil && time.Now().After(p.notBefore); {
+		case p.reason != "" && p.change == nil && (keyID == "" || p.keyID == keyID):
+			leaving = p.gone
 		case idle && p.change != nil:
-			underWay = p.change
+			underWay = p.change.done
 		case idle && (idlest == nil || p.lastUsed.Before(since)):
 			idlest, since = p, p.lastUsed
 		}
@@ -257,10 +261,13 @@ func (sp *space) sleepIdlest(keyID string) bool {
 	switch {
 	case sp.gateway.open.Err() != nil:
 		return false
+	case leaving != nil:
+		<-leaving
+		return true
 	case idlest != nil:
 		return idlest.sleep(since) || sp.sleepIdlest(keyID)
 	case underWay != nil:
-		<-underWay.done
+		<-underWay
 	}
 	return underWay != nil
 }

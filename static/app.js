@@ -33,6 +33,7 @@ function closeMenus(except) {
 }
 
 document.addEventListener("click", ({ target }) => {
+  if (target.closest("[data-print]")) print();
   closeMenus(target);
   const button = target.closest("button");
   if (!button) return;

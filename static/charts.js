@@ -2,7 +2,7 @@
 "use strict";
 
 function drawChart(box) {
-  const { times, series, unit, bars } = JSON.parse(box.dataset.chart);
+  const { times, series, unit, bars, days } = JSON.parse(box.dataset.chart);
   const color = (token) => () => getComputedStyle(box).getPropertyValue("--" + token);
   const number = (value) => value.toLocaleString(undefined, { maximumSignificantDigits: 3, notation: "compact" }) + unit;
   const axis = { stroke: color("muted"), font: "12px system-ui", ticks: { show: false } };
@@ -11,14 +11,15 @@ function drawChart(box) {
   const plot = new uPlot(
     {
       ...size(),
+      ...(days && { tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1000), "UTC") }),
       cursor: { y: false, drag: { x: false } },
       scales: { x: { range: (_, first, last) => [first - half, last + half] }, y: { range: (_, __, most) => [0, Math.max(most, 1) * 1.1] } },
       axes: [
         { ...axis, grid: { show: false } },
-        { ...axis, size: 56, grid: { stroke: color("line"), width: 1 }, values: (_, ticks) => ticks.map((tick) => (bars && tick % 1 ? "" : number(tick))) },
+        { ...axis, size: 56, grid: { stroke: color("line"), width: 1 }, values: (_, ticks) => ticks.map((tick) => (bars && !days && tick % 1 ? "" : number(tick))) },
       ],
       series: [
-        {},
+        days ? { label: "Day", value: "{MMM} {D}" } : {},
         ...series.map(({ label, color: token }) => ({
           label,
           stroke: color(token),

@@ -14,6 +14,7 @@ import (
 
 	"github.com/google/jsonschema-go/jsonschema"
 
+	"bulkhead/billing"
 	"bulkhead/catalog"
 	"bulkhead/catalog/draft"
 	"bulkhead/catalog/library"
@@ -85,6 +86,7 @@ func TestOpenAPIHasExactlyTheRealFields(t *testing.T) {
 		"ReplayChange": policy.Change{}, "ReadOnlyTool": policy.Tool{}, "Approval": approvalReply{}, "Token": tokenReply{}, "Member": tenants.Member{},
 		"APISandbox": ondemand.Sandbox{}, "SandboxRequest": ondemand.Spec{}, "SandboxEgress": ondemand.Egress{}, "Snapshot": ondemand.Snapshot{},
 		"Command": execRequest{}, "CommandResult": execReply{}, "File": ondemand.File{}, "ForkRequest": ondemand.ForkSpec{},
+		"Usage": billing.Report{}, "UsageShare": billing.Share{}, "InvoiceLine": billing.Line{}, "Invoice": billing.Invoice{}, "Plan": planReply{}, "Budget": billing.Budget{},
 		"Secret": secretReply{}, "SecretRequest": tenants.SecretSpec{}, "OAuthGrant": tenants.OAuth{},
 	} {
 		var fields []string

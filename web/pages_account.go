@@ -2,6 +2,7 @@ package web
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"time"
 
@@ -167,6 +168,9 @@ func (s *site) createTenant(c *fiber.Ctx) error {
 		form := typed(values, "slug", "name")
 		s.refuse(c, &form, err)
 		return render(c, views.NewTenant(v.frame, form))
+	}
+	if err := s.Billing.AssignDefault(context.WithoutCancel(v.Context()), tenant.ID); err != nil {
+		return err
 	}
 	v.frame.Tenant = tenant // Its audit trail starts with this.
 	return redirect(c, views.TenantPath(tenant.Slug)+"/servers")

@@ -31,9 +31,13 @@ func (s *site) renderOperator(c *fiber.Ctx, host views.Host) error {
 	if len(standings) > tenantsPerPage {
 		standings, host.Next = standings[:tenantsPerPage], standings[tenantsPerPage-1].Slug
 	}
+	if host.Plans, err = s.Billing.List(v.Context()); err != nil {
+		return err
+	}
 	host.Capacity, host.OpenSignUp = s.Catalog.Capacity(), s.OpenSignUp
 	for _, standing := range standings {
 		row := views.TenantRow{Standing: standing, Servers: len(s.Catalog.Routes(standing.ID)), MemoryMB: host.Capacity.HeldByTenant[standing.ID]}
+		row.Account = s.Billing.Account(standing.ID)
 		for _, live := range s.Sandboxes.Live(standing.ID, "") {
 			if live.State == sandboxes.Running {
 				row.Running++
@@ -143,6 +147,7 @@ func (s *site) erase(ctx context.Context, tenant tenants.Tenant, by tenants.Acco
 		func() error { return s.setSuspended(ctx, tenant.ID, true) },
 		func() error { return s.Machines.DropTenant(ctx, tenant.ID) },
 		func() error { return s.Catalog.DeleteAll(ctx, tenant.ID) },
+		func() error { return s.settleUp(ctx, tenant.ID) },
 		func() error {
 			return s.Audit.Record(audit.Record{TenantID: tenant.ID, Kind: audit.Change, Method: audit.DeleteTenant, ActorType: audit.ByPerson, ActorID: by.ID, Actor: by.Email})
 		},

@@ -24,7 +24,7 @@ var promised = []struct {
 }
 
 var (
-	public   = regexp.MustCompile(`^\w+ /(healthz|readyz|static/|api$|api/v1/openapi.json|setup|sign-in|sign-up|join|reset-password|\.well-known/|oauth/(register|token|revoke))`)
+	public   = regexp.MustCompile(`^\w+ /(healthz|readyz|stripe/webhook|static/|api$|api/v1/openapi.json|setup|sign-in|sign-up|join|reset-password|\.well-known/|oauth/(register|token|revoke))`)
 	personal = regexp.MustCompile(`^\w+ /($|sign-out|new-tenant|account|oauth/authorize)`)
 )
 

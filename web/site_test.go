@@ -13,6 +13,7 @@ import (
 	"sync"
 	"testing"
 
+	"bulkhead/billing"
 	"bulkhead/catalog"
 	"bulkhead/catalog/library"
 	"bulkhead/gateway/alert"
@@ -94,6 +95,9 @@ func newFixture(t *testing.T, change ...func(*Config)) *fixture {
 	f.Audit, err = audit.Open(t.Context(), audit.Config{DB: db.Pool, DataDir: t.TempDir(), Log: f.Log})
 	must(t, err)
 	t.Cleanup(func() { must(t, f.Audit.Close()) })
+	f.Billing, err = billing.Open(t.Context(), billing.Config{DB: db.Pool, DataDir: t.TempDir(), FlushCalls: f.Audit.Flush, Log: f.Log})
+	must(t, err)
+	t.Cleanup(f.Billing.Close)
 	f.Issuer, err = tenants.NewIssuer(f.Tenants, t.TempDir())
 	must(t, err)
 	f.Policy, err = policy.Open(t.Context(), policy.Config{DB: db.Gorm, Catalog: f.Catalog, Tenants: f.Tenants, Audit: f.Audit})

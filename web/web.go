@@ -7,8 +7,8 @@
 //   - Each of a tenant's pages needs a role, which is admin unless roles.go says less.
 //   - A dashboard request that changes anything must carry the dashboard's exact
 //     Origin. SameSite is not enough, because tenants' hosts share its domain.
-//   - No body is read before its sender is known, sign-in's small form aside, and
-//     each route states its limit.
+//   - No body is read before its sender is known, sign-in's small form and Stripe's
+//     webhook aside, and each route states its limit.
 //   - Pages run no inline script or style and can't be framed. Nothing is cached
 //     but the static files, and no query string is logged.
 package web
@@ -22,6 +22,8 @@ import (
 
 	"github.com/gofiber/fiber/v2"
 
+	"bulkhead/billing"
+	"bulkhead/billing/payments"
 	"bulkhead/catalog"
 	"bulkhead/catalog/library"
 	"bulkhead/gateway/alert"
@@ -50,6 +52,9 @@ type Config struct {
 	Issuer    *tenants.Issuer
 	Policy    *policy.Service
 	Approvals *approval.Service
+	Billing   *billing.Service
+	// Payments is nil without Stripe.
+	Payments *payments.Service
 
 	// Domain is the parent of servers' host names. The host and port in the
 	// URLs that people are shown come from their own request, so they stay
@@ -84,7 +89,7 @@ type site struct {
 // for any other host.
 func New(cfg Config) (http.Handler, error) {
 	if cfg.Tenants == nil || cfg.Accounts == nil || cfg.Vault == nil || cfg.Catalog == nil || cfg.Library == nil || cfg.Sandboxes == nil || cfg.Machines == nil || cfg.Previews == nil ||
-		cfg.Issuer == nil || cfg.Policy == nil || cfg.Approvals == nil || cfg.Audit == nil || cfg.Alerts == nil || cfg.Ready == nil || cfg.Domain == "" || cfg.Driver == "" {
+		cfg.Billing == nil || cfg.Issuer == nil || cfg.Policy == nil || cfg.Approvals == nil || cfg.Audit == nil || cfg.Alerts == nil || cfg.Ready == nil || cfg.Domain == "" || cfg.Driver == "" {
 		return nil, errors.New("web.Config lacks a required field")
 	}
 	cfg.Log = cmp.Or(cfg.Log, slog.Default())

@@ -45,6 +45,7 @@ func newAdminCommand() *cobra.Command {
 			})
 		},
 	})
+	admin.AddCommand(newPlanCommand(&where), newInvoicesCommand(&where))
 	admin.AddCommand(newRotateCommand(&where), newCatalogCommand(&where), newResetCommand(&where))
 	return admin
 }

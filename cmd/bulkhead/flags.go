@@ -45,6 +45,7 @@ func (s *storage) addFlags(flags *pflag.FlagSet) {
 type settings struct {
 	storage
 	firecrackerFlags
+	billingFlags
 	listen        string
 	domain        string
 	https         bool
@@ -66,6 +67,7 @@ type settings struct {
 func (s *settings) addFlags(flags *pflag.FlagSet) {
 	s.storage.addFlags(flags)
 	s.firecrackerFlags.addFlags(flags)
+	s.billingFlags.addFlags(flags)
 	s.egress.addFlags(flags)
 	s.signIn.addFlags(flags)
 	s.tls.addFlags(flags)
@@ -95,6 +97,7 @@ func (s *settings) check() error {
 	if s.domain = strings.ToLower(s.domain); !domainName.MatchString(s.domain) {
 		errs = append(errs, fmt.Errorf("--domain %q is not a host name such as mcp.example.com: leave out the scheme and the port", s.domain))
 	}
+	errs = append(errs, s.checkStripe())
 	if s.memoryMB < 0 {
 		errs = append(errs, errors.New("--sandbox-memory-mb can't be negative"))
 	}

@@ -15,6 +15,8 @@ import (
 	"github.com/spf13/cobra"
 	"go.opentelemetry.io/otel/trace"
 
+	"bulkhead/billing"
+	"bulkhead/billing/payments"
 	"bulkhead/catalog"
 	"bulkhead/catalog/library"
 	"bulkhead/gateway"
@@ -76,6 +78,8 @@ type platform struct {
 	vault        *tenants.Vault
 	trail        *audit.Trail
 	alerts       *alert.Service
+	billing      *billing.Service
+	payments     *payments.Service // nil without Stripe
 	issuer       *tenants.Issuer
 	policy       *policy.Service
 	approvals    *approval.Service
@@ -183,7 +187,7 @@ func (p *platform) startRuntime(ctx context.Context, instance host.Instance) err
 	p.runtime, err = pool.New(pool.Config{
 		Driver: driver, Images: images, StateDir: instance.DataDir, SnapshotDir: filepath.Join(instance.DataDir, "snapshots"), Log: p.log,
 		Observe: observeSteps(p.metrics, driver.Info().Name),
-		Dialer:  p.egress.dialer, Secrets: p.vault, EgressLimits: p.egress.limits(),
+		Dialer:  p.egress.dialer, Secrets: p.vault, EgressLimits: p.egress.limits(), Meter: p.meter,
 		MemoryMB: p.memoryMB, StartTimeout: p.startTimeout, DormantAfter: p.dormantAfter,
 	})
 	if err != nil {
@@ -203,6 +207,9 @@ func (p *platform) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 	if err := p.startOversight(ctx, db, store); err != nil {
 		return nil, err
 	}
+	if err := p.startBilling(ctx, db); err != nil {
+		return nil, err
+	}
 	records, err := sandboxes.New(ctx, sandboxes.Config{DB: db.Gorm, Log: p.log})
 	if err != nil {
 		return nil, err
@@ -215,6 +222,7 @@ func (p *platform) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 		Listed: library.Packages, Permit: entries.Permit,
 		OpenSnapshot: p.openSnapshot,
 		OnBuilt:      p.countBuilds(),
+		PermitFleet:  p.permitFleet,
 	})
 	if err != nil {
 		return nil, err
@@ -232,7 +240,7 @@ func (p *platform) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 	site, err := web.New(web.Config{
 		Tenants: store, Accounts: p.accounts, Vault: p.vault, Catalog: servers, Library: entries, Sandboxes: records, Log: p.log,
 		Audit: p.trail, Alerts: p.alerts, Issuer: p.issuer, Policy: p.policy, Approvals: p.approvals,
-		Machines: p.machines, Previews: p.previews,
+		Machines: p.machines, Previews: p.previews, Billing: p.billing, Payments: p.payments,
 		Dialer: p.egress.dialer, OpenSignUp: p.signIn.signUp == "open", SSO: p.signIn.provider(p.egress.dialer.Roots),
 		Domain: p.domain, HTTPS: p.https, Driver: p.runtime.Driver().Name, DriverReason: p.driverReason,
 		Ready: func(ctx context.Context) error {
@@ -250,7 +258,7 @@ func (p *platform) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 	}
 	return gateway.New(gateway.Config{
 		Domain: p.domain, HTTPS: p.https, Web: site, Tenants: store, Catalog: servers, Sandboxes: records, Log: p.log,
-		Issuer: p.issuer, Vault: p.vault, Policy: p.policy, Approvals: p.approvals, Audit: p.trail,
+		Issuer: p.issuer, Vault: p.vault, Policy: p.policy, Approvals: p.approvals, Audit: p.trail, Billing: p.billing,
 		Tracer: p.tracer, StopTimeout: p.sleepTimeout,
 	}), nil
 }

@@ -30,6 +30,7 @@ const (
 	KindChanged     = "definition_changed"
 	KindKeyExpiring = "key_expiring"
 	KindSecretDue   = "secret_due"
+	KindBudget      = "budget"
 	KindTest        = "test"
 )
 

@@ -3,12 +3,11 @@ package audit
 import (
 	"context"
 	"encoding/base64"
-	"encoding/csv"
 	"encoding/json"
 	"io"
 	"slices"
-	"strings"
-	"unicode"
+
+	"bulkhead/internal/sheet"
 )
 
 // exportPage is small because each record may hold MaxArgsBytes.
@@ -54,15 +53,9 @@ func (t *Trail) WriteCSV(ctx context.Context, w io.Writer, tenantID string, q Qu
 	rows := [][]string{append(slices.Clone(columns), "mac")}
 	return t.pages(ctx, tenantID, q, func(records []Record) error {
 		for _, r := range records {
-			row := append(r.values(), base64.StdEncoding.EncodeToString(r.MAC))
-			for i, cell := range row {
-				if start := strings.TrimLeftFunc(cell, unicode.IsSpace); start != "" && strings.ContainsRune("=+-@＝＋－＠", []rune(start[:min(len(start), 4)])[0]) {
-					row[i] = "'" + cell
-				}
-			}
-			rows = append(rows, row)
+			rows = append(rows, append(r.values(), base64.StdEncoding.EncodeToString(r.MAC)))
 		}
-		err := csv.NewWriter(w).WriteAll(rows)
+		err := sheet.Write(w, rows)
 		rows = rows[:0]
 		return err
 	})

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"bulkhead/billing"
 )
 
 const (
@@ -120,10 +122,21 @@ func insert(ctx context.Context, tx pgx.Tx, records []Record) error {
 	if err != nil {
 		return err
 	}
-	_, err = tx.Exec(ctx, `WITH added AS (
+	// Only records that are new are counted and billed. A call is billed if it reached its server.
+	rows, _ := tx.Query(ctx, `WITH added AS (
 		INSERT INTO audit_records SELECT * FROM audit_batch WHERE tenant_id IN (SELECT id FROM tenants) ON CONFLICT DO NOTHING
-		RETURNING tenant_id, at, kind, server, decision, outcome, duration_us, repeats) `+addTotals)
-	return err
+		RETURNING tenant_id, at, kind, actor_id, server, sandbox, method, decision, outcome, duration_us, repeats),
+		totals AS (`+addTotals+`)
+		SELECT tenant_id::text, server, actor_id, min(at), count(*) FROM added WHERE kind = 'call' AND method = 'tools/call' AND sandbox <> ''
+		GROUP BY 1, 2, 3, date_trunc('day', at, 'UTC')`)
+	calls, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (e billing.Entry, err error) {
+		err = row.Scan(&e.TenantID, &e.Server, &e.KeyID, &e.At, &e.Usage[billing.ToolCalls])
+		return e, err
+	})
+	if err != nil {
+		return err
+	}
+	return billing.Append(ctx, tx, fmt.Sprint("calls ", records[len(records)-1].Seq), calls)
 }
 
 var selectRecords = "SELECT " + strings.Join(storedColumns, ", ") + " FROM audit_records WHERE tenant_id = $1"

@@ -35,6 +35,7 @@ type Pass struct {
 	leave                     func()
 	hidden                    atomic.Pointer[redact.Set]
 	used                      atomic.Bool
+	moved                     atomic.Pointer[func(int)]
 
 	mu      sync.Mutex
 	policy  *policy
@@ -77,6 +78,9 @@ func (p *Pass) Set(rules sandbox.Egress) {
 
 // Hide keeps names that hold one of these values out of events and of Blocked.
 func (p *Pass) Hide(values *redact.Set) { p.hidden.Store(values) }
+
+// OnMoved has count told of the bytes that go either way from now on. It must not block.
+func (p *Pass) OnMoved(count func(bytes int)) { p.moved.Store(&count) }
 
 // Used reports whether the sandbox has ever tried to connect.
 func (p *Pass) Used() bool { return p.used.Load() }

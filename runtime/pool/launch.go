@@ -11,18 +11,18 @@ import (
 // Launch restores one copy of t outside any pool, baking it first if need be. If t
 // has a data folder, it gets an empty one that is thrown away.
 func (m *Manager) Launch(ctx context.Context, tenant string, t Template) (*Sandbox, error) {
-	return m.launch(ctx, tenant, t, "", false)
+	return m.launch(ctx, tenant, t, "", false, userOf(ctx))
 }
 
 // unusable is a failure that a new snapshot might cure.
 type unusable struct{ error }
 
-func (m *Manager) launch(ctx context.Context, tenant string, t Template, scope string, spare bool) (*Sandbox, error) {
+func (m *Manager) launch(ctx context.Context, tenant string, t Template, scope string, spare bool, user *User) (*Sandbox, error) {
 	o, err := m.orderOf(tenant, t)
 	if err != nil {
 		return nil, err
 	}
-	o.spare = spare
+	o.spare, o.user = spare, user
 	for rebaked := false; ; rebaked = true {
 		snap, err := m.snapshot(ctx, tenant, t)
 		if err != nil {

@@ -50,6 +50,8 @@ type Config struct {
 	Secrets sandbox.Secrets
 	// EgressLimits bound each sandbox's traffic.
 	EgressLimits egress.Limits
+	// Meter, if set, decides on and hears of each sandbox that is For someone.
+	Meter Meter
 	// Observe, if set, gets the time of each step of a boot, a bake or a restore.
 	Observe sandbox.Observer
 	// MemoryMB is the most that the memory limits of all sandboxes may add up to.

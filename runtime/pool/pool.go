@@ -104,6 +104,12 @@ func (m *Manager) ClaimFor(ctx context.Context, tenant, name, scope string) (*Sa
 		m.mu.Unlock()
 		return nil, fault.New(fault.Unavailable, "server_not_ready", "The server has no finished build to run.")
 	}
+	// One tab covers a spare or a restore, and is opened first so that a refusal costs neither.
+	tab, err := m.openTab(tenant, userOf(ctx), p.template.Limits)
+	if err != nil {
+		m.mu.Unlock()
+		return nil, err
+	}
 	p.lastUsed, p.failures = time.Now(), 0
 	// A burst of claims must not put the refill off for ever.
 	if p.refillAt.Before(p.lastUsed) && len(p.spares) >= p.size.Warm {
@@ -112,19 +118,21 @@ func (m *Manager) ClaimFor(ctx context.Context, tenant, name, scope string) (*Sa
 	p.nudge()
 	template, s := p.template, p.takeSpare()
 	if s != nil {
-		defer m.mu.Unlock()
 		p.stats.Hits++
 		s.warm = true
 		p.lend(s)
+		m.mu.Unlock()
+		s.bill(tab)
 		return s, nil
 	}
 	p.stats.Misses++
 	m.mu.Unlock()
 
-	s, err := m.launch(ctx, tenant, template, scope, false)
-	if err != nil {
+	if s, err = m.launch(ctx, tenant, template, scope, false, nil); err != nil {
+		tab.Close()
 		return nil, err
 	}
+	s.bill(tab)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.live[s] {

@@ -128,7 +128,7 @@ func (m *Manager) launchSpare(ctx context.Context, tenant string, t Template) (*
 	select {
 	case m.refills <- struct{}{}:
 		defer func() { <-m.refills }()
-		return m.launch(ctx, tenant, t, "", true)
+		return m.launch(ctx, tenant, t, "", true, nil)
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}

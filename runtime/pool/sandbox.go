@@ -35,6 +35,7 @@ type Sandbox struct {
 	guest   *guest.Client
 	server  *guest.Server
 	release undo.Stack
+	tab     atomic.Pointer[Tab]
 	// hidden has the exposed secrets that the server was given, if any.
 	hidden  atomic.Pointer[redact.Set]
 	exposed map[string]string
@@ -63,6 +64,8 @@ type order struct {
 	reach  access
 	spare  bool
 	bare   bool
+	// user is set for a sandbox that create meters.
+	user *User
 	// lease is set for a sandbox with a data folder.
 	lease *lease
 	// pinned replaces the driver, for a sandbox that slept under another version of it.
@@ -72,6 +75,15 @@ type order struct {
 // create makes a sandbox, and calls start to bring it up within the start timeout.
 func (m *Manager) create(ctx context.Context, o order, start func(context.Context, *Sandbox) error) (_ *Sandbox, err error) {
 	tenant, spec, reach := o.tenant, o.spec, o.reach
+	tab, err := m.openTab(tenant, o.user, spec.Limits)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			tab.Close()
+		}
+	}()
 	s := &Sandbox{manager: m, owner: reach.owner, bare: o.bare, driver: m.cfg.Driver, spec: spec, lease: o.lease, done: make(chan struct{}), gone: make(chan struct{})}
 	s.life, s.end = context.WithCancelCause(context.Background())
 	starting, failed := make(chan struct{}), true
@@ -133,6 +145,7 @@ func (m *Manager) create(ctx context.Context, o order, start func(context.Contex
 		}
 		return nil, err
 	}
+	s.bill(tab)
 	return s, nil
 }
 
@@ -160,6 +173,9 @@ func (s *Sandbox) run(failedToStart bool) {
 		s.await(&chores)
 	}
 	s.end(errStopped)
+	if tab := s.tab.Load(); tab != nil {
+		(*tab).Close()
+	}
 	ended := *context.Cause(s.life).(*sandbox.Ended) //nolint:errorlint // end is given nothing else.
 	if s.server != nil {
 		m.logFailure("destroy a machine", s.blank.machine.Destroy())

@@ -220,6 +220,7 @@ func (m *Manager) withState(ctx context.Context, tenant, id string, use func(sta
 	if err != nil {
 		return err
 	}
+	o.user = userOf(ctx)
 	return use(state, o, dir)
 }
 

@@ -34,7 +34,7 @@ func (s *Service) Create(ctx context.Context, by Caller, idempotencyKey string, 
 		if record.Egress, record.Rules, err = s.resolve(ctx, by, spec.Egress); err != nil {
 			return nil, err
 		}
-		box, err := s.start(ctx, by, spec, record)
+		box, err := s.start(pool.For(ctx, pool.User{Key: by.KeyID}), by, spec, record)
 		record.ExpiresAt = now().Add(ttl)
 		return []*pool.Sandbox{box}, err
 	})
@@ -106,7 +106,7 @@ func (s *Service) Fork(ctx context.Context, by Caller, idempotencyKey, id string
 				return err
 			}
 			record.Template, record.ParentID, record.Limits, record.Egress, record.Rules = parent.Template, parent.ID, parent.Limits, parent.Egress, parent.Rules
-			copies, err = l.box.Fork(ctx, count, parent.Rules)
+			copies, err = l.box.Fork(pool.For(ctx, pool.User{Key: by.KeyID}), count, parent.Rules)
 			if record.ExpiresAt = parent.ExpiresAt; ttl > 0 {
 				record.ExpiresAt = now().Add(ttl)
 			}

@@ -168,7 +168,7 @@ func (l *live) resume(ctx context.Context) error {
 		return nil
 	}
 	// If the caller leaves, the next one will want it too.
-	box, err := s.config.Runtime.WakeWith(context.WithoutCancel(ctx), l.record.TenantID, poolName, l.record.StateID, l.record.Rules)
+	box, err := s.config.Runtime.WakeWith(pool.For(context.WithoutCancel(ctx), pool.User{Key: l.keyID}), l.record.TenantID, poolName, l.record.StateID, l.record.Rules)
 	if fault.Is(err, fault.NotFound) {
 		const why = "Its paused state is gone."
 		l.cancel(reason(why))

@@ -19,6 +19,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"bulkhead/billing"
 	"bulkhead/internal/fault"
 	"bulkhead/runtime/pool"
 	"bulkhead/runtime/sandbox"
@@ -47,6 +48,8 @@ type Config struct {
 	DB       *gorm.DB
 	Runtime  *pool.Manager
 	Packages Registries
+	// Billing may be nil.
+	Billing *billing.Service
 	// Trust is certificates in PEM that sandboxes trust beside Debian's.
 	Trust string
 	// OnDenied, if set, hears of each refused connection. It must not block.
@@ -67,6 +70,8 @@ type Service struct {
 	ids sync.Map
 	// offered has the tenants that have a pool.
 	offered sync.Map
+	// billed has, by its ID, the func() that ends a snapshot's billing.
+	billed sync.Map
 
 	mu sync.Mutex
 	// live has the sandboxes that have not ended, by tenant and ID.
@@ -94,6 +99,7 @@ func New(ctx context.Context, config Config) (*Service, error) {
 	keep := map[[2]string]bool{}
 	for _, snapshot := range snapshots {
 		keep[[2]string{snapshot.TenantID, snapshot.StateID}] = true
+		s.bill(snapshot)
 	}
 	for _, record := range paused {
 		keep[[2]string{record.TenantID, record.StateID}] = true
@@ -106,6 +112,9 @@ func New(ctx context.Context, config Config) (*Service, error) {
 	}
 	config.Runtime.OnEgress(s.egressEvent)
 	s.working.Go(s.forgetOn)
+	if config.Billing != nil {
+		s.working.Go(s.pauseStoppedOn)
+	}
 	return s, nil
 }
 

@@ -72,6 +72,8 @@ func (s *Service) TakeSnapshot(ctx context.Context, by Caller, idempotencyKey, i
 			defer cancel()
 			if err = s.config.DB.WithContext(write).Create(&snapshot).Error; err != nil {
 				s.config.Runtime.Discard(by.TenantID, snapshot.StateID)
+			} else {
+				s.bill(snapshot)
 			}
 			made = []Snapshot{snapshot}
 			return err
@@ -111,6 +113,7 @@ func (s *Service) DeleteSnapshot(ctx context.Context, by Caller, id string) erro
 		err = s.of(ctx, by.TenantID).Delete(&snapshot).Error
 	}
 	if err == nil {
+		s.unbill(snapshot)
 		s.config.Runtime.Discard(by.TenantID, snapshot.StateID)
 	}
 	return err

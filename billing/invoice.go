@@ -1,0 +1,148 @@
+package billing
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"bulkhead/internal/fault"
+	"bulkhead/internal/sheet"
+)
+
+// issueAfter leaves a clock that is set back some room, after a month's end.
+const issueAfter = 15 * time.Minute
+
+// Invoice never changes once it is issued. It is a stored format.
+type Invoice struct {
+	// Number counts the installation's invoices from 1, with no gaps.
+	Number     int64     `json:"number"`
+	Issuer     string    `json:"issuer"`
+	Tenant     string    `json:"tenant"`
+	TenantName string    `json:"tenant_name"`
+	Month      Month     `json:"month"`
+	IssuedAt   time.Time `json:"issued_at"`
+	Currency   Currency  `json:"currency"`
+	Lines      []Line    `json:"lines"`
+	Total      int64     `json:"total"`
+	// Shares are by server and key. A list of invoices leaves them out.
+	Shares []Share `json:"shares,omitempty"`
+}
+
+// issueDue issues the invoice of each ended month in which a tenant had prices.
+func (s *Service) issueDue(ctx context.Context) error {
+	if err := s.Settle(ctx); err != nil {
+		return err
+	}
+	type due struct {
+		TenantID string
+		Month    time.Time
+	}
+	rows, _ := s.db.Query(ctx, `SELECT DISTINCT tenant_id::text, month
+		FROM (SELECT tenant_id, since, plan, lead(since) OVER (PARTITION BY tenant_id ORDER BY id) AS until FROM billing_terms) t,
+			generate_series(date_trunc('month', since AT TIME ZONE 'UTC'), (least(until, $1) AT TIME ZONE 'UTC') - interval '1 microsecond', '1 month') month
+		WHERE plan <> $2 AND NOT EXISTS (SELECT FROM invoices i WHERE issued_to = t.tenant_id AND i.month = month.month::date)
+		ORDER BY month, 1`, MonthOf(s.now().Add(-issueAfter)).Start(), Unlimited)
+	all, err := pgx.CollectRows(rows, pgx.RowToStructByPos[due])
+	for _, d := range all {
+		err = errors.Join(err, s.issue(ctx, d.TenantID, MonthOf(d.Month), MonthOf(d.Month).End()))
+	}
+	return err
+}
+
+// IssueLast issues all that a tenant owes up to now, before it is deleted.
+func (s *Service) IssueLast(ctx context.Context, tenantID string) error {
+	now := s.now()
+	if err := s.issueDue(ctx); err != nil {
+		return err
+	}
+	month := MonthOf(now)
+	return errors.Join(s.issue(ctx, tenantID, month.Add(-1), month.Start()), s.issue(ctx, tenantID, month, now.UTC().Truncate(time.Millisecond)))
+}
+
+// issue does nothing if the month has an invoice, or was free.
+func (s *Service) issue(ctx context.Context, tenantID string, month Month, until time.Time) error {
+	b, err := readBooks(ctx, s.db, tenantID, month)
+	if err != nil || !slices.ContainsFunc(b.periods, func(p period) bool { return !p.pricing.Free() }) {
+		return err
+	}
+	if last := &b.periods[len(b.periods)-1]; until.Before(last.to) && !until.Before(last.from) {
+		last.to = until
+	}
+	invoice := Invoice{Issuer: s.config.Issuer, Month: month, IssuedAt: s.now().UTC().Truncate(time.Second), Currency: b.currency(), Lines: b.price()}
+	invoice.Total = sum(invoice.Lines)
+	invoice.Shares = b.shares(func(c cell) Share { return Share{Server: c.server, KeyID: c.keyID, KeyName: c.keyName} })
+	return pgx.BeginFunc(ctx, s.db, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock(hashtext('bulkhead invoices'))`); err != nil {
+			return err
+		}
+		err := tx.QueryRow(ctx, `SELECT slug, name, (SELECT coalesce(max(number), 0) + 1 FROM invoices) FROM tenants WHERE id = $1`, tenantID).
+			Scan(&invoice.Tenant, &invoice.TenantName, &invoice.Number)
+		if err == nil {
+			_, err = tx.Exec(ctx, `INSERT INTO invoices VALUES ($1, $2, $3, $4) ON CONFLICT (issued_to, month) DO NOTHING`, invoice.Number, tenantID, month.Start(), invoice)
+		}
+		if err != nil {
+			return fmt.Errorf("issue the invoice of %s for tenant %s: %w", month, tenantID, err)
+		}
+		return nil
+	})
+}
+
+// Invoices returns a tenant's newest invoices below a number, or with 0 of all.
+func (p *Plans) Invoices(ctx context.Context, tenantID string, before int64, limit int) ([]Invoice, error) {
+	return p.invoices(ctx, `SELECT document - 'shares' FROM invoices WHERE issued_to = $1 AND ($2::bigint = 0 OR number < $2) ORDER BY number DESC LIMIT $3`, tenantID, before, limit)
+}
+
+// Invoice returns one of a tenant's.
+func (p *Plans) Invoice(ctx context.Context, tenantID string, number int64) (Invoice, error) {
+	found, err := p.invoices(ctx, `SELECT document FROM invoices WHERE issued_to = $1 AND number = $2`, tenantID, number)
+	if err != nil {
+		return Invoice{}, err
+	}
+	if len(found) == 0 {
+		return Invoice{}, fault.New(fault.NotFound, "invoice_not_found", "There is no invoice with the number %d.", number)
+	}
+	return found[0], nil
+}
+
+// InvoicesOf is for the operator. It has every tenant's for a month, deleted ones' too.
+func (p *Plans) InvoicesOf(ctx context.Context, month Month) ([]Invoice, error) {
+	return p.invoices(ctx, `SELECT document FROM invoices WHERE month = $1 ORDER BY number`, month.Start())
+}
+
+func (p *Plans) invoices(ctx context.Context, query string, args ...any) ([]Invoice, error) {
+	rows, _ := p.db.Query(ctx, query, args...)
+	return pgx.CollectRows(rows, pgx.RowTo[Invoice])
+}
+
+// WriteCSV writes a row for each fee, and for each server and key. An invoice's amounts add up to its total.
+func WriteCSV(w io.Writer, invoices ...Invoice) error {
+	header := []string{"invoice", "month", "tenant", "item", "server", "key_id", "key_name"}
+	for _, m := range Meters {
+		header = append(header, m.String())
+	}
+	rows := [][]string{append(header, "amount", "currency")}
+	for _, invoice := range invoices {
+		add := func(item string, share Share) {
+			row := []string{strconv.FormatInt(invoice.Number, 10), invoice.Month.String(), invoice.Tenant, item, share.Server, share.KeyID, share.KeyName}
+			for _, m := range Meters {
+				row = append(row, strconv.FormatFloat(share.Of(m), 'f', -1, 64))
+			}
+			rows = append(rows, append(row, invoice.Currency.Decimal(share.Cost), string(invoice.Currency)))
+		}
+		for _, line := range invoice.Lines {
+			if line.Item == FeeItem {
+				add(FeeItem, Share{Cost: line.Amount})
+			}
+		}
+		for _, share := range invoice.Shares {
+			add("usage", share)
+		}
+	}
+	return sheet.Write(w, rows)
+}

@@ -1,0 +1,133 @@
+package billing
+
+import (
+	"math"
+	"sync"
+	"time"
+
+	"bulkhead/internal/fault"
+)
+
+// Held is what a tenant's sandboxes take of its limits now.
+type Held struct{ Sandboxes, MemoryMB int }
+
+// QuotaCode is the code of every refusal under a plan's limits.
+const QuotaCode = "quota_exceeded"
+
+func overLimit(kind fault.Kind, plan Plan, name string, limit int, advice string) *fault.Error {
+	err := fault.New(kind, QuotaCode, "The plan %q limits %s to %d. %s", plan.Name, name, limit, advice)
+	err.Field = "limits." + name
+	return err
+}
+
+// Tab is one sandbox's place within its tenant's limits, and then its usage.
+type Tab struct {
+	service *Service
+	user    User
+	rate    Usage
+
+	mu     sync.Mutex
+	stop   func()
+	closed bool
+}
+
+// Open takes a place for a sandbox that someone is about to use, or says which limit it
+// would pass. Nothing is billed until Start. It makes no query.
+func (s *Service) Open(user User, cpus float64, memoryMB int) (*Tab, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	a := s.account(user.TenantID)
+	if err := a.stop(s.now()); err != nil {
+		return nil, err
+	}
+	var refusal *fault.Error
+	if limit := a.Plan.Limits.MemoryMB; limit != nil && memoryMB > *limit {
+		return nil, overLimit(fault.Forbidden, a.Plan, "memory_mb", *limit, "This sandbox alone needs more. Lower its limits.memory_mb.")
+	} else if limit != nil && a.Held.MemoryMB+memoryMB > *limit {
+		refusal = overLimit(fault.Throttled, a.Plan, "memory_mb", *limit, "Try again when a sandbox has ended or gone to sleep.")
+	}
+	if limit := a.Plan.Limits.Sandboxes; limit != nil && a.Held.Sandboxes >= *limit {
+		refusal = overLimit(fault.Throttled, a.Plan, "sandboxes", *limit, "Try again when one has ended or gone to sleep.")
+	}
+	if refusal != nil {
+		refusal.RetryAfter = time.Second
+		return nil, refusal
+	}
+	a.Held.Sandboxes++
+	a.Held.MemoryMB += memoryMB
+	return &Tab{service: s, user: user, rate: Usage{CPU: int64(math.Round(cpus * 1000)), Memory: int64(memoryMB)}}, nil
+}
+
+// Start bills the sandbox from now on.
+func (t *Tab) Start() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.closed && t.stop == nil {
+		t.stop = t.service.recorder.start(t.user, t.rate)
+	}
+}
+
+// Moved counts bytes that the sandbox sent or received.
+func (t *Tab) Moved(bytes int) { t.service.recorder.count(t.user, Usage{Egress: int64(bytes)}) }
+
+// Close ends its billing and frees its place. It may be repeated.
+func (t *Tab) Close() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.closed {
+		return
+	}
+	if t.closed = true; t.stop != nil {
+		t.stop()
+	}
+	t.service.mu.Lock()
+	defer t.service.mu.Unlock()
+	held := &t.service.account(t.user.TenantID).Held
+	held.Sandboxes--
+	held.MemoryMB -= int(t.rate[Memory])
+}
+
+// Keep bills a stored snapshot, by whole MiB, until release is called.
+func (s *Service) Keep(user User, bytes int64) (release func()) {
+	return s.recorder.start(user, Usage{Snapshots: (bytes + 1<<20 - 1) >> 20})
+}
+
+// Call counts a call against its tenant's rate, or says why it may not run. It makes no query.
+func (s *Service) Call(tenantID string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	a, now := s.account(tenantID), s.now()
+	if err := a.stop(now); err != nil {
+		return err
+	}
+	limit, since := a.Plan.Limits.CallsPerMinute, max(0, now.Sub(a.calledAt))
+	if a.calledAt = now; limit == nil {
+		return nil
+	}
+	// A leaky bucket that holds a minute's calls.
+	perMinute := float64(*limit)
+	a.calls = max(0, min(a.calls, perMinute)-since.Minutes()*perMinute)
+	if over := a.calls + 1 - perMinute; over > 0 {
+		err := overLimit(fault.Throttled, a.Plan, "calls_per_minute", *limit, "Try again shortly.")
+		err.RetryAfter = time.Duration(math.Ceil(over/max(perMinute, 1)*60)) * time.Second
+		return err
+	}
+	a.calls++
+	return nil
+}
+
+// Fleet is a tenant's servers, and the sum of their pools' sizes.
+type Fleet struct{ Servers, WarmPool int }
+
+// Grow says whether a tenant's servers may change so. One that is over a limit, after a
+// change of plan, may make any change that doesn't take it further.
+func (s *Service) Grow(tenantID string, from, to Fleet) error {
+	plan := s.Account(tenantID).Plan
+	if limit := plan.Limits.Servers; limit != nil && to.Servers > max(*limit, from.Servers) {
+		return overLimit(fault.Forbidden, plan, "servers", *limit, "Delete one first.")
+	}
+	if limit := plan.Limits.WarmPool; limit != nil && to.WarmPool > max(*limit, from.WarmPool) {
+		return overLimit(fault.Forbidden, plan, "warm_pool", *limit, "That is the sum of all servers' pools. Set a smaller pool.warm, which may be 0.")
+	}
+	return nil
+}

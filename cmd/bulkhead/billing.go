@@ -1,0 +1,71 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"bulkhead/billing"
+	"bulkhead/billing/payments"
+	"bulkhead/catalog"
+	"bulkhead/gateway/alert"
+	"bulkhead/internal/postgres"
+	"bulkhead/runtime/pool"
+	"bulkhead/runtime/sandbox"
+)
+
+type billingFlags struct {
+	invoiceIssuer                             string
+	stripeKey, stripeWebhookSecret, stripeURL string
+}
+
+func (b *billingFlags) addFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&b.invoiceIssuer, "invoice-issuer", "", "who invoices are from: a name, and an address on further lines (default: the domain)")
+	flags.StringVar(&b.stripeKey, "stripe-key", "", "a Stripe secret key, to let tenants subscribe to plans")
+	flags.StringVar(&b.stripeWebhookSecret, "stripe-webhook-secret", "", "the signing secret of the Stripe webhook at /stripe/webhook")
+	flags.StringVar(&b.stripeURL, "stripe-url", "", "a stand-in for Stripe's API, for tests")
+}
+
+func (b *billingFlags) checkStripe() error {
+	if (b.stripeKey == "") != (b.stripeWebhookSecret == "") {
+		return errors.New("--stripe-key and --stripe-webhook-secret need each other")
+	}
+	return nil
+}
+
+// startBilling comes after the audit trail, and before anything that starts a sandbox for someone.
+func (p *platform) startBilling(ctx context.Context, db *postgres.DB) (err error) {
+	p.billing, err = billing.Open(ctx, billing.Config{
+		DB: db.Pool, DataDir: p.dataDir, Issuer: cmp.Or(p.invoiceIssuer, p.domain), FlushCalls: p.trail.Flush, Log: p.log,
+		Warn: func(tenantID string, w billing.Warning) {
+			p.alerts.Raise(tenantID, alert.Alert{Kind: alert.KindBudget, Subject: "budget", Text: w.Text, Path: "/usage", Occasion: w.Occasion})
+		},
+	})
+	if err != nil {
+		return err
+	}
+	p.stop.Do(p.billing.Close)
+	if p.stripeKey != "" {
+		p.payments = payments.New(ctx, payments.Config{
+			DB: db.Pool, Billing: p.billing, Key: p.stripeKey, WebhookSecret: p.stripeWebhookSecret, URL: p.stripeURL, ReportEvery: 5 * time.Minute, Log: p.log,
+		})
+		p.stop.Do(p.payments.Close)
+	}
+	return nil
+}
+
+// meter is for the runtime, which is made before billing and meters nothing until after.
+func (p *platform) meter(tenantID string, user pool.User, limits sandbox.Limits) (pool.Tab, error) {
+	tab, err := p.billing.Open(billing.User{TenantID: tenantID, Server: user.Server, KeyID: user.Key}, limits.CPUs, limits.MemoryMB)
+	if err != nil {
+		return nil, err
+	}
+	return tab, nil
+}
+
+func (p *platform) permitFleet(tenantID string, from, to catalog.Fleet) error {
+	return p.billing.Grow(tenantID, billing.Fleet(from), billing.Fleet(to))
+}

@@ -1,0 +1,52 @@
+package ondemand
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"bulkhead/billing"
+)
+
+const budgetCheckEvery = 2 * time.Second
+
+func (s *Service) bill(snapshot Snapshot) {
+	if s.config.Billing != nil {
+		bytes := s.config.Runtime.StateBytes(snapshot.TenantID, snapshot.StateID)
+		s.billed.Store(snapshot.ID, s.config.Billing.Keep(billing.User{TenantID: snapshot.TenantID, KeyID: snapshot.KeyID}, bytes))
+	}
+}
+
+func (s *Service) unbill(snapshot Snapshot) {
+	if release, found := s.billed.LoadAndDelete(snapshot.ID); found {
+		release.(func())()
+	}
+}
+
+// pauseStoppedOn pauses the sandboxes of tenants whose budget has stopped them, which
+// would otherwise run up cost until their TTL. It looks again and again, for those that
+// were still starting, and for a pause that failed.
+func (s *Service) pauseStoppedOn() {
+	for {
+		select {
+		case <-s.open.Done():
+			return
+		case <-time.After(budgetCheckEvery):
+		}
+		s.mu.Lock()
+		tenantIDs := slices.Collect(maps.Keys(s.live))
+		s.mu.Unlock()
+		for _, tenantID := range tenantIDs {
+			if !s.config.Billing.Account(tenantID).Stopped {
+				continue
+			}
+			for _, l := range s.lives(Caller{TenantID: tenantID}) {
+				if record := l.describe(); record.State == Running {
+					if err := l.inTurn(s.open, func() error { return l.pause(s.open) }); err != nil && l.life.Err() == nil && s.open.Err() == nil {
+						s.config.Log.Warn("A sandbox over its tenant's budget was not paused", "sandbox", record.ID, "error", err)
+					}
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,144 @@
+package web
+
+import (
+	"fmt"
+	"net/http"
+	"strconv"
+
+	"github.com/gofiber/fiber/v2"
+
+	"bulkhead/billing"
+	"bulkhead/internal/fault"
+)
+
+// month is the one that a request names, or else the present one plus offset.
+func (s *site) month(c *fiber.Ctx, offset int) (billing.Month, error) {
+	return billing.ParseMonth(c.Query("month", billing.MonthOf(s.Billing.Now()).Add(offset).String()))
+}
+
+func (s *site) usage(c *fiber.Ctx) (billing.Report, error) {
+	month, err := s.month(c, 0)
+	if err != nil {
+		return billing.Report{}, err
+	}
+	return s.Billing.Report(visitOf(c).Context(), visitOf(c).tenantID(), month)
+}
+
+func (s *site) apiUsage(c *fiber.Ctx) error {
+	report, err := s.usage(c)
+	if err != nil {
+		return err
+	}
+	return c.JSON(report)
+}
+
+type planReply struct {
+	Name string `json:"name"`
+	billing.Pricing
+	Limits billing.Limits `json:"limits"`
+	// InUse is by the limit's name.
+	InUse   map[string]int `json:"in_use"`
+	Stopped bool           `json:"stopped"`
+}
+
+func (s *site) inUse(tenantID string, account billing.Account) map[string]int {
+	fleet := s.Catalog.Fleet(tenantID)
+	return map[string]int{"sandboxes": account.Held.Sandboxes, "memory_mb": account.Held.MemoryMB, "servers": fleet.Servers, "warm_pool": fleet.WarmPool}
+}
+
+func (s *site) apiPlan(c *fiber.Ctx) error {
+	tenantID := visitOf(c).tenantID()
+	account := s.Billing.Account(tenantID)
+	return c.JSON(planReply{account.Plan.Name, account.Plan.Pricing, account.Plan.Limits, s.inUse(tenantID, account), account.Stopped})
+}
+
+func (s *site) apiBudget(c *fiber.Ctx) error {
+	return c.JSON(s.Billing.Account(visitOf(c).tenantID()).Budget)
+}
+
+func (s *site) apiPutBudget(c *fiber.Ctx) error {
+	v := visitOf(c)
+	body, err := v.smallBody()
+	if err != nil {
+		return err
+	}
+	var budget billing.Budget
+	if err := decodeObject(body, &budget, map[string]string{"amount": "a whole number of cents", "hard_stop": "true or false"}); err != nil {
+		return err
+	}
+	if err := s.Billing.SetBudget(v.Context(), v.tenantID(), budget); err != nil {
+		return err
+	}
+	return c.JSON(budget)
+}
+
+func (s *site) pageOfInvoices(c *fiber.Ctx, limit int) (invoices []billing.Invoice, next string, err error) {
+	before, err := wholeNumber(c, "cursor")
+	if err != nil {
+		return nil, "", err
+	}
+	if invoices, err = s.Billing.Invoices(visitOf(c).Context(), visitOf(c).tenantID(), before, limit+1); len(invoices) > limit {
+		invoices, next = invoices[:limit], strconv.FormatInt(invoices[limit-1].Number, 10)
+	}
+	return invoices, next, err
+}
+
+func (s *site) apiListInvoices(c *fiber.Ctx) error {
+	limit, err := pageSize(c)
+	if err != nil {
+		return err
+	}
+	invoices, next, err := s.pageOfInvoices(c, limit)
+	if err != nil {
+		return err
+	}
+	return sendList(c, invoices, next)
+}
+
+func (s *site) invoice(c *fiber.Ctx) (billing.Invoice, error) {
+	number, err := strconv.ParseInt(c.Params("number"), 10, 64)
+	if err != nil {
+		return billing.Invoice{}, fault.New(fault.NotFound, "invoice_not_found", "An invoice is known by its number.")
+	}
+	return s.Billing.Invoice(visitOf(c).Context(), visitOf(c).tenantID(), number)
+}
+
+func (s *site) apiInvoice(c *fiber.Ctx) error {
+	invoice, err := s.invoice(c)
+	if err != nil {
+		return err
+	}
+	return c.JSON(invoice)
+}
+
+func (s *site) invoiceCSV(c *fiber.Ctx) error {
+	invoice, err := s.invoice(c)
+	if err != nil {
+		return err
+	}
+	return sendInvoices(c, fmt.Sprintf("invoice-%d.csv", invoice.Number), invoice)
+}
+
+func sendInvoices(c *fiber.Ctx, filename string, invoices ...billing.Invoice) error {
+	out := stream{c: c, mediaType: "text/csv; charset=utf-8", filename: filename}
+	return out.end(billing.WriteCSV(out, invoices...))
+}
+
+func (s *site) requireStripe(c *fiber.Ctx) error {
+	if s.Payments == nil {
+		return errNoStripe
+	}
+	return c.Next()
+}
+
+var errNoStripe = fault.New(fault.NotFound, "stripe_not_set_up", "This installation takes no payments.")
+
+func (s *site) stripeWebhook(c *fiber.Ctx) error {
+	v := visitOf(c)
+	body, err := v.bodyUpTo(mediumBodyBytes)
+	if err != nil {
+		return err
+	}
+	c.Status(http.StatusNoContent)
+	return s.Payments.Receive(v.Context(), body, v.Header.Get("Stripe-Signature"))
+}

@@ -1,0 +1,115 @@
+package web
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/gofiber/fiber/v2"
+
+	"bulkhead/billing"
+	"bulkhead/internal/fault"
+	"bulkhead/views"
+)
+
+const invoicesPerPage = 12
+
+func (s *site) usageView(c *fiber.Ctx) (page views.UsagePage, err error) {
+	v := visitOf(c)
+	if page.Report, err = s.usage(c); err != nil {
+		return page, err
+	}
+	page.Current, page.Account, page.Stripe = billing.MonthOf(s.Billing.Now()), s.Billing.Account(v.tenantID()), s.Payments != nil
+	page.InUse = s.inUse(v.tenantID(), page.Account)
+	page.Budget.Values = map[string]string{"amount": "", "hard_stop": ""}
+	if budget := page.Account.Budget; budget.Amount > 0 {
+		page.Budget.Values["amount"] = page.Account.Plan.Currency.Decimal(budget.Amount)
+		if budget.HardStop {
+			page.Budget.Values["hard_stop"] = "on"
+		}
+	}
+	if page.Stripe && !page.Account.Subscribed {
+		if page.Offers, err = s.Billing.List(v.Context()); err != nil {
+			return page, err
+		}
+		page.Offers = slices.DeleteFunc(page.Offers, func(p billing.Plan) bool { return len(p.Stripe.IDs()) == 0 })
+	}
+	page.Invoices, page.Next, err = s.pageOfInvoices(c, invoicesPerPage)
+	return page, err
+}
+
+func (s *site) usagePage(c *fiber.Ctx) error {
+	page, err := s.usageView(c)
+	if err != nil {
+		return err
+	}
+	return render(c, views.Usage(visitOf(c).page(), page))
+}
+
+// money reads a form's amount, which is 0 if it is empty.
+func money(currency billing.Currency, field, text string) (int64, error) {
+	amount, ok := currency.Parse(cmp.Or(strings.TrimSpace(text), "0"))
+	if !ok {
+		return 0, fault.BadField(field, "Write an amount such as %s, with no more decimals than that.", currency.Decimal(1250))
+	}
+	return amount, nil
+}
+
+func (s *site) saveBudget(c *fiber.Ctx) error {
+	v := visitOf(c)
+	values, err := v.form()
+	if err != nil {
+		return err
+	}
+	budget := billing.Budget{HardStop: values.Get("hard_stop") != ""}
+	budget.Amount, err = money(s.Billing.Account(v.tenantID()).Plan.Currency, "amount", values.Get("amount"))
+	if err == nil {
+		err = s.Billing.SetBudget(v.Context(), v.tenantID(), budget)
+	}
+	if err == nil {
+		return redirect(c, v.frame.Path("/usage?done=saved"))
+	}
+	page, pageErr := s.usageView(c)
+	if pageErr != nil {
+		return pageErr
+	}
+	page.Budget, v.frame.Address = typed(values, "amount", "hard_stop"), v.frame.Path("/usage")
+	s.refuse(c, &page.Budget, err)
+	return render(c, views.Usage(v.frame, page))
+}
+
+func (s *site) invoicePage(c *fiber.Ctx) error {
+	invoice, err := s.invoice(c)
+	if err != nil {
+		return err
+	}
+	return render(c, views.Invoice(visitOf(c).page(), invoice))
+}
+
+// toStripe sends the person to a page of Stripe's. It is for htmx, because the content
+// security policy lets no form's redirect leave this host.
+func (s *site) toStripe(c *fiber.Ctx, address func(v *visit, back string) (string, error)) error {
+	if s.Payments == nil {
+		return errNoStripe
+	}
+	v := visitOf(c)
+	v.changesNothing = true
+	to, err := address(v, s.origin(v)+v.frame.Path("/usage"))
+	if fault.Is(err, fault.BadGateway) {
+		s.Log.Error("A request to Stripe failed", "tenant", v.tenantID(), "error", err)
+	}
+	if err != nil {
+		return err
+	}
+	return redirect(c, to)
+}
+
+func (s *site) checkout(c *fiber.Ctx) error {
+	return s.toStripe(c, func(v *visit, back string) (string, error) {
+		return s.Payments.Checkout(v.Context(), v.frame.Tenant, c.Params("plan"), back)
+	})
+}
+
+func (s *site) portal(c *fiber.Ctx) error {
+	return s.toStripe(c, func(v *visit, back string) (string, error) { return s.Payments.Portal(v.Context(), v.tenantID(), back) })
+}
