@@ -102,26 +102,11 @@ func (b books) lines(p period, used Usage, pace *big.Rat) (lines []Line) {
 	return lines
 }
 
-// price returns the month's lines, and gives each cell its share of them.
+// price returns the month's lines.
 func (b books) price() []Line {
 	all := []Line{}
 	for _, p := range b.periods {
-		for _, line := range b.lines(p, b.usageUnder(p.id), whole(1)) {
-			all = append(all, line)
-			m, metered := MeterNamed(line.Item)
-			if !metered {
-				continue
-			}
-			weights := make([]int64, len(b.cells))
-			for i, c := range b.cells {
-				if c.terms == p.id {
-					weights[i] = c.usage[m]
-				}
-			}
-			for i, part := range apportion(line.Amount, weights) {
-				b.cells[i].cost += part
-			}
-		}
+		all = append(all, b.lines(p, b.usageUnder(p.id), whole(1))...)
 	}
 	return all
 }

@@ -67,8 +67,6 @@ type cell struct {
 	server, keyID, keyName string
 	terms                  int64
 	usage                  Usage
-	// cost is its share of the month's lines, once they are priced.
-	cost int64
 }
 
 func readCells(ctx context.Context, db database, tenantID string, month Month) ([]cell, error) {

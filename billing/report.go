@@ -54,19 +54,36 @@ func (s *Service) Report(ctx context.Context, tenantID string, month Month) (Rep
 	return r, nil
 }
 
-// shares groups priced cells: in the order of their days, or else the dearest first.
+// shares groups the cells, and splits each metered line between the groups by their usage.
+// They are in the order of their days, or else the dearest first.
 func (b books) shares(group func(cell) Share) []Share {
-	sums := map[Share]cell{}
-	for _, c := range b.cells {
-		total := sums[group(c)]
-		total.usage.add(c.usage)
-		total.cost += c.cost
-		sums[group(c)] = total
+	shares, places, placeOf := []Share{}, make([]int, len(b.cells)), map[Share]int{}
+	var totals []Usage
+	for i, c := range b.cells {
+		place, found := placeOf[group(c)]
+		if !found {
+			place, placeOf[group(c)] = len(shares), len(shares)
+			shares, totals = append(shares, group(c)), append(totals, Usage{})
+		}
+		totals[place].add(c.usage)
+		places[i], shares[place].Amounts = place, totals[place].amounts()
 	}
-	shares := make([]Share, 0, len(sums))
-	for share, total := range sums {
-		share.Amounts, share.Cost = total.usage.amounts(), total.cost
-		shares = append(shares, share)
+	for _, p := range b.periods {
+		for _, line := range b.lines(p, b.usageUnder(p.id), whole(1)) {
+			m, metered := MeterNamed(line.Item)
+			if !metered {
+				continue
+			}
+			weights := make([]int64, len(shares))
+			for i, c := range b.cells {
+				if c.terms == p.id {
+					weights[places[i]] += c.usage[m]
+				}
+			}
+			for place, part := range apportion(line.Amount, weights) {
+				shares[place].Cost += part
+			}
+		}
 	}
 	slices.SortFunc(shares, func(a, b Share) int {
 		return cmp.Or(cmp.Compare(a.Day, b.Day), cmp.Compare(b.Cost, a.Cost), cmp.Compare(b.ToolCalls, a.ToolCalls), cmp.Compare(a.Server, b.Server), cmp.Compare(a.KeyID, b.KeyID))
