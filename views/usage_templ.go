@@ -263,14 +263,14 @@ func Usage(f Frame, p UsagePage) templ.Component {
 					return templ_7745c5c3_Err
 				}
 				if r.Month == p.Current {
-					templ_7745c5c3_Err = total("Projected for the month", r.Currency.Format(r.ProjectedCost)).Render(ctx, templ_7745c5c3_Buffer)
+					templ_7745c5c3_Err = total("Projected cost", r.Currency.Format(r.ProjectedCost)).Render(ctx, templ_7745c5c3_Buffer)
 					if templ_7745c5c3_Err != nil {
 						return templ_7745c5c3_Err
 					}
 				}
 			}
 			for _, m := range billing.Meters {
-				if m != billing.Snapshots || r.SnapshotGiBHours > 0 {
+				if m != billing.Snapshots || !p.priced() {
 					templ_7745c5c3_Err = total(m.Label(), quantity(r.Of(m))).Render(ctx, templ_7745c5c3_Buffer)
 					if templ_7745c5c3_Err != nil {
 						return templ_7745c5c3_Err
