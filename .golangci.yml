@@ -2,7 +2,7 @@ version: "2"
 run:
   timeout: 10m
   allow-parallel-runners: true
-  build-tags: [firecracker, catalog]
+  build-tags: [firecracker, catalog, compat]
 linters:
   default: standard
   enable:

@@ -18,7 +18,7 @@ CLIENTS  := e2e/clients
 AS_ROOT  := $(CURDIR)/scripts/as-root
 PYTHON_SOURCE = $(shell git ls-files '*.py' | grep -v /testdata/)
 
-.PHONY: run setup build test lint generate bench fuzz clean packages test-packages gvisor microvm-parts bin/bulkhead test-firecracker test-images check-catalog
+.PHONY: run setup build test lint generate bench fuzz clean packages test-packages gvisor microvm-parts bin/bulkhead test-firecracker test-images check-catalog compat
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
@@ -87,7 +87,7 @@ lint: test-packages $(GOLANGCI) $(VENV)/installed
 	go tool templ generate -check -path views
 	scripts/sync-sdk $(VENV)/bin/ruff | diff $(SYNC_SDK) -
 	go mod tidy -diff
-	go vet -tags firecracker,catalog ./...
+	go vet -tags firecracker,catalog,compat ./...
 	$(GOLANGCI) run
 	$(VENV)/bin/ruff check --quiet
 	$(VENV)/bin/ruff format --check --quiet
@@ -116,6 +116,11 @@ check-catalog: test-images
 
 # RUN picks tests, as for `go test -run`.
 RUN ?= .
+
+# Builds and uses 40 published servers, and writes docs/compatibility.md.
+compat: test-images
+	BULKHEAD_DRIVER=gvisor go test -tags compat -count=1 -v -timeout=3h -parallel=2 -run '/$(RUN)' -exec $(AS_ROOT) ./e2e/compat
+
 test-firecracker: test-images
 	@[ -x "$(FIRECRACKER_DIR)/firecracker" ] || { echo "There is no firecracker in $(FIRECRACKER_DIR). Set BULKHEAD_FIRECRACKER_DIR." >&2; exit 1; }
 	go test -c -tags firecracker -o .cache/tests/ ./runtime/firecracker ./e2e/microvm ./runtime/gvisor

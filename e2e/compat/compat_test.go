@@ -1,0 +1,149 @@
+//go:build compat
+
+package compat
+
+import (
+	"cmp"
+	_ "embed"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"go.yaml.in/yaml/v3"
+
+	"bulkhead/catalog"
+	"bulkhead/e2e/githost"
+	"bulkhead/e2e/harness"
+	"bulkhead/e2e/instance"
+	"bulkhead/internal/mcpspec"
+)
+
+//go:embed servers.yaml
+var list string
+
+// Of every 40 servers, so many must work.
+const target, outOf = 38, 40
+
+type object = map[string]any
+
+type entry struct {
+	NPM, PyPI string
+	Set       object
+	Needs     string
+	Call      *struct {
+		Tool, Want string
+		Args       object
+	}
+}
+
+func (e entry) source() object {
+	if e.NPM != "" {
+		return object{"type": "npm", "package": e.NPM}
+	}
+	return object{"type": "pypi", "package": e.PyPI}
+}
+
+func (e entry) name() string { return cmp.Or(e.NPM, e.PyPI) }
+
+// A server that fails is logged. The test fails if the table is then below the target.
+func TestPublishedServers(t *testing.T) {
+	repositories := githost.New(t)
+	repositories.Commit(t, "birds", "Add the albatross", map[string]string{"birds.txt": "albatross\n"})
+	served := httptest.NewServer(repositories)
+	t.Cleanup(served.Close)
+	host := strings.Replace(served.Listener.Addr().String(), "127.0.0.1", "git.test", 1)
+	var entries []entry
+	if err := yaml.Unmarshal([]byte(strings.ReplaceAll(list, "{git}", "http://"+host+"/birds")), &entries); err != nil {
+		t.Fatal(err)
+	}
+	running := harness.Start(t, func(o *instance.Options) {
+		o.ServeArgs = append(o.ServeArgs, "--egress-allow-private", "127.0.0.1/32", "--egress-resolve", "git.test=127.0.0.1")
+	})
+	table := openTable(t, entries)
+	t.Cleanup(func() {
+		works := table.working()
+		if t.Logf("%d of %d servers work", works, len(entries)); works*outOf < target*len(entries) {
+			t.Errorf("the target is %d of %d", target, outOf)
+		}
+	})
+	for i, e := range entries {
+		t.Run(strings.ReplaceAll(e.name(), "/", "_"), func(t *testing.T) {
+			t.Parallel()
+			// Each has its own tenant, as two servers' tools may have the same names.
+			result := try(t, harness.Tenant(t, running, fmt.Sprint("team-", i)), e)
+			table.record(t, e, result)
+			if result.failure != nil {
+				t.Logf("FAILED: %v\n%s", result.failure, result.server.Stderr)
+			}
+		})
+	}
+}
+
+type outcome struct {
+	server  instance.Server
+	tools   int
+	failure error
+}
+
+func try(t *testing.T, tenant *instance.Tenant, e entry) (result outcome) {
+	ctx := t.Context()
+	definition := object{"name": "server", "source": e.source(), "pool": object{"warm": 0}}
+	maps.Copy(definition, e.Set)
+	if result.failure = tenant.Do(ctx, http.MethodPost, "/servers", definition, nil); result.failure != nil {
+		return result
+	}
+	defer harness.Do(t, tenant, http.MethodDelete, "/servers/server", nil, nil)
+	if result.server, result.failure = tenant.Built(ctx, "server"); result.failure != nil {
+		return result
+	}
+	if result.server.Status != catalog.Ready {
+		var changes struct{ Items []catalog.Change }
+		harness.Do(t, tenant, http.MethodGet, "/servers/server/changes", nil, &changes)
+		for _, change := range changes.Items {
+			for _, finding := range change.Findings {
+				t.Logf("%s %s: it %s: %s", change.Kind, change.Name, finding.Reason, finding.Excerpt)
+			}
+		}
+		result.failure = errors.New(result.server.Error)
+		return result
+	}
+	result.tools, result.failure = use(t, tenant, e)
+	return result
+}
+
+// use lists the tools as a client does, and calls one in a restored sandbox. With none to
+// call, the list is still from one: the build's inspection restores a copy to read it.
+func use(t *testing.T, tenant *instance.Tenant, e entry) (tools int, err error) {
+	ctx := harness.Context(t)
+	session, err := instance.Connect(ctx, tenant.MCPURL("server"), tenant.Key, mcpspec.LastWithHandshake, nil)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = session.Close() }() // Deleting the server ends it too.
+	var names []string
+	for tool, err := range session.Tools(ctx, nil) {
+		if err != nil {
+			return 0, err
+		}
+		names = append(names, tool.Name)
+	}
+	switch {
+	case len(names) == 0:
+		return 0, errors.New("it lists no tools")
+	case e.Call == nil:
+		t.Log(names)
+		return len(names), nil
+	}
+	text, err := instance.Call(ctx, session, e.Call.Tool, e.Call.Args)
+	if err == nil && !strings.Contains(text, e.Call.Want) {
+		err = fmt.Errorf("%s answered %.500q, which lacks %q", e.Call.Tool, text, e.Call.Want)
+	}
+	if err != nil {
+		t.Log(names, harness.Logs(t, tenant, "server").Sandboxes)
+	}
+	return len(names), err
+}

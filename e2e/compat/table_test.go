@@ -1,0 +1,77 @@
+//go:build compat
+
+package compat
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"bulkhead/runtime/runtimetest"
+)
+
+const (
+	resultsHeading = "## Results\n"
+	tableHead      = "| Package | From | Version | Tools | Snapshot | Called | Result |\n|---|---|---|---|---|---|---|\n"
+	works          = " works |\n"
+)
+
+// table is the last section of docs/compatibility.md. A run of some servers leaves the
+// others' rows as they are.
+type table struct {
+	path, preface string
+	entries       []entry
+
+	mu   sync.Mutex
+	rows map[string]string // by package
+}
+
+func openTable(t *testing.T, entries []entry) *table {
+	tab := &table{path: filepath.Join(runtimetest.Root(t), "docs/compatibility.md"), entries: entries, rows: map[string]string{}}
+	page, err := os.ReadFile(tab.path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var results string
+	tab.preface, results, _ = strings.Cut(string(page), resultsHeading)
+	for line := range strings.Lines(results) {
+		if rest, isRow := strings.CutPrefix(line, "| `"); isRow {
+			name, _, _ := strings.Cut(rest, "`")
+			tab.rows[name] = line
+		}
+	}
+	return tab
+}
+
+func (tab *table) working() (n int) {
+	for _, e := range tab.entries {
+		if strings.HasSuffix(tab.rows[e.name()], works) {
+			n++
+		}
+	}
+	return n
+}
+
+func (tab *table) record(t *testing.T, e entry, result outcome) {
+	called, verdict := "none: it needs "+e.Needs, works
+	if e.Call != nil {
+		called = "`" + e.Call.Tool + "`"
+	}
+	if result.failure != nil {
+		reason := strings.NewReplacer("|", "/", "<", "&lt;").Replace(strings.Join(strings.Fields(result.failure.Error()), " "))
+		verdict = fmt.Sprintf(" **fails**: %.160s |\n", reason)
+	}
+	tab.mu.Lock()
+	defer tab.mu.Unlock()
+	tab.rows[e.name()] = fmt.Sprintf("| `%s` | %s | %s | %d | %s | %s |%s", e.name(), e.source()["type"], result.server.ResolvedVersion, result.tools, result.server.SnapshotTaken, called, verdict)
+	page := fmt.Sprintf("%s%s\n**%d of %d** work.\n\n%s", tab.preface, resultsHeading, tab.working(), len(tab.entries), tableHead)
+	for _, listed := range tab.entries {
+		page += tab.rows[listed.name()]
+	}
+	if err := os.WriteFile(tab.path, []byte(page), 0o644); err != nil {
+		t.Error(err)
+	}
+}
