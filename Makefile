@@ -119,7 +119,7 @@ RUN ?= .
 
 # Builds and uses 40 published servers, and writes docs/compatibility.md.
 compat: test-images
-	BULKHEAD_DRIVER=gvisor go test -tags compat -count=1 -v -timeout=3h -parallel=2 -run '/$(RUN)' -exec $(AS_ROOT) ./e2e/compat
+	BULKHEAD_DRIVER=gvisor go test -tags compat -count=1 -v -timeout=3h -parallel=2 -run '/($(RUN))' -exec $(AS_ROOT) ./e2e/compat
 
 test-firecracker: test-images
 	@[ -x "$(FIRECRACKER_DIR)/firecracker" ] || { echo "There is no firecracker in $(FIRECRACKER_DIR). Set BULKHEAD_FIRECRACKER_DIR." >&2; exit 1; }

@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -70,24 +71,9 @@ func (s *Service) build(ctx context.Context, build *runningBuild) (outcome, erro
 	return outcome{version.template(), inspection, version.settings, pins, items}, nil
 }
 
-// install makes the layer of a version's source, and stores it with the source.
-func (s *Service) install(ctx context.Context, build *runningBuild, version version) (install.Result, error) {
-	tenantID := build.row.TenantID
-	var row sourceRow
-	if err := s.of(ctx, tenantID).Take(&row, version.sourceID).Error; err != nil {
-		return install.Result{}, fmt.Errorf("read source: %w", err)
-	}
-	var source Source
-	var lock *install.Lock
-	if err := errors.Join(decode(row.Source, &source), decode(row.Lock, &lock)); err != nil {
-		return install.Result{}, fmt.Errorf("read source: %w", err)
-	}
-	job := install.Job{Tenant: tenantID, Owner: build.row.ServerID, Output: build.log, Step: build.log.step}
-
-	saveLock := func(lock install.Lock) error { return s.saveLock(ctx, tenantID, row.ID, lock) }
-
-	var result install.Result
-	var err error
+// installSource makes the layer of a source. previous is the last install's Packages.
+func (s *Service) installSource(ctx context.Context, job install.Job, source Source, locker *install.Locker, previous []string) (result install.Result, err error) {
+	tenantID, lock, saveLock := job.Tenant, locker.Source(), locker.SaveSource
 	switch source.Type {
 	case SourceRemote:
 		result = source.asInstalled()
@@ -101,6 +87,11 @@ func (s *Service) install(ctx context.Context, build *runningBuild, version vers
 		var files map[string][]byte
 		if files, err = source.contents(); err == nil {
 			result, err = s.installer.Files(ctx, job, files, source.Runtime, source.Command)
+		}
+	case SourceGit:
+		request := install.GitRequest{Dir: source.Dir, Runtime: source.Runtime, Command: source.Command, Locker: locker}
+		if request.Repository, err = s.repositoryOf(ctx, tenantID, source.repository()); err == nil {
+			result, err = s.installer.Git(ctx, job, request)
 		}
 	case SourceOCI:
 		request := install.ImageRequest{Image: source.Image, Entrypoint: source.Command, Lock: lock, SaveLock: saveLock}
@@ -116,13 +107,10 @@ func (s *Service) install(ctx context.Context, build *runningBuild, version vers
 	default:
 		result, err = s.installer.Package(ctx, job, install.Request{
 			Type: source.Type, Package: source.Package, Version: source.Version, Bin: source.Bin,
-			Lock: lock, Previous: version.installed.Packages, SaveLock: saveLock,
+			Lock: lock, Previous: previous, SaveLock: saveLock,
 		})
 	}
-	if err != nil {
-		return result, err
-	}
-	return result, s.of(ctx, tenantID).Model(&sourceRow{ID: row.ID}).Update("install", encode(result)).Error
+	return result, err
 }
 
 // registryLogin takes only a secret that is brokered to the registry, or anyone who can
@@ -136,11 +124,13 @@ func (s *Service) registryLogin(ctx context.Context, tenantID, secret, target st
 	return "", install.Failf(`source.login needs the secret %s, with the value "user:password" and the host %s. Store it, and rebuild.`, secret, target)
 }
 
-func (s *Service) saveLock(ctx context.Context, tenantID string, sourceID int64, lock install.Lock) error {
-	saved := s.of(ctx, tenantID).Model(&sourceRow{ID: sourceID}).Where("lock IS NULL OR lock = ''").
+// saveLock replaces the lock that row was read with.
+func (s *Service) saveLock(ctx context.Context, row *sourceRow, lock install.Lock) error {
+	saved := s.of(ctx, row.TenantID).Model(&sourceRow{ID: row.ID}).Where("sha256(coalesce(lock, '')) = decode(?, 'hex')", fmt.Sprintf("%x", sha256.Sum256(row.Lock))).
 		Updates(map[string]any{"lock": encode(lock), "resolved_version": lock.Version})
 	if saved.Error == nil && saved.RowsAffected == 0 {
 		return errors.New("the source was locked by another build")
 	}
+	row.Lock = encode(lock)
 	return saved.Error
 }

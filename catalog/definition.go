@@ -49,6 +49,8 @@ const MaxDefinitionBytes = 96 << 20
 type Definition struct {
 	Name      string            `json:"name"`
 	Source    Source            `json:"source"`
+	Build     Build             `json:"build,omitzero"`
+	Mounts    []Mount           `json:"mounts,omitempty"`
 	Args      []string          `json:"args"`
 	Env       map[string]string `json:"env"`
 	Transport Transport         `json:"transport"`
@@ -90,6 +92,10 @@ type Source struct {
 	Files       map[string]string `json:"files,omitempty"`
 	FilesBase64 map[string]string `json:"files_base64,omitempty"`
 	Command     []string          `json:"command,omitempty"`
+
+	// A git source is at URL. Ref and Login are as in Repository, and Dir is the project's folder.
+	Ref string `json:"ref,omitempty"`
+	Dir string `json:"dir,omitempty"`
 
 	// Snapshot is the ID of one that was taken with the sandbox API.
 	Snapshot string `json:"snapshot,omitempty"`
@@ -146,10 +152,6 @@ func NewDefinition() Definition {
 	}
 }
 
-// reservedFields belong to the definition's format but are not implemented.
-// Ignoring one would promise a protection that isn't there.
-var reservedFields = []string{"build", "mounts"}
-
 // ParseDefinition reads and checks a definition's JSON. Unknown, repeated and
 // wrongly cased fields are errors.
 func ParseDefinition(data []byte) (Definition, error) {
@@ -159,7 +161,7 @@ func ParseDefinition(data []byte) (Definition, error) {
 	}
 	def := NewDefinition()
 	targets := map[string]any{
-		"name": &def.Name, "source": &def.Source, "args": &def.Args, "env": &def.Env,
+		"name": &def.Name, "source": &def.Source, "build": &def.Build, "mounts": &def.Mounts, "args": &def.Args, "env": &def.Env,
 		"transport": &def.Transport, "isolation": &def.Isolation, "snapshot": &def.Snapshot,
 		"pool": &def.Pool, "limits": &def.Limits, "timeouts": &def.Timeouts, "data": &def.Data, "egress": &def.Egress, "secrets": &def.Secrets,
 		"pinning": &def.Pinning, "sampling": &def.Sampling, "subprocesses": &def.Subprocesses, "private": &def.Private, "previews": &def.Previews,
@@ -167,8 +169,6 @@ func ParseDefinition(data []byte) (Definition, error) {
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
 		target, known := targets[name]
 		switch {
-		case slices.Contains(reservedFields, name):
-			return Definition{}, unsupported(name, "%q is not supported by this version of Bulkhead. Remove it.", name)
 		case !known:
 			return Definition{}, unknownField(name)
 		case fields[name].Kind() == 'n':
@@ -200,7 +200,7 @@ func parseObject(data []byte) (map[string]jsontext.Value, error) {
 }
 
 func fieldError(name string, value jsontext.Value, err error) error {
-	// The fields of an unsupported type are unknown too, but the type is the cause.
+	// The fields of an unknown type are unknown too, but the type is the cause.
 	var typed struct {
 		Type string `json:"type"`
 	}
@@ -230,10 +230,4 @@ func fieldError(name string, value jsontext.Value, err error) error {
 func unknownField(path string) error {
 	path = plaintext.Head(path, 200)
 	return fault.BadField(path, "A server definition has no field %q.", path)
-}
-
-func unsupported(field, format string, args ...any) error {
-	err := fault.BadField(field, format, args...)
-	err.Code = "unsupported"
-	return err
 }

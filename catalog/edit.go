@@ -12,6 +12,7 @@ import (
 	"github.com/google/uuid"
 	"gorm.io/gorm"
 
+	"bulkhead/catalog/install"
 	"bulkhead/internal/fault"
 )
 
@@ -36,7 +37,7 @@ func (s *Service) Create(ctx context.Context, tenantID string, def Definition) (
 			if err := tx.Create(&server).Error; err != nil {
 				return err
 			}
-			sourceID, err := addSource(tx, server, def.Source, 0)
+			sourceID, err := addSource(tx, server, def.recipe(), 0)
 			if err != nil {
 				return err
 			}
@@ -64,14 +65,21 @@ func (s *Service) CanCreate(ctx context.Context, tenantID string, def Definition
 	if err := s.permitFleet(tenantID, def); err != nil {
 		return err
 	}
-	return s.permit(ctx, def.Source)
+	return s.permit(ctx, tenantID, def.recipe())
 }
 
-func (s *Service) permit(ctx context.Context, source Source) error {
-	if s.config.Permit == nil {
-		return nil
+func (s *Service) permit(ctx context.Context, tenantID string, r recipe) error {
+	if s.config.Permit != nil {
+		if err := s.config.Permit(ctx, r.Source); err != nil {
+			return err
+		}
 	}
-	return s.config.Permit(ctx, source)
+	if s.config.PermitBuild != nil && !r.Build.IsZero() {
+		if err := s.config.PermitBuild(ctx, r.Source, r.Build); err != nil {
+			return err
+		}
+	}
+	return s.Folders().check(ctx, tenantID, r.Mounts)
 }
 
 // Update replaces a server's definition. A change to its source or its settings makes
@@ -128,9 +136,9 @@ func (s *Service) edit(ctx context.Context, tenantID, name string, revise func(D
 			return err
 		}
 		server.tune(def)
-		newSource := !bytes.Equal(encode(def.Source), encode(old.Source))
+		newSource := !same(def.recipe(), old.recipe())
 		if newSource {
-			if err := s.permit(ctx, def.Source); err != nil {
+			if err := s.permit(ctx, tenantID, def.recipe()); err != nil {
 				return err
 			}
 		}
@@ -143,12 +151,7 @@ func (s *Service) edit(ctx context.Context, tenantID, name string, revise func(D
 			}
 			sourceID := current.sourceID
 			if newSource {
-				// Choosing another program of the same package is not an upgrade.
-				var lockFrom int64
-				if def.Source.sameOrigin(old.Source) {
-					lockFrom = current.sourceID
-				}
-				if sourceID, err = addSource(tx, server, def.Source, lockFrom); err != nil {
+				if sourceID, err = addSource(tx, server, def.recipe(), current.sourceID); err != nil {
 					return err
 				}
 			}
@@ -215,17 +218,21 @@ func (s *Service) commit(ctx context.Context, server *serverRow, write func(tx *
 	return nil
 }
 
-// addSource stores a source, with the lock of the source lockFrom if that isn't 0.
-func addSource(tx *gorm.DB, server serverRow, source Source, lockFrom int64) (int64, error) {
-	var row sourceRow
-	if lockFrom != 0 {
-		if err := tx.Where("tenant_id = ?", server.TenantID).Select("lock", "resolved_version").Take(&row, lockFrom).Error; err != nil {
+// addSource stores a recipe, with what it inherits from the source previous if that isn't 0.
+func addSource(tx *gorm.DB, server serverRow, r recipe, previous int64) (int64, error) {
+	row := sourceRow{TenantID: server.TenantID, ServerID: server.ID, Source: encode(r), Summary: encode(r.summary())}
+	if previous != 0 {
+		var from sourceRow
+		var old recipe
+		var lock install.Lock
+		var installed install.Result
+		err := errors.Join(tx.Where("tenant_id = ?", server.TenantID).Take(&from, previous).Error, decode(from.Source, &old), decode(from.Lock, &lock), decode(from.Install, &installed))
+		if err != nil {
 			return 0, err
 		}
+		lock, installed = r.inherit(old, lock, installed)
+		row.Lock, row.ResolvedVersion, row.Install = encode(lock), lock.Version, encode(installed)
 	}
-	row.TenantID, row.ServerID, row.Source = server.TenantID, server.ID, encode(source)
-	source.Files, source.FilesBase64, source.BundleBase64 = nil, nil, ""
-	row.Summary = encode(source)
 	err := tx.Create(&row).Error
 	return row.ID, err
 }

@@ -23,6 +23,8 @@ type Egress struct {
 type access struct {
 	Egress  Egress    `json:"egress"`
 	Secrets []Binding `json:"secrets,omitempty"`
+	// Logins are the secrets that only its builds use.
+	Logins []string `json:"logins,omitempty"`
 }
 
 func (e Egress) validate() error {

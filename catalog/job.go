@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/riverqueue/river"
@@ -76,7 +77,7 @@ func (s *Service) workBuild(jobCtx context.Context, job *river.Job[buildArgs]) e
 		defer close(saved)
 		s.keepLogSaved(ctx, build)
 	}()
-	result, err := s.build(ctx, build)
+	result, err := s.buildOrBackdate(ctx, build)
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
@@ -188,7 +189,7 @@ func (s *Service) failureOf(build *runningBuild, err error) *install.Failure {
 		}
 		failure.Reason = fault.From(err).Message
 	}
-	if len(failure.Blocked) == 0 && failure.Stderr != "" { // The server itself failed, perhaps for want of a host.
+	if len(failure.Blocked) == 0 && (failure.Stderr != "" || strings.HasPrefix(failure.Reason, "The server failed")) { // The server itself failed, perhaps for want of a host.
 		failure.Blocked = s.traffic.refusedSince(serverKey{build.row.TenantID, build.row.ServerID}, build.row.CreatedAt)
 	}
 	failure.Reason, failure.Stderr = plaintext.Head(failure.Reason, 4096), plaintext.Tail(failure.Stderr, failureStderr)

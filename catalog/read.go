@@ -57,7 +57,7 @@ func (s *Service) List(ctx context.Context, tenantID, cursor string, limit int) 
 }
 
 // Packages returns the locked dependency tree of the server's newest version.
-// It is empty for a files source, and until the first build has resolved it.
+// It is empty until the first build has resolved it.
 func (s *Service) Packages(ctx context.Context, tenantID, name string) ([]Package, error) {
 	server, err := s.findServer(ctx, tenantID, name)
 	if err != nil {
@@ -75,11 +75,18 @@ func (s *Service) Packages(ctx context.Context, tenantID, name string) ([]Packag
 	if err := decode(source.Lock, &lock); err != nil {
 		return nil, fmt.Errorf("read lock: %w", err)
 	}
-	packages := make([]Package, len(lock.Packages))
-	for i, locked := range lock.Packages {
-		packages[i] = Package(locked)
+	return packagesOf(lock), nil
+}
+
+func packagesOf(lock install.Lock) []Package {
+	packages, kinds := []Package{}, lock.Extras()
+	kinds[""] = lock.Packages
+	for _, kind := range []string{install.KindGit, "", install.KindDebian} {
+		for _, p := range kinds[kind] {
+			packages = append(packages, Package{Kind: kind, Name: p.Name, Version: p.Version, Hash: p.Hash})
+		}
 	}
-	return packages, nil
+	return packages
 }
 
 // Pools returns the pool of each of the tenant's servers, by name.

@@ -138,7 +138,7 @@ func (s *Service) bind(tenantID, serverID string, t pool.Template, bindings []Bi
 }
 
 func (live *served) uses(secret string) bool {
-	return slices.ContainsFunc(slices.Concat(live.access.Secrets, live.secrets), func(b Binding) bool { return b.Secret == secret })
+	return slices.Contains(live.access.Logins, secret) || slices.ContainsFunc(slices.Concat(live.access.Secrets, live.secrets), func(b Binding) bool { return b.Secret == secret })
 }
 
 // UsersOf returns the names of the servers that are bound to a secret.

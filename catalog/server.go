@@ -100,6 +100,8 @@ func (s *Server) flag(route Route) {
 
 // Package is one locked package of a server's dependency tree.
 type Package struct {
+	// Kind is "deb" for a Debian package, "git" for a repository at a commit, and otherwise empty.
+	Kind    string `json:"kind,omitempty"`
 	Name    string `json:"name"`
 	Version string `json:"version"`
 	// Hash is npm's integrity string, or "sha256:" and hex digits. A package

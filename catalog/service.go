@@ -69,6 +69,8 @@ type Config struct {
 	Permit func(context.Context, Source) error
 	// PermitFleet may refuse a change to the number of a tenant's servers, or to their pools.
 	PermitFleet func(tenantID string, from, to Fleet) error
+	// PermitBuild may refuse what a definition adds to that source.
+	PermitBuild func(context.Context, Source, Build) error
 	// OpenSnapshot starts a copy of a snapshot of the sandbox API. A source of that type needs it.
 	OpenSnapshot func(ctx context.Context, tenantID, id string) (*pool.Sandbox, error)
 	// Notify hears of a quarantine, a failed build and a definition that newly waits

@@ -283,7 +283,7 @@ func (s *Service) workCollect(ctx context.Context, _ *river.Job[collectArgs]) er
 		if err != nil {
 			return err
 		}
-		if newest.installed.Layer != "" {
+		if len(newest.installed.Layers()) > 0 {
 			// Even if a secret is missing, the template names its layer.
 			bound, _ := s.bind(row.TenantID, row.ID, newest.template(), newest.settings.Secrets)
 			keep[row.TenantID] = append(keep[row.TenantID], bound)

@@ -20,6 +20,7 @@ var sourceFields = map[string][]string{
 	SourceNPM:      {"package", "version", "bin"},
 	SourcePyPI:     {"package", "version", "bin"},
 	SourceFiles:    {"runtime", "files", "files_base64", "command"},
+	SourceGit:      {"url", "ref", "dir", "runtime", "command", "login"},
 	SourceRemote:   {"url", "headers"},
 	SourceSnapshot: {"snapshot", "command"},
 	SourceOCI:      {"image", "command", "login"},
@@ -45,6 +46,7 @@ func (s Source) HasFiles() bool { return s.Type == SourceFiles || s.Type == Sour
 // sameOrigin reports whether two sources differ only in how they are started, and so share a lock.
 func (s Source) sameOrigin(other Source) bool {
 	return s.Type == other.Type && s.Package == other.Package && s.Version == other.Version &&
+		s.Ref == other.Ref && s.Dir == other.Dir && s.Runtime == other.Runtime &&
 		s.Image == other.Image && s.URL == other.URL && s.SHA256 == other.SHA256 && s.BundleBase64 == other.BundleBase64
 }
 

@@ -42,7 +42,7 @@ func (serverRow) TableName() string { return "servers" }
 func (r *serverRow) tune(def Definition) {
 	r.PoolWarm, r.PoolMin = def.Pool.Warm, def.Pool.Min
 	r.SleepSeconds, r.IdleSeconds, r.CallSeconds = def.Timeouts.SleepSeconds, def.Timeouts.IdleSeconds, def.Timeouts.CallSeconds
-	r.Access = encode(access{def.Egress.normal(), def.Secrets})
+	r.Access = encode(access{def.Egress.normal(), def.Secrets, def.recipe().logins()})
 	r.Pinning, r.Sampling, r.Private = def.Pinning, def.Sampling, def.Private
 	r.Previews = def.Previews
 }
@@ -115,6 +115,8 @@ type version struct {
 	settings  settings
 	installed install.Result
 	pins      *Pins
+	// mounts is how many its recipe has. An install that an edit handed on has none yet.
+	mounts int
 }
 
 // template is what the runtime needs to make copies of the version, once bind
@@ -132,7 +134,8 @@ func (v version) template() pool.Template {
 	}
 	return pool.Template{
 		OwnRoot: v.installed.OwnRoot,
-		Layers:  []string{v.installed.Layer},
+		Layers:  v.installed.Layers(),
+		Mounts:  v.installed.Mounts,
 		Limits:  v.settings.Limits,
 		Process: sandbox.Process{
 			Argv: append(append([]string{}, v.installed.Argv...), args...), Env: env,
@@ -147,7 +150,7 @@ func (v version) template() pool.Template {
 
 // usable reports whether a version can serve without being installed again.
 func (s *Service) usable(tenantID string, v version) bool {
-	return v.installed.Runtime == remoteRuntime || s.installer.Usable(tenantID, v.installed)
+	return v.installed.Runtime == remoteRuntime || s.installer.Usable(tenantID, v.installed) && len(v.installed.Mounts) == v.mounts
 }
 
 // of scopes a query to one tenant.
@@ -170,18 +173,21 @@ func (s *Service) findServer(ctx context.Context, tenantID, name string) (server
 
 func (s *Service) findVersion(ctx context.Context, tenantID, serverID string, number int) (version, error) {
 	var row struct {
-		SourceID                int64
-		Settings, Install, Pins []byte
+		SourceID                         int64
+		Settings, Install, Pins, Summary []byte
 	}
 	err := s.db.WithContext(ctx).Raw(`
-		SELECT v.source_id, v.settings, v.pins, s.install
+		SELECT v.source_id, v.settings, v.pins, s.install, s.summary
 		FROM server_versions v JOIN server_sources s ON s.id = v.source_id
 		WHERE v.tenant_id = ? AND v.server_id = ? AND v.number = ?`, tenantID, serverID, number).Take(&row).Error
 	if err != nil {
 		return version{}, fmt.Errorf("read version %d: %w", number, err)
 	}
 	v := version{sourceID: row.SourceID, settings: settings{Subprocesses: true}}
-	return v, errors.Join(decode(row.Settings, &v.settings), decode(row.Install, &v.installed), decode(row.Pins, &v.pins))
+	var r recipe
+	err = errors.Join(decode(row.Settings, &v.settings), decode(row.Install, &v.installed), decode(row.Pins, &v.pins), decode(row.Summary, &r))
+	v.mounts = len(r.Mounts)
+	return v, err
 }
 
 // describe reads the servers that match a condition on servers s, by name.
@@ -214,11 +220,13 @@ func (s *Service) describe(ctx context.Context, tenantID, sourceColumn, conditio
 		}
 		var failure install.Failure
 		var reach access
-		err := errors.Join(decode(row.Access, &reach), decode(joined.Source, &server.Source), decode(joined.Settings, &server.Definition),
+		var r recipe
+		err := errors.Join(decode(row.Access, &reach), decode(joined.Source, &r), decode(joined.Settings, &server.Definition),
 			decode(joined.Inspection, &server.Inspection), decode(joined.Failure, &failure))
 		if err != nil {
 			return nil, fmt.Errorf("read server %s: %w", row.Name, err)
 		}
+		server.Source, server.Build, server.Mounts = r.Source, r.Build, r.Mounts
 		server.Name, server.Pool = row.Name, Pool{row.PoolWarm, row.PoolMin}
 		server.Previews = append([]int{}, row.Previews...)
 		server.Timeouts = Timeouts{row.SleepSeconds, row.IdleSeconds, row.CallSeconds}

@@ -44,7 +44,7 @@ func (d Definition) Validate() error {
 	if err := tenants.CheckName("name", d.Name); err != nil {
 		return err
 	}
-	for _, err := range []error{d.Source.validate(), checkList("args", d.Args), checkEnv(d.Env), d.validateTransport(), d.validateRemote(), d.validateData(), d.validatePreviews(), d.Egress.validate(), d.validateSecrets()} {
+	for _, err := range []error{d.Source.validate(), checkList("args", d.Args), checkEnv("env", d.Env), d.validateTransport(), d.validateRemote(), d.validateData(), d.validatePreviews(), d.Egress.validate(), d.validateSecrets(), d.validateBuild(), d.validateMounts()} {
 		if err != nil {
 			return err
 		}
@@ -85,14 +85,10 @@ func (d Definition) Validate() error {
 }
 
 func checkSourceType(kind string) error {
-	const choices = `"npm", "pypi", "oci", "mcpb", "files", "snapshot" or "remote"`
-	switch {
-	case sourceFields[kind] != nil:
-		return nil
-	case kind == "git":
-		return unsupported("source.type", "Source type %q is not supported by this version of Bulkhead. Use %s.", kind, choices)
+	if sourceFields[kind] == nil {
+		return fault.BadField("source.type", `source.type must be "npm", "pypi", "git", "oci", "mcpb", "files", "snapshot" or "remote".`)
 	}
-	return fault.BadField("source.type", "source.type must be %s.", choices)
+	return nil
 }
 
 func (s Source) validate() error {
@@ -106,6 +102,8 @@ func (s Source) validate() error {
 		return s.validateSnapshot()
 	case SourceFiles:
 		return s.validateFiles()
+	case SourceGit:
+		return s.validateGit()
 	case SourceOCI:
 		return s.validateImage()
 	case SourceMCPB:
@@ -145,20 +143,28 @@ func (s Source) contents() (map[string][]byte, error) {
 	if count := len(s.Files) + len(s.FilesBase64); count == 0 || count > maxFiles {
 		return nil, fault.BadField("source.files", "A files source holds between 1 and %d files, not %d.", maxFiles, count)
 	}
+	return decodeFiles("source", s.Files, s.FilesBase64)
+}
+
+// decodeFiles checks the files and files_base64 under field.
+func decodeFiles(field string, texts, encodedFiles map[string]string) (map[string][]byte, error) {
+	if count := len(texts) + len(encodedFiles); count > maxFiles {
+		return nil, fault.BadField(field+".files", "There may be at most %d files, not %d. More fit in an archive.", maxFiles, count)
+	}
 	files := map[string][]byte{}
-	for name, text := range s.Files {
+	for name, text := range texts {
 		if !utf8.ValidString(text) {
-			return nil, fault.BadField("source.files", "%.200q is not UTF-8 text. Put it in source.files_base64.", name)
+			return nil, fault.BadField(field+".files", "%.200q is not UTF-8 text. Put it in files_base64.", name)
 		}
 		files[name] = []byte(text)
 	}
-	for name, encoded := range s.FilesBase64 {
+	for name, encoded := range encodedFiles {
 		if _, twice := files[name]; twice {
-			return nil, fault.BadField("source.files_base64", "%.200q is in both files and files_base64.", name)
+			return nil, fault.BadField(field+".files_base64", "%.200q is in both files and files_base64.", name)
 		}
 		data, err := base64.StdEncoding.DecodeString(encoded)
 		if err != nil {
-			return nil, fault.BadField("source.files_base64", "%.200q is not standard base64: %v.", name, err)
+			return nil, fault.BadField(field+".files_base64", "%.200q is not standard base64: %v.", name, err)
 		}
 		files[name] = data
 	}
@@ -166,32 +172,32 @@ func (s Source) contents() (map[string][]byte, error) {
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		tooLong := len(name) > maxPathBytes || slices.ContainsFunc(strings.Split(name, "/"), func(part string) bool { return len(part) > 255 })
 		if name == "." || !fs.ValidPath(name) || !isText(name) || tooLong {
-			return nil, fault.BadField("source.files", `%.200q must be a relative path with no "." or "..", in at most %d bytes and 255 for each part.`, name, maxPathBytes)
+			return nil, fault.BadField(field+".files", `%.200q must be a relative path with no "." or "..", in at most %d bytes and 255 for each part.`, name, maxPathBytes)
 		}
 		for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
 			if _, clash := files[dir]; clash {
-				return nil, fault.BadField("source.files", "%q is both a file and a folder.", dir)
+				return nil, fault.BadField(field+".files", "%q is both a file and a folder.", dir)
 			}
 		}
 		total += len(files[name])
 	}
 	if total > maxFilesBytes {
 		err := fault.New(fault.TooLarge, "too_large", "The files add up to %d bytes. The limit is %d MiB.", total, maxFilesBytes>>20)
-		err.Field = "source.files"
+		err.Field = field + ".files"
 		return nil, err
 	}
 	return files, nil
 }
 
-func checkEnv(env map[string]string) error {
+func checkEnv(field string, env map[string]string) error {
 	pairs := make([]string, 0, len(env))
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		if !envName.MatchString(name) {
-			return fault.BadField("env", "%.200q is not a variable name. Use letters, digits and underscores, and don't start with a digit.", name)
+			return fault.BadField(field, "%.200q is not a variable name. Use letters, digits and underscores, and don't start with a digit.", name)
 		}
 		pairs = append(pairs, name+"="+env[name])
 	}
-	return checkList("env", pairs)
+	return checkList(field, pairs)
 }
 
 // checkList checks strings that end up in an execve call.

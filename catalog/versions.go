@@ -3,10 +3,8 @@ package catalog
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -28,7 +26,11 @@ type Version struct {
 	Status    Status    `json:"status,omitempty"`
 	Serving   bool      `json:"serving"`
 	CreatedAt time.Time `json:"created_at"`
+	mounts    int
 }
+
+// HasFiles reports whether content is stored with it, which may be large.
+func (v Version) HasFiles() bool { return v.Source.HasFiles() || v.mounts > 0 }
 
 // VersionDiff is how one version differs from another. Each part is a unified diff,
 // and empty where they agree.
@@ -64,7 +66,9 @@ func (s *Service) Versions(ctx context.Context, tenantID, name string) ([]Versio
 		if row.Status == "" && row.Number == server.Version {
 			versions[i].Status = Building
 		}
-		err = errors.Join(err, decode(row.Summary, &versions[i].Source))
+		var r recipe
+		err = errors.Join(err, decode(row.Summary, &r))
+		versions[i].Source, versions[i].mounts = r.Source, len(r.Mounts)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read versions: %w", err)
@@ -112,26 +116,20 @@ func (s *Service) layOut(ctx context.Context, server serverRow, number int) (tex
 		return texts, err
 	}
 	var row sourceRow
-	var source Source
+	var source recipe
 	var lock install.Lock
 	if err := errors.Join(s.of(ctx, server.TenantID).Take(&row, v.sourceID).Error, decode(row.Source, &source), decode(row.Lock, &lock)); err != nil {
 		return texts, fmt.Errorf("read source: %w", err)
 	}
 	texts.Settings = outline(fmt.Appendf(nil, `{"source":%s}`, row.Summary)) + outline(encode(v.settings))
 
-	var lines []string
-	if source.Type == SourceFiles {
-		files, err := source.contents()
-		if err != nil {
-			return texts, err
-		}
-		for _, name := range slices.Sorted(maps.Keys(files)) {
-			lines = append(lines, fmt.Sprintf("%q, %d bytes, sha256:%.8x\n", name, len(files[name]), sha256.Sum256(files[name])))
-		}
+	lines, err := source.fileLines()
+	if err != nil {
+		return texts, err
 	}
 	texts.Files, lines = strings.Join(lines, ""), nil
-	for _, p := range lock.Packages {
-		lines = append(lines, fmt.Sprintf("%s %.24s\n", p, p.Hash))
+	for _, p := range packagesOf(lock) {
+		lines = append(lines, strings.TrimSpace(fmt.Sprintf("%s %s@%s %.24s", p.Kind, p.Name, p.Version, p.Hash))+"\n")
 	}
 	slices.Sort(lines)
 	texts.Dependencies, lines = scan.Visible(strings.Join(lines, "")), nil
@@ -166,15 +164,15 @@ func (s *Service) Rollback(ctx context.Context, tenantID, name string, number in
 		}
 		var reach access
 		var row sourceRow
-		var source Source
+		var source recipe
 		err = errors.Join(s.of(ctx, tenantID).Select("source").Take(&row, old.sourceID).Error, decode(row.Source, &source), decode(server.Access, &reach))
 		if err != nil {
 			return fmt.Errorf("read version %d: %w", number, err)
 		}
-		if err := s.permit(ctx, source); err != nil {
+		if err := s.permit(ctx, tenantID, source); err != nil {
 			return err
 		}
-		server.Access = encode(access{reach.Egress, old.settings.Secrets})
+		server.Access = encode(access{reach.Egress, old.settings.Secrets, source.logins()})
 		return s.commit(ctx, &server, func(tx *gorm.DB) error { return s.addVersion(ctx, tx, &server, old.sourceID, old.settings) })
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"archive/zip"
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"crypto/sha256"
 	"crypto/sha512"
@@ -24,6 +25,8 @@ import (
 // serves. Its files come from another port, as PyPI's come from another host.
 type registry struct {
 	index, downloads *httptest.Server
+	// base, if set, is where its pages say that the files are.
+	base string
 
 	mu    sync.Mutex
 	npm   map[string][]object // manifests by name, oldest first
@@ -46,7 +49,7 @@ func (r *registry) env() []string {
 }
 
 func (r *registry) link(file string) string {
-	return strings.Replace(r.downloads.URL, "127.0.0.1", "files.localhost", 1) + "/" + file
+	return cmp.Or(r.base, strings.Replace(r.downloads.URL, "127.0.0.1", "files.localhost", 1)) + "/" + file
 }
 
 func (r *registry) change(apply func()) {

@@ -18,7 +18,7 @@ type suspended = catalog.Suspended
 
 // startUpstream gives a server with data folders the one of scope's key, or the tenant's.
 func startUpstream(ctx context.Context, servers *catalog.Service, route catalog.Route, to scope) (upstream, error) {
-	up, err := servers.Open(ctx, route, cmp.Or(to.KeyID, "tenant"))
+	up, err := servers.Open(ctx, route, cmp.Or(to.KeyID, catalog.TenantScope))
 	if ended, ok := errors.AsType[*sandbox.Ended](err); ok {
 		return nil, fault.New(fault.Unavailable, "server_failed", "Server %q did not start. %s", route.Name, ended.Reason)
 	}

@@ -40,8 +40,15 @@ document.addEventListener("click", ({ target }) => {
   if ("copy" in button.dataset) copy(button);
   if ("opens" in button.dataset) document.getElementById(button.dataset.opens).showModal();
   if ("ticks" in button.dataset) button.form.querySelectorAll(button.dataset.ticks).forEach((box) => (box.checked = true));
+  if ("removes" in button.dataset) {
+    const row = button.closest(button.dataset.removes);
+    row.parentElement.querySelector("[data-adds]").focus();
+    row.remove();
+  }
   if ("adds" in button.dataset) {
     const row = document.getElementById(button.dataset.adds).content.firstElementChild.cloneNode(true);
+    // A row whose inputs have names of their own gets a key for them.
+    row.innerHTML = row.innerHTML.replaceAll("ROW", `n${Date.now()}`);
     button.before(row);
     row.querySelector("input").focus();
   }

@@ -70,7 +70,7 @@ func size(bytes int) string {
 
 var sourceTypes = map[string]string{
 	catalog.SourceNPM: "npm", catalog.SourcePyPI: "PyPI", catalog.SourceOCI: "Image", catalog.SourceMCPB: "Bundle",
-	catalog.SourceFiles: "Files", catalog.SourceRemote: "Remote", catalog.SourceSnapshot: "Snapshot",
+	catalog.SourceGit: "Git", catalog.SourceFiles: "Files", catalog.SourceRemote: "Remote", catalog.SourceSnapshot: "Snapshot",
 }
 
 // sourceName is the package and its version, the command that runs the files, or the URL.
@@ -80,6 +80,8 @@ func sourceName(s catalog.Server) string {
 		return s.Source.Snapshot
 	case catalog.SourceRemote:
 		return plaintext.Head(s.Source.URL, 80)
+	case catalog.SourceGit:
+		return strings.TrimSpace(fmt.Sprintf("%s %.12s", clip(s.Source.URL, 80), cmp.Or(s.ResolvedVersion, s.Source.Ref)))
 	case catalog.SourceOCI:
 		return clip(s.Source.Image, 80)
 	case catalog.SourceMCPB:

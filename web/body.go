@@ -104,7 +104,7 @@ func (s *site) withDefinitionBody(v *visit, use func(body []byte) error) error {
 // withFiles returns a server with its files, which may fill as much memory as
 // an upload. So it holds a slot until the reply has been sent.
 func (s *site) withFiles(v *visit, summary *catalog.Server) (*catalog.Server, error) {
-	if !summary.Source.HasFiles() {
+	if !summary.HasFiles() {
 		return summary, nil
 	}
 	release, err := s.downloads.take(v.Context(), v.tenantID())

@@ -35,6 +35,8 @@ type visit struct {
 	received       any
 	changeDetail   string
 	changesNothing bool
+	// readsData puts a GET on record too.
+	readsData bool
 
 	// key is set by requireAdminKey.
 	key tenants.Key

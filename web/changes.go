@@ -26,7 +26,7 @@ var harmless = []string{
 // trail, before the reply. A new route needs to do nothing for that.
 func (s *site) recordChanges(c *fiber.Ctx) error {
 	v, err := visitOf(c), c.Next()
-	if err != nil || v.Method == http.MethodGet || v.Method == http.MethodHead || v.changesNothing || v.tenantID() == "" || c.Response().StatusCode() >= http.StatusBadRequest {
+	if err != nil || v.Method == http.MethodGet && !v.readsData || v.Method == http.MethodHead || v.changesNothing || v.tenantID() == "" || c.Response().StatusCode() >= http.StatusBadRequest {
 		return err
 	}
 	record := audit.Record{

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"pgregory.net/rapid"
 
@@ -31,6 +32,9 @@ func browserSends(form views.ServerForm, uploads map[string]string, removed ...s
 	for _, file := range form.Texts {
 		_ = parts.WriteField("file.path", file.Path)
 		_ = parts.WriteField("file.text", mangle.Replace(file.Text))
+	}
+	for _, row := range form.Mounts {
+		_ = parts.WriteField("mount", row.Key)
 	}
 	for _, path := range removed {
 		_ = parts.WriteField("remove", path)
@@ -57,6 +61,15 @@ func TestSavingAnUntouchedFormChangesNothing(t *testing.T) {
 			Type: catalog.SourceFiles, Runtime: sandbox.Python, Command: rapid.SliceOfN(text, 1, 3).Draw(t, "command"),
 			Files:       rapid.MapOfN(rapid.StringMatching(`[a-z ]{1,4}`), text, 0, 30).Draw(t, "files"),
 			FilesBase64: map[string]string{"LIB": "AAEC"},
+		}
+		def.Build = catalog.Build{
+			Apt: []string{"jq", "g++=4:14.2.0-1"}, Env: map[string]string{"A": text.Draw(t, "variable")},
+			Run:        rapid.SliceOfN(text.Filter(func(command string) bool { return command != "" }), 1, 3).Draw(t, "run"),
+			Registries: []catalog.Registry{{Type: "pypi", URL: "https://a.test", Secret: "s", User: text.Draw(t, "user"), Only: true}, {Type: "npm", URL: "https://b.test", Scope: "@b"}},
+		}
+		def.Mounts = []catalog.Mount{
+			{Path: "/a", Files: map[string]string{"a": text.Draw(t, "mounted")}}, {Path: "/b", ArchiveBase64: "AAEC", Writable: true},
+			{Path: "/c", Git: &catalog.Repository{URL: "https://c.test", Ref: "main", Login: "s"}}, {Path: "/d", Host: "/srv/d"}, {Path: "/e"},
 		}
 		sent, err := parseSubmission(browserSends(formOf(def), nil))
 		if err != nil {
@@ -179,6 +192,20 @@ func FuzzLocalPath(f *testing.F) {
 		path := localPath(next)
 		if to, err := url.Parse(lenient.Replace(path)); strings.ContainsAny(path, "\r\n") || err == nil && (to.Host != "" || to.Scheme != "") {
 			t.Fatalf("%q leaves the site", path)
+		}
+	})
+}
+
+func FuzzParseRegistries(f *testing.F) {
+	f.Add("npm https://a.test scope=@a secret=s\n\npypi https://b.test 'user=a b' only")
+	f.Fuzz(func(t *testing.T, text string) {
+		registries, err := parseRegistries(text)
+		if err != nil || !utf8.ValidString(text) {
+			return
+		}
+		shown := buildValues(catalog.Definition{Build: catalog.Build{Registries: registries}})["build.registries"]
+		if again, err := parseRegistries(shown); err != nil || !slices.Equal(again, registries) {
+			t.Errorf("%q is shown as %q, which reads as %+v, %v", text, shown, again, err)
 		}
 	})
 }

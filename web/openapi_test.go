@@ -87,6 +87,7 @@ func TestOpenAPIHasExactlyTheRealFields(t *testing.T) {
 		"APISandbox": ondemand.Sandbox{}, "SandboxRequest": ondemand.Spec{}, "SandboxEgress": ondemand.Egress{}, "Snapshot": ondemand.Snapshot{},
 		"Command": execRequest{}, "CommandResult": execReply{}, "File": ondemand.File{}, "ForkRequest": ondemand.ForkSpec{},
 		"Usage": billing.Report{}, "UsageShare": billing.Share{}, "InvoiceLine": billing.Line{}, "Invoice": billing.Invoice{}, "Plan": planReply{}, "Budget": billing.Budget{},
+		"Build": catalog.Build{}, "PrivateRegistry": catalog.Registry{}, "Mount": catalog.Mount{}, "Repository": catalog.Repository{}, "HostFolder": catalog.HostFolder{},
 		"Secret": secretReply{}, "SecretRequest": tenants.SecretSpec{}, "OAuthGrant": tenants.OAuth{},
 	} {
 		var fields []string

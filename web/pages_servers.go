@@ -141,7 +141,11 @@ func (s *site) newServerPage(c *fiber.Ctx) error {
 	if id := c.Query("snapshot"); id != "" {
 		def.Source = catalog.Source{Type: catalog.SourceSnapshot, Snapshot: id}
 	}
-	return render(c, views.NewServer(v.frame, formOf(def)))
+	form := formOf(def)
+	if err := s.addChoices(v, &form, def); err != nil {
+		return err
+	}
+	return render(c, views.NewServer(v.frame, form))
 }
 
 func (s *site) createServer(c *fiber.Ctx) error {
@@ -156,8 +160,11 @@ func (s *site) createServer(c *fiber.Ctx) error {
 			_, err = s.Catalog.Create(v.Context(), v.tenantID(), def)
 		}
 		if err != nil {
-			form := sent.form(catalog.Source{})
+			form := sent.form(catalog.Definition{})
 			s.refuse(c, &form.Form, sent.besideInput(err))
+			if err := s.addChoices(v, &form, def); err != nil {
+				return err
+			}
 			return render(c, views.NewServer(v.frame, form))
 		}
 		return redirect(c, v.frame.ServerPath(def.Name, ""))
@@ -180,6 +187,9 @@ func (s *site) settingsPage(c *fiber.Ctx) error {
 	}
 	form := formOf(server.Definition)
 	form.Version = server.Version
+	if err := s.addChoices(v, &form, server.Definition); err != nil {
+		return err
+	}
 	return render(c, views.Settings(v.page(), *server, form))
 }
 
@@ -203,9 +213,12 @@ func (s *site) saveSettings(c *fiber.Ctx) error {
 			server, err = s.Catalog.Update(v.Context(), v.tenantID(), old.Name, def)
 		}
 		if err != nil {
-			form := sent.form(old.Source)
+			form := sent.form(old.Definition)
 			form.Version = old.Version
 			s.refuse(c, &form.Form, sent.besideInput(err))
+			if err := s.addChoices(v, &form, old.Definition); err != nil {
+				return err
+			}
 			return render(c, views.Settings(v.frame, *old, form))
 		}
 		return redirect(c, v.frame.ServerPath(server.Name, "?done=saved"))

@@ -19,6 +19,7 @@ var notices = map[string]string{
 	"saved":      "Settings saved.",
 	"resized":    "Pool resized.",
 	"deleted":    "Server deleted.",
+	"uploaded":   "Data folder replaced.",
 	"wiped":      "Data wiped.",
 	"revoked":    "Key revoked. Its sessions have ended.",
 	"accepted":   "Accepted.",

@@ -2,6 +2,7 @@ package web
 
 import (
 	"net/http"
+	"slices"
 	"strconv"
 
 	"github.com/gofiber/fiber/v2"
@@ -90,16 +91,16 @@ func (s *site) diff(c *fiber.Ctx, versions []catalog.Version, version string) (d
 	if err != nil {
 		return diff, err
 	}
-	from, hasFiles := 0, false
+	from := 0
 	for _, kept := range versions {
-		if hasFiles = hasFiles || kept.Source.HasFiles(); kept.Number < to {
+		if kept.Number < to {
 			from = max(from, kept.Number)
 		}
 	}
 	if from, err = versionNumber("from", c.Query("from", strconv.Itoa(from))); err != nil {
 		return diff, err
 	}
-	if hasFiles {
+	if slices.ContainsFunc(versions, catalog.Version.HasFiles) {
 		release, err := s.downloads.take(v.Context(), v.tenantID())
 		if err != nil {
 			return diff, err

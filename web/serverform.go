@@ -58,6 +58,8 @@ func formOf(def catalog.Definition) views.ServerForm {
 	if def.Data != nil {
 		form.Values["data.size_mb"] = strconv.Itoa(def.Data.SizeMB)
 	}
+	maps.Copy(form.Values, buildValues(def))
+	addMounts(&form, def.Mounts)
 	form.Texts, form.Stored = splitFiles(source)
 	if len(form.Texts)+len(form.Stored) == 0 {
 		form.Texts = []views.TextFile{{}}
@@ -71,6 +73,8 @@ type submission struct {
 	uploads map[string][]byte
 	// bundle is the one file of an input of that name.
 	bundle []byte
+	// attached are the files of the mounts, by input and name.
+	attached map[string]map[string][]byte
 }
 
 // parseSubmission reads the form in memory. The standard ReadForm stops at
@@ -80,7 +84,7 @@ func parseSubmission(contentType string, body []byte) (submission, error) {
 	if err != nil {
 		return submission{}, errBadForm(err)
 	}
-	sent := submission{values: url.Values{}, uploads: map[string][]byte{}}
+	sent := submission{values: url.Values{}, uploads: map[string][]byte{}, attached: map[string]map[string][]byte{}}
 	parts := multipart.NewReader(bytes.NewReader(body), params["boundary"])
 	// The reader also reports io.EOF for a body that was cut inside a part's headers.
 	complete := bytes.HasSuffix(bytes.TrimSpace(body), []byte("--"+params["boundary"]+"--"))
@@ -100,6 +104,11 @@ func parseSubmission(contentType string, body []byte) (submission, error) {
 			if part.FileName() != "" {
 				sent.bundle = content
 			}
+		case strings.HasPrefix(part.FormName(), "mounts.") && part.FileName() != "":
+			if sent.attached[part.FormName()] == nil {
+				sent.attached[part.FormName()] = map[string][]byte{}
+			}
+			sent.attached[part.FormName()][part.FileName()] = content
 		case part.FormName() != "upload":
 			// Browsers send every line break as CRLF.
 			sent.values.Add(part.FormName(), strings.ReplaceAll(string(content), "\r\n", "\n"))
@@ -112,7 +121,7 @@ func parseSubmission(contentType string, body []byte) (submission, error) {
 
 // definition applies the form to base, which supplies what the form doesn't hold.
 func (sent submission) definition(base catalog.Definition) (def catalog.Definition, err error) {
-	text := func(name string) string { return strings.TrimSpace(sent.values.Get(name)) }
+	text := sent.text
 	def = base
 	def.Name, def.Snapshot, def.Isolation = cmp.Or(base.Name, text("name")), text("snapshot"), text("isolation")
 	def.Pinning = cmp.Or(text("pinning"), base.Pinning)
@@ -126,6 +135,10 @@ func (sent submission) definition(base catalog.Definition) (def catalog.Definiti
 	case catalog.SourceRemote:
 		def.Source.URL = text("source.url")
 		if def.Source.Headers, err = parseHeaders(text("source.headers")); err != nil {
+			return def, err
+		}
+	case catalog.SourceGit:
+		if def.Source, err = sent.gitSource(); err != nil {
 			return def, err
 		}
 	case catalog.SourceOCI:
@@ -163,6 +176,14 @@ func (sent submission) definition(base catalog.Definition) (def catalog.Definiti
 			if at := strings.LastIndex(def.Source.Package, mark); at > 0 && def.Source.Version == "" {
 				def.Source.Package, def.Source.Version = def.Source.Package[:at], def.Source.Package[at+len(mark):]
 			}
+		}
+	}
+	if def.Build, err = sent.build(def.Source.Type); err != nil {
+		return def, err
+	}
+	if def.Mounts = nil; def.Source.Type != catalog.SourceRemote {
+		if def.Mounts, err = sent.mounts(base.Mounts); err != nil {
+			return def, err
 		}
 	}
 	if def.Args, err = splitWords("args", text("args")); err != nil {
@@ -220,11 +241,12 @@ func (sent submission) readTransportAndData(def *catalog.Definition) error {
 	return readNumber(sent.values, "data.size_mb", &def.Data.SizeMB)
 }
 
-// form shows the submission again. old is the source that it was to replace.
-func (sent submission) form(old catalog.Source) views.ServerForm {
+// form shows the submission again. old is the definition that it was to replace.
+func (sent submission) form(old catalog.Definition) views.ServerForm {
 	inputs := slices.Collect(maps.Keys(formOf(catalog.Definition{}).Values))
 	form := views.ServerForm{Form: typed(sent.values, inputs...), Texts: sent.texts()}
-	_, form.Stored = splitFiles(old)
+	sent.showMounts(&form, old.Mounts)
+	_, form.Stored = splitFiles(old.Source)
 	removed := sent.removed()
 	for i, file := range form.Stored {
 		form.Stored[i].Remove = removed[file.Path]
@@ -275,6 +297,9 @@ func (sent submission) besideInput(err error) error {
 	err = besideInput(err)
 	if known, ok := errors.AsType[*fault.Error](err); ok {
 		known.Field = cmp.Or(renamed[[2]string{sent.values.Get("source.type"), known.Field}], known.Field)
+		if input := sent.inputOf(known.Field); input != known.Field || strings.HasPrefix(input, "mounts.") {
+			known.Field, known.Message = input, fieldPath.ReplaceAllString(known.Message, "This $1 ")
+		}
 	}
 	return err
 }

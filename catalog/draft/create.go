@@ -13,6 +13,9 @@ import (
 // Create stores the plan's secrets and adds its server, or leaves neither. It never
 // replaces a secret.
 func (p Plan) Create(ctx context.Context, servers *catalog.Service, vault *tenants.Vault, tenantID string) (server *catalog.Server, err error) {
+	if p.Definition.Mounts, err = servers.Folders().OrEmpty(ctx, tenantID, p.Definition.Mounts); err != nil {
+		return nil, err
+	}
 	if err := servers.CanCreate(ctx, tenantID, p.Definition); err != nil {
 		return nil, err
 	}

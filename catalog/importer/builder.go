@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"maps"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -31,6 +32,8 @@ type builder struct {
 	// declared returns what the file says elsewhere about a placeholder.
 	declared func(name string) (draft.Field, bool)
 	headers  map[string]string
+	// places has the path in the sandbox of each local folder that is attached.
+	places   map[string]string
 	wrappers int
 	steps    int
 }
@@ -45,7 +48,7 @@ func (b *builder) exhausted() bool {
 type variable struct{ name, value string }
 
 func newBuilder() *builder {
-	b := &builder{declared: func(string) (draft.Field, bool) { return draft.Field{}, false }, headers: map[string]string{}}
+	b := &builder{declared: func(string) (draft.Field, bool) { return draft.Field{}, false }, headers: map[string]string{}, places: map[string]string{}}
 	b.Definition, b.Fields = catalog.NewDefinition(), []draft.Field{}
 	return b
 }
@@ -150,15 +153,11 @@ var (
 )
 
 func (b *builder) warnOfPath(path string) {
-	b.warn("%.100s is a path on your computer, which a sandbox can't see. To keep files, give it a data folder under Settings and point it at /data.", path)
+	b.warn("%.100s is a path on your computer, which a sandbox can't see. Under Settings, attach its files or give the server a data folder.", path)
 }
 
-// checkPlace warns of a value that means something only on the person's computer.
-func (b *builder) checkPlace(value string, secret bool) {
-	// A path in an image is the image's own, unless it was mounted.
-	if !secret && localPath.MatchString(value) && !ownPlaces.MatchString(value) && b.Definition.Source.Type != catalog.SourceOCI {
-		b.warnOfPath(value)
-	}
+// checkPlace warns of an address that means something only on the person's computer.
+func (b *builder) checkPlace(value string) {
 	if loopback.MatchString(value) && value != "0.0.0.0" {
 		b.warn("It is pointed at localhost, which here is its own sandbox. Give it an address that Bulkhead's host can reach, and allow that under Network.")
 	}
@@ -177,12 +176,11 @@ func (b *builder) env(name, value string, where blank) {
 	if where.name = name; b.exhausted() {
 		return
 	}
-	if isCredential(name, value) {
-		b.checkPlace(value, true)
+	if b.checkPlace(value); isCredential(name, value) {
 		b.secretEnv(name, draft.Field{Name: name, Required: true}.Holding(value))
 		return
 	}
-	b.checkPlace(value, false)
+	value = b.attachPath(value)
 	if value == "" && namesSecret(name) {
 		value, where.optional = draft.Marker(name), true
 	}
@@ -234,11 +232,10 @@ func (b *builder) arguments(args []string) {
 			name, prefix = match[1], match[0]
 		}
 		value, name := arg[len(prefix):], strings.TrimLeft(name, "-")
-		secret := isCredential(name, value)
-		if b.checkPlace(value, secret); secret {
+		if b.checkPlace(value); isCredential(name, value) {
 			value = b.held(cmp.Or(name, "argument"), value)
 		} else {
-			value = b.blanks(value, blank{name: name})
+			value = b.blanks(b.attachPath(value), blank{name: name})
 		}
 		b.Definition.Args = append(b.Definition.Args, prefix+value)
 	}
@@ -276,6 +273,9 @@ func (b *builder) finish() error {
 // nameOfSource names an entry that has no name.
 func (b *builder) nameOfSource() string {
 	source := b.Definition.Source
+	if source.Type == catalog.SourceGit {
+		return strings.TrimSuffix(path.Base(cmp.Or(source.Dir, source.URL)), ".git")
+	}
 	if host, _, _ := strings.Cut(draft.TargetOf(source.URL), ":"); host != "" {
 		labels := strings.Split(host, ".")
 		return labels[max(0, len(labels)-2)]

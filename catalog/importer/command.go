@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"bulkhead/catalog"
+	"bulkhead/runtime/sandbox"
 )
 
 // maxWrappers bounds commands inside commands, such as cmd /c wsl bash -c.
@@ -68,7 +69,7 @@ func local(program string) error {
 	if !plainProgram.MatchString(program) || looksSecret(program) {
 		program = "its program"
 	}
-	return cannot("It runs code that is on your computer, with %s. Add its package from npm or PyPI, or upload its files as a server.", program)
+	return cannot("It runs code that is on your computer, with %s. Add its package from npm or PyPI, or its git repository, or upload its files as a server.", program)
 }
 
 func subcommand(names string, launch func(*builder, []string) error) func(*builder, []string) error {
@@ -124,6 +125,9 @@ func (b *builder) npx(words []string) error {
 	if rest = rest[1:]; len(rest) > 0 && rest[0] == "--" {
 		rest = rest[1:]
 	}
+	if source, isGit := b.repositoryOf(spec, bin, sandbox.Node); isGit {
+		return b.fromPackage(source, rest)
+	}
 	source := catalog.Source{Type: catalog.SourceNPM, Package: spec, Bin: bin}
 	if at := strings.LastIndex(spec, "@"); at > 0 {
 		source.Package, source.Version = spec[:at], spec[at+1:]
@@ -132,7 +136,7 @@ func (b *builder) npx(words []string) error {
 	case name == "tsx" || name == "ts-node" || localPath.MatchString(spec):
 		return local("npx")
 	case strings.Contains(spec, ":") || strings.Contains(name, "/") && name[0] != '@':
-		return cannot("It installs from git or from a URL, which can't be locked. Use its published package, or upload its files.")
+		return cannot("It installs from a URL, which can't be locked. Use its published package or its git repository, or upload its files.")
 	case name == "@smithery/cli":
 		return cannot("Smithery's launcher fetches the server as it runs. Add the server's own package, or its URL.")
 	}
@@ -185,12 +189,15 @@ func (b *builder) uvx(words []string) error {
 			b.warn("Its --env-file is on your computer, and was not read. Add those variables and secrets under Settings.")
 		}
 	}
+	if source, isGit := b.repositoryOf(spec, bin, sandbox.Python); isGit {
+		return b.fromPackage(source, rest[1:])
+	}
 	parts := requirement.FindStringSubmatch(spec)
 	switch {
 	case localPath.MatchString(spec) || strings.HasSuffix(spec, ".py"):
 		return local("uvx")
 	case parts == nil || strings.Contains(spec, ":"):
-		return cannot("It installs from git or from a URL, which can't be locked. Use its published package, or upload its files.")
+		return cannot("It installs from a URL, which can't be locked. Use its published package or its git repository, or upload its files.")
 	}
 	return b.fromPackage(catalog.Source{Type: catalog.SourcePyPI, Package: parts[1], Version: parts[2], Bin: bin}, rest[1:])
 }

@@ -72,7 +72,9 @@ func (b *builder) runOptions(found []option) {
 			b.Definition.Source.Command = []string{o.value}
 		case "--env-file":
 			b.warn("Its --env-file is on your computer, and was not read. Add those variables and secrets under Settings.")
-		case "-v", "--volume", "--mount", "--volumes-from":
+		case "-v", "--volume", "--mount":
+			b.volume(o.value, o.name == "--mount")
+		case "--volumes-from":
 			b.warnOfMount()
 		case "-p", "--publish", "-P", "--publish-all":
 			b.warn("It publishes a port, and a sandbox has none. If it speaks MCP on that port, set its transport and port under Settings.")
@@ -85,7 +87,7 @@ func (b *builder) runOptions(found []option) {
 }
 
 func (b *builder) warnOfMount() {
-	b.warn("It mounts a folder of your computer's, which a sandbox can't see. To keep files, give it a data folder under Settings and point it at /data.")
+	b.warn("One of its mounts has no place in a sandbox, and is left out. Under Settings, attach its files or give the server a data folder.")
 }
 
 // brokerable matches the variables whose value goes into a header as it is.
@@ -138,8 +140,8 @@ func (b *builder) dockerEntry(n *node) error {
 		}
 		b.secretEnv(field.Name, field)
 	}
-	if run.get("volumes") != nil {
-		b.warnOfMount()
+	for _, volume := range run.get("volumes").list() {
+		b.volume(volume.text, false)
 	}
 	args, err := wordsOf(run.get("command"), false)
 	b.arguments(args)

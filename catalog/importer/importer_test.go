@@ -37,6 +37,10 @@ func brief(s Server) string {
 	add("entrypoint", source.Command)
 	add("headers", source.Headers)
 	add("config", source.Config)
+	add("at", strings.Fields(source.Ref+" "+source.Dir))
+	for _, m := range def.Mounts {
+		parts = append(parts, "mount["+m.Host+":"+m.Path+map[bool]string{true: ":rw"}[m.Writable]+"]")
+	}
 	add("args", def.Args)
 	add("env", def.Env)
 	add("allow", def.Egress.Allow)
@@ -78,13 +82,20 @@ func TestCommands(t *testing.T) {
 			"pkg: npm pkg args[--api-key ${api-key} --max-tokens 4096] env[MODE:fast] pkg.api-token→API_TOKEN pkg.api-key→${api-key}", ""},
 		{`npx pkg postgres://me:canary@localhost/db`, "pkg: npm pkg args[${argument}] pkg.argument→${argument}", "localhost"},
 		{`npx pkg --token=<YOUR_TOKEN> --region $REGION`, "pkg: npm pkg args[--token=${token} --region ${REGION}] pkg.token→${token}", ""},
-		{`npx pkg C:\Users\me\notes`, `pkg: npm pkg args[C:\Users\me\notes]`, "data folder"},
+		{`npx pkg C:\Users\me\notes`, `pkg: npm pkg mount[:/mnt/notes] args[/mnt/notes]`, "starts empty"},
+		{`npx pkg /srv/docs /srv/docs/a --db=/Users/me/db/a.sqlite ~/a/x ./x`,
+			"pkg: npm pkg mount[/srv/docs:/srv/docs] mount[/Users/me/db:/Users/me/db:rw] mount[:/mnt/x] mount[:/mnt/x-4] args[/srv/docs /srv/docs/a --db=/Users/me/db/a.sqlite /mnt/x /mnt/x-4]", "if the operator approved"},
+		{`npx pkg /usr/bin/chromium /tmp/a`, "pkg: npm pkg args[/usr/bin/chromium /tmp/a]", "Debian package"},
+		{`docker run --mount type=bind,src=/a,dst=/p/a,ro -v 'C:\x:/p/x:ro' -v kept:/p/kept -v /var/run/docker.sock:/var/run/docker.sock img /p`,
+			"img: oci img mount[/a:/p/a] mount[:/p/x] args[/p]", "left out"},
+		{`npx github:me/server#v2 -v`, "server: git https://github.com/me/server at[v2] args[-v]", ""},
+		{`uvx --from git+https://me:canary@acme.test/a.git@main#subdirectory=src/b serve`, "b: git https://acme.test/a.git entrypoint[serve] at[main src/b]", "store a token"},
 		{`uvx --python 3.12 some-server==2.0 -v`, "some-server: pypi some-server 2.0 args[-v]", ""},
 		{`uv tool run --from "some[cli]>=2" serve`, "some: pypi some[cli] >=2 serve", ""},
 		{`uv run --with some serve`, "some: pypi some serve", ""},
 		{`pipx run --spec some@latest serve`, "some: pypi some serve", ""},
 		{"docker run -i --rm \\\n -e TOKEN -eMODE=a --env=DB_PASSWORD=canary -v /a:/b --name x --entrypoint serve registry.example.test/team/img:1 stdio",
-			"img: oci registry.example.test/team/img:1 entrypoint[serve] args[stdio] env[MODE:a] img.token→TOKEN img.db-password→DB_PASSWORD", "data folder"},
+			"img: oci registry.example.test/team/img:1 entrypoint[serve] mount[/a:/b:rw] args[stdio] env[MODE:a] img.token→TOKEN img.db-password→DB_PASSWORD", "data folder"},
 		{`podman container run -it -p 80:80 team/img`, "img: oci team/img", "publishes a port"},
 		{`AUTH="Bearer canary" npx mcp-remote https://mcp.acme.test/sse --header 'Authorization:${AUTH}'`,
 			"acme: remote https://mcp.acme.test/sse sse headers[Authorization:Bearer ${Authorization}] acme.authorization→${Authorization}", ""},
@@ -95,8 +106,8 @@ func TestCommands(t *testing.T) {
 
 		{`node ./build/index.js --key canary`, "", "upload its files"},
 		{`python3 -m some_server`, "", "uvx PACKAGE"},
-		{`npx github:me/server`, "", "can't be locked"},
-		{`uvx --from git+https://me:canary@acme.test/a serve`, "", "can't be locked"},
+		{`npx https://acme.test/a.tgz`, "", "can't be locked"},
+		{`uvx --from https://me:canary@acme.test/a.whl serve`, "", "can't be locked"},
 		{`bash -c "cd a && npx pkg"`, "", "shell script"},
 		{`npx "pkg;reboot"`, "", "package's name"},
 		{"npx pkg" + strings.Repeat(" a", 5000), "", "more than 1024 words"},

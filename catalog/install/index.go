@@ -86,7 +86,7 @@ func (c *indexClient) page(ctx context.Context, address, accept string, hosts ho
 	case http.StatusNotFound, http.StatusGone:
 		return nil, nil, errNotListed
 	case http.StatusUnauthorized, http.StatusForbidden:
-		return nil, nil, Failf("The registry at %s refused the request with status %d. Builds have no credentials, so they install public packages only.", host, response.StatusCode)
+		return nil, nil, Failf("The registry at %s refused the request with status %d. For a private package, name its registry and a secret in build.registries.", host, response.StatusCode)
 	default:
 		return nil, nil, Failf("The registry at %s answered with status %d. Rebuild to try again.", host, response.StatusCode)
 	}

@@ -38,6 +38,14 @@ type Lock struct {
 	Packages []Package `json:"packages"`
 	// NPM is the package-lock.json of an npm source.
 	NPM json.RawMessage `json:"npm,omitempty"`
+	// Ecosystem is "npm" or "pypi" for the Packages of a git source, whose Version is its commit.
+	Ecosystem string `json:"ecosystem,omitempty"`
+	// AsOf is set if only releases up to that time were considered. See Backdate.
+	AsOf string `json:"as_of,omitempty"`
+	// System are the Debian packages that the build added to the base image.
+	System []Package `json:"system,omitempty"`
+	// Git are the repositories of a git source and of the mounts.
+	Git []Checkout `json:"git,omitempty"`
 }
 
 // Result is an install and how to start it. It is a stored format.
@@ -52,12 +60,22 @@ type Result struct {
 	// such as those for other platforms.
 	Packages []string `json:"packages,omitempty"`
 
+	// SystemLayer, under Layer, has the Debian packages, and MountsLayer the files of Mounts.
+	SystemLayer string          `json:"system_layer,omitempty"`
+	MountsLayer string          `json:"mounts_layer,omitempty"`
+	Mounts      []sandbox.Mount `json:"mounts,omitempty"`
+
 	// The rest is for an OCI image, which is a whole root and has no Base. DefaultArgs
 	// follow Argv unless the server has arguments.
 	OwnRoot     bool          `json:"own_root,omitempty"`
 	DefaultArgs []string      `json:"default_args,omitempty"`
 	Dir         string        `json:"dir,omitempty"`
 	User        *sandbox.User `json:"user,omitempty"`
+}
+
+// Layers returns all of its layers, lowest first.
+func (r Result) Layers() []string {
+	return slices.DeleteFunc([]string{r.SystemLayer, r.Layer, r.MountsLayer}, func(id string) bool { return id == "" })
 }
 
 // Failure is a failed build, in words that its tenant may see. It is a stored
@@ -83,7 +101,8 @@ type Job struct {
 	// Output takes the package manager's output, from several goroutines.
 	Output io.Writer
 	// Step announces a stage.
-	Step func(format string, args ...any)
+	Step  func(format string, args ...any)
+	Setup Setup
 }
 
 // Request asks for an npm or PyPI package. Its names are already validated.
@@ -104,6 +123,7 @@ type Installer struct {
 	host    Registries
 	index   *indexClient
 	dialer  *netguard.Dialer
+	access  *Access
 
 	mu sync.Mutex
 	// defaults are the registries that the base image's tools use by default, by
@@ -113,12 +133,15 @@ type Installer struct {
 
 // New returns an Installer whose sandboxes have the given limits.
 func New(runtime *pool.Manager, registries Registries, limits sandbox.Limits, dialer *netguard.Dialer) *Installer {
-	return &Installer{runtime: runtime, limits: limits, host: registries, dialer: dialer, index: newIndexClient(registries.CABundle, dialer), defaults: map[string]*url.URL{}}
+	in := &Installer{runtime: runtime, limits: limits, host: registries, dialer: dialer, index: newIndexClient(registries.CABundle, dialer), defaults: map[string]*url.URL{}}
+	in.access = in.Access()
+	return in
 }
 
 // Usable reports whether an earlier install can still be run.
 func (in *Installer) Usable(tenant string, result Result) bool {
-	return result.Layer != "" && (result.OwnRoot || result.Base == in.runtime.BaseID()) && in.runtime.HasLayer(tenant, result.Layer)
+	return result.Layer != "" && (result.OwnRoot || result.Base == in.runtime.BaseID()) &&
+		!slices.ContainsFunc(result.Layers(), func(id string) bool { return !in.runtime.HasLayer(tenant, id) })
 }
 
 // Package installs an npm or PyPI package.

@@ -70,7 +70,7 @@ func TestDownloadHostsComeFromTheIndex(t *testing.T) {
 	if err := client.pypiProject(t.Context(), index, "b", hosts); !errors.Is(err, errNotListed) {
 		t.Errorf("an unknown project: %v", err)
 	}
-	if err := client.pypiProject(t.Context(), index, "private", hosts); err == nil || !strings.Contains(err.Error(), "no credentials") {
+	if err := client.pypiProject(t.Context(), index, "private", hosts); err == nil || !strings.Contains(err.Error(), "build.registries") {
 		t.Errorf("a private project: %v", err)
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/url"
 	"path"
 	"runtime"
 	"slices"
@@ -25,6 +24,12 @@ const (
 // nodePackage is the npm package that holds Node itself for this architecture.
 var nodePackage = "node-linux-" + strings.Replace(runtime.GOARCH, "amd64", "x64", 1)
 
+// npmQuiet keeps npm to its job, and addresses out of its lock.
+var npmQuiet = map[string]string{
+	"npm_config_omit_lockfile_registry_resolved": "true", "npm_config_audit": "false", "npm_config_fund": "false", "npm_config_update_notifier": "false",
+	"npm_config_progress": "false", "npm_config_fetch_retry_mintimeout": "1000", "npm_config_fetch_retry_maxtimeout": "5000",
+}
+
 func (in *Installer) npm(ctx context.Context, job Job, request Request) (Result, error) {
 	registry, err := in.registry(ctx, job, "npm", in.host.NPM)
 	if err != nil {
@@ -32,18 +37,18 @@ func (in *Installer) npm(ctx context.Context, job Job, request Request) (Result,
 	}
 	hosts := hostSet{}
 	hosts.add(registry)
-	env := map[string]string{
-		"npm_config_registry": registry.String(), "npm_config_omit_lockfile_registry_resolved": "true",
-		"npm_config_audit": "false", "npm_config_fund": "false", "npm_config_update_notifier": "false",
-		"npm_config_progress": "false", "npm_config_fetch_retry_mintimeout": "1000", "npm_config_fetch_retry_maxtimeout": "5000",
-	}
+	env := maps.Clone(npmQuiet)
+	env["npm_config_registry"] = registry.String()
 	for scope, address := range in.host.NPMScopes {
 		hosts.add(address)
 		env["npm_config_"+scope+":registry"] = address.String()
 	}
 	scope, _, _ := strings.Cut(request.Package, "/")
 	home := cmp.Or(in.host.NPMScopes[scope], registry)
-	if _, err := in.index.npmVersions(ctx, home, request.Package, hosts); errors.Is(err, errNotListed) {
+	if job.Setup.hasRegistry("npm") {
+		// The package may be the tenant's own. Any other shows where its dependencies are served from.
+		_, _ = in.index.npmVersions(ctx, registry, "ms", hosts)
+	} else if _, err := in.index.npmVersions(ctx, home, request.Package, hosts); errors.Is(err, errNotListed) {
 		return Result{}, Failf("The npm registry has no package named %s. Check its spelling.", request.Package)
 	} else if err != nil {
 		return Result{}, err
@@ -55,7 +60,7 @@ func (in *Installer) npm(ctx context.Context, job Job, request Request) (Result,
 	}
 	defer shop.close()
 	if request.Lock == nil {
-		lock, err := in.resolveNPM(ctx, shop, registry, request)
+		lock, err := resolveNPM(ctx, shop, request)
 		if err != nil {
 			return Result{}, err
 		}
@@ -68,7 +73,7 @@ func (in *Installer) npm(ctx context.Context, job Job, request Request) (Result,
 }
 
 // resolveNPM makes the lock. It unpacks no package and runs no script.
-func (in *Installer) resolveNPM(ctx context.Context, shop *workshop, registry *url.URL, request Request) (Lock, error) {
+func resolveNPM(ctx context.Context, shop *workshop, request Request) (Lock, error) {
 	add := func(spec string) (npmTree, []byte, error) {
 		shop.job.Step("Resolving %s", spec)
 		_, err := shop.run(ctx, "Resolving "+spec, "npm", "install", "--package-lock-only", "--ignore-scripts", "--save-exact", "--", spec)
@@ -76,7 +81,7 @@ func (in *Installer) resolveNPM(ctx context.Context, shop *workshop, registry *u
 			failure.Reason = fmt.Sprintf("The npm registry has no version that matches %s.", spec)
 		}
 		if err != nil {
-			return nil, nil, err
+			return nil, nil, explainPrivate(err, spec)
 		}
 		document, err := shop.read(ctx, npmLockPath)
 		if err != nil {
@@ -88,26 +93,37 @@ func (in *Installer) resolveNPM(ctx context.Context, shop *workshop, registry *u
 	if err := writeManifest(ctx, shop, nil); err != nil {
 		return Lock{}, err
 	}
-	tree, document, err := add(request.Package + "@" + cmp.Or(request.Version, "latest"))
+	tree, document, err := shop.resolveWithNode(ctx, request.Package+"@"+cmp.Or(request.Version, "latest"), add)
 	if err != nil {
 		return Lock{}, err
-	}
-	have, err := shop.capture(ctx, "Reading Node's version", "node", "--version")
-	if err != nil {
-		return Lock{}, err
-	}
-	if have = strings.TrimSpace(have); !tree.runsOn(have) {
-		offered, err := in.index.npmVersions(ctx, registry, nodePackage, hostSet{})
-		if err != nil && !errors.Is(err, errNotListed) {
-			return Lock{}, err
-		}
-		if newer := tree.newerNode(have, offered); newer == "" {
-			shop.job.Step("No newer Node suits every package's engines, so Node %s is used", have)
-		} else if tree, document, err = add(nodePackage + "@" + newer); err != nil {
-			return Lock{}, err
-		}
 	}
 	return tree.lock(request.Package, document)
+}
+
+// resolveWithNode adds spec, and then a newer Node if the image's doesn't suit the tree.
+func (w *workshop) resolveWithNode(ctx context.Context, spec string, add func(spec string) (npmTree, []byte, error)) (npmTree, []byte, error) {
+	tree, document, err := add(spec)
+	if err != nil {
+		return nil, nil, err
+	}
+	have, err := w.capture(ctx, "Reading Node's version", "node", "--version")
+	if have = strings.TrimSpace(have); err != nil || tree.runsOn(have) {
+		return tree, document, err
+	}
+	in := w.installer
+	registry, err := in.registry(ctx, w.job, "npm", in.host.NPM)
+	if err != nil {
+		return nil, nil, err
+	}
+	offered, err := in.index.npmVersions(ctx, registry, nodePackage, hostSet{})
+	if err != nil && !errors.Is(err, errNotListed) {
+		return nil, nil, err
+	}
+	if newer := tree.newerNode(have, offered); newer != "" {
+		return add(nodePackage + "@" + newer)
+	}
+	w.job.Step("No newer Node suits every package's engines, so Node %s is used", have)
+	return tree, document, nil
 }
 
 func writeManifest(ctx context.Context, shop *workshop, dependencies map[string]string) error {

@@ -24,6 +24,7 @@ type npmEntry struct {
 	Version      string            `json:"version"`
 	Integrity    string            `json:"integrity"`
 	Resolved     string            `json:"resolved"`
+	Link         bool              `json:"link"`
 	InBundle     bool              `json:"inBundle"`
 	Optional     bool              `json:"optional"`
 	Dependencies map[string]string `json:"dependencies"`
@@ -63,6 +64,19 @@ func (t npmTree) names() []string {
 	return slices.Compact(names)
 }
 
+// dependencies returns the tree's packages, sorted, without the project's own folders.
+func (t npmTree) dependencies() (packages []Package) {
+	for folder, entry := range t {
+		if strings.Contains(folder, "node_modules/") && !entry.Link {
+			packages = append(packages, t.packageAt(folder))
+		}
+	}
+	slices.SortFunc(packages, func(a, b Package) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Version, b.Version), cmp.Compare(a.Hash, b.Hash))
+	})
+	return slices.Compact(packages)
+}
+
 // lock checks that the tree pins everything by hash and holds no address.
 func (t npmTree) lock(root string, document []byte) (Lock, error) {
 	lock := Lock{Version: t.packageAt("node_modules/" + root).Version}
@@ -72,18 +86,13 @@ func (t npmTree) lock(root string, document []byte) (Lock, error) {
 	for _, folder := range slices.Sorted(maps.Keys(t)) {
 		switch entry := t[folder]; {
 		case folder == "":
-			continue
 		case entry.Resolved != "":
 			return lock, Failf("The dependency %s comes from %.200q, not from the registry, so it can't be locked.", t.packageAt(folder), entry.Resolved)
 		case entry.Integrity == "" && !entry.InBundle:
 			return lock, Failf("The registry gives no hash for %s, so it can't be locked.", t.packageAt(folder))
 		}
-		lock.Packages = append(lock.Packages, t.packageAt(folder))
 	}
-	slices.SortFunc(lock.Packages, func(a, b Package) int {
-		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Version, b.Version), cmp.Compare(a.Hash, b.Hash))
-	})
-	lock.Packages = slices.Compact(lock.Packages)
+	lock.Packages = t.dependencies()
 	var compact bytes.Buffer
 	err := json.Compact(&compact, document)
 	lock.NPM = compact.Bytes()

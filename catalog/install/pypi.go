@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/url"
 	"regexp"
 	"slices"
@@ -66,7 +67,7 @@ func (in *Installer) pypi(ctx context.Context, job Job, request Request) (Result
 	}
 	defer shop.close()
 	if request.Lock == nil {
-		lock, ranCode, err := resolvePyPI(ctx, shop, request)
+		lock, ranCode, err := resolvePyPI(ctx, shop, request, venvPip)
 		if err != nil {
 			return Result{}, err
 		}
@@ -101,7 +102,7 @@ func (in *Installer) pypiAccess(ctx context.Context, job Job, name string) (host
 		}
 		err := in.index.pypiProject(ctx, index, name, hosts)
 		listed = listed || err == nil
-		if errors.Is(err, errNotListed) && len(in.host.PyPIExtra) > 0 {
+		if errors.Is(err, errNotListed) && (len(in.host.PyPIExtra) > 0 || job.Setup.hasRegistry("pypi")) {
 			// The dependencies may still come from here. Any project shows its hosts.
 			err = in.index.pypiProject(ctx, index, "pip", hosts)
 		}
@@ -109,25 +110,31 @@ func (in *Installer) pypiAccess(ctx context.Context, job Job, name string) (host
 			return nil, nil, err
 		}
 	}
-	if !listed {
+	if !listed && !job.Setup.hasRegistry("pypi") {
 		return nil, nil, Failf("The Python package index has no package named %s. Check its spelling.", name)
 	}
-	return hosts, map[string]string{
-		"PIP_INDEX_URL": addresses[0], "PIP_EXTRA_INDEX_URL": strings.Join(addresses[1:], " "), "PIP_TRUSTED_HOST": strings.Join(plain, " "),
-		"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_NO_INPUT": "1", "PIP_PROGRESS_BAR": "off", "PIP_DEFAULT_TIMEOUT": "60", "PYTHONUNBUFFERED": "1",
-	}, nil
+	env := maps.Clone(pipQuiet)
+	env["PIP_INDEX_URL"], env["PIP_EXTRA_INDEX_URL"], env["PIP_TRUSTED_HOST"] = addresses[0], strings.Join(addresses[1:], " "), strings.Join(plain, " ")
+	return hosts, env, nil
+}
+
+// pipQuiet keeps pip to its job.
+var pipQuiet = map[string]string{"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_NO_INPUT": "1", "PIP_PROGRESS_BAR": "off", "PIP_DEFAULT_TIMEOUT": "60", "PYTHONUNBUFFERED": "1"}
+
+func venvEnv() map[string]string {
+	return map[string]string{"PATH": venvDir + "/bin:" + sandbox.DefaultPath, "VIRTUAL_ENV": venvDir}
 }
 
 // resolvePyPI makes the lock. Wheels resolve without running anything. A source
 // distribution states its dependencies only when its build code runs, so those are
 // the second try, and ranCode then says that the sandbox must not be used again.
-func resolvePyPI(ctx context.Context, shop *workshop, request Request) (lock Lock, ranCode bool, err error) {
+func resolvePyPI(ctx context.Context, shop *workshop, request Request, pip ...string) (lock Lock, ranCode bool, err error) {
 	spec := request.Package + request.Version
 	if request.Version != "" && !strings.ContainsAny(request.Version[:1], "~<>=!") {
 		spec = request.Package + "==" + request.Version
 	}
 	resolve := func(flags ...string) error {
-		argv := slices.Concat([]string{venvPip, "install", "--dry-run", "--ignore-installed", "--report", reportPath}, flags, []string{"--", spec})
+		argv := slices.Concat(pip, []string{"install", "--dry-run", "--ignore-installed", "--report", reportPath}, flags, []string{"--", spec})
 		_, err := shop.run(ctx, "Resolving "+spec, argv...)
 		return err
 	}
@@ -139,6 +146,9 @@ func resolvePyPI(ctx context.Context, shop *workshop, request Request) (lock Loc
 	}
 	if failure, ok := errors.AsType[*Failure](err); ok && strings.Contains(failure.Stderr, "No matching distribution found for "+spec+"\n") {
 		failure.Reason = fmt.Sprintf("The Python package index has no version that matches %s and suits the sandbox's Python.", spec)
+		if shop.job.Setup.hasRegistry("pypi") { // pip says the same of an index that refuses it.
+			failure.Reason += " If it is private, check the secret and the user in build.registries."
+		}
 	}
 	if err != nil {
 		return lock, ranCode, err
@@ -152,7 +162,8 @@ func resolvePyPI(ctx context.Context, shop *workshop, request Request) (lock Loc
 }
 
 // parsePipReport turns pip's installation report into a lock. Its fields become
-// lines of a requirements file, so each is checked.
+// lines of a requirements file, so each is checked. With no root, it is of a project in a
+// folder, which is left out.
 func parsePipReport(document []byte, root string) (Lock, error) {
 	var report struct {
 		Install []struct {
@@ -160,6 +171,7 @@ func parsePipReport(document []byte, root string) (Lock, error) {
 			IsDirect bool `json:"is_direct"`
 			Download struct {
 				Archive struct{ Hashes map[string]string } `json:"archive_info"`
+				Folder  *struct{}                          `json:"dir_info"`
 			} `json:"download_info"`
 		}
 	}
@@ -170,6 +182,8 @@ func parsePipReport(document []byte, root string) (Lock, error) {
 	for _, item := range report.Install {
 		name, version, hash := ProjectName(item.Metadata.Name), item.Metadata.Version, item.Download.Archive.Hashes["sha256"]
 		switch {
+		case root == "" && item.Download.Folder != nil:
+			continue
 		case len(name)+len(version) > 512 || !pinnedName.MatchString(name) || !pinnedVersion.MatchString(version):
 			return Lock{}, Failf("pip reported a package with the invalid name or version %.100q %.100q.", name, version)
 		case item.IsDirect:
@@ -181,28 +195,32 @@ func parsePipReport(document []byte, root string) (Lock, error) {
 		}
 		lock.Packages = append(lock.Packages, Package{name, version, "sha256:" + hash})
 	}
-	if lock.Version == "" {
+	if lock.Version == "" && root != "" {
 		return Lock{}, Failf("pip did not resolve %s.", root)
 	}
 	slices.SortFunc(lock.Packages, func(a, b Package) int { return cmp.Compare(a.Name, b.Name) })
 	return lock, nil
 }
 
-func installPyPI(ctx context.Context, shop *workshop, request Request) (Result, error) {
-	lock, name := *request.Lock, ProjectName(request.Package)
+func (w *workshop) installPins(ctx context.Context, lock Lock) error {
 	var pins []byte
 	for _, p := range lock.Packages {
 		pins = fmt.Appendf(pins, "%s==%s --hash=%s\n", p.Name, p.Version, p.Hash)
 	}
-	if err := shop.write(ctx, pinsPath, 0o644, pins); err != nil {
-		return Result{}, err
+	if err := w.write(ctx, pinsPath, 0o644, pins); err != nil || pins == nil {
+		return err
 	}
-	shop.job.Step("Installing %s@%s from its lock of %d packages", name, lock.Version, len(lock.Packages))
-	_, err := shop.run(ctx, "The install", venvPip, "install", "--require-hashes", "--no-deps", "--requirement", pinsPath)
+	_, err := w.run(ctx, "The install", venvPip, "install", "--require-hashes", "--no-deps", "--requirement", pinsPath)
 	if failure, ok := errors.AsType[*Failure](err); ok {
 		explain(failure, lock)
 	}
-	if err != nil {
+	return err
+}
+
+func installPyPI(ctx context.Context, shop *workshop, request Request) (Result, error) {
+	lock, name := *request.Lock, ProjectName(request.Package)
+	shop.job.Step("Installing %s@%s from its lock of %d packages", name, lock.Version, len(lock.Packages))
+	if err := shop.installPins(ctx, lock); err != nil {
 		return Result{}, err
 	}
 	listed, err := shop.capture(ctx, "Listing the package's programs", venvPython, "-I", "-c", listPrograms, name)
@@ -221,6 +239,6 @@ func installPyPI(ctx context.Context, shop *workshop, request Request) (Result, 
 	if err != nil {
 		return Result{}, err
 	}
-	result.Env = map[string]string{"PATH": venvDir + "/bin:" + sandbox.DefaultPath, "VIRTUAL_ENV": venvDir}
+	result.Env = venvEnv()
 	return shop.save(ctx, result)
 }

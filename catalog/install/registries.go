@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -24,6 +26,12 @@ type Registries struct {
 	PyPIExtra []*url.URL
 	// CABundle holds, as PEM, the authorities that builds trust.
 	CABundle []byte
+}
+
+// addresses returns those that are set.
+func (r Registries) addresses() []*url.URL {
+	all := slices.AppendSeq(append([]*url.URL{r.NPM, r.PyPI}, r.PyPIExtra...), maps.Values(r.NPMScopes))
+	return slices.DeleteFunc(all, func(address *url.URL) bool { return address == nil })
 }
 
 // HostRegistries reads the host's npm and pip settings from the files and

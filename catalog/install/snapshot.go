@@ -3,9 +3,7 @@ package install
 import (
 	"context"
 	"fmt"
-	"path"
 	"slices"
-	"strings"
 
 	"bulkhead/runtime/pool"
 	"bulkhead/runtime/sandbox"
@@ -29,9 +27,5 @@ func (in *Installer) Promote(ctx context.Context, job Job, box *pool.Sandbox, co
 	if !exit.OK() {
 		return Result{}, &Failure{Reason: "The snapshot's files could not be given to the server's user.", Stderr: output.String()}
 	}
-	result := Result{Argv: slices.Clone(command), Runtime: sandbox.Binary}
-	if program := sandbox.Runtime(strings.TrimRight(path.Base(command[0]), "0123456789.")); program == sandbox.Node || program == sandbox.Python {
-		result.Runtime = program
-	}
-	return shop.save(ctx, result)
+	return shop.save(ctx, Result{Argv: slices.Clone(command), Runtime: runtimeOf(command)})
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -27,32 +28,52 @@ const (
 
 // workshop is one build sandbox.
 type workshop struct {
-	job  Job
-	box  *pool.Sandbox
-	base string
+	installer *Installer
+	job       Job
+	box       *pool.Sandbox
+	base      string
+	rules     sandbox.Egress
+	// authority is the tenant's CA, once a login needs it.
+	authority string
+	// These are for the programs that it runs.
 	env  map[string]string
+	dir  string
+	root bool
 }
 
-// open boots a sandbox that reaches hosts, and what its server is allowed.
+// open boots a sandbox that reaches hosts, the job's own registries, and what its server is allowed.
 func (in *Installer) open(ctx context.Context, job Job, hosts []string, env map[string]string) (*workshop, error) {
-	box, err := in.runtime.Boot(ctx, job.Tenant, pool.BootSpec{Limits: in.limits, Owner: job.Owner, Egress: sandbox.Egress{Registries: hosts}})
+	box, err := in.runtime.Boot(ctx, job.Tenant, pool.BootSpec{Layers: Result{SystemLayer: job.Setup.System}.Layers(), Limits: in.limits, Owner: job.Owner})
 	if err != nil {
 		return nil, err
 	}
-	shop := &workshop{job: job, box: box, base: in.runtime.BaseID(), env: map[string]string{"HOME": "/tmp"}}
-	for name, value := range env {
-		shop.env[name] = value
+	shop := &workshop{installer: in, job: job, box: box, base: in.runtime.BaseID(), env: map[string]string{"HOME": "/tmp"}}
+	maps.Copy(shop.env, env)
+	if len(hosts) > 0 {
+		err = errors.Join(shop.reach(ctx, hosts, nil), shop.usePrivateRegistries(ctx))
 	}
-	if len(hosts) > 0 && len(in.host.CABundle) > 0 {
-		for _, name := range []string{"NODE_EXTRA_CA_CERTS", "PIP_CERT", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"} {
-			shop.env[name] = caPath
-		}
-		if err := shop.write(ctx, caPath, 0o644, in.host.CABundle); err != nil {
-			shop.close()
-			return nil, err
-		}
+	if err != nil {
+		shop.close()
+		return nil, err
 	}
 	return shop, nil
+}
+
+// reach adds some of the operator's registries, or a login, and the certificates that go with them.
+func (w *workshop) reach(ctx context.Context, registries []string, login *Login) error {
+	w.rules.Registries = append(w.rules.Registries, registries...)
+	if login != nil && !slices.ContainsFunc(w.rules.Credentials, func(c sandbox.Credential) bool { return c.Secret == login.Credential.Secret }) {
+		w.rules.Credentials, w.authority = append(w.rules.Credentials, login.Credential), login.Authority
+	}
+	w.box.SetEgress(w.rules)
+	trusted := slices.Concat(w.installer.host.CABundle, []byte("\n"+w.authority))
+	if len(bytes.TrimSpace(trusted)) == 0 {
+		return nil
+	}
+	for _, name := range []string{"NODE_EXTRA_CA_CERTS", "PIP_CERT", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO", "CURL_CA_BUNDLE"} {
+		w.env[name] = caPath
+	}
+	return w.write(ctx, caPath, 0o644, trusted)
 }
 
 func (w *workshop) close() { w.box.Destroy() }
@@ -74,7 +95,7 @@ func (w *workshop) capture(ctx context.Context, what string, argv ...string) (st
 }
 
 func (w *workshop) exec(ctx context.Context, what string, argv []string, stdout, stderr io.Writer, end *tail) error {
-	exit, err := w.box.Exec(ctx, sandbox.Process{Argv: argv, Env: w.env}, nil, stdout, stderr)
+	exit, err := w.box.Exec(ctx, sandbox.Process{Argv: argv, Env: w.env, Dir: w.dir, Root: w.root}, nil, stdout, stderr)
 	if err == nil && exit.OK() {
 		return nil
 	}
@@ -146,6 +167,9 @@ func interpreterFlags(head, program string, runtime sandbox.Runtime) (flags []st
 }
 
 func (w *workshop) save(ctx context.Context, result Result) (_ Result, err error) {
+	if err := w.runSetup(ctx, result); err != nil {
+		return Result{}, err
+	}
 	w.job.Step("Saving the install as a read-only layer")
 	result.Base = w.base
 	result.Layer, err = w.box.SaveLayer(ctx)

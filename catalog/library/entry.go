@@ -26,6 +26,6 @@ type Entry struct {
 
 // Summary returns the entry without its source's files, which may be large.
 func (e Entry) Summary() Entry {
-	e.Definition.Source.Files, e.Definition.Source.FilesBase64, e.Definition.Source.BundleBase64 = nil, nil, ""
+	e.Definition = e.Definition.WithoutFiles()
 	return e
 }

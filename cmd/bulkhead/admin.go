@@ -47,6 +47,7 @@ func newAdminCommand() *cobra.Command {
 	})
 	admin.AddCommand(newPlanCommand(&where), newInvoicesCommand(&where))
 	admin.AddCommand(newRotateCommand(&where), newCatalogCommand(&where), newResetCommand(&where))
+	admin.AddCommand(newFoldersCommand(&where))
 	return admin
 }
 

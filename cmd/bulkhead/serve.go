@@ -219,7 +219,7 @@ func (p *platform) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 	servers, err := catalog.New(catalog.Config{
 		DB: db, Runtime: p.runtime, Log: p.log, BuildTimeout: p.buildTimeout, AnswerTimeout: p.answerTimeout,
 		Vault: p.vault, Dialer: p.egress.dialer, Trust: p.egress.trust, Notify: p.alertAbout, OnDenied: p.recordDenial,
-		Listed: library.Packages, Permit: entries.Permit,
+		Listed: library.Packages, Permit: entries.Permit, PermitBuild: entries.PermitBuild,
 		OpenSnapshot: p.openSnapshot,
 		OnBuilt:      p.countBuilds(),
 		PermitFleet:  p.permitFleet,

@@ -66,7 +66,7 @@
   call: {tool: convert_to_markdown, args: {uri: "data:text/html,<h1>Albatross</h1>"}, want: "# Albatross"}
 - {pypi: awslabs.aws-documentation-mcp-server, needs: its service}
 - {pypi: mcp-server-motherduck, set: {args: [--db-path, ":memory:", --read-write]}, call: {tool: execute_query, args: {sql: "SELECT 6 * 7"}, want: "42"}}
-- {pypi: excel-mcp-server, set: {args: [stdio]}, call: {tool: create_workbook, args: {filepath: /tmp/birds.xlsx}, want: birds.xlsx}}
+- {pypi: excel-mcp-server, set: {args: [stdio]}, call: {tool: create_workbook, args: {path: /tmp/birds.xlsx}, want: birds.xlsx}}
 - {pypi: postgres-mcp, set: {env: {DATABASE_URI: "postgresql://db.test/birds"}}, needs: a database}
 - {pypi: arxiv-mcp-server, call: {tool: list_papers, want: papers}}
 - {pypi: mcp-clickhouse, set: {env: {CLICKHOUSE_HOST: db.test, CLICKHOUSE_USER: made-up, CLICKHOUSE_PASSWORD: made-up}}, needs: a database}

@@ -42,6 +42,8 @@ func (s Suite) Run(t *testing.T) {
 		{"BeforeStart", s.beforeStart},
 		{"NoSubprocesses", s.noSubprocesses},
 		{"OwnImage", s.ownImage},
+		{"Mounts", s.mounts},
+		{"DataTransfer", s.dataTransfer},
 		{"FailingServers", s.failingServers},
 		{"FailingMachines", s.failingMachines},
 		{"DamagedSnapshot", s.damagedSnapshot},

@@ -148,6 +148,7 @@ type StartOptions struct {
 	Baking bool
 	// DataDrive mounts the machine's data drive at sandbox.DataDir.
 	DataDrive bool
+	Mounts    []sandbox.Mount
 	// Port is where the server speaks, if not on stdio. Its stdout then joins its
 	// stderr, and a dial of that port waits until it first listens.
 	Port uint16
@@ -155,7 +156,12 @@ type StartOptions struct {
 
 // Start starts the server. A machine has one.
 func (c *Client) Start(ctx context.Context, process sandbox.Process, options StartOptions) error {
-	return c.call(ctx, wire.Request{Op: wire.OpStart, Process: process, Baking: options.Baking, DataDrive: options.DataDrive, Port: options.Port}, nil)
+	return c.call(ctx, wire.Request{Op: wire.OpStart, Process: process, Baking: options.Baking, DataDrive: options.DataDrive, Mounts: options.Mounts, Port: options.Port}, nil)
+}
+
+// MountData mounts the data drive of a machine that has no server.
+func (c *Client) MountData(ctx context.Context, user sandbox.User) error {
+	return c.call(ctx, wire.Request{Op: wire.OpMountData, Process: sandbox.Process{User: &user}}, nil)
 }
 
 // Warm spends time now to shorten a restored server's first call.

@@ -38,6 +38,8 @@ type Template struct {
 	// DataMB, if set, is the size at which its data folders are made; see ClaimFor.
 	// It implies BeforeStart, and a pool with no spares.
 	DataMB int `json:"data_mb,omitempty"`
+	// Mounts are in a layer from SaveMounts.
+	Mounts []sandbox.Mount `json:"mounts,omitempty"`
 	// Bare has no server: its copies are machines to run commands in, which can be
 	// saved and forked.
 	Bare bool `json:"bare,omitempty"`
@@ -78,13 +80,12 @@ func (m *Manager) orderOf(tenant string, t Template) (order, error) {
 }
 
 func (m *Manager) boot(ctx context.Context, o order) (*Sandbox, error) {
-	spec := o.spec
 	return m.create(ctx, o, func(ctx context.Context, s *Sandbox) error {
-		if err := sandbox.Step(ctx, "boot.machine", func() error { return s.blank.machine.Boot(ctx, spec) }); err != nil {
+		if err := sandbox.Step(ctx, "boot.machine", func() error { return s.blank.machine.Boot(ctx, s.spec) }); err != nil {
 			return err
 		}
 		return sandbox.Step(ctx, "boot.setup", func() error {
-			if err := s.guest.Setup(ctx, spec); err != nil {
+			if err := s.guest.Setup(ctx, s.spec); err != nil {
 				return err
 			}
 			return s.guest.Refresh(ctx, s.blank.link.Link, m.patience())
@@ -182,7 +183,7 @@ func (s *Sandbox) settle(ctx context.Context, t Template) (unseedable string, er
 	err = s.call(limited, func(ctx context.Context) (err error) {
 		s.settling.Lock()
 		defer s.settling.Unlock()
-		if err := s.startServer(ctx, t.process(), guest.StartOptions{Baking: true, Port: t.Port}); err != nil {
+		if err := s.startServer(ctx, t.process(), guest.StartOptions{Baking: true, Mounts: t.Mounts, Port: t.Port}); err != nil {
 			return err
 		}
 		settled, err = s.guest.Settle(ctx, s.manager.patience())

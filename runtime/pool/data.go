@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -33,6 +34,8 @@ type lease struct {
 	// Token is empty until the lease begins, and is then also stored beside the drive.
 	Token  string `json:"token"`
 	sizeMB int
+	// drive, if set, is the path of one that is no scope's, and that its maker removes.
+	drive string
 }
 
 var (
@@ -47,12 +50,16 @@ func (m *Manager) ownerDir(tenant, owner string) string {
 	return filepath.Join(m.cfg.StateDir, "data", host.Digest(tenant)[:24], host.Digest(owner)[:24])
 }
 
+func (m *Manager) drivePath(tenant, owner, scope string) string {
+	return filepath.Join(m.ownerDir(tenant, owner), host.Digest(scope)[:24]+driveExtension)
+}
+
 // takeDrive gives s the sole use of its lease's drive.
 func (s *Sandbox) takeDrive(ctx context.Context, tenant string) error {
 	m, l := s.manager, s.lease
-	path := filepath.Join(m.ownerDir(tenant, s.owner), host.Digest(l.Scope)[:24]+driveExtension)
-	if l.Scope == "" {
-		path = filepath.Join(m.scratchDrivesDir(), rand.Text()+driveExtension)
+	path := cmp.Or(l.drive, m.drivePath(tenant, s.owner, l.Scope))
+	if l.Scope == "" && l.drive == "" {
+		path = m.scratchDrive()
 		s.release.Push(func() error { return removeDrive(path) })
 	}
 	waiting, cancel := context.WithTimeoutCause(ctx, m.cfg.RoomWait, errDriveBusy)
@@ -107,7 +114,7 @@ func (m *Manager) DataUsage(tenant, owner string) (folders int, bytes int64) {
 // them, and those that are asleep can no longer wake.
 func (m *Manager) WipeData(ctx context.Context, tenant, owner string) error {
 	for _, path := range m.drivesOf(tenant, owner) {
-		if err := m.wipe(ctx, path); err != nil {
+		if err := m.evict(ctx, path, errWiped, func() error { return removeDrive(path) }); err != nil {
 			return err
 		}
 	}
@@ -115,12 +122,13 @@ func (m *Manager) WipeData(ctx context.Context, tenant, owner string) error {
 	return nil
 }
 
-func (m *Manager) wipe(ctx context.Context, path string) error {
+// evict ends the sandbox that uses a drive, and calls change while no other can have it.
+func (m *Manager) evict(ctx context.Context, path string, why *sandbox.Ended, change func() error) error {
 	for {
 		m.mu.Lock()
 		for s := range m.live {
 			if s.spec.Data == path {
-				s.end(errWiped)
+				s.end(why)
 			}
 		}
 		m.mu.Unlock()
@@ -130,7 +138,7 @@ func (m *Manager) wipe(ctx context.Context, path string) error {
 		cancel()
 		if err == nil {
 			defer unlock()
-			return removeDrive(path)
+			return change()
 		}
 		if ctx.Err() != nil {
 			return context.Cause(ctx)

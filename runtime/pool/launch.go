@@ -61,7 +61,7 @@ func (s *Sandbox) restore(ctx context.Context, snap *snapshot, t Template) error
 		if err != nil {
 			return err
 		}
-		return s.startServer(ctx, process, guest.StartOptions{DataDrive: t.DataMB > 0, Port: t.Port})
+		return s.startServer(ctx, process, guest.StartOptions{DataDrive: t.DataMB > 0, Mounts: t.Mounts, Port: t.Port})
 	})
 }
 

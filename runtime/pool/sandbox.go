@@ -49,6 +49,8 @@ type Sandbox struct {
 
 	pool *pool // the pool that it is in or came from; guarded by Manager.mu
 	warm bool
+	// started is set once its start has succeeded.
+	started atomic.Bool
 
 	life  context.Context // its cause is the *sandbox.Ended that ended it
 	end   context.CancelCauseFunc
@@ -146,6 +148,7 @@ func (m *Manager) create(ctx context.Context, o order, start func(context.Contex
 		return nil, err
 	}
 	s.bill(tab)
+	s.started.Store(true)
 	return s, nil
 }
 

@@ -59,14 +59,15 @@ func (a *API) deleteCommand(use, short, path, done string) *cobra.Command {
 
 func (a *API) addServerCommand() *cobra.Command {
 	var isolation string
-	var allow, env, secrets []string
+	var allow, apt, env, secrets []string
 	cmd := &cobra.Command{
-		Use:   "add NAME npm:PACKAGE[@VERSION]|pypi:PACKAGE[@VERSION]|URL [-- ARGUMENT...]",
+		Use:   "add NAME npm:PACKAGE[@VERSION]|pypi:PACKAGE[@VERSION]|git:URL[#REF]|URL [-- ARGUMENT...]",
 		Short: "Add a server, and wait for its build",
 		Args:  cobra.MinimumNArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			def := catalog.NewDefinition()
 			def.Name, def.Args, def.Isolation, def.Egress.Allow = args[0], args[2:], isolation, allow
+			def.Build.Apt = apt
 			if def.Source, err = parseSource(args[1]); err != nil {
 				return err
 			}
@@ -92,6 +93,7 @@ func (a *API) addServerCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&isolation, "isolation", catalog.IsolationSession, "what gets a sandbox of its own: call, session, key or tenant")
 	cmd.Flags().StringArrayVar(&allow, "allow", []string{}, "a HOST:PORT that it may reach (repeats)")
+	cmd.Flags().StringSliceVar(&apt, "apt", nil, "a Debian package that it needs (repeats)")
 	cmd.Flags().StringArrayVar(&env, "env", nil, "NAME=VALUE, stored as plain text (repeats)")
 	cmd.Flags().StringArrayVar(&secrets, "secret", nil, "VARIABLE=SECRET, to give it a stored secret (repeats)")
 	return cmd
@@ -101,6 +103,9 @@ func parseSource(text string) (catalog.Source, error) {
 	switch kind, rest, _ := strings.Cut(text, ":"); kind {
 	case "https", "http":
 		return catalog.Source{Type: catalog.SourceRemote, URL: text}, nil
+	case catalog.SourceGit:
+		address, ref, _ := strings.Cut(rest, "#")
+		return catalog.Source{Type: kind, URL: address, Ref: ref}, nil
 	case catalog.SourceNPM, catalog.SourcePyPI:
 		source := catalog.Source{Type: kind, Package: rest}
 		if at := strings.LastIndex(rest, "@"); at > 0 { // At 0, it starts npm's scope.
@@ -108,7 +113,7 @@ func parseSource(text string) (catalog.Source, error) {
 		}
 		return source, nil
 	}
-	return catalog.Source{}, fmt.Errorf("%q must start with npm:, pypi: or https:. For other sources, use bulkhead apply", text)
+	return catalog.Source{}, fmt.Errorf("%q must start with npm:, pypi:, git: or https:. For other sources, use bulkhead apply", text)
 }
 
 // await follows a server's build, and returns an error unless it ends ready.

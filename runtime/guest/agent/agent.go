@@ -102,6 +102,8 @@ func (a *agent) begin(conn *wire.Conn, req wire.Request, reply *wire.Reply) (res
 		return nil, nil
 	case wire.OpStart:
 		return nil, a.start(req)
+	case wire.OpMountData:
+		return nil, a.mountData(req.Process.RunsAs())
 	case wire.OpWarm:
 		if !a.platform.MapsLazily() {
 			return nil, nil

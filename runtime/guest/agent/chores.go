@@ -18,6 +18,10 @@ func Chore(name string, args []string) error {
 		return confine(args[0], args[1:])
 	case name == wire.ChoreTrust:
 		return trust(os.Stdin)
+	case name == wire.ChoreSeal && len(args) == 2:
+		return seal(args[0], args[1], os.Stdout)
+	case name == wire.ChoreExport && len(args) == 1:
+		return export(args[0], os.Stdout)
 	case name == wire.ChoreUnpack:
 		if err := enterImage(); err != nil {
 			return err

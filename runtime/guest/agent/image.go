@@ -15,11 +15,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"bulkhead/runtime/guest/wire"
 	"bulkhead/runtime/sandbox"
 )
 
-// imageDir is where a build's sandbox puts an OCI image's files together.
-const imageDir = diskDir + "/image"
+const imageDir = wire.ImageDir
 
 // The names with which a layer deletes what is below it (OCI image spec, "Whiteouts").
 const whiteoutPrefix, opaqueWhiteout = ".wh.", ".wh..wh..opq"

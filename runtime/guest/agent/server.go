@@ -47,6 +47,9 @@ func (a *agent) start(req wire.Request) error {
 			return err
 		}
 	}
+	if err := attach(req.Mounts); err != nil {
+		return err
+	}
 	env := environment(req.Process)
 	env["NODE_OPTIONS"] = strings.TrimSpace("--require " + wire.PreloadDir + "/reseed.cjs " + env["NODE_OPTIONS"])
 	env["PYTHONPATH"] = strings.TrimSuffix(wire.PreloadDir+"/python:"+env["PYTHONPATH"], ":")

@@ -12,6 +12,19 @@ const (
 	// ChoreAdapt finishes that image, given its user and its working folder. It prints
 	// the sandbox.User to run as, or null for the usual one.
 	ChoreAdapt = "adapt"
+	// ChoreSeal finishes a mount's files, given their folder and their "uid:gid".
+	ChoreSeal = "seal"
+	// ChoreExport prints a folder as a gzipped tar.
+	ChoreExport = "export"
+)
+
+const (
+	// ImageDir is where a build's sandbox puts together what OpPackImage sends.
+	ImageDir = "/run/bulkhead/disk/image"
+	// MountsDir holds the files of each mount, under its index.
+	MountsDir = "/.bulkhead-mounts"
+	// MaxMountFiles and MaxMountBytes bound one mount.
+	MaxMountFiles, MaxMountBytes = 100_000, 1 << 30
 )
 
 // The bundles of trusted certificates: all of them, and those that Bulkhead added.

@@ -26,8 +26,10 @@ const (
 	OpQuiesce Op = "quiesce"
 	// OpStart starts Process as the server, whose pipes the agent owns. Baking
 	// says that it starts for a snapshot, so that slower is fine if copies gain.
-	// DataDrive mounts that first. A server with a Port speaks there, not on stdio.
+	// DataDrive and Mounts are mounted first. A server with a Port speaks there, not on stdio.
 	OpStart Op = "start"
+	// OpMountData mounts the data drive for the user of Process, where no server will start.
+	OpMountData Op = "mount-data"
 	// OpWarm has a restored server do ahead of time what would slow its first call.
 	OpWarm Op = "warm"
 	// OpSettle waits until the server reads its stdin, or listens, and is idle, without sending
@@ -54,7 +56,7 @@ const (
 	// OpPack ends every process, and sends what was written outside /tmp as an
 	// erofs image, in Data and End.
 	OpPack Op = "pack"
-	// OpPackImage is the same for what ChoreUnpack made.
+	// OpPackImage is the same for what is in ImageDir.
 	OpPackImage Op = "pack-image"
 	// OpDial turns the connection into a raw one to Port on the guest's loopback.
 	OpDial Op = "dial"
@@ -68,6 +70,7 @@ type Request struct {
 	Identity  Identity        `json:"identity,omitzero"`
 	Process   sandbox.Process `json:"process,omitzero"`
 	DataDrive bool            `json:"data_drive,omitzero"`
+	Mounts    []sandbox.Mount `json:"mounts,omitzero"`
 	Baking    bool            `json:"baking,omitzero"`
 	Offset    int64           `json:"offset,omitzero"`
 	Path      string          `json:"path,omitzero"`

@@ -1,0 +1,53 @@
+package datadrive
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"bulkhead/internal/sparse"
+)
+
+// openSettled opens a drive that no sandbox has, once the kernel has unmounted it from the
+// last. It marks to as a guest's if the drive is one.
+func openSettled(path, to string) (*os.File, error) {
+	drive, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	err = errors.Join(unix.Flock(int(drive.Fd()), unix.LOCK_EX), os.MkdirAll(filepath.Dir(to), 0o700))
+	if _, unmarked := os.Stat(markOf(path)); err == nil && unmarked == nil {
+		err = HandToGuest(to)
+	}
+	if err != nil {
+		return nil, errors.Join(err, drive.Close())
+	}
+	return drive, nil
+}
+
+// Copy makes a new drive with the bytes of one that no sandbox has.
+func Copy(from, to string) error {
+	drive, err := openSettled(from, to)
+	if err != nil {
+		return err
+	}
+	copied, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err == nil {
+		err = errors.Join(sparse.Copy(copied, drive), copied.Close())
+	}
+	return errors.Join(err, drive.Close())
+}
+
+// Move replaces the drive at to, in one step. No sandbox may have either.
+func Move(from, to string) error {
+	drive, err := openSettled(from, to)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(drive.Sync(), drive.Close()); err != nil {
+		return err
+	}
+	return os.Rename(from, to)
+}
