@@ -77,7 +77,7 @@ func (s *Service) workBuild(jobCtx context.Context, job *river.Job[buildArgs]) e
 		defer close(saved)
 		s.keepLogSaved(ctx, build)
 	}()
-	result, err := s.buildOrBackdate(ctx, build)
+	result, err := s.buildWithRemedies(ctx, build)
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/url"
+	"slices"
 	"strings"
 
 	"bulkhead/catalog/install"
@@ -38,8 +39,12 @@ func (s *Service) install(ctx context.Context, build *runningBuild, version vers
 		job.Step("The source has not changed, so its install is reused")
 	} else {
 		system := install.Result{Layer: result.SystemLayer, Base: result.Base}
-		if len(r.Build.Apt) > 0 && (build.row.Reinstall || !s.installer.Usable(tenantID, system)) {
-			if system.Layer, err = s.installer.System(ctx, job, r.Build.Apt, locker); err != nil {
+		apt := r.Build.Apt
+		if locker.Lock.Compiler {
+			apt = slices.Concat(apt, compiler)
+		}
+		if len(apt) > 0 && (build.row.Reinstall || !s.installer.Usable(tenantID, system)) {
+			if system.Layer, err = s.installer.System(ctx, job, apt, locker); err != nil {
 				return result, err
 			}
 			// If the first install then fails, the next try has the packages already.

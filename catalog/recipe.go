@@ -76,7 +76,7 @@ func (r recipe) inherit(old recipe, lock install.Lock, installed install.Result)
 		system, systemLayer = nil, ""
 	}
 	if !r.sameOrigin(old.Source) || !slices.EqualFunc(r.Build.Registries, old.Build.Registries, func(a, b Registry) bool { return a.URL == b.URL }) {
-		lock = install.Lock{}
+		lock = install.Lock{Compiler: lock.Compiler}
 	}
 	lock.System, lock.Git = system, slices.DeleteFunc(checkouts, func(c install.Checkout) bool {
 		return !slices.ContainsFunc(r.repositories(), func(now Repository) bool { return now.URL == c.URL && now.Ref == c.Ref })

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -185,6 +186,12 @@ func TestMoreThanAPackage(t *testing.T) {
 
 		contains(t, edit(t, tenant, object{"mounts": []object{{"path": "/docs", "host": host + "/shared/closed"}}}, catalog.Failed).Error, "could not be copied", "Version 1 is still serving")
 		contains(t, harness.Logs(t, tenant, "app").Build.Text, "its install is reused")
+
+		var imported struct{ Servers []instance.Server }
+		harness.Do(t, tenant, http.MethodPost, "/imports", "docker run -v "+host+"/shared/docs:/docs:ro -v "+host+"/closed.txt:/closed "+o.host("closed.test")+"/image", &imported)
+		if want := []catalog.Mount{{Path: "/docs", Host: host + "/shared/docs"}, {Path: "/closed", Writable: true}}; len(imported.Servers) != 1 || !reflect.DeepEqual(imported.Servers[0].Mounts, want) {
+			t.Errorf("an import made %+v, want the mounts %+v", imported.Servers, want)
+		}
 	})
 
 	run("data", func(t *testing.T, tenant *instance.Tenant) {

@@ -60,6 +60,7 @@ func TestCommandLine(t *testing.T) {
 	term, other := terminal{t, tenant}, terminal{t, newTenant(t, "cli-copy")}
 	def := shell("shell")
 	def["env"] = object{"GREETING": "no"}
+	def["build"], def["mounts"] = object{"env": object{"A": "b"}}, []object{{"path": "/notes", "files": object{"a": "attached"}}}
 	file, err := json.Marshal(object{"servers": []object{def}, "policy": object{"rules": []object{{"name": "no-rm", "when": `args.command.startsWith("rm")`, "effect": "deny"}}}})
 	if err != nil {
 		t.Fatal(err)
@@ -74,6 +75,7 @@ func TestCommandLine(t *testing.T) {
 		equal(t, "applying it again", term.run(same, "apply", "-f", "-"), "Nothing to change.\n")
 	}
 	other.run(exported, "apply", "-f", "-", "--yes")
+	equal(t, "its mount", other.run("", "call", "shell", "run", `{"command": "cat /notes/a"}`), "attached\n")
 	equal(t, "another tenant's copy", other.run("", "export"), exported)
 	contains(t, other.run("servers: []", "apply", "-f", "-", "--yes"), "Nothing to change.")
 	contains(t, other.run("servers: []", "apply", "-f", "-", "--yes", "--prune"), "-name: shell", "Deleted the server shell.")

@@ -215,7 +215,9 @@ func TestEveryAPIRouteNeedsItsOwnTenantsAdminKey(t *testing.T) {
 		} else if method == http.MethodGet {
 			stranger.get(path).want(200).lacks("private").lacks(machine.ID)
 		}
-		if method == http.MethodGet {
+		if method == http.MethodGet && strings.HasSuffix(path, "/data") {
+			api.get(path).want(409, "no_data_folder")
+		} else if method == http.MethodGet {
 			api.get(path).want(200)
 		}
 	}

@@ -114,6 +114,10 @@ func TestEveryTenantPageNeedsAMember(t *testing.T) {
 			stranger.get(strings.Replace(path, "acme", "other", 1)).want(404)
 		}
 		page := member.get(path)
+		if strings.HasSuffix(path, "/data") && strings.Contains(route, ":server") { // It is a download, and this server has none.
+			page.want(409, "has no data folder")
+			continue
+		}
 		if page.Code >= 400 || inline.Match(page.Body.Bytes()) || page.Header().Get("Content-Security-Policy") != contentSecurityPolicy ||
 			page.Header().Get("Cache-Control") != "no-store" || page.Header().Get("X-Content-Type-Options") != "nosniff" {
 			t.Errorf("%s: %d %v %q", path, page.Code, page.Header(), inline.Find(page.Body.Bytes()))

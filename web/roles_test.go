@@ -19,7 +19,7 @@ var promised = []struct {
 	{`^POST /delete$`, tenants.RoleOwner},
 	{`^\w+ /approvals`, tenants.RoleApprover},
 	{`^\w+ /(keys|new-key|servers/:server/playground)`, tenants.RoleMember},
-	{`^GET /servers/:server/(settings|versions)`, tenants.RoleTenantAdmin},
+	{`^GET /servers/:server/(settings|versions|data)`, tenants.RoleTenantAdmin},
 	{`^GET /($|overview|servers|pools|policy|audit|alerts|team)|^POST /team/leave`, tenants.RoleViewer},
 }
 

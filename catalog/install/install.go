@@ -44,6 +44,8 @@ type Lock struct {
 	AsOf string `json:"as_of,omitempty"`
 	// System are the Debian packages that the build added to the base image.
 	System []Package `json:"system,omitempty"`
+	// Compiler says that a dependency was found to need one, which is then among them.
+	Compiler bool `json:"compiler,omitempty"`
 	// Git are the repositories of a git source and of the mounts.
 	Git []Checkout `json:"git,omitempty"`
 }

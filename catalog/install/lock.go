@@ -42,7 +42,7 @@ func (l *Locker) Source() *Lock {
 
 // SaveSource stores the source's own part.
 func (l *Locker) SaveSource(own Lock) error {
-	own.System, own.Git = l.Lock.System, l.Lock.Git
+	own.System, own.Compiler, own.Git = l.Lock.System, l.Lock.Compiler, l.Lock.Git
 	l.Lock = own
 	return l.Save(l.Lock)
 }

@@ -133,13 +133,25 @@ func resolvePyPI(ctx context.Context, shop *workshop, request Request, pip ...st
 	if request.Version != "" && !strings.ContainsAny(request.Version[:1], "~<>=!") {
 		spec = request.Package + "==" + request.Version
 	}
-	resolve := func(flags ...string) error {
+	var output string
+	resolve := func(flags ...string) (err error) {
 		argv := slices.Concat(pip, []string{"install", "--dry-run", "--ignore-installed", "--report", reportPath}, flags, []string{"--", spec})
-		_, err := shop.run(ctx, "Resolving "+spec, argv...)
+		output, err = shop.run(ctx, "Resolving "+spec, argv...)
 		return err
 	}
 	shop.job.Step("Resolving %s", spec)
 	err = resolve("--only-binary=:all:")
+	if err == nil && strings.Contains(output, "multiple versions of "+ProjectName(request.Package)) {
+		// To keep to wheels, pip went back to an older release than the one that was asked for.
+		if err := resolve("--only-binary=:all:", "--no-deps"); err != nil {
+			return lock, false, err
+		}
+		if lock, err = shop.reportedLock(ctx, request); err != nil {
+			return lock, false, err
+		}
+		spec = request.Package + "==" + lock.Version
+		err = resolve("--only-binary=:all:")
+	}
 	if _, ok := errors.AsType[*Failure](err); ok && shop.box.Ended() == nil {
 		shop.job.Step("Wheels alone don't satisfy %s. Resolving with source distributions", spec)
 		ranCode, err = true, resolve("--prefer-binary")
@@ -153,12 +165,16 @@ func resolvePyPI(ctx context.Context, shop *workshop, request Request, pip ...st
 	if err != nil {
 		return lock, ranCode, err
 	}
-	report, err := shop.read(ctx, reportPath)
-	if err != nil {
-		return lock, ranCode, err
-	}
-	lock, err = parsePipReport(report, ProjectName(request.Package))
+	lock, err = shop.reportedLock(ctx, request)
 	return lock, ranCode, err
+}
+
+func (w *workshop) reportedLock(ctx context.Context, request Request) (Lock, error) {
+	report, err := w.read(ctx, reportPath)
+	if err != nil {
+		return Lock{}, err
+	}
+	return parsePipReport(report, ProjectName(request.Package))
 }
 
 // parsePipReport turns pip's installation report into a lock. Its fields become
