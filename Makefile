@@ -18,7 +18,7 @@ CLIENTS  := e2e/clients
 AS_ROOT  := $(CURDIR)/scripts/as-root
 PYTHON_SOURCE = $(shell git ls-files '*.py' | grep -v /testdata/)
 
-.PHONY: run setup build test lint generate bench fuzz clean packages test-packages gvisor microvm-parts bin/bulkhead test-firecracker test-images check-catalog compat
+.PHONY: run setup build test lint generate bench fuzz clean packages test-packages gvisor microvm-parts bin/bulkhead test-firecracker test-images check-catalog compat soak bin/bulkhead-bench
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
@@ -126,8 +126,24 @@ test-firecracker: test-images
 	go test -c -tags firecracker -o .cache/tests/ ./runtime/firecracker ./e2e/microvm ./runtime/gvisor
 	BULKHEAD_FIRECRACKER_DIR="$(FIRECRACKER_DIR)" scripts/on-kvm-host scripts/test-microvms '$(RUN)'
 
-bench: test-packages build $(CLIENTS)/node_modules/.package-lock.json test-images
+PEERS := cmd/bulkhead-bench/peers
+
+.cache/peers/installed: $(PEERS)/package-lock.json $(wildcard $(PEERS)/*.txt)
+	scripts/install-peers $(@D)
+	touch $@
+
+bin/bulkhead-bench: test-packages test-images
 	go build -o bin/ ./cmd/bulkhead-bench
+	CGO_ENABLED=0 go build -trimpath -ldflags='-s -w' -o .cache/peers/ ./cmd/bulkhead-bench/trivial
+
+# FAULTS at random under load, in an order that SEED decides, and then what a flood costs another tenant.
+FAULTS ?= 200
+SEED ?= 1
+soak: bin/bulkhead-bench
+	BULKHEAD_DRIVER=gvisor go test -count=1 -v -timeout=2h -exec $(AS_ROOT) ./e2e/soak -faults $(FAULTS) -seed $(SEED)
+	$(AS_ROOT) bin/bulkhead-bench -only flood
+
+bench: bin/bulkhead-bench .cache/peers/installed
 	$(WITH_NODE) BULKHEAD_FIRECRACKER_DIR="$(FIRECRACKER_DIR)" $(if $(filter firecracker,$(DRIVER)),scripts/on-kvm-host,$(AS_ROOT)) \
 		bin/bulkhead-bench -driver $(DRIVER) $(ARGS)
 
@@ -139,4 +155,4 @@ fuzz:
 	done
 
 clean:
-	$(AS_ROOT) rm -rf bin dist .cache $(CLIENTS)/node_modules
+	$(AS_ROOT) rm -rf bin dist .cache $(CLIENTS)/node_modules $(PEERS)/node_modules

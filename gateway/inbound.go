@@ -91,21 +91,14 @@ func (p *process) mayWorkForOthers(s *session, asks bool) bool {
 		slices.ContainsFunc(p.Tasks, func(t task) bool { return t.Session != s.name && t.RunsUntil.After(now) })
 }
 
-// receive is the only way from a server to a client.
+// receive is the only way from a server to a client, for all but replies.
 func (l *link) receive(m *message) {
 	p := l.process
-	if m.kind != response {
-		var refusal *message
-		if m, refusal = p.scanAside(policy.ToClient, m); refusal != nil {
-			if m.kind == request {
-				l.tell(refusal.withID(m.id)...)
-			}
-			return
-		}
-	}
+	m, refusal := p.scanAside(policy.ToClient, m)
 	switch {
-	case m.kind == response:
-		p.answered(l, m)
+	case refusal != nil && m.kind == request:
+		l.tell(refusal.withID(m.id)...)
+	case refusal != nil:
 	case m.kind == request:
 		if refusal := p.asked(m); refusal != nil {
 			l.tell(refusal.withID(m.id)...)

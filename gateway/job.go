@@ -144,8 +144,8 @@ func (j *job) remove() bool {
 	return true
 }
 
-// answered takes a server's reply.
-func (p *process) answered(l *link, m *message) {
+// answered takes a server's reply, and reports whether a request was waiting for it.
+func (p *process) answered(l *link, m *message) bool {
 	// A few servers give a number back as a string.
 	id := strings.Trim(string(m.id), `"`)
 	p.mu.Lock()
@@ -163,6 +163,7 @@ func (p *process) answered(l *link, m *message) {
 	if j != nil && !j.needsInput(m) {
 		j.settle(m)
 	}
+	return j != nil
 }
 
 // settle ends a job with a reply.

@@ -117,24 +117,30 @@ func (l *link) read(output io.Reader) {
 			p.owner.waitForRoom(l.closed)
 		}
 		line, tooLong, err := lines.next()
+		cost, answered := len(line), false
 		switch {
 		case tooLong:
 			l.record.Note(fmt.Sprintf("bulkhead: dropped a line of more than %d bytes from stdout", limit))
 			l.failCallOf(line, fmt.Sprintf("The server's reply is larger than the limit of %d bytes.", limit))
+			cost = linesAtOnce / 2 * bytesPerLine
 		case err != nil:
 			l.rest = line
 		default:
-			l.relay(line)
+			answered = l.relay(line)
 		}
 		if err != nil {
 			return
 		}
+		if !answered {
+			l.pace(cost)
+		}
 	}
 }
 
-func (l *link) relay(line []byte) {
+// relay reports whether the line answered a request.
+func (l *link) relay(line []byte) (answered bool) {
 	if len(bytes.TrimSpace(line)) == 0 {
-		return
+		return false
 	}
 	messages, _, refused := parseMessages(line, fromServer)
 	if refused != nil {
@@ -149,8 +155,13 @@ func (l *link) relay(line []byte) {
 			alone, _, _ := parseMessages(bytes.Clone(m.raw), fromServer)
 			m = alone[0]
 		}
-		l.receive(m)
+		if m.kind == response {
+			answered = l.process.answered(l, m) || answered
+		} else {
+			l.receive(m)
+		}
 	}
+	return answered
 }
 
 // note logs the start of what a server wrote. It masks before it cuts, or the cut
@@ -164,7 +175,7 @@ func (l *link) note(label string, text []byte) {
 // answer, if its outline shows one. The call would otherwise wait for its timeout.
 func (l *link) failCallOf(outline []byte, reason string) {
 	if messages, _, _ := parseMessages(outline, fromServer); len(messages) == 1 && messages[0].kind == response {
-		l.receive(errorReply(messages[0].id, codeInternal, reason))
+		l.process.answered(l, errorReply(messages[0].id, codeInternal, reason))
 	}
 }
 

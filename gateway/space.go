@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"bulkhead/catalog"
 	"bulkhead/internal/fault"
 	"bulkhead/internal/mcpspec"
@@ -31,6 +33,8 @@ type space struct {
 	mirrored sync.Map
 	// privateReads holds, by key ID, the time of its last use of a private server.
 	privateReads sync.Map
+	// pace bounds what its servers say unasked.
+	pace *rate.Limiter
 
 	mu       sync.Mutex
 	sessions map[string]*session // by name
@@ -53,7 +57,7 @@ type space struct {
 
 func (g *Gateway) newSpace(tenantID string) *space {
 	sp := &space{
-		gateway: g, config: &g.config, tenantID: tenantID, sessions: map[string]*session{}, keySessions: tally{},
+		gateway: g, config: &g.config, tenantID: tenantID, sessions: map[string]*session{}, keySessions: tally{}, pace: newPace(),
 		processes: map[*process]struct{}{}, scopes: map[scope]*process{}, awake: map[*process]struct{}{}, grants: map[string]*tenants.Grant{},
 	}
 	changed := g.config.Catalog.Changed(tenantID)

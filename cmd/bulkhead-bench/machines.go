@@ -2,11 +2,8 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"net/http"
-	"os"
 	"time"
 
 	"bulkhead/e2e/instance"
@@ -61,14 +58,19 @@ func (b *machineBench) steps(ctx context.Context) (steps map[string]step) {
 	return steps
 }
 
-// reportMachines times create, fork and wake. A cold start is only the boot that a new
+// machines times create, fork and wake. A cold start is only the boot that a new
 // template's bake begins with, as the metrics have it, so no request's time counts for it.
-func reportMachines(ctx context.Context, to io.Writer, running *instance.Instance, o options) error {
-	fmt.Fprintln(os.Stderr, "Timing the sandbox API")
-	b := &machineBench{running: running}
-	b.tenant, b.err = running.CreateTenant(ctx, "machines")
-	cold, warm := &contender{name: "cold start"}, &contender{name: "create, warm pool", target: 0.05}
-	restore, fork, wake := &contender{name: "create, by a restore"}, &contender{name: "fork", target: 2}, &contender{name: "wake"}
+func (b *bench) machines(ctx context.Context) error {
+	o, err := b.startBulkhead(ctx)
+	if err != nil {
+		return err
+	}
+	return (&machineBench{running: o.running, tenant: o.Tenant}).run(ctx, b.options, b.report)
+}
+
+func (b *machineBench) run(ctx context.Context, o options, r *report) error {
+	cold, warm := &contender{name: "cold start"}, &contender{name: "create, warm pool"}
+	restore, fork, wake := &contender{name: "create, by a restore"}, &contender{name: "fork"}, &contender{name: "wake"}
 	for round := 0; round <= min(o.rounds, 10) && b.err == nil; round++ {
 		// Limits that differ by a megabyte make a template with no snapshot, and no pool.
 		unpooled := ondemand.Spec{Limits: ondemand.Limits{DiskMB: ondemand.DefaultLimits.DiskMB + 1 + round}}
@@ -98,6 +100,8 @@ func reportMachines(ctx context.Context, to io.Writer, running *instance.Instanc
 	if b.err != nil {
 		return b.err
 	}
-	_, err := fmt.Fprintf(to, "\nThe sandbox API, template base, %d rounds\n\n", len(cold.times))
-	return errors.Join(err, report(to, cold, []*contender{warm}), report(to, restore, []*contender{fork, wake}))
+	r.percentiles("The sandbox API, template base", 90, []*contender{cold, warm, restore, fork, wake})
+	r.atMost("Sandbox API: warm create, against a cold start", warm.times.ms(50)/cold.times.ms(50), 0.05)
+	r.atMost("Sandbox API: fork, against a restore", fork.times.ms(50)/restore.times.ms(50), 2)
+	return nil
 }

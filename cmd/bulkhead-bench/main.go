@@ -1,7 +1,5 @@
-// Command bulkhead-bench times a new MCP session to its first tool result, in
-// Bulkhead and in supergateway, which starts the same server with no sandbox.
-// It then prints each step of a cold boot and of a restore, a copy's memory, and the
-// times of the sandbox API.
+// Command bulkhead-bench measures Bulkhead, with every check on, beside gateways that run
+// the same server with no sandbox. docs/performance.md has the method.
 // It exits with status 1 if a reply is wrong or a target is missed.
 package main
 
@@ -10,33 +8,16 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"os"
 	"os/signal"
+	"path/filepath"
+	"regexp"
 	"runtime"
-	"slices"
 	"syscall"
-	"text/tabwriter"
 	"time"
 
-	"bulkhead/e2e/instance"
 	"bulkhead/internal/undo"
 )
-
-// revision is fixed so that no contender pays for a client's probing.
-const revision = "2025-11-25"
-
-// contender is one way to reach the server.
-type contender struct {
-	name, url, key string
-	// target is the most that its median may be, as a share of the peer's.
-	target float64
-	// prepare waits until it is ready for a session. verify checks, after the
-	// sessions, that they took the path being measured.
-	prepare func(context.Context) error
-	verify  func(ctx context.Context, sessions int) error
-	times   []time.Duration
-}
 
 type options struct {
 	root, driver string
@@ -44,17 +25,36 @@ type options struct {
 	pause        time.Duration
 }
 
+// bench is one section's run. Its cleanup ends all that the section started.
+type bench struct {
+	options
+	report  *report
+	cleanup undo.Stack
+}
+
+var sections = []struct {
+	name string
+	run  func(*bench, context.Context) error
+	// emulable says that it ends in reasonable time on an emulated host.
+	emulable bool
+}{
+	{"starts", (*bench).starts, true}, {"calls", (*bench).calls, false}, {"large", (*bench).large, false}, {"flood", (*bench).flood, false},
+	{"machines", (*bench).machines, true}, {"idle", (*bench).idle, false}, {"scale", (*bench).scale, false},
+}
+
 func main() {
 	var o options
-	flag.StringVar(&o.root, "root", ".", "the checkout, with bin/ built and e2e/clients installed")
+	flag.StringVar(&o.root, "root", ".", "the checkout, as make bench leaves it")
 	flag.StringVar(&o.driver, "driver", "gvisor", "the sandbox driver")
-	flag.IntVar(&o.rounds, "rounds", 20, "timed sessions for each contender")
-	flag.DurationVar(&o.pause, "pause", 400*time.Millisecond, "how long a session stays open, and the quiet time after it")
-	limit := flag.Duration("timeout", 20*time.Minute*patience(), "the limit on the whole run")
+	flag.IntVar(&o.rounds, "rounds", 20, "turns that each contender gets")
+	flag.DurationVar(&o.pause, "pause", 400*time.Millisecond, "the quiet time before a new session")
+	only := flag.String("only", ".", "a regular expression that picks among starts, calls, large, flood, machines, idle and scale")
+	chart := flag.String("chart", "", "a file to write the ratios to, as SVG")
+	limit := flag.Duration("timeout", time.Hour*patience(), "the limit on the whole run")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	ctx, cancel := context.WithTimeout(ctx, *limit)
-	err := run(ctx, o)
+	err := run(ctx, o, *only, *chart)
 	cancel()
 	stop()
 	if err != nil {
@@ -63,55 +63,34 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, o options) (err error) {
+func run(ctx context.Context, o options, only, chart string) error {
+	picked, err := regexp.Compile(only)
+	if err == nil {
+		o.root, err = filepath.Abs(o.root)
+	}
+	if err != nil {
+		return err
+	}
 	if o.rounds < 1 {
 		return errors.New("-rounds must be at least 1")
 	}
-	var cleanup undo.Stack
-	defer func() { err = errors.Join(err, cleanup.Run()) }()
-	server, err := chooseSubject(o.root)
-	if err != nil {
-		return err
-	}
-	peer, err := startSupergateway(ctx, o.root, server, &cleanup)
-	if err != nil {
-		return err
-	}
-	ours, running, err := startBulkhead(ctx, o, server, &cleanup)
-	if err != nil {
-		return err
-	}
-	contenders := append([]*contender{peer}, ours...)
-
-	fmt.Fprintf(os.Stderr, "Timing %d rounds\n", o.rounds)
-	// Round 0 fills the host's caches and is not counted. The order rotates, so
-	// that nobody always follows the same neighbour.
-	for round := range o.rounds + 1 {
-		for i := range contenders {
-			c := contenders[(round+i)%len(contenders)]
-			if err := settle(ctx, contenders, o.pause); err != nil {
-				return err
-			}
-			took, err := c.firstResult(ctx, fmt.Sprintf("round %d of %s", round, c.name), o.pause)
-			if err != nil {
-				return fmt.Errorf("%s: %w", c.name, err)
-			}
-			if round > 0 {
-				c.times = append(c.times, took)
-			}
-		}
-	}
-	for _, c := range ours {
-		if err := c.verify(ctx, o.rounds+1); err != nil {
-			return fmt.Errorf("%s: %w", c.name, err)
-		}
-	}
-	fmt.Printf("New session to first tool result: %s, driver %s, %d CPUs, %d rounds\n\n", server.name, o.driver, runtime.NumCPU(), o.rounds)
+	r := &report{to: os.Stdout, noTargets: emulated()}
+	r.say("Driver %s, %d CPUs, %d rounds", o.driver, runtime.NumCPU(), o.rounds)
 	if emulated() {
-		fmt.Print("EMULATED host: these are not the times of any real one, and no target applies.\n\n")
+		r.say("EMULATED host: these are not the times of any real one, and no target applies.")
 	}
-	missed := report(os.Stdout, peer, ours)
-	return errors.Join(missed, reportSteps(ctx, os.Stdout, running), reportMemory(ctx, os.Stdout, running, ours[0]), reportMachines(ctx, os.Stdout, running, o))
+	for _, section := range sections {
+		if picked.MatchString(section.name) && (section.emulable || !emulated()) && ctx.Err() == nil {
+			b := &bench{options: o, report: r}
+			if failed := errors.Join(section.run(b, ctx), b.cleanup.Run()); failed != nil {
+				err = errors.Join(err, fmt.Errorf("%s: %w", section.name, failed))
+			}
+		}
+	}
+	if chart != "" {
+		err = errors.Join(err, os.WriteFile(chart, drawChart(r.verdicts), 0o644))
+	}
+	return errors.Join(err, r.summary())
 }
 
 // emulated reports whether this runs under scripts/on-kvm-host's emulator.
@@ -125,59 +104,19 @@ func patience() time.Duration {
 	return 1
 }
 
-// settle waits until no contender has work in the background.
-func settle(ctx context.Context, contenders []*contender, pause time.Duration) error {
-	for _, c := range contenders {
-		if c.prepare != nil {
-			if err := c.prepare(ctx); err != nil {
+// interleave gives each contender a turn in each round, in an order that rotates so that nobody
+// always follows the same neighbour. Round 0 fills the caches, and is not counted.
+func interleave(rounds int, contenders []*contender, turn func(c *contender) error) error {
+	for round := range rounds + 1 {
+		for i := range contenders {
+			c := contenders[(round+i)%len(contenders)]
+			if err := turn(c); err != nil {
 				return fmt.Errorf("%s: %w", c.name, err)
+			}
+			if round == 0 {
+				c.times = nil
 			}
 		}
 	}
-	time.Sleep(pause)
-	return ctx.Err()
-}
-
-// firstResult times the handshake and one call, and checks the call's result.
-func (c *contender) firstResult(ctx context.Context, message string, stay time.Duration) (took time.Duration, err error) {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute*patience())
-	defer cancel()
-	start := time.Now()
-	session, err := instance.Connect(ctx, c.url, c.key, revision, nil)
-	if err != nil {
-		return 0, err
-	}
-	defer func() { err = errors.Join(err, session.Close()) }()
-	reply, err := instance.Call(ctx, session, "echo", map[string]any{"message": message})
-	took = time.Since(start)
-	if err == nil && reply != "Echo: "+message {
-		err = fmt.Errorf("echo of %q answered %q", message, reply)
-	}
-	time.Sleep(stay)
-	return took, err
-}
-
-// percentile returns the nearest rank, in milliseconds.
-func (c *contender) percentile(p int) float64 {
-	sorted := slices.Sorted(slices.Values(c.times))
-	return sorted[(p*len(sorted)+99)/100-1].Seconds() * 1000
-}
-
-// report prints the table, and returns an error for each missed target.
-func report(to io.Writer, peer *contender, ours []*contender) (missed error) {
-	rows := fmt.Sprintf("\tmedian\tp90\tratio\ttarget\n%s\t%.1f ms\t%.1f ms\t\t\n", peer.name, peer.percentile(50), peer.percentile(90))
-	for _, c := range ours {
-		ratio, verdict := c.percentile(50)/peer.percentile(50), fmt.Sprintf("%g× met", c.target)
-		switch {
-		case c.target == 0 || emulated():
-			verdict = "none"
-		case ratio > c.target:
-			verdict = fmt.Sprintf("%g× MISSED", c.target)
-			missed = errors.Join(missed, fmt.Errorf("%s took %.3f× the time of %s, and the target is %g×", c.name, ratio, peer.name, c.target))
-		}
-		rows += fmt.Sprintf("%s\t%.1f ms\t%.1f ms\t%.3f×\t%s\n", c.name, c.percentile(50), c.percentile(90), ratio, verdict)
-	}
-	table := tabwriter.NewWriter(to, 0, 0, 3, ' ', 0)
-	_, err := io.WriteString(table, rows)
-	return errors.Join(err, table.Flush(), missed)
+	return nil
 }

@@ -6,21 +6,23 @@ import (
 	"time"
 )
 
-func timed(name string, target float64, milliseconds ...int) *contender {
-	c := &contender{name: name, target: target}
-	for _, ms := range milliseconds {
-		c.times = append(c.times, time.Duration(ms)*time.Millisecond)
+func TestPercentilesAreByNearestRank(t *testing.T) {
+	took := times{900 * time.Millisecond, 39 * time.Millisecond, time.Millisecond}
+	if took.ms(50) != 39 || took.ms(90) != 900 {
+		t.Errorf("got %v and %v", took.ms(50), took.ms(90))
 	}
-	return c
 }
 
-func TestReportFailsOnAMissedTarget(t *testing.T) {
-	peer, fast, slow := timed("peer", 0, 900, 400, 300), timed("fast", 0.1, 39, 1, 500), timed("slow", 0.5, 201, 202, 1)
+func TestOnlyAMissedTargetFails(t *testing.T) {
 	var table strings.Builder
-	if err := report(&table, peer, []*contender{fast}); err != nil || !strings.Contains(table.String(), "39.0 ms") || !strings.Contains(table.String(), "500.0 ms") {
+	r := &report{to: &table, verdicts: []verdict{{"many", 2.5, 2, "×", true}}}
+	r.atMost("fast", 0.1, 0.1)
+	if err := r.summary(); err != nil || strings.Count(table.String(), "met") != 2 {
 		t.Errorf("%v\n%s", err, &table)
 	}
-	if err := report(&table, peer, []*contender{fast, slow}); err == nil || !strings.HasPrefix(err.Error(), "slow took 0.50") {
+	r.atMost("slow", 0.505, 0.5)
+	r.verdicts = append(r.verdicts, verdict{"few", 1.9, 2, "×", true})
+	if err := r.summary(); err == nil || !strings.HasPrefix(err.Error(), "slow is 0.505×") || !strings.Contains(err.Error(), "few is 1.9×") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
+	"net/http/pprof"
 	"os"
 	"path/filepath"
 	"slices"
@@ -40,7 +41,7 @@ func observeSteps(registry *prometheus.Registry, driver string) sandbox.Observer
 	return func(step string, took time.Duration) { steps.WithLabelValues(driver, step).Observe(took.Seconds()) }
 }
 
-// withMetrics adds /metrics to the main host. It is the operator's, so it takes
+// withMetrics adds /metrics, and Go's profiles under it, to the main host. It is the operator's, so it takes
 // the token in the data folder, and no tenant's key.
 func withMetrics(site http.Handler, registry *prometheus.Registry, dataDir string) (http.Handler, error) {
 	path := filepath.Join(dataDir, metricsTokenFile)
@@ -53,10 +54,14 @@ func withMetrics(site http.Handler, registry *prometheus.Registry, dataDir strin
 		return nil, fmt.Errorf("read the token for /metrics: %w", err)
 	}
 	expected := []byte("Bearer " + strings.TrimSpace(string(token)))
-	metrics := promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+	// The command line, which may hold secrets, is not among the profiles.
+	handlers := map[string]http.Handler{
+		"/metrics": promhttp.HandlerFor(registry, promhttp.HandlerOpts{}), "/metrics/cpu": http.HandlerFunc(pprof.Profile),
+		"/metrics/heap": pprof.Handler("heap"), "/metrics/goroutine": pprof.Handler("goroutine"),
+	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch {
-		case r.URL.Path != "/metrics":
+		switch metrics := handlers[r.URL.Path]; {
+		case metrics == nil:
 			site.ServeHTTP(w, r)
 		case subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), expected) == 1:
 			metrics.ServeHTTP(w, r)

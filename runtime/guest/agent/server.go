@@ -66,9 +66,9 @@ func (a *agent) start(req wire.Request) error {
 	relayed := make(chan struct{})
 	go func() {
 		if s.port == 0 {
-			c.relay(s.stream, s.stderr)
+			c.relay(s.stream, &pacedLog{w: s.stderr})
 		} else {
-			c.relay(s.stderr, s.stderr)
+			c.relay(&pacedLog{w: s.stderr}, &pacedLog{w: s.stderr})
 		}
 		s.stream.CloseWrite()
 		close(relayed)
@@ -82,6 +82,25 @@ func (a *agent) start(req wire.Request) error {
 		close(s.drained)
 	}()
 	return nil
+}
+
+// pacedLog takes about stderrKept bytes in each stderrPause. A server that writes more then
+// waits for its pipe, instead of spending the host's processors on lines that are dropped.
+type pacedLog struct {
+	w     io.Writer
+	since time.Time
+	bytes int
+}
+
+func (p *pacedLog) Write(text []byte) (int, error) {
+	if time.Since(p.since) >= stderrPause {
+		p.since, p.bytes = time.Now(), 0
+	}
+	n, err := p.w.Write(text)
+	if p.bytes += n; p.bytes >= stderrKept {
+		time.Sleep(stderrPause)
+	}
+	return n, err
 }
 
 func (s *server) watch(conn *wire.Conn, offset int64) error {

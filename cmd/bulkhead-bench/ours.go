@@ -1,0 +1,143 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"bulkhead/catalog"
+	"bulkhead/e2e/instance"
+)
+
+const (
+	benchPolicy = `{"rules":[{"name":"no-secrets","when":"has(args.path) && args.path.startsWith('/etc')","effect":"deny"}],
+		"data_rules":[{"name":"credentials","direction":"both","class":"credential","action":"redact"},{"name":"people","direction":"both","class":"personal","action":"redact"}]}`
+	benchPlan = `{"name":"bench","prices":{"tool_calls":{"price":1,"per":1000},"gib_seconds":{"price":1,"per":3600}},"limits":{"sandboxes":2000,"calls_per_minute":10000000}}`
+)
+
+// ours is a tenant of a running Bulkhead, with a rule, data rules, a plan and a budget.
+type ours struct {
+	*instance.Tenant
+	running  *instance.Instance
+	agentKey string
+}
+
+func (b *bench) startBulkhead(ctx context.Context) (*ours, error) {
+	dir, err := os.MkdirTemp("", "bulkhead-bench-")
+	if err != nil {
+		return nil, err
+	}
+	b.cleanup.Push(func() error { return os.RemoveAll(dir) })
+	plan, limit := filepath.Join(dir, "plan.json"), time.Minute*patience()
+	if err := errors.Join(borrowImages(b.root, dir), os.WriteFile(plan, []byte(benchPlan), 0o600)); err != nil {
+		return nil, err
+	}
+	args := []string{"--driver", b.driver, "--start-timeout", limit.String(), "--answer-timeout", limit.String(), "--build-timeout", (20 * limit).String()}
+	running, err := instance.Start(ctx, instance.Options{Binary: filepath.Join(b.root, "bin/bulkhead"), DataDir: dir, ServeArgs: args})
+	if err != nil {
+		return nil, err
+	}
+	b.cleanup.Push(running.Stop)
+	if _, err := running.Admin(ctx, "plan", "put", plan); err != nil {
+		return nil, err
+	}
+	return join(ctx, running, "bench")
+}
+
+func join(ctx context.Context, running *instance.Instance, slug string) (*ours, error) {
+	tenant, err := running.CreateTenant(ctx, slug)
+	if err == nil {
+		_, err = running.Admin(ctx, "plan", "assign", slug, "bench")
+	}
+	if err != nil {
+		return nil, err
+	}
+	var agent struct{ Key string }
+	err = errors.Join(tenant.Do(ctx, http.MethodPut, "/policy", benchPolicy, nil), tenant.Do(ctx, http.MethodPut, "/budget", `{"amount":100000000,"hard_stop":true}`, nil),
+		tenant.Do(ctx, http.MethodPost, "/keys", `{"name":"agent"}`, &agent))
+	return &ours{tenant, running, agent.Key}, err
+}
+
+// variant is a server's settings, under a name.
+type variant struct {
+	name  string
+	warm  int
+	shape func(*catalog.Definition)
+}
+
+func drowsy(def *catalog.Definition) { def.Timeouts.SleepSeconds = 1 }
+
+// host builds a server for each variant.
+func (o *ours) host(ctx context.Context, s subject, variants ...variant) (all []*contender, _ error) {
+	for _, v := range variants {
+		def := catalog.NewDefinition()
+		def.Name, def.Source, def.Pool, def.Limits.MemoryMB = v.name, s.source, catalog.Pool{Warm: v.warm, Min: v.warm}, 256
+		if def.Timeouts.SleepSeconds = 1200; v.shape != nil {
+			v.shape(&def)
+		}
+		if err := o.Do(ctx, http.MethodPost, "/servers", def, nil); err != nil {
+			return nil, err
+		}
+	}
+	for _, v := range variants {
+		built, err := o.Built(ctx, v.name)
+		if err != nil || built.Status != catalog.Ready {
+			return nil, errors.Join(fmt.Errorf("%s was not built: %s\n%s", s.name, built.Error, built.Stderr), err)
+		}
+		c := overHTTP("Bulkhead, "+strings.ReplaceAll(v.name, "-", " "), o.MCPURL(v.name), o.agentKey)
+		c.settle = func(ctx context.Context) error {
+			return instance.Until(ctx, func() (bool, error) {
+				pool, err := o.Pool(ctx, v.name)
+				return pool.Spare == v.warm && pool.Starting+pool.InUse == 0, err
+			})
+		}
+		all = append(all, c)
+	}
+	return all, nil
+}
+
+// hostTrivial starts a Bulkhead with the trivial server.
+func (b *bench) hostTrivial(ctx context.Context, v variant) (*ours, subject, *contender, error) {
+	s, err := b.trivial()
+	if err != nil {
+		return nil, s, nil, err
+	}
+	o, err := b.startBulkhead(ctx)
+	if err != nil {
+		return nil, s, nil, err
+	}
+	hosted, err := o.host(ctx, s, v)
+	if err != nil {
+		return nil, s, nil, err
+	}
+	return o, s, hosted[0], nil
+}
+
+// status returns a figure of Bulkhead's /proc/PID/status, in MB.
+func (o *ours) status(field string) (float64, error) {
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", o.running.PID()))
+	var kB float64
+	if _, rest, _ := strings.Cut(string(text), field+":"); err == nil {
+		_, err = fmt.Sscan(rest, &kB)
+	}
+	return kB * 1024 / 1e6, err
+}
+
+// borrowImages links to the images that the tests have built, if there are any.
+// Bulkhead builds what it doesn't find.
+func borrowImages(root, dataDir string) error {
+	cached, _ := filepath.Glob(filepath.Join(cmp.Or(os.Getenv("BULKHEAD_TEST_IMAGES"), filepath.Join(root, ".cache/images")), "*.erofs")) // The pattern is valid.
+	err := os.Mkdir(filepath.Join(dataDir, "images"), 0o700)
+	for _, image := range cached {
+		if target := filepath.Join(dataDir, "images", filepath.Base(image)); os.Link(image, target) != nil {
+			err = errors.Join(err, os.Symlink(image, target))
+		}
+	}
+	return err
+}

@@ -1,0 +1,216 @@
+package soak
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"bulkhead/catalog"
+	"bulkhead/e2e/harness"
+	"bulkhead/e2e/instance"
+	"bulkhead/runtime/runtimetest"
+	"bulkhead/sandboxes"
+)
+
+// fault does harm under load, and returns once the cause is gone.
+type fault struct {
+	name   string
+	inject func(*rig)
+}
+
+var faults = []fault{
+	{"kill mid-build", func(r *rig) { r.killDuringBuild(r.building) }},
+	{"kill mid-bake", func(r *rig) {
+		r.killDuringBuild(func(*team) bool { return count(r.running.DataDir+"/snapshots/baking-*") > 0 })
+	}},
+	{"kill mid-restore", (*rig).killDuringRestore},
+	{"kill mid-sleep", (*rig).killDuringSleep},
+	{"a killed sandbox", (*rig).killSandbox},
+	{"a PostgreSQL restart", (*rig).stopPostgres},
+	{"a full disk", (*rig).fillDisk},
+	{"a corrupted snapshot", (*rig).corruptSnapshot},
+	{"clients that stall or vanish", (*rig).abandon},
+	{"a flood", (*rig).flood},
+}
+
+// watchFor polls tightly, since the moments that it is after last milliseconds.
+func (r *rig) watchFor(what string, seen func() bool) {
+	for ctx := r.ctx(); !seen(); time.Sleep(time.Millisecond) {
+		if ctx.Err() != nil {
+			r.must(errors.New("never saw " + what))
+		}
+	}
+}
+
+func (r *rig) building(tm *team) bool {
+	return harness.Logs(r.t, tm.Tenant, "new").Build.Text != ""
+}
+
+func (r *rig) killDuringBuild(reached func(*team) bool) {
+	tm := r.anyTeam()
+	harness.Do(r.t, tm.Tenant, http.MethodPost, "/servers", r.definition("new", catalog.IsolationSession), nil)
+	r.watchFor("the build", func() bool { return reached(tm) })
+	r.moment(150 * time.Millisecond)
+	r.restart()
+	harness.Await(r.t, tm.Tenant, "new", catalog.Ready)
+	if got := harness.CallGo(r.t, tm.MCPURL("new"), tm.Key, "echo", map[string]any{"id": "built"}); got != "built" {
+		r.t.Errorf("the resumed build answers %q", got)
+	}
+	harness.Do(r.t, tm.Tenant, http.MethodDelete, "/servers/new", nil, nil)
+}
+
+func (r *rig) killDuringRestore() {
+	tm, ctx := r.teams[0], r.ctx()
+	var opening sync.WaitGroup
+	for range 2 {
+		opening.Go(func() { _, _ = instance.Open(ctx, tm.MCPURL("work"), tm.Key) })
+	}
+	// A machine has a spec from the start of its restore, and a pid from the end.
+	r.watchFor("a restore", func() bool { return count(r.self.RunDir()+"/m/*/config.json") > count(r.self.RunDir()+"/m/*/pid") })
+	r.moment(30 * time.Millisecond)
+	r.restart()
+	opening.Wait()
+}
+
+func (r *rig) killDuringSleep() {
+	states := r.running.DataDir + "/sleeping/*/*"
+	before := count(states)
+	victim := r.remembering(r.teams[0], "drowsy")
+	r.watchFor("a sleep", func() bool { return count(states) > before })
+	r.moment(100 * time.Millisecond)
+	r.restart()
+	got, err := victim.Call(r.ctx(), "recall", "{}")
+	if failure, clean := errors.AsType[*instance.Failure](err); got != "drowsy" && (!clean || failure.Status != http.StatusNotFound) {
+		r.t.Errorf("a session that was falling asleep neither woke nor is gone: %q, %v", got, err)
+	}
+	_ = victim.Close(r.ctx())
+}
+
+func (r *rig) killSandbox() {
+	var live struct{ Items []sandboxes.Record }
+	harness.Do(r.t, r.anyTeam().Tenant, http.MethodGet, "/servers/work/sandboxes", nil, &live)
+	pids := runtimetest.ProcessesOf(live.Items[r.random.IntN(len(live.Items))].ID)
+	if len(pids) == 0 {
+		r.must(errors.New("a sandbox at work has no processes"))
+	}
+	for _, text := range pids {
+		pid, _ := strconv.Atoi(text)
+		_ = syscall.Kill(pid, syscall.SIGKILL) // It may have gone with the one before.
+	}
+}
+
+func (r *rig) stopPostgres() {
+	lock, err := os.ReadFile(filepath.Join(r.running.DataDir, "postgres/postmaster.pid"))
+	r.must(err)
+	first, _, _ := strings.Cut(string(lock), "\n")
+	pid, err := strconv.Atoi(first)
+	r.must(err)
+	// A fast shutdown, an immediate one, and a crash.
+	r.must(syscall.Kill(pid, []syscall.Signal{syscall.SIGINT, syscall.SIGQUIT, syscall.SIGKILL}[r.random.IntN(3)]))
+	r.eventually(func() error {
+		if now, _ := os.ReadFile(filepath.Join(r.running.DataDir, "postgres/postmaster.pid")); len(now) == 0 || strings.HasPrefix(string(now), first+"\n") {
+			return errors.New("PostgreSQL has not been started again")
+		}
+		return r.teams[0].Do(r.ctx(), http.MethodGet, "/keys", nil, nil)
+	})
+}
+
+func (r *rig) fillDisk() {
+	victim := r.remembering(r.teams[0], "no room")
+	filler, err := os.Create(filepath.Join(r.disk, "filler"))
+	r.must(err)
+	// What Bulkhead frees meanwhile is taken too, until after the victim's time to sleep.
+	var size int64
+	for end := time.Now().Add(2 * time.Second); time.Now().Before(end); time.Sleep(20 * time.Millisecond) {
+		for step := int64(1 << 30); step >= 4096; {
+			if syscall.Fallocate(int(filler.Fd()), 0, size, step) == nil {
+				size += step
+			} else {
+				step /= 8
+			}
+		}
+	}
+	r.must(errors.Join(filler.Close(), os.Remove(filler.Name())))
+	r.eventually(func() error {
+		got, err := victim.Call(r.ctx(), "recall", "{}")
+		if err == nil && got != "no room" {
+			r.t.Errorf("a session that could not sleep recalls %q", got)
+		}
+		return errors.Join(err, r.teams[0].Do(r.ctx(), http.MethodGet, "/keys", nil, nil))
+	})
+	r.must(victim.Close(r.ctx()))
+}
+
+// corruptSnapshot damages every baked snapshot: it cuts a file short, or changes a few bytes.
+func (r *rig) corruptSnapshot() {
+	tm := r.anyTeam()
+	files, _ := filepath.Glob(r.running.DataDir + "/snapshots/*/pages.img")
+	if len(files) == 0 {
+		r.must(errors.New("there is no snapshot to corrupt"))
+	}
+	for _, path := range files {
+		content, err := os.ReadFile(path)
+		r.must(err)
+		if at := r.random.IntN(len(content)); r.random.IntN(2) == 0 {
+			content = content[:at]
+		} else {
+			content[at] ^= 0xff
+		}
+		r.must(errors.Join(os.Remove(path), os.WriteFile(path, content, 0o600)))
+	}
+	r.must(r.remembering(r.teams[0], "rebaked").Close(r.ctx()))
+	if got := harness.CallGo(r.t, tm.MCPURL("work"), tm.Key, "echo", map[string]any{"id": "rebaked"}); got != "rebaked" {
+		r.t.Errorf("after a corrupted snapshot, the server answers %q", got)
+	}
+}
+
+// abandon has clients stop in the middle of a header, of a body and of a large reply, leave a
+// stream open, and hang up on calls. It then resets all their connections.
+func (r *rig) abandon() {
+	tm := r.anyTeam()
+	ctx, vanish := context.WithCancel(r.ctx())
+	defer vanish()
+	session, err := instance.Open(ctx, tm.MCPURL("work"), tm.Key)
+	r.must(err)
+	address := strings.TrimPrefix(r.running.URL, "http://")
+	head := fmt.Sprintf("POST /mcp/%s/work HTTP/1.1\r\nHost: %s\r\nAuthorization: Bearer %s\r\nContent-Type: application/json\r\nContent-Length: 99999\r\n", tm.Slug, address, tm.Key)
+	for i := range 40 {
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+		r.must(err)
+		_, err = io.WriteString(conn, head+[]string{"", "\r\n{"}[i%2])
+		r.must(errors.Join(err, conn.(*net.TCPConn).SetLinger(0)))
+		context.AfterFunc(ctx, func() { _ = conn.Close() })
+	}
+	for method, body := range map[string]string{http.MethodGet: "", http.MethodPost: instance.Request(900, "tools/call", instance.ToolParams("big", "{}"))} {
+		response, err := session.Send(ctx, method, body)
+		r.must(err)
+		defer func() { _ = response.Body.Close() }()
+	}
+	for i := range 20 {
+		short, cancel := context.WithTimeout(ctx, time.Duration(r.random.IntN(5000))*time.Microsecond)
+		_, _ = session.Call(short, "work", fmt.Sprintf(`{"id":"%d-left-%d"}`, r.round, i))
+		cancel()
+	}
+}
+
+func (r *rig) flood() {
+	tm := r.anyTeam()
+	session, err := instance.Open(r.ctx(), tm.MCPURL("work"), tm.Key)
+	r.must(err)
+	for _, kind := range []string{"stdout", "stderr", "notifications"} {
+		if got, err := session.Call(r.ctx(), "flood", `{"kind":"`+kind+`","ms":300}`); got != "done" {
+			r.t.Errorf("a call that floods %s got %q, %v", kind, got, err)
+		}
+	}
+	r.must(session.Close(r.ctx()))
+}

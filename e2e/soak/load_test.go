@@ -1,0 +1,131 @@
+package soak
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"bulkhead/e2e/instance"
+)
+
+// witness counts the times that each call ran, as the servers tell it.
+type witness struct {
+	port string
+	mu   sync.Mutex
+	runs map[string]int
+}
+
+func newWitness(t *testing.T) *witness {
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = listener.Close() })
+	w := &witness{port: strconv.Itoa(listener.Addr().(*net.TCPAddr).Port), runs: map[string]int{}}
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			go func() {
+				if id, err := bufio.NewReader(conn).ReadString('\n'); err == nil {
+					w.mu.Lock()
+					w.runs[strings.TrimSpace(id)]++
+					w.mu.Unlock()
+					_, _ = conn.Write([]byte("seen"))
+				}
+				_ = conn.Close()
+			}()
+		}
+	}()
+	return w
+}
+
+// load is clients that call, are denied, and reconnect when their session is lost.
+type load struct {
+	r       *rig
+	stopped atomic.Bool
+	running sync.WaitGroup
+	answers []*atomic.Int64
+}
+
+func (r *rig) startLoad() *load {
+	l := &load{r: r}
+	for _, tm := range r.teams {
+		for range 2 {
+			count, name := new(atomic.Int64), fmt.Sprint(r.round, "-", len(l.answers))
+			l.answers = append(l.answers, count)
+			l.running.Go(func() { l.client(tm, name, count) })
+		}
+	}
+	r.t.Cleanup(l.stop)
+	return l
+}
+
+func (l *load) client(tm *team, name string, count *atomic.Int64) {
+	var session *instance.Light
+	for n := 0; !l.stopped.Load(); n++ {
+		id := fmt.Sprint(name, "-", n)
+		if n%5 == 4 {
+			id = "forbidden-" + id
+		}
+		ctx, cancel := context.WithTimeout(l.r.t.Context(), patience)
+		var reply string
+		var err error
+		if session == nil {
+			if session, err = instance.Open(ctx, tm.MCPURL("work"), tm.Key); err != nil {
+				session = nil
+			}
+		}
+		if err == nil {
+			reply, err = session.Call(ctx, "work", `{"id":"`+id+`"}`)
+		}
+		cancel()
+		failure, clean := errors.AsType[*instance.Failure](err)
+		switch {
+		case err == nil && reply == id:
+			tm.note(id)
+			count.Add(1)
+		case err == nil || errors.Is(err, context.DeadlineExceeded):
+			l.r.t.Errorf("call %s got %q, %v", id, reply, err)
+		case clean && strings.Contains(failure.Text, `under the rule "forbidden"`):
+			tm.note(id)
+		case clean && failure.Status == http.StatusNotFound:
+			session = nil
+		default:
+			time.Sleep(100 * time.Millisecond)
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
+	if session != nil {
+		_ = session.Close(l.r.t.Context()) // The check for leaks stops one that this missed.
+	}
+}
+
+// awaitAnswers returns once every client has had three more.
+func (l *load) awaitAnswers() {
+	l.r.t.Helper()
+	var goals []int64
+	for _, count := range l.answers {
+		goals = append(goals, count.Load()+3)
+	}
+	l.r.eventually(func() error {
+		for i, count := range l.answers {
+			if count.Load() < goals[i] {
+				return fmt.Errorf("client %d gets no answers", i)
+			}
+		}
+		return nil
+	})
+}
+
+func (l *load) stop() {
+	l.stopped.Store(true)
+	l.running.Wait()
+}

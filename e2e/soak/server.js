@@ -1,0 +1,55 @@
+// Tells a witness outside the sandbox of each call that it runs, and floods when asked.
+const fs = require("node:fs");
+const net = require("node:net");
+const frame = (message) => JSON.stringify({ jsonrpc: "2.0", ...message }) + "\n";
+let note = "";
+
+// As fast as the pipe takes it, which a write that may block makes sure of.
+function pour(fd, text) {
+  for (let rest = Buffer.from(text); rest.length; ) {
+    try {
+      rest = rest.subarray(fs.writeSync(fd, rest));
+    } catch (error) {
+      if (error.code !== "EAGAIN") throw error;
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1);
+    }
+  }
+}
+
+const tools = {
+  work: ({ id }) =>
+    new Promise((resolve, reject) => {
+      const socket = net.connect(Number(process.env.WITNESS), "witness.test", () => socket.write(id + "\n"));
+      socket.on("data", () => (socket.destroy(), resolve(id))).on("error", reject).on("end", () => reject(new Error("no witness")));
+    }),
+  echo: ({ id }) => id,
+  remember: ({ text }) => (note = text),
+  recall: () => note,
+  big: () => "x".repeat(8 << 20),
+  flood: ({ kind, ms }) => {
+    const [fd, text] = {
+      stdout: [1, "not JSON at all\n".repeat(1000)],
+      stderr: [2, "a line of a log\n".repeat(1000)],
+      notifications: [1, frame({ method: "notifications/message", params: { level: "error", data: "x".repeat(100) } }).repeat(100)],
+    }[kind];
+    for (const end = Date.now() + ms; Date.now() < end; ) pour(fd, text);
+    return "done";
+  },
+};
+
+const methods = {
+  initialize: ({ protocolVersion }) => ({ protocolVersion, capabilities: { tools: {}, logging: {} }, serverInfo: { name: "soak", version: "1" } }),
+  "tools/list": () => ({ tools: Object.keys(tools).map((name) => ({ name, inputSchema: { type: "object" } })) }),
+  "tools/call": async ({ name, arguments: args }) => ({ content: [{ type: "text", text: await tools[name](args) }] }),
+  "logging/setLevel": () => ({}),
+};
+
+require("node:readline").createInterface({ input: process.stdin }).on("line", async (line) => {
+  const { id, method, params } = JSON.parse(line);
+  if (id === undefined) return;
+  try {
+    pour(1, frame({ id, result: await methods[method](params) }));
+  } catch (error) {
+    pour(1, frame({ id, error: { code: methods[method] ? -32603 : -32601, message: error.message } }));
+  }
+});

@@ -1,0 +1,203 @@
+package soak
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"bulkhead/catalog"
+	"bulkhead/e2e/harness"
+	"bulkhead/e2e/instance"
+	"bulkhead/e2e/probe"
+	"bulkhead/runtime/host"
+	"bulkhead/runtime/runtimetest"
+)
+
+var (
+	faultCount = flag.Int("faults", 0, "how many faults to inject at random (default: each kind once)")
+	faultKinds = flag.String("kinds", ".", "a regular expression that picks the kinds")
+	seed       = flag.Uint64("seed", 1, "seeds the order of the faults and their moments")
+)
+
+//go:embed server.js
+var script string
+
+// patience bounds each wait, so that a fault that is never got over fails soon.
+const patience = 90 * time.Second
+
+// rig is a Bulkhead on a disk of its own, with its tenants.
+type rig struct {
+	t       *testing.T
+	random  *rand.Rand
+	running *instance.Instance
+	self    host.Instance
+	disk    string
+	teams   []*team
+	witness *witness
+	round   int
+	usual   holdings
+}
+
+// team is a tenant, and what its clients know to have happened.
+type team struct {
+	*instance.Tenant
+	// sleeper lives through every fault, asleep.
+	sleeper *instance.Light
+	books
+}
+
+func (r *rig) must(err error) {
+	r.t.Helper()
+	if err != nil {
+		r.t.Fatalf("round %d: %v", r.round, err)
+	}
+}
+
+func (r *rig) ctx() context.Context {
+	ctx, cancel := context.WithTimeout(r.t.Context(), patience)
+	r.t.Cleanup(cancel)
+	return ctx
+}
+
+// eventually waits until check passes, and otherwise fails with what it last said.
+func (r *rig) eventually(check func() error) {
+	r.t.Helper()
+	var last error
+	if instance.Until(r.ctx(), func() (bool, error) { last = check(); return last == nil, nil }) != nil {
+		r.must(last)
+	}
+}
+
+func (r *rig) command(name string, args ...string) string {
+	r.t.Helper()
+	printed, err := exec.CommandContext(context.WithoutCancel(r.t.Context()), name, args...).CombinedOutput()
+	if err != nil {
+		r.must(fmt.Errorf("%s: %w\n%s", name, err, printed))
+	}
+	return string(printed)
+}
+
+func (r *rig) definition(name, isolation string) catalog.Definition {
+	def := probe.Node(name, script)
+	def.Isolation, def.Limits.MemoryMB, def.Pool.Warm = isolation, 256, 0
+	def.Env, def.Egress.Allow = map[string]string{"WITNESS": r.witness.port}, []string{"witness.test:" + r.witness.port}
+	return def
+}
+
+func newRig(t *testing.T) *rig {
+	r := &rig{t: t, random: rand.New(rand.NewPCG(*seed, 0)), disk: t.TempDir(), witness: newWitness(t)}
+	image := filepath.Join(t.TempDir(), "disk")
+	r.command("mkfs.ext4", "-q", "-m", "0", image, "4G")
+	r.command("mount", "-o", "loop", image, r.disk)
+	t.Cleanup(func() { r.command("umount", "--lazy", r.disk) })
+	options := instance.Options{
+		Binary: filepath.Join(runtimetest.BinDir(t), "bulkhead"), DataDir: filepath.Join(r.disk, "data"),
+		ServeArgs: []string{"--egress-allow-private", "127.0.0.1/32", "--egress-resolve", "witness.test=127.0.0.1"},
+	}
+	runtimetest.SeedDataDir(t, options.DataDir)
+	var err error
+	r.self, err = host.NewInstance(options.DataDir)
+	r.must(err)
+	r.running, err = instance.Start(r.ctx(), options)
+	r.must(err)
+	// Sessions know the address, so it must outlast a restart.
+	r.running.ServeArgs = append(r.running.ServeArgs, "--listen", strings.TrimPrefix(r.running.URL, "http://"))
+	t.Cleanup(func() {
+		if err := r.running.Stop(); err != nil {
+			t.Error(err)
+		} else if left := runtimetest.Leftovers(r.self); len(left) > 0 {
+			t.Errorf("left after the stop: %q", left)
+		}
+		if t.Failed() {
+			t.Logf("bulkhead printed:\n%s", r.running.Output())
+		}
+	})
+	for _, isolation := range []string{catalog.IsolationSession, catalog.IsolationKey, catalog.IsolationTenant} {
+		tm := &team{Tenant: harness.Tenant(t, r.running, "by-"+isolation)}
+		harness.Do(t, tm.Tenant, http.MethodPut, "/policy", `{"rules":[{"name":"forbidden","when":"tool == 'work' && args.id.startsWith('forbidden')","effect":"deny"}]}`, nil)
+		harness.Add(t, tm.Tenant, r.definition("work", isolation))
+		r.teams = append(r.teams, tm)
+	}
+	tm, sleepy := r.teams[0], r.definition("sleepy", catalog.IsolationSession)
+	sleepy.Timeouts.SleepSeconds, sleepy.Pool = 1, catalog.Pool{Warm: 1, Min: 1}
+	harness.Add(t, tm.Tenant, sleepy)
+	tm.sleeper = r.remembering(tm, "0")
+	return r
+}
+
+// remembering opens a session that soon falls asleep.
+func (r *rig) remembering(tm *team, text string) *instance.Light {
+	session, err := instance.Open(r.ctx(), tm.MCPURL("sleepy"), tm.Key)
+	r.must(err)
+	_, err = session.Call(r.ctx(), "remember", `{"text":"`+text+`"}`)
+	r.must(err)
+	return session
+}
+
+func (r *rig) restart() {
+	_ = r.running.Kill() // It reports the signal.
+	var err error
+	r.running, err = instance.Start(r.ctx(), r.running.Options)
+	r.must(err)
+}
+
+func (r *rig) anyTeam() *team { return r.teams[r.random.IntN(len(r.teams))] }
+
+// moment waits for a random time below limit.
+func (r *rig) moment(limit time.Duration) { time.Sleep(time.Duration(r.random.Int64N(int64(limit)))) }
+
+func TestSoak(t *testing.T) {
+	r := newRig(t)
+	kinds := slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return !regexp.MustCompile(*faultKinds).MatchString(f.name) })
+	plan := kinds
+	if *faultCount > 0 {
+		for plan = nil; len(plan) < *faultCount; {
+			plan = append(plan, kinds[r.random.IntN(len(kinds))])
+		}
+	}
+	// A round with no fault shows what a Bulkhead that has worked holds when it is idle.
+	injected := map[string]int{}
+	for i, f := range append([]fault{{"none", func(*rig) {}}}, plan...) {
+		r.round = i
+		began := time.Now()
+		load := r.startLoad()
+		load.awaitAnswers()
+		f.inject(r)
+		load.awaitAnswers()
+		load.stop()
+		r.checkSleeper()
+		r.checkBooks()
+		r.checkLeaks()
+		if t.Failed() {
+			t.Fatalf("round %d, %s, with -seed %d", i, f.name, *seed)
+		}
+		injected[f.name]++
+		t.Logf("%d: %s, %.1fs", i, f.name, time.Since(began).Seconds())
+	}
+	answered := 0
+	for _, tm := range r.teams {
+		answered += tm.checked
+	}
+	t.Logf("%d faults and %d answered calls: %v", len(plan), answered, injected)
+}
+
+func (r *rig) checkSleeper() {
+	session := r.teams[0].sleeper
+	got, err := session.Call(r.ctx(), "recall", "{}")
+	if want := fmt.Sprint(r.round); got != want {
+		r.must(errors.Join(fmt.Errorf("the sleeping session recalls %q, want %q", got, want), err))
+	}
+	_, err = session.Call(r.ctx(), "remember", fmt.Sprintf(`{"text":"%d"}`, r.round+1))
+	r.must(err)
+}
