@@ -109,13 +109,13 @@ func (b *bench) callsOf(ctx context.Context, s subject, hasThroughputTarget bool
 	}
 
 	all = slices.Concat([]*contender{bare(s)}, peers, hosted)
-	rates, err := b.throughputs(ctx, s, all)
+	rates, err := b.throughputs(ctx, s, all, peers)
 	if err != nil {
 		return err
 	}
-	rows, best := []string{"\tcalls a second"}, 0.0
+	rows, best := []string{"\tcalls a second\tfailed"}, 0.0
 	for _, c := range all {
-		if rows = append(rows, fmt.Sprintf("%s\t%.0f", c.name, rates[c])); slices.Contains(peers, c) {
+		if rows = append(rows, fmt.Sprintf("%s\t%.0f\t%d", c.name, rates[c], c.failures.Load())); slices.Contains(peers, c) {
 			best = max(best, rates[c])
 		}
 	}
@@ -126,21 +126,32 @@ func (b *bench) callsOf(ctx context.Context, s subject, hasThroughputTarget bool
 }
 
 // throughputs returns each contender's rate in its median turn.
-func (b *bench) throughputs(ctx context.Context, s subject, contenders []*contender) (map[*contender]float64, error) {
+func (b *bench) throughputs(ctx context.Context, s subject, contenders, peers []*contender) (map[*contender]float64, error) {
 	opened, err := b.openAll(ctx, contenders, clients)
 	if err != nil {
 		return nil, err
 	}
 	err = interleave(min(b.rounds, 5), contenders, func(c *contender) error {
 		time.Sleep(b.pause)
+		// A peer may fail or hang under load. Only its right replies count.
+		limited, cancel := context.WithTimeout(ctx, 15*turn)
+		defer cancel()
 		var calling errgroup.Group
 		var answered atomic.Int64
 		start := time.Now()
 		for _, in := range opened[c] {
 			calling.Go(func() error {
-				took, err := callFor(ctx, s, in, 5*turn)
-				answered.Add(int64(len(took)))
-				return err
+				for time.Since(start) < 5*turn {
+					switch err := s.call(limited, in); {
+					case err == nil:
+						answered.Add(1)
+					case !slices.Contains(peers, c):
+						return err
+					default:
+						c.failures.Add(1)
+					}
+				}
+				return nil
 			})
 		}
 		err := calling.Wait()

@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 
 	"bulkhead/e2e/instance"
@@ -24,8 +25,9 @@ type contender struct {
 	name string
 	open func(context.Context) (session, error)
 	// settle, if set, waits until it has no work in the background.
-	settle func(context.Context) error
-	times  times
+	settle   func(context.Context) error
+	times    times
+	failures atomic.Int64
 }
 
 func overHTTP(name, url, key string) *contender {

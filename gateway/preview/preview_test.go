@@ -2,6 +2,7 @@ package preview
 
 import (
 	"bufio"
+	"fmt"
 	"io"
 	"net/url"
 	"strings"
@@ -56,6 +57,19 @@ func FuzzATokenOpensOneTarget(f *testing.F) {
 		token := takeToken(&url.URL{Path: "/", RawQuery: query})
 		if _, _, err := signer.check(token, found); (err == nil) != (token == good && found == to) {
 			t.Fatalf("%q at %q: %v", token, host, err)
+		}
+	})
+}
+
+func FuzzAHostNamesOneTarget(f *testing.F) {
+	for _, host := range []string{"80-sb1.b.test", "65536-sb1.b.test", "080-sb1.b.test:443", "80-sb1.x.b.test", "80-SB1.b.test.", "80-sb1.b.test.evil.test"} {
+		f.Add(host)
+	}
+	f.Fuzz(func(t *testing.T, host string) {
+		to, ok := locate("b.test", host)
+		rest, same := strings.CutPrefix(strings.ToLower(host), fmt.Sprintf("%d-%s.b.test", to.Port, to.Sandbox))
+		if ok && (!same || to.Port == 0 || strings.Trim(rest, ".:0123456789") != "") {
+			t.Fatalf("%q was taken for %+v", host, to)
 		}
 	})
 }

@@ -8,6 +8,7 @@ package rawjson
 import (
 	"bytes"
 	"slices"
+	"unsafe"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -161,8 +162,9 @@ func Text(value Value) string {
 	if value.Kind() != '"' {
 		return ""
 	}
-	unquoted, _ := jsontext.AppendUnquote(nil, value) // A lone surrogate becomes U+FFFD.
-	return string(unquoted)
+	unquoted, _ := jsontext.AppendUnquote(make([]byte, 0, len(value)), value) // A lone surrogate becomes U+FFFD.
+	// Nothing else has these bytes, and a result's may be many megabytes.
+	return unsafe.String(unsafe.SliceData(unquoted), len(unquoted))
 }
 
 // Quote returns text as a string.
