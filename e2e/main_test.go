@@ -4,9 +4,7 @@ package e2e_test
 import (
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
-	"net/netip"
 	"os"
 	"strings"
 	"sync"
@@ -115,20 +113,4 @@ func send(t *testing.T, method, url, key, session, body string) *http.Response {
 	return response
 }
 
-// serveLoopback serves TCP on the host's loopback until the test ends.
-func serveLoopback(t *testing.T, serve func(net.Conn)) netip.AddrPort {
-	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = listener.Close() })
-	go func() {
-		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			go func() {
-				serve(conn)
-				_ = conn.Close()
-			}()
-		}
-	}()
-	return netip.MustParseAddrPort(listener.Addr().String())
-}
+var serveLoopback, localDatabase, onLoopback = harness.ServeLoopback, harness.LocalDatabase, harness.OnLoopback

@@ -1,11 +1,8 @@
 package e2e_test
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/http/cgi"
 	"net/netip"
@@ -17,8 +14,6 @@ import (
 	"testing"
 
 	"bulkhead/e2e/instance"
-	"bulkhead/internal/postgres"
-	"bulkhead/internal/postgres/pgtest"
 	"bulkhead/runtime/egress/egresstest"
 )
 
@@ -103,30 +98,4 @@ func (o *outside) open(t *testing.T) func(*instance.Options) {
 			options.ServeArgs = append(options.ServeArgs, "--egress-resolve", name+"=127.0.0.1")
 		}
 	}
-}
-
-// localDatabase puts a database with one row on a loopback port. It returns the
-// port, and the rest of a connection string.
-func localDatabase(t *testing.T) (port uint16, user, name string) {
-	db := pgtest.New(t)
-	if err := db.Gorm.Exec("CREATE TABLE birds AS SELECT 'albatross' AS name").Error; err != nil {
-		t.Fatal(err)
-	}
-	return onLoopback(t, db)
-}
-
-func onLoopback(t *testing.T, db *postgres.DB) (port uint16, user, name string) {
-	config := db.Pool.Config().ConnConfig
-	address := serveLoopback(t, func(client net.Conn) {
-		server, err := config.DialFunc(context.WithoutCancel(t.Context()), "unix", "")
-		if err != nil {
-			return
-		}
-		go func() {
-			_, err := io.Copy(server, client)
-			_ = errors.Join(err, server.Close())
-		}()
-		_, _ = io.Copy(client, server)
-	})
-	return address.Port(), config.User, config.Database
 }

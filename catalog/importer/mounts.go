@@ -18,9 +18,9 @@ const foreignDir = "/mnt/"
 var (
 	drivePrefix = regexp.MustCompile(`^[A-Za-z]:[\\/]`)
 	// fileName tells a file from a folder, since neither can be looked at.
-	fileName   = regexp.MustCompile(`[^/.]\.[A-Za-z][A-Za-z0-9]{0,6}$`)
-	fileScheme = regexp.MustCompile(`^file:(?://)?`)
-	notInFolder  = regexp.MustCompile(`[^\pL\pN_.-]+`)
+	fileName    = regexp.MustCompile(`[^/.]\.[A-Za-z][A-Za-z0-9]{0,6}$`)
+	fileScheme  = regexp.MustCompile(`^file:(?://)?`)
+	notInFolder = regexp.MustCompile(`[^\pL\pN_.-]+`)
 )
 
 // addMount attaches a path of the person's computer. It names the host's folder of that

@@ -35,6 +35,7 @@ var (
 	separators    = regexp.MustCompile(`[-_.]+`)
 	pinnedName    = regexp.MustCompile(`^[a-z0-9][a-z0-9-]*$`)
 	pinnedVersion = regexp.MustCompile(`^[0-9v][\w.+!-]*$`)
+	unsatisfiable = regexp.MustCompile(`(?m)^ERROR: (?:No matching distribution|ResolutionImpossible)`)
 	pinnedHash    = regexp.MustCompile(`^[0-9a-f]{64}$`)
 )
 
@@ -134,6 +135,7 @@ func resolvePyPI(ctx context.Context, shop *workshop, request Request, pip ...st
 		spec = request.Package + "==" + request.Version
 	}
 	var output string
+	var older Lock
 	resolve := func(flags ...string) (err error) {
 		argv := slices.Concat(pip, []string{"install", "--dry-run", "--ignore-installed", "--report", reportPath}, flags, []string{"--", spec})
 		output, err = shop.run(ctx, "Resolving "+spec, argv...)
@@ -143,6 +145,9 @@ func resolvePyPI(ctx context.Context, shop *workshop, request Request, pip ...st
 	err = resolve("--only-binary=:all:")
 	if err == nil && strings.Contains(output, "multiple versions of "+ProjectName(request.Package)) {
 		// To keep to wheels, pip went back to an older release than the one that was asked for.
+		if older, err = shop.reportedLock(ctx, request); err != nil {
+			return lock, false, err
+		}
 		if err := resolve("--only-binary=:all:", "--no-deps"); err != nil {
 			return lock, false, err
 		}
@@ -155,6 +160,10 @@ func resolvePyPI(ctx context.Context, shop *workshop, request Request, pip ...st
 	if _, ok := errors.AsType[*Failure](err); ok && shop.box.Ended() == nil {
 		shop.job.Step("Wheels alone don't satisfy %s. Resolving with source distributions", spec)
 		ranCode, err = true, resolve("--prefer-binary")
+	}
+	if err != nil && older.Version != "" && unsatisfiable.MatchString(output) {
+		shop.job.Step("The index can't satisfy what %s requires, so version %s is taken, as pip would", spec, older.Version)
+		return older, ranCode, nil
 	}
 	if failure, ok := errors.AsType[*Failure](err); ok && strings.Contains(failure.Stderr, "No matching distribution found for "+spec+"\n") {
 		failure.Reason = fmt.Sprintf("The Python package index has no version that matches %s and suits the sandbox's Python.", spec)

@@ -7,9 +7,11 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"strings"
 	"testing"
 
@@ -20,6 +22,7 @@ import (
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/internal/mcpspec"
+	"bulkhead/internal/postgres/pgtest"
 )
 
 //go:embed servers.yaml
@@ -27,6 +30,8 @@ var list string
 
 // Of every 40 servers, so many must work.
 const target, outOf = 38, 40
+
+func TestMain(m *testing.M) { os.Exit(pgtest.Run(m)) }
 
 type object = map[string]any
 
@@ -49,20 +54,31 @@ func (e entry) source() object {
 
 func (e entry) name() string { return cmp.Or(e.NPM, e.PyPI) }
 
+// start returns an instance, and a git host that its builds reach at site.
+func start(t *testing.T) (running *instance.Instance, repositories *githost.Host, site string) {
+	repositories = githost.New(t)
+	routes := http.NewServeMux()
+	routes.Handle("/", repositories)
+	routes.HandleFunc("/page", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "albatross") })
+	served := httptest.NewServer(routes)
+	t.Cleanup(served.Close)
+	running = harness.Start(t, func(o *instance.Options) {
+		o.ServeArgs = append(o.ServeArgs, "--egress-allow-private", "127.0.0.1/32", "--egress-resolve", "git.test=127.0.0.1", "--egress-resolve", "db.test=127.0.0.1")
+	})
+	return running, repositories, strings.Replace(served.URL, "127.0.0.1", "git.test", 1)
+}
+
 // A server that fails is logged. The test fails if the table is then below the target.
 func TestPublishedServers(t *testing.T) {
-	repositories := githost.New(t)
+	running, repositories, site := start(t)
 	repositories.Commit(t, "birds", "Add the albatross", map[string]string{"birds.txt": "albatross\n"})
-	served := httptest.NewServer(repositories)
-	t.Cleanup(served.Close)
-	host := strings.Replace(served.Listener.Addr().String(), "127.0.0.1", "git.test", 1)
+	port, user, name := harness.LocalDatabase(t)
+	database := fmt.Sprint("db.test:", port)
+	fill := strings.NewReplacer("{site}", strings.TrimPrefix(site, "http://"), "{database-host}", database, "{database}", "postgresql://"+user+"@"+database+"/"+name)
 	var entries []entry
-	if err := yaml.Unmarshal([]byte(strings.ReplaceAll(list, "{git}", "http://"+host+"/birds")), &entries); err != nil {
+	if err := yaml.Unmarshal([]byte(fill.Replace(list)), &entries); err != nil {
 		t.Fatal(err)
 	}
-	running := harness.Start(t, func(o *instance.Options) {
-		o.ServeArgs = append(o.ServeArgs, "--egress-allow-private", "127.0.0.1/32", "--egress-resolve", "git.test=127.0.0.1")
-	})
 	table := openTable(t, entries)
 	t.Cleanup(func() {
 		works := table.working()

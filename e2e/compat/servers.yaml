@@ -2,8 +2,8 @@
 # Left out beforehand: packages that only relay to a hosted service, which have no tools of their own.
 #
 # `set` holds more of the definition: only what the server's own instructions ask of a user.
-# Keys are made up, and no host is allowed. `call` is a tool that needs no account or outside host,
-# and `needs` says why there is none. {git} is a repository that the test serves.
+# Keys are made up, and no outside host is allowed. `call` is a tool that needs no account or outside host,
+# and `needs` says why there is none. The test serves {site}, with a page and a repository, and {database}.
 
 - {npm: "@modelcontextprotocol/server-everything", call: {tool: echo, args: {message: albatross}, want: albatross}}
 - {npm: "@modelcontextprotocol/server-memory", call: {tool: create_entities, args: {entities: [{name: albatross, entityType: bird, observations: []}]}, want: albatross}}
@@ -38,10 +38,14 @@
 - {npm: "@sentry/mcp-server", set: {env: {SENTRY_ACCESS_TOKEN: made-up}}, needs: an account}
 - {npm: figma-developer-mcp, set: {args: [--stdio], env: {FIGMA_API_KEY: made-up}}, needs: an account}
 - {npm: "@supabase/mcp-server-supabase", set: {env: {SUPABASE_ACCESS_TOKEN: made-up}}, needs: an account}
-- {npm: "@azure/mcp", set: {args: [server, start], limits: {memory_mb: 1024}}, needs: an account}
-- {npm: mongodb-mcp-server, needs: a database}
+- npm: "@azure/mcp"
+  set: {args: [server, start], limits: {memory_mb: 1024}}
+  call: {tool: get_azure_bestpractices, args: {intent: learn, learn: true}, want: bestpractices}
+- {npm: mongodb-mcp-server, needs: a MongoDB}
 - {npm: mcp-server-kubernetes, call: {tool: ping}}
-- {npm: "@modelcontextprotocol/server-postgres", set: {args: ["postgresql://db.test/birds"]}, needs: a database}
+- npm: "@modelcontextprotocol/server-postgres"
+  set: {args: ["{database}"], egress: {allow: ["{database-host}"]}}
+  call: {tool: query, args: {sql: SELECT name FROM birds}, want: albatross}
 - npm: "@wonderwhy-er/desktop-commander"
   call: {tool: start_process, args: {command: "echo $((6 * 7))", timeout_ms: 20000}, want: "42"}
 - npm: "@bytebase/dbhub"
@@ -52,13 +56,15 @@
   call: {tool: lint-files, args: {filePaths: [/srv/server/project/a.js]}, want: no-debugger}
 - {npm: "@antv/mcp-server-chart", needs: its service}
 - {npm: "@browsermcp/mcp", needs: a browser extension}
-- {npm: "@shopify/dev-mcp", needs: its service}
+- {npm: "@shopify/dev-mcp", call: {tool: learn_shopify_api, args: {api: admin}, want: GraphQL}}
 
 - pypi: mcp-server-git
-  set: {args: [--repository, /repo], mounts: [{path: /repo, git: {url: "{git}"}}]}
+  set: {args: [--repository, /repo], mounts: [{path: /repo, git: {url: "http://{site}/birds"}}]}
   call: {tool: git_log, args: {repo_path: /repo}, want: Add the albatross}
 - {pypi: mcp-server-time, call: {tool: get_current_time, args: {timezone: Europe/Paris}, want: Europe/Paris}}
-- {pypi: mcp-server-fetch, needs: a web site}
+- pypi: mcp-server-fetch
+  set: {egress: {allow: ["{site}"]}}
+  call: {tool: fetch, args: {url: "http://{site}/page"}, want: albatross}
 - {pypi: mcp-server-sqlite, set: {args: [--db-path, /tmp/birds.db]}, call: {tool: read_query, args: {query: "SELECT 6 * 7"}, want: "42"}}
 - {pypi: mcp-atlassian, set: {env: {JIRA_URL: "https://jira.test", JIRA_PERSONAL_TOKEN: made-up}}, needs: an account}
 - pypi: markitdown-mcp
@@ -67,9 +73,11 @@
 - {pypi: awslabs.aws-documentation-mcp-server, needs: its service}
 - {pypi: mcp-server-motherduck, set: {args: [--db-path, ":memory:", --read-write]}, call: {tool: execute_query, args: {sql: "SELECT 6 * 7"}, want: "42"}}
 - {pypi: excel-mcp-server, set: {args: [stdio]}, call: {tool: create_workbook, args: {path: /tmp/birds.xlsx}, want: birds.xlsx}}
-- {pypi: postgres-mcp, set: {env: {DATABASE_URI: "postgresql://db.test/birds"}}, needs: a database}
+- pypi: postgres-mcp
+  set: {args: ["{database}"], egress: {allow: ["{database-host}"]}}
+  call: {tool: query, args: {sql: SELECT name FROM birds}, want: albatross}
 - {pypi: arxiv-mcp-server, call: {tool: list_papers, want: papers}}
-- {pypi: mcp-clickhouse, set: {env: {CLICKHOUSE_HOST: db.test, CLICKHOUSE_USER: made-up, CLICKHOUSE_PASSWORD: made-up}}, needs: a database}
+- {pypi: mcp-clickhouse, set: {env: {CLICKHOUSE_HOST: clickhouse.test, CLICKHOUSE_USER: made-up, CLICKHOUSE_PASSWORD: made-up}}, needs: a ClickHouse}
 - {pypi: blender-mcp, needs: Blender}
 - {pypi: office-word-mcp-server, call: {tool: create_document, args: {filename: /tmp/birds.docx}, want: created}}
 - pypi: mcp-pandoc
