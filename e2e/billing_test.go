@@ -50,7 +50,9 @@ func TestBrowserPlansQuotasBudgetsAndInvoices(t *testing.T) {
 	t.Parallel()
 	host := serveLoopback(t, func(conn net.Conn) { _, _ = io.WriteString(conn, "twelve bytes") })
 	running := harness.Start(t, func(o *instance.Options) {
-		o.ServeArgs = []string{"--egress-allow-private", "127.0.0.1/32", "--egress-resolve", "db.test=127.0.0.1", "--invoice-issuer", "Platform team\nBuilding 4"}
+		o.ServeArgs = []string{"--egress-allow-private", "127.0.0.1/32", "--egress-resolve", "db.test=127.0.0.1", "--invoice-issuer", "Platform team\nBuilding 4",
+			// Nothing here subscribes.
+			"--stripe-key", "sk_test_1", "--stripe-webhook-secret", "whsec_1", "--stripe-url", "http://" + host.String()}
 	})
 	acme := harness.Tenant(t, running, "acme")
 	seedLastMonth(t, running, acme)
@@ -68,7 +70,7 @@ func TestBrowserPlansQuotasBudgetsAndInvoices(t *testing.T) {
 	b.createFirstAccount(running)
 	b.see("#servers", "probe")
 	b.visit(running.URL + "/operator/plan")
-	for name, value := range map[string]string{"name": "team", "prices.tool_calls.price": "0.255", "limits.sandboxes": "2", "limits.servers": "2", "limits.warm_pool": "1", "prices.gib_seconds.included": "50000"} {
+	for name, value := range map[string]string{"name": "team", "stripe": "price_1", "prices.tool_calls.price": "0.255", "limits.sandboxes": "2", "limits.servers": "2", "limits.warm_pool": "1", "prices.gib_seconds.included": "50000"} {
 		b.fill(name, value)
 	}
 	b.click("Save plan")
@@ -122,7 +124,7 @@ func TestBrowserPlansQuotasBudgetsAndInvoices(t *testing.T) {
 	b.click("Stop calls and sandboxes at 100%")
 	b.fill("amount", "0.75"+kb.Enter)
 	b.see("main", "The budget is spent")
-	b.see("#plan", "Servers")
+	b.see("#plan", "Subscribe")
 	b.look("usage")
 	_, err = instance.Call(harness.Context(t), one, "recall", nil)
 	contains(t, fmt.Sprint(err), "monthly budget of 0.75 USD")

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"testing"
 
-	"bulkhead/billing"
 	"bulkhead/catalog"
 	"bulkhead/internal/fault"
 	"bulkhead/sandboxes"
@@ -185,8 +184,7 @@ func TestEveryAPIRouteNeedsItsOwnTenantsAdminKey(t *testing.T) {
 	api.do(http.MethodPost, "/api/v1/sandboxes", "").want(201).into(&machine)
 	api.do(http.MethodPost, "/api/v1/sandboxes/"+machine.ID+"/exec", `{"command":"touch private"}`).want(200)
 	api.do(http.MethodPost, "/api/v1/sandboxes/"+machine.ID+"/snapshots", `{"name":"private"}`).want(201).into(&snapshot)
-	_, err = f.Billing.Put(t.Context(), billing.Plan{Name: "private", Pricing: billing.Pricing{MonthlyFee: 100}})
-	must(t, errors.Join(err, f.Billing.Assign(t.Context(), acme.ID, "private"), f.Billing.IssueLast(t.Context(), acme.ID)))
+	f.invoice(acme, "private")
 	fill := strings.NewReplacer(":number", "1", "v1/sandboxes/:id/files/list", "v1/sandboxes/"+machine.ID+"/files/list", "v1/sandboxes/:id/files", "v1/sandboxes/"+machine.ID+"/files?path=private",
 		"v1/sandboxes/:id", "v1/sandboxes/"+machine.ID, "v1/snapshots/:id", "v1/snapshots/"+snapshot.ID,
 		":approval", f.hold(acme, "private").ID, ":version", "1", ":server", "private", ":name", "private", ":id", key.ID)

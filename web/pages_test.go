@@ -84,7 +84,7 @@ func TestEveryChangeNeedsTheExactOrigin(t *testing.T) {
 	for _, route := range realRoutes("/") {
 		method, path, _ := strings.Cut(fill.Replace(route), " ")
 		// These read no cookie.
-		if method == http.MethodGet || strings.HasPrefix(path, apiPrefix) || strings.HasPrefix(path, "/oauth/") && path != "/oauth/authorize" {
+		if method == http.MethodGet || strings.HasPrefix(path, apiPrefix) || path == "/stripe/webhook" || strings.HasPrefix(path, "/oauth/") && path != "/oauth/authorize" {
 			continue
 		}
 		for _, origins := range [][]string{
@@ -101,8 +101,9 @@ func TestEveryTenantPageNeedsAMember(t *testing.T) {
 	member, api, acme := f.owner("acme")
 	stranger, _, _ := f.owner("other")
 	api.addServer("one")
+	f.invoice(acme, "team")
 	inline := regexp.MustCompile(`<script>|<style| style=| on[a-z]+=|hx-on`)
-	fill := strings.NewReplacer(":tenant", "acme", ":server", "one", ":entry", "time", ":seq", "1", ":approval", f.hold(acme, "one").ID)
+	fill := strings.NewReplacer(":tenant", "acme", ":server", "one", ":entry", "time", ":seq", "1", ":number", "1", ":approval", f.hold(acme, "one").ID)
 	for _, route := range realRoutes("/t/") {
 		method, path, _ := strings.Cut(fill.Replace(route), " ")
 		f.anonymous().do(method, path, "").want(303)

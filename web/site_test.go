@@ -22,6 +22,7 @@ import (
 	"bulkhead/gateway/policy"
 	"bulkhead/gateway/preview"
 	"bulkhead/internal/netguard"
+	"bulkhead/internal/postgres"
 	"bulkhead/internal/postgres/pgtest"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/sandboxes"
@@ -52,6 +53,7 @@ func must(t *testing.T, err error) {
 type fixture struct {
 	Config
 	t       *testing.T
+	db      *postgres.DB
 	handler http.Handler
 	logged  *lockedText
 }
@@ -70,7 +72,7 @@ func (l *lockedText) Write(p []byte) (int, error) {
 func newFixture(t *testing.T, change ...func(*Config)) *fixture {
 	t.Helper()
 	db := pgtest.New(t)
-	f := &fixture{t: t, logged: new(lockedText)}
+	f := &fixture{t: t, db: db, logged: new(lockedText)}
 	f.Config = Config{
 		Tenants: tenants.NewStore(db.Gorm, nil), Domain: "bulkhead.localhost", Driver: "gvisor", DriverReason: "It was asked for.",
 		Ready: db.Pool.Ping, Log: slog.New(slog.NewTextHandler(f.logged, nil)),
