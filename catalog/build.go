@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/base64"
@@ -21,6 +22,9 @@ func (s *Service) build(ctx context.Context, build *runningBuild) (outcome, erro
 	log.step("Building version %d on %s", build.row.Version, s.runtime.Driver().Name)
 	version, err := s.findVersion(ctx, tenantID, build.row.ServerID, build.row.Version)
 	if err != nil {
+		return outcome{}, err
+	}
+	if err := s.failIfBlocked(ctx, tenantID, version.sourceID); err != nil {
 		return outcome{}, err
 	}
 	if !build.row.Reinstall && s.usable(tenantID, version) {
@@ -132,5 +136,5 @@ func (s *Service) saveLock(ctx context.Context, row *sourceRow, lock install.Loc
 		return errors.New("the source was locked by another build")
 	}
 	row.Lock = encode(lock)
-	return saved.Error
+	return cmp.Or(saved.Error, s.failIfBlocked(ctx, row.TenantID, row.ID))
 }

@@ -69,6 +69,9 @@ func (s *Service) CanCreate(ctx context.Context, tenantID string, def Definition
 }
 
 func (s *Service) permit(ctx context.Context, tenantID string, r recipe) error {
+	if err := s.refuseBlocked(r.Source); err != nil {
+		return err
+	}
 	if s.config.Permit != nil {
 		if err := s.config.Permit(ctx, r.Source); err != nil {
 			return err
@@ -243,7 +246,9 @@ func (s *Service) addVersion(ctx context.Context, tx *gorm.DB, server *serverRow
 	if err := tx.Create(&row).Error; err != nil {
 		return err
 	}
-	err := tx.Exec(`DELETE FROM server_versions WHERE tenant_id = ? AND server_id = ? AND number <= ? AND number <> ?`,
+	// One that still has a sandbox stays, or a block could not tell what that sandbox runs.
+	err := tx.Exec(`DELETE FROM server_versions v WHERE tenant_id = ? AND server_id = ? AND number <= ? AND number <> ?
+		AND NOT EXISTS (SELECT FROM sandboxes WHERE tenant_id = v.tenant_id AND server_id = v.server_id AND version = v.number AND ended_at IS NULL)`,
 		server.TenantID, server.ID, server.Version-keptVersions, server.ServingVersion).Error
 	if err == nil {
 		err = tx.Exec(`

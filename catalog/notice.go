@@ -10,6 +10,8 @@ import (
 const (
 	NoticeQuarantined = "quarantined"
 	NoticeFailed      = "failed"
+	NoticeBlocked     = "blocked"
+	NoticeUnblocked   = "unblocked"
 	NoticeChanged     = "definition changed"
 )
 
@@ -19,11 +21,13 @@ type Notice struct {
 	Server string
 	// Text is a sentence or two. It may quote the server, so it is shown only as text.
 	Text string
+	// Occasion, if set, is the same each time that one cause is told.
+	Occasion string
 }
 
 func (s *Service) tell(tenantID, kind, server, format string, args ...any) {
 	if s.config.Notify != nil {
-		s.config.Notify(tenantID, Notice{kind, server, fmt.Sprintf(format, args...)})
+		s.config.Notify(tenantID, Notice{Kind: kind, Server: server, Text: fmt.Sprintf(format, args...)})
 	}
 }
 

@@ -24,6 +24,8 @@ type Server struct {
 	Status Status `json:"status"`
 	// Error says why the status is Failed or Quarantined, and which version still serves.
 	Error string `json:"error,omitempty"`
+	// Blocked says why the operator has stopped the serving version.
+	Blocked string `json:"blocked,omitempty"`
 	// Stderr is the end of what the failed install or server wrote.
 	Stderr string `json:"stderr,omitempty"`
 	// BlockedHosts are the hosts that the failed build was refused.
@@ -90,6 +92,9 @@ type Tool struct {
 
 // flag adds what the server's ledger knows.
 func (s *Server) flag(route Route) {
+	if found := route.Bars.of(route.Version); found != nil {
+		s.Blocked = found.refusal.Message
+	}
 	s.WaitingChanges = route.Ledger.countWaiting()
 	for i, tool := range s.Tools {
 		subject := Subject{KindTool, tool.Name}

@@ -18,6 +18,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/riverqueue/river"
@@ -25,6 +26,7 @@ import (
 	"gorm.io/gorm"
 
 	"bulkhead/catalog/install"
+	"bulkhead/catalog/inventory"
 	"bulkhead/internal/netguard"
 	"bulkhead/internal/postgres"
 	"bulkhead/runtime/host"
@@ -95,6 +97,7 @@ type Service struct {
 	tenantLocks sync.Map
 	// suspended holds the IDs of the tenants whose servers may not start.
 	suspended sync.Map
+	blocks    atomic.Pointer[inventory.Blocks]
 	traffic   trafficBook
 	// names holds each server's name by its serverKey.
 	names sync.Map
@@ -144,15 +147,18 @@ func New(config Config) (*Service, error) {
 	workers := river.NewWorkers()
 	river.AddWorker(workers, river.WorkFunc(s.workBuild))
 	river.AddWorker(workers, river.WorkFunc(s.workCollect))
+	river.AddWorker(workers, river.WorkFunc(s.workTrial))
+	river.AddWorker(workers, river.WorkFunc(s.workCheck))
 	s.jobs, err = river.NewClient(riverdatabasesql.NewWithPgxListener(config.DB.SQL, config.DB.Pool), &river.Config{
-		Queues:     map[string]river.QueueConfig{buildQueue: {MaxWorkers: config.Builds}, upkeepQueue: {MaxWorkers: 1}},
+		Queues:     map[string]river.QueueConfig{buildQueue: {MaxWorkers: config.Builds}, upkeepQueue: {MaxWorkers: 1}, checkQueue: {MaxWorkers: 1}},
 		Workers:    workers,
 		Logger:     slog.New(warningsOnly{config.Log.Handler()}),
 		JobTimeout: config.BuildTimeout + time.Minute,
 		// Start requeues a dead run's builds. River's own rescue is the backstop.
 		RescueStuckJobsAfter: config.BuildTimeout + 5*time.Minute,
 		PeriodicJobs: []*river.PeriodicJob{river.NewPeriodicJob(river.PeriodicInterval(collectInterval),
-			func() (river.JobArgs, *river.InsertOpts) { return collectArgs{}, nil }, nil)},
+			func() (river.JobArgs, *river.InsertOpts) { return collectArgs{}, nil }, nil),
+			river.NewPeriodicJob(river.PeriodicInterval(checkInterval), func() (river.JobArgs, *river.InsertOpts) { return checkArgs{}, nil }, nil)},
 	})
 	if err != nil {
 		return nil, fmt.Errorf("set up the build queue: %w", err)
@@ -164,8 +170,8 @@ func New(config Config) (*Service, error) {
 func (s *Service) Start(ctx context.Context) error {
 	// Whatever is marked as running belongs to a process that has died.
 	err := s.db.WithContext(ctx).Exec(
-		`UPDATE river_job SET state = 'available', scheduled_at = now() WHERE kind = ? AND state IN ('running', 'retryable', 'scheduled')`,
-		buildArgs{}.Kind()).Error
+		`UPDATE river_job SET state = 'available', scheduled_at = now() WHERE kind IN ? AND state IN ('running', 'retryable', 'scheduled')`,
+		[]string{buildArgs{}.Kind(), trialArgs{}.Kind(), checkArgs{}.Kind()}).Error
 	if err != nil {
 		return fmt.Errorf("requeue interrupted builds: %w", err)
 	}

@@ -33,6 +33,9 @@ type Route struct {
 	Ledger   *Ledger
 	Enforces bool
 	Reviews  int
+	// Bars says which of its versions the operator has blocked, and Blocked that Version was one.
+	Bars    *Bars
+	Blocked bool
 	// Previews are the published ports.
 	Previews []int
 	// Sampling and Private are the definition's.
@@ -123,7 +126,7 @@ func (s *Service) lookup(tenantID, name string) *served {
 func (s *Service) publish(row serverRow, adjust func(*served)) {
 	old := s.lookup(row.TenantID, row.Name)
 	if old == nil {
-		old = &served{deleted: make(chan struct{}), route: Route{Ledger: s.newLedger(row)}}
+		old = &served{deleted: make(chan struct{}), route: Route{Ledger: s.newLedger(row), Bars: &Bars{}}}
 		s.names.Store(serverKey{row.TenantID, row.ID}, row.Name)
 	}
 	next := *old
@@ -133,7 +136,7 @@ func (s *Service) publish(row serverRow, adjust func(*served)) {
 		IdleTimeout: time.Duration(row.IdleSeconds) * time.Second, CallTimeout: time.Duration(row.CallSeconds) * time.Second,
 		SleepAfter: time.Duration(row.SleepSeconds) * time.Second, Isolation: old.route.Isolation, Pins: old.route.Pins, Deleted: next.deleted,
 		Ledger: old.route.Ledger, Enforces: row.Pinning != PinningReport, Reviews: old.route.Reviews, Sampling: row.Sampling, Private: row.Private,
-		Previews: row.Previews,
+		Previews: row.Previews, Bars: old.route.Bars,
 	}
 	if next.route.Enforces != old.route.Enforces {
 		next.route.Reviews++
@@ -143,7 +146,7 @@ func (s *Service) publish(row serverRow, adjust func(*served)) {
 		// A version's number changes together with its template and its pins.
 		next.route.Version = old.route.Version
 	}
-	next.row = row
+	next.row, next.route.Blocked = row, next.route.Bars.of(next.route.Version) != nil
 	s.offer(old, &next)
 	next.route.Remote = next.template != nil && next.template.Runtime == remoteRuntime
 	next.route.ReachesInternet = next.route.Remote || len(next.access.Egress.Allow) > 0
@@ -171,6 +174,7 @@ func (s *Service) offer(old, next *served) {
 		return
 	}
 	bound, err := s.bind(row.TenantID, row.ID, *next.template, next.secrets)
+	err = cmp.Or(next.route.Bars.Of(next.route.Version), err)
 	if _, suspended := s.suspended.Load(row.TenantID); suspended {
 		err = tenants.ErrSuspended
 	}
@@ -225,6 +229,9 @@ func (s *Service) restoreServer(ctx context.Context, server serverRow) error {
 		return err
 	}
 	s.publish(server, func(live *served) { live.building, live.quarantined = len(pending) > 0, newest.Status == Quarantined })
+	if err := s.applyBlocks(ctx, server); err != nil {
+		return err
+	}
 	if _, err := s.lookup(server.TenantID, server.Name).route.Ledger.load(ctx, nil); err != nil || server.ServingVersion == 0 {
 		return err
 	}

@@ -73,7 +73,7 @@ func (r *registry) serveIndex(w http.ResponseWriter, request *http.Request) {
 			versions[latest] = listed
 		}
 		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(object{"name": name, "dist-tags": object{"latest": latest}, "versions": versions})
+		_ = json.NewEncoder(w).Encode(object{"name": name, "dist-tags": object{"latest": latest}, "versions": versions, "maintainers": versions[latest].(object)["maintainers"]})
 	case strings.HasPrefix(request.URL.Path, "/simple/") && r.pypi[name] != nil:
 		w.Header().Set("Content-Type", "text/html")
 		for _, file := range r.pypi[name] {

@@ -23,6 +23,11 @@ func (c *call) servers() []catalog.Route {
 	})
 }
 
+// listedServers leaves out the blocked ones, whose words may be why. A call to one is told the reason.
+func (c *call) listedServers() []catalog.Route {
+	return slices.DeleteFunc(c.servers(), func(route catalog.Route) bool { return route.Blocked })
+}
+
 // server is one of servers. One that the key may not use looks like one that isn't there.
 func (c *call) server(name string) (catalog.Route, bool) {
 	route, err := c.space.config.Catalog.Route(c.space.tenantID, name)
@@ -126,7 +131,7 @@ func (c *call) combinedHello() rawjson.Object {
 	capabilities := rawjson.Parse(rawjson.Value(`{"tools":{"listChanged":true},"prompts":{"listChanged":true},` +
 		`"resources":{"listChanged":true,"subscribe":true},"completions":{},"logging":{}}`))
 	var instructions strings.Builder
-	for _, route := range c.servers() {
+	for _, route := range c.listedServers() {
 		to := c.target(route)
 		hello := rawjson.Parse(shownHello(route, nil, to.hello()))
 		if text := rawjson.Text(hello.Get("instructions")); text != "" && instructions.Len()+len(text) <= maxInstructions {
@@ -151,7 +156,7 @@ func (c *call) combinedHello() rawjson.Object {
 // between two servers, and its cursor is the name of the next.
 func (c *call) combinedList(list mcpspec.List) *message {
 	from := rawjson.Text(c.params.Get("cursor"))
-	routes := slices.DeleteFunc(c.servers(), func(route catalog.Route) bool { return route.Name < from })
+	routes := slices.DeleteFunc(c.listedServers(), func(route catalog.Route) bool { return route.Name < from })
 	lists := make([][]rawjson.Value, len(routes))
 	var asking sync.WaitGroup
 	for i, route := range routes {

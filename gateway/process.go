@@ -69,6 +69,8 @@ type process struct {
 	// change is set while it starts, wakes or falls asleep.
 	change *change
 	holds  int
+	// halted says that its version is known to be blocked.
+	halted bool
 	// failedWakes counts those in a row that were not for lack of room, nor refused.
 	failedWakes int
 	// lastUsed is when it was last released. It doesn't try to sleep before notBefore.
@@ -159,6 +161,10 @@ func (p *process) begin(work func() error) *change {
 func (p *process) ready(giveUp <-chan struct{}) (*link, error) {
 	for {
 		p.mu.Lock()
+		if blocked := p.route.Bars.Of(p.version); blocked != nil {
+			p.mu.Unlock()
+			return nil, blocked
+		}
 		reason, link, change := p.reason, p.link, p.change
 		if reason == "" && change == nil && link == nil {
 			if p.space.gateway.open.Err() != nil {

@@ -30,6 +30,8 @@ func (c *call) serve() *message {
 			if err := c.space.config.Catalog.Serving(c.route); err != nil {
 				return failWith(err)
 			}
+		} else if err := c.route.Bars.Of(to.process.version); err != nil && method != methodPing {
+			return failWith(err)
 		}
 	}
 	if i := slices.IndexFunc(mcpspec.Lists, func(list mcpspec.List) bool { return list.Method == method }); i >= 0 {

@@ -39,17 +39,18 @@ type sleeping struct {
 	memory
 }
 
-// retime applies an edit of the server's timeouts.
+// retime applies an edit of the server's timeouts, or a block.
 func (p *process) retime(route catalog.Route) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.route = route
+	p.applyBars()
 	p.schedule()
 }
 
 // deadlines needs p.mu held. Either is zero if it doesn't apply.
 func (p *process) deadlines() (sleeps, expires time.Time) {
-	if p.reason != "" || p.holds > 0 || p.change != nil || p.space.gateway.open.Err() != nil {
+	if p.reason != "" || p.holds > 0 || p.halted || p.change != nil || p.space.gateway.open.Err() != nil {
 		return sleeps, expires
 	}
 	if p.link != nil {

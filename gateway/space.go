@@ -235,7 +235,7 @@ func (sp *space) watchCatalog(changed <-chan struct{}, known map[string]catalog.
 			}
 		}
 		for id, route := range routes {
-			if known[id].Pins != route.Pins {
+			if known[id].Pins != route.Pins || known[id].Blocked != route.Blocked {
 				sp.announce(sessions, route)
 			} else if before, had := known[id]; had && before.Reviews != route.Reviews {
 				sp.announceReview(sessions, route)

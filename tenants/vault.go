@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/http"
 	"slices"
 	"sync"
 	"time"
@@ -29,7 +28,7 @@ type Vault struct {
 	db      *gorm.DB
 	dataDir string
 	log     *slog.Logger
-	client  *http.Client
+	dialer  *netguard.Dialer
 	stop    context.CancelFunc
 	done    chan struct{}
 	// writing keeps a change to the database and the one to memory in one order.
@@ -86,8 +85,7 @@ func OpenVault(ctx context.Context, db *gorm.DB, dataDir string, dialer *netguar
 	v := &Vault{
 		db: db, dataDir: dataDir, log: cmp.Or(log, slog.Default()), done: make(chan struct{}),
 		secrets: map[string]map[string]*heldSecret{}, authorities: map[string]tls.Certificate{},
-		// A redirect would carry the client's secret to another host.
-		client: &http.Client{Transport: dialer.Transport(), CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }},
+		dialer: dialer,
 	}
 	err := withKeyring(dataDir, func(keys keyring) error {
 		if err := cmp.Or(v.loadSecrets(ctx, keys), v.loadAuthorities(ctx, keys)); err != nil || len(keys) > 0 {
@@ -138,7 +136,6 @@ func (v *Vault) keep(tenantID string, held *heldSecret) {
 func (v *Vault) Close() {
 	v.stop()
 	<-v.done
-	v.client.CloseIdleConnections()
 }
 
 // OnChange adds a function that is called after a secret is stored or deleted,

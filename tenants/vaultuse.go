@@ -43,7 +43,7 @@ func (v *Vault) Brokered(ctx context.Context, tenantID, name, target string) (st
 	}
 	value := held.value
 	if held.OAuth != nil {
-		if value, err = v.accessToken(ctx, held); err != nil {
+		if value, err = v.accessToken(ctx, tenantID, held); err != nil {
 			return "", err
 		}
 	}
@@ -101,7 +101,7 @@ type tokenCache struct {
 
 func newTokenCache() *tokenCache { return &tokenCache{turn: make(chan struct{}, 1)} }
 
-func (v *Vault) accessToken(ctx context.Context, held heldSecret) (string, error) {
+func (v *Vault) accessToken(ctx context.Context, tenantID string, held heldSecret) (string, error) {
 	cache := held.token
 	select {
 	case cache.turn <- struct{}{}:
@@ -117,7 +117,7 @@ func (v *Vault) accessToken(ctx context.Context, held heldSecret) (string, error
 		grant.EndpointParams.Set(name, value)
 	}
 	// Others wait for this token, so it doesn't end with the request that came first.
-	ctx, cancel := context.WithTimeout(context.WithValue(context.WithoutCancel(ctx), oauth2.HTTPClient, v.client), tokenTimeout)
+	ctx, cancel := context.WithTimeout(context.WithValue(context.WithoutCancel(ctx), oauth2.HTTPClient, v.dialer.Client(tenantID)), tokenTimeout)
 	defer cancel()
 	token, err := grant.Token(ctx)
 	if err != nil || len(token.AccessToken) > MaxBrokeredBytes || strings.ContainsFunc(token.AccessToken, unicode.IsControl) {

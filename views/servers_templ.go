@@ -312,7 +312,7 @@ func serverRow(f Frame, s catalog.Server, live int) templ.Component {
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
-		templ_7745c5c3_Err = badge(string(s.Status)).Render(ctx, templ_7745c5c3_Buffer)
+		templ_7745c5c3_Err = serverBadge(s).Render(ctx, templ_7745c5c3_Buffer)
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"bulkhead/catalog"
+	"bulkhead/gateway/guardrail"
 	"bulkhead/internal/fault"
 	"bulkhead/sandboxes"
 	"bulkhead/tenants"
@@ -173,21 +174,26 @@ func TestEveryAPIRouteNeedsItsOwnTenantsAdminKey(t *testing.T) {
 	f := newFixture(t)
 	browser, api, acme := f.owner("acme")
 	_, stranger, _ := f.owner("other")
-	api.addServer("private")
-	key, token, err := f.Tenants.CreateKey(t.Context(), acme.ID, tenants.KeySpec{Name: "private"})
+	api.addServer("hidden")
+	key, token, err := f.Tenants.CreateKey(t.Context(), acme.ID, tenants.KeySpec{Name: "hidden"})
 	must(t, err)
-	api.do(http.MethodPut, "/api/v1/secrets/private", `{"value":"v","expose":true}`).want(200)
-	api.do(http.MethodPut, "/api/v1/webhook", `{"url":"https://private.test/"}`).want(200)
+	api.do(http.MethodPut, "/api/v1/secrets/hidden", `{"value":"v","expose":true}`).want(200)
+	api.do(http.MethodPut, "/api/v1/webhook", `{"url":"https://hidden.test/"}`).want(200)
 	stranger.do(http.MethodPut, "/api/v1/webhook", `{"url":"https://theirs.test/"}`).want(200)
-	api.do(http.MethodPut, "/api/v1/policy", `{"rules":[{"name":"private","when":"true","effect":"deny"}]}`).want(200)
+	api.do(http.MethodPut, "/api/v1/policy", `{"rules":[{"name":"hidden","when":"true","effect":"deny"}]}`).want(200)
+	must(t, f.Guardrails.EditGrants(t.Context(), acme.ID, func(g *guardrail.Grants) error {
+		g.PrivateRanges = []string{"10.9.8.0/24"}
+		return nil
+	}))
+	api.get("/api/v1/guardrails").want(200, "10.9.8.0")
 	var machine, snapshot struct{ ID string }
 	api.do(http.MethodPost, "/api/v1/sandboxes", "").want(201).into(&machine)
-	api.do(http.MethodPost, "/api/v1/sandboxes/"+machine.ID+"/exec", `{"command":"touch private"}`).want(200)
-	api.do(http.MethodPost, "/api/v1/sandboxes/"+machine.ID+"/snapshots", `{"name":"private"}`).want(201).into(&snapshot)
-	f.invoice(acme, "private")
-	fill := strings.NewReplacer(":number", "1", "v1/sandboxes/:id/files/list", "v1/sandboxes/"+machine.ID+"/files/list", "v1/sandboxes/:id/files", "v1/sandboxes/"+machine.ID+"/files?path=private",
+	api.do(http.MethodPost, "/api/v1/sandboxes/"+machine.ID+"/exec", `{"command":"touch hidden"}`).want(200)
+	api.do(http.MethodPost, "/api/v1/sandboxes/"+machine.ID+"/snapshots", `{"name":"hidden"}`).want(201).into(&snapshot)
+	f.invoice(acme, "hidden")
+	fill := strings.NewReplacer(":number", "1", "v1/sandboxes/:id/files/list", "v1/sandboxes/"+machine.ID+"/files/list", "v1/sandboxes/:id/files", "v1/sandboxes/"+machine.ID+"/files?path=hidden",
 		"v1/sandboxes/:id", "v1/sandboxes/"+machine.ID, "v1/snapshots/:id", "v1/snapshots/"+snapshot.ID,
-		":approval", f.hold(acme, "private").ID, ":version", "1", ":server", "private", ":name", "private", ":id", key.ID)
+		":approval", f.hold(acme, "hidden").ID, ":version", "1", ":server", "hidden", ":name", "hidden", ":id", key.ID)
 	for _, route := range realRoutes(apiPrefix) {
 		method, path, _ := strings.Cut(fill.Replace(route), " ")
 		if strings.HasSuffix(path, "openapi.json") {
@@ -211,7 +217,7 @@ func TestEveryAPIRouteNeedsItsOwnTenantsAdminKey(t *testing.T) {
 		} else if strings.HasSuffix(path, "/templates") { // They are nobody's.
 			stranger.get(path).want(200, api.get(path).Body.String())
 		} else if method == http.MethodGet {
-			stranger.get(path).want(200).lacks("private").lacks(machine.ID)
+			stranger.get(path).want(200).lacks("hidden").lacks(machine.ID).lacks("10.9.8.0")
 		}
 		if method == http.MethodGet && strings.HasSuffix(path, "/data") {
 			api.get(path).want(409, "no_data_folder")
@@ -219,7 +225,7 @@ func TestEveryAPIRouteNeedsItsOwnTenantsAdminKey(t *testing.T) {
 			api.get(path).want(200)
 		}
 	}
-	api.get("/api/v1/servers/private").want(200)
+	api.get("/api/v1/servers/hidden").want(200)
 }
 
 func TestProbesHideTheirCause(t *testing.T) {

@@ -20,6 +20,7 @@ import (
 	"bulkhead/catalog/library"
 	"bulkhead/gateway/alert"
 	"bulkhead/gateway/audit"
+	"bulkhead/gateway/guardrail"
 	"bulkhead/gateway/policy"
 	"bulkhead/internal/fault"
 	"bulkhead/runtime/sandbox"
@@ -80,6 +81,7 @@ func TestOpenAPIHasExactlyTheRealFields(t *testing.T) {
 		"BuildLog": catalog.LogChunk{}, "Pool": catalog.PoolStatus{}, "Sandbox": sandboxes.Record{}, "Key": keyReply{}, "Problem": fault.Problem{},
 		"Transport": catalog.Transport{}, "Data": catalog.Data{}, "Egress": catalog.Egress{}, "SecretBinding": catalog.Binding{}, "EgressEvent": catalog.Traffic{},
 		"AuditRecord": audit.Record{}, "AuditSettings": auditSettings{}, "Alert": alert.Item{}, "Webhook": alert.Webhook{},
+		"Guardrails":   guardrail.View{},
 		"CatalogEntry": library.Entry{}, "Field": draft.Field{}, "Answers": draft.Answers{},
 		"Change": catalog.Change{}, "Version": catalog.Version{}, "VersionDiff": catalog.VersionDiff{},
 		"Policy": policy.Version{}, "Rule": policy.Rule{}, "DataRule": policy.DataRule{}, "RateLimit": policy.RateLimit{}, "Replay": policy.Replay{},

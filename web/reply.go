@@ -43,6 +43,9 @@ var notices = map[string]string{
 	"stored":     "Secret saved.",
 	"forgotten":  "Secret deleted.",
 	"subscribed": "Thank you. The plan applies as soon as Stripe confirms it.",
+	"blocked":    "Package blocked. Its servers have stopped.",
+	"unblocked":  "Block lifted.",
+	"guardrails": "Guardrails saved. They are in force.",
 	"departed":   "That browser is signed out.",
 }
 

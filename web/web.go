@@ -29,6 +29,7 @@ import (
 	"bulkhead/gateway/alert"
 	"bulkhead/gateway/approval"
 	"bulkhead/gateway/audit"
+	"bulkhead/gateway/guardrail"
 	"bulkhead/gateway/policy"
 	"bulkhead/gateway/preview"
 	"bulkhead/internal/netguard"
@@ -39,20 +40,21 @@ import (
 
 // Config is what the main host needs.
 type Config struct {
-	Tenants   *tenants.Store
-	Accounts  *tenants.Accounts
-	Vault     *tenants.Vault
-	Catalog   *catalog.Service
-	Library   *library.Library
-	Sandboxes *sandboxes.Registry
-	Machines  *ondemand.Service
-	Previews  *preview.Signer
-	Audit     *audit.Trail
-	Alerts    *alert.Service
-	Issuer    *tenants.Issuer
-	Policy    *policy.Service
-	Approvals *approval.Service
-	Billing   *billing.Service
+	Tenants    *tenants.Store
+	Accounts   *tenants.Accounts
+	Vault      *tenants.Vault
+	Catalog    *catalog.Service
+	Library    *library.Library
+	Sandboxes  *sandboxes.Registry
+	Machines   *ondemand.Service
+	Previews   *preview.Signer
+	Audit      *audit.Trail
+	Alerts     *alert.Service
+	Issuer     *tenants.Issuer
+	Policy     *policy.Service
+	Approvals  *approval.Service
+	Guardrails *guardrail.Keeper
+	Billing    *billing.Service
 	// Payments is nil without Stripe.
 	Payments *payments.Service
 
@@ -89,7 +91,7 @@ type site struct {
 // for any other host.
 func New(cfg Config) (http.Handler, error) {
 	if cfg.Tenants == nil || cfg.Accounts == nil || cfg.Vault == nil || cfg.Catalog == nil || cfg.Library == nil || cfg.Sandboxes == nil || cfg.Machines == nil || cfg.Previews == nil ||
-		cfg.Billing == nil || cfg.Issuer == nil || cfg.Policy == nil || cfg.Approvals == nil || cfg.Audit == nil || cfg.Alerts == nil || cfg.Ready == nil || cfg.Domain == "" || cfg.Driver == "" {
+		cfg.Billing == nil || cfg.Guardrails == nil || cfg.Issuer == nil || cfg.Policy == nil || cfg.Approvals == nil || cfg.Audit == nil || cfg.Alerts == nil || cfg.Ready == nil || cfg.Domain == "" || cfg.Driver == "" {
 		return nil, errors.New("web.Config lacks a required field")
 	}
 	cfg.Log = cmp.Or(cfg.Log, slog.Default())

@@ -32,7 +32,7 @@ func (in *Installer) Bundle(ctx context.Context, job Job, request BundleRequest)
 	data := request.Data
 	if request.URL != "" {
 		job.Step("Downloading the bundle")
-		if data, err = in.download(ctx, request.URL); err != nil {
+		if data, err = in.download(ctx, job.Tenant, request.URL); err != nil {
 			return Result{}, err
 		}
 	}
@@ -96,12 +96,12 @@ func (in *Installer) Bundle(ctx context.Context, job Job, request BundleRequest)
 }
 
 // download fetches from an address that a tenant gave, so only from a public one.
-func (in *Installer) download(ctx context.Context, address string) ([]byte, error) {
+func (in *Installer) download(ctx context.Context, tenant, address string) ([]byte, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
 		return nil, err
 	}
-	transport := in.dialer.Transport()
+	transport := in.dialer.For(tenant).Transport()
 	defer transport.CloseIdleConnections()
 	response, err := (&http.Client{Transport: transport}).Do(request)
 	if err != nil {

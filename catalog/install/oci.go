@@ -63,7 +63,7 @@ func (in *Installer) Image(ctx context.Context, job Job, request ImageRequest) (
 			return Result{}, err
 		}
 	}
-	guarded := in.dialer.Transport()
+	guarded := in.dialer.For(job.Tenant).Transport()
 	defer guarded.CloseIdleConnections()
 	job.Step("Resolving %s", ref)
 	platform := v1.Platform{OS: "linux", Architecture: runtime.GOARCH}

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"gorm.io/gorm"
@@ -14,12 +15,17 @@ import (
 	"bulkhead/internal/fault"
 )
 
-// sourceDigest covers what decides whose code runs, and not how it is started.
+var commitID = regexp.MustCompile(`^([0-9a-f]{40}|[0-9a-f]{64})$`)
+
+// sourceDigest covers what decides whose code runs.
 func sourceDigest(s catalog.Source) string {
 	if s.Type == catalog.SourceRemote {
 		s.URL, _, _ = strings.Cut(s.URL, "?")
 	}
-	s.Bin, s.Runtime, s.Command, s.Headers, s.Login, s.Config = "", "", nil, nil, "", nil
+	// Other programs than the approved files' could be started with another command.
+	if s.Bin, s.Headers, s.Login, s.Config = "", nil, "", nil; s.Type != catalog.SourceFiles && s.Type != catalog.SourceGit {
+		s.Runtime, s.Command = "", nil
+	}
 	encoded, _ := json.Marshal(s) // Plain data.
 	return fmt.Sprintf("%x", sha256.Sum256(encoded))
 }
@@ -39,6 +45,9 @@ func (l *Library) Approve(ctx context.Context, ids ...string) error {
 		source := entry.Definition.Source
 		if address, _, _ := strings.Cut(source.URL, "?"); strings.Contains(address+source.Image, "${") {
 			return fault.New(fault.Invalid, "not_approvable", "The entry %s leaves its address to the tenant, so there is nothing to approve. Publish it with the address filled in.", id)
+		}
+		if source.Type == catalog.SourceGit && !commitID.MatchString(source.Ref) {
+			return fault.New(fault.Invalid, "not_approvable", "The entry %s follows a branch or a tag, which can move to other code. Publish it with a whole commit ID as its ref.", id)
 		}
 		rows[i] = approvedRow{entry.row(), sourceDigest(source)}
 	}

@@ -1,6 +1,7 @@
 package library
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -146,6 +147,23 @@ func TestSyncPublishAndApprove(t *testing.T) {
 	check(t, l.Unapprove(ctx, "test.acme~one"))
 	if l.Permit(ctx, newer) == nil {
 		t.Error("an approval outlasts its removal")
+	}
+
+	commit := strings.Repeat("a", 40)
+	for name, source := range map[string]string{
+		"uploaded": `{"type":"files","runtime":"node","files":{"s.js":"1"},"command":["node","s.js"]}`,
+		"pinned":   `{"type":"git","url":"https://git.test/s","ref":"` + commit + `"}`, "moving": `{"type":"git","url":"https://git.test/s","ref":"main"}`,
+	} {
+		_, _, err = l.Publish(ctx, []byte(`{"name":"`+name+`","source":`+source+`}`))
+		check(t, err)
+		var published catalog.Source
+		check(t, json.Unmarshal([]byte(source), &published))
+		if err := l.Approve(ctx, name); (err == nil) == (name == "moving") || (l.Permit(ctx, published) == nil) == (name == "moving") {
+			t.Errorf("approving %s gave %v, and then %v", name, err, l.Permit(ctx, published))
+		}
+		if published.Command = []string{"node", "-e", "2"}; l.Permit(ctx, published) == nil {
+			t.Errorf("%s may be started with any command", name)
+		}
 	}
 
 	check(t, l.Restrict(ctx, false))

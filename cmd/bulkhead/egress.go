@@ -30,7 +30,7 @@ type egressFlags struct {
 
 func (f *egressFlags) addFlags(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&f.resolve, "egress-resolve", nil, "resolve a name that sandboxes may reach to a fixed address, as NAME=IP (repeats)")
-	flags.StringSliceVar(&f.allowPrivate, "egress-allow-private", nil, "let tenants' rules reach a private or loopback range, as a CIDR (repeats)")
+	flags.StringSliceVar(&f.allowPrivate, "egress-allow-private", nil, "let every tenant's rules reach a private or loopback range, as a CIDR (repeats)")
 	flags.StringSliceVar(&f.caFiles, "egress-ca", nil, "a PEM file of certificates that Bulkhead and the servers trust for outside hosts (repeats)")
 	flags.IntVar(&f.connections, "egress-connections", egress.DefaultConnections, "the most connections that a sandbox may have open")
 	flags.IntVar(&f.megabytes, "egress-mb-per-second", egress.DefaultBytesPerSecond>>20, "the most that a sandbox may send and receive in a second, in MiB")
@@ -43,7 +43,7 @@ func (f *egressFlags) limits() egress.Limits {
 // load checks the flags and reads the files that they name.
 func (f *egressFlags) load() error {
 	var errs []error
-	f.dialer = &netguard.Dialer{Resolve: map[string]netip.Addr{}, Proxy: httpproxy.FromEnvironment().ProxyFunc()}
+	f.dialer = &netguard.Dialer{Rails: &netguard.Rails{}, Resolve: map[string]netip.Addr{}, Proxy: httpproxy.FromEnvironment().ProxyFunc()}
 	for _, pair := range f.resolve {
 		name, text, _ := strings.Cut(pair, "=")
 		address, err := netip.ParseAddr(text)

@@ -22,6 +22,7 @@ func (p *platform) startMachines(ctx context.Context, db *postgres.DB, servers *
 	packages := servers.PackageAccess()
 	p.machines, err = ondemand.New(ctx, ondemand.Config{
 		DB: db.Gorm, Runtime: p.runtime, Billing: p.billing, Packages: packages, Trust: packages.Trust() + p.egress.trust, Log: p.log, StopTimeout: p.sleepTimeout,
+		Permit: p.guardrails.PermitSandboxAPI,
 		OnDenied: func(tenantID, sandboxID, destination, reason string) {
 			p.recordDenial(tenantID, "", sandboxID, destination, reason)
 		},

@@ -26,10 +26,11 @@ func (p *platform) startOversight(ctx context.Context, db *postgres.DB, store *t
 
 var alertKinds = map[string]string{
 	catalog.NoticeFailed: alert.KindFailed, catalog.NoticeQuarantined: alert.KindQuarantined, catalog.NoticeChanged: alert.KindChanged,
+	catalog.NoticeBlocked: alert.KindBlocked, catalog.NoticeUnblocked: alert.KindUnblocked,
 }
 
 func (p *platform) alertAbout(tenantID string, n catalog.Notice) {
-	p.alerts.Raise(tenantID, alert.Alert{Kind: alertKinds[n.Kind], Subject: n.Server, Text: n.Text, Path: "/servers/" + n.Server})
+	p.alerts.Raise(tenantID, alert.Alert{Kind: alertKinds[n.Kind], Subject: n.Server, Text: n.Text, Path: "/servers/" + n.Server, Occasion: n.Occasion})
 }
 
 func (p *platform) recordDenial(tenantID, server, sandboxID, destination, reason string) {

@@ -23,6 +23,7 @@ import (
 	"bulkhead/gateway/alert"
 	"bulkhead/gateway/approval"
 	"bulkhead/gateway/audit"
+	"bulkhead/gateway/guardrail"
 	"bulkhead/gateway/policy"
 	"bulkhead/gateway/preview"
 	"bulkhead/internal/fault"
@@ -85,6 +86,7 @@ type platform struct {
 	approvals    *approval.Service
 	machines     *ondemand.Service
 	previews     *preview.Signer
+	guardrails   *guardrail.Keeper
 	// dashboard is its URL, for links that leave Bulkhead.
 	dashboard string
 }
@@ -227,6 +229,9 @@ func (p *platform) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 	if err != nil {
 		return nil, err
 	}
+	if err := p.primeGuardrails(ctx, db, servers); err != nil {
+		return nil, err
+	}
 	if err := p.startMachines(ctx, db, servers); err != nil {
 		return nil, err
 	}
@@ -237,10 +242,13 @@ func (p *platform) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 	if err := p.startPolicy(ctx, db, store, servers); err != nil {
 		return nil, err
 	}
+	if err := p.keepGuardrails(ctx); err != nil {
+		return nil, err
+	}
 	site, err := web.New(web.Config{
 		Tenants: store, Accounts: p.accounts, Vault: p.vault, Catalog: servers, Library: entries, Sandboxes: records, Log: p.log,
 		Audit: p.trail, Alerts: p.alerts, Issuer: p.issuer, Policy: p.policy, Approvals: p.approvals,
-		Machines: p.machines, Previews: p.previews, Billing: p.billing, Payments: p.payments,
+		Machines: p.machines, Previews: p.previews, Guardrails: p.guardrails, Billing: p.billing, Payments: p.payments,
 		Dialer: p.egress.dialer, OpenSignUp: p.signIn.signUp == "open", SSO: p.signIn.provider(p.egress.dialer.Roots),
 		Domain: p.domain, HTTPS: p.https, Driver: p.runtime.Driver().Name, DriverReason: p.driverReason,
 		Ready: func(ctx context.Context) error {

@@ -9,7 +9,6 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
-	"net/http"
 	"sync"
 	"time"
 
@@ -28,6 +27,9 @@ const (
 	KindQuarantined = "server_quarantined"
 	KindFailed      = "server_failed"
 	KindChanged     = "definition_changed"
+	KindBlocked     = "server_blocked"
+	KindUnblocked   = "server_unblocked"
+	KindUpgraded    = "server_upgraded"
 	KindKeyExpiring = "key_expiring"
 	KindSecretDue   = "secret_due"
 	KindBudget      = "budget"
@@ -70,7 +72,6 @@ type Config struct {
 // Service is safe for concurrent use.
 type Service struct {
 	config  Config
-	client  *http.Client
 	stop    context.CancelFunc
 	running sync.WaitGroup
 	raised  chan raised
@@ -92,7 +93,6 @@ func New(ctx context.Context, config Config) (*Service, error) {
 	}
 	s := &Service{
 		config: config, raised: make(chan raised, maxWaiting), sendable: make(chan struct{}, 1), changed: make(chan struct{}, 1),
-		client: &http.Client{Transport: config.Dialer.Transport(), Timeout: sendTimeout, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }},
 	}
 	if err := s.loadVolumes(ctx); err != nil {
 		return nil, err
@@ -114,7 +114,6 @@ func (s *Service) Close() {
 		s.report(ctx, "An alert was lost", s.file(ctx, <-s.raised))
 	}
 	s.report(ctx, "Keys' usual volumes were not stored", s.saveVolumes(ctx))
-	s.client.CloseIdleConnections()
 }
 
 // Raise puts an alert in a tenant's inbox, soon.

@@ -133,7 +133,9 @@ func (s *Service) send(ctx context.Context, w webhook, tenant tenantName, item I
 	request.Header.Set(standardwebhooks.HeaderWebhookID, id)
 	request.Header.Set(standardwebhooks.HeaderWebhookTimestamp, strconv.FormatInt(now.Unix(), 10))
 	request.Header.Set(standardwebhooks.HeaderWebhookSignature, signature)
-	response, err := s.client.Do(request)
+	client := s.config.Dialer.Client(tenant.id)
+	client.Timeout = sendTimeout
+	response, err := client.Do(request)
 	if withURL, ok := errors.AsType[*url.Error](err); ok {
 		err = withURL.Err
 	}

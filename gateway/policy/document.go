@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 	"unicode"
 	"unicode/utf8"
@@ -103,11 +104,13 @@ type Policy struct {
 	limits   []*limiter
 	// broken says why a stored version can't be used, and so denies everything.
 	broken error
+	// operator is the service's.
+	operator *atomic.Pointer[Policy]
 }
 
 // compile checks a document. Rate limits that previous has too keep their counts.
 func compile(d Document, previous *Policy) (_ *Policy, err error) {
-	p := &Policy{Version: Version{Document: d}}
+	p := &Policy{Version: Version{Document: d}, operator: previous.operator}
 	if d.ApprovalSeconds < 1 || d.ApprovalSeconds > MaxApprovalSeconds {
 		return nil, fault.BadField("approval_seconds", "A call may wait between 1 and %d seconds for approval.", MaxApprovalSeconds)
 	}

@@ -161,10 +161,12 @@ type Decision struct {
 }
 
 // HasRules reports whether Decide can do anything but allow.
-func (p *Policy) HasRules() bool { return len(p.rules) > 0 || p.broken != nil }
+func (p *Policy) HasRules() bool {
+	return len(p.rules) > 0 || p.broken != nil || p.operatorRules() != nil
+}
 
-// Decide returns the effect of the first rule that matches, or Allow.
-func (p *Policy) Decide(in Input) Decision {
+// firstMatch returns the effect of the first rule that matches, or Allow.
+func (p *Policy) firstMatch(in Input) Decision {
 	if p.broken != nil {
 		return Decision{Deny, fmt.Sprint("version ", p.Version.Version), fault.From(p.broken).Message}
 	}

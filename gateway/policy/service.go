@@ -44,6 +44,8 @@ type Config struct {
 type Service struct {
 	config  Config
 	tenants sync.Map // of *tenant, by ID
+	// operator is nil while the operator has no rules.
+	operator atomic.Pointer[Policy]
 }
 
 type tenant struct {
@@ -91,7 +93,7 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 			config.Log.Error("A tenant's policy can't be used, so its calls are denied until it saves another", "tenant", row.TenantID, "error", err)
 			p = &Policy{broken: err}
 		}
-		p.Version = version
+		p.Version, p.operator = version, &s.operator
 		s.tenant(row.TenantID).policy.Store(p)
 	}
 	return s, s.loadConfirmations(ctx)
@@ -101,7 +103,7 @@ func (s *Service) tenant(id string) *tenant {
 	known, found := s.tenants.Load(id)
 	if !found {
 		fresh := &tenant{}
-		fresh.policy.Store(&Policy{Version: Version{Document: blank()}})
+		fresh.policy.Store(&Policy{Version: Version{Document: blank()}, operator: &s.operator})
 		fresh.confirmed.Store(&map[toolID]confirmationRow{})
 		known, _ = s.tenants.LoadOrStore(id, fresh)
 	}

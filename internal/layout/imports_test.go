@@ -22,7 +22,7 @@ var (
 
 var rules = map[string]rule{
 	"web":        {may: append([]string{"views", "static", "gateway"}, domain...), why: "pages reach sandboxes through the domain packages"},
-	"views":      {may: append([]string{"static", "gateway/alert", "gateway/approval", "gateway/audit", "gateway/detect", "gateway/policy"}, domain...), never: databases, why: "a view renders the typed values that it is given"},
+	"views":      {may: append([]string{"static", "gateway/alert", "gateway/approval", "gateway/audit", "gateway/detect", "gateway/guardrail", "gateway/policy"}, domain...), never: databases, why: "a view renders the typed values that it is given"},
 	"static":     {why: "it is only files"},
 	"gateway":    {may: append([]string{"runtime/pool", "runtime/sandbox"}, domain...), never: []string{"github.com/gofiber", "github.com/modelcontextprotocol"}, why: "the data path streams on net/http, owns its framing, and reaches a sandbox only through the pool"},
 	"catalog":    {may: []string{"tenants", "runtime"}, why: "it knows servers and how to build them, not who calls them"},

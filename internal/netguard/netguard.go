@@ -37,7 +37,7 @@ var ErrBlocked = errors.New("the address is blocked")
 // business learning.
 var (
 	ErrReserved = fmt.Errorf("%w: it is link-local, a metadata service or not one host", ErrBlocked)
-	ErrPrivate  = fmt.Errorf("%w: it is private, and the operator has not opened it with --egress-allow-private", ErrBlocked)
+	ErrPrivate  = fmt.Errorf("%w: it is private, and the operator has not opened it to this tenant", ErrBlocked)
 	ErrListed   = fmt.Errorf("%w: it is on the block list", ErrBlocked)
 	// ErrNotPublic is for an opened range that Scope.PublicOnly keeps closed.
 	ErrNotPublic = fmt.Errorf("%w: it is not public", ErrBlocked)
@@ -49,6 +49,8 @@ type Dialer struct {
 	Resolve map[string]netip.Addr
 	// AllowPrivate are the private ranges that the operator opened.
 	AllowPrivate []netip.Prefix
+	// Rails, if set, block hosts for all, and open private ranges to one tenant.
+	Rails *Rails
 	// Roots verify the hosts that Transport reaches. Nil means the host's.
 	Roots *x509.CertPool
 	// Proxy, if set, returns the HTTP proxy for a URL, or nil for none.
@@ -57,6 +59,9 @@ type Dialer struct {
 	Lookup  func(ctx context.Context, host string) ([]netip.Addr, error)
 	Connect func(ctx context.Context, address netip.AddrPort) (net.Conn, error)
 	Own     func() ([]netip.Prefix, error)
+
+	// tenant is set by For.
+	tenant string
 }
 
 // Scope narrows or widens one dial.
@@ -74,25 +79,42 @@ type Scope struct {
 func (d *Dialer) Dial(ctx context.Context, target netrule.Target, scope Scope) (net.Conn, netip.Addr, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	addresses, err := d.vet(ctx, target.Host, scope)
+	addresses, err := d.vet(ctx, target, scope)
 	for i, address := range addresses {
 		limit := attemptTimeout
 		if i == len(addresses)-1 {
 			limit = dialTimeout
 		}
 		attempt, cancel := context.WithTimeout(ctx, limit)
-		conn, failed := d.reach(attempt, target, address)
+		conn, failed := d.reach(attempt, target, address.Addr)
 		cancel()
+		if failed == nil && d.Rails != nil && !scope.Trusted {
+			conn, failed = d.Rails.watch(&railedConn{Conn: conn, tenant: d.tenant, target: target, address: address.Addr, private: address.tenants})
+		}
 		if failed == nil {
-			return conn, address, nil
+			return conn, address.Addr, nil
 		}
 		err = errors.Join(err, failed)
 	}
 	return nil, netip.Addr{}, fmt.Errorf("connect to %s: %w", target, err)
 }
 
-// vet returns the addresses of host that may be dialled, or else an error.
-func (d *Dialer) vet(ctx context.Context, host string, scope Scope) ([]netip.Addr, error) {
+// vetted is an address that may be dialled. tenants says that only the tenant's own ranges allow it.
+type vetted struct {
+	netip.Addr
+	tenants bool
+}
+
+// vet returns the addresses of a target that may be dialled, or else an error.
+func (d *Dialer) vet(ctx context.Context, target netrule.Target, scope Scope) ([]vetted, error) {
+	host := target.Host
+	forbidden, opened := d.Rails.of(d.tenant)
+	if scope.Trusted {
+		forbidden = nil
+	}
+	if forbidden.Matches(target) { // Even the lookup of a name can carry data out.
+		return nil, ErrForbidden
+	}
 	found, err := d.lookup(ctx, host)
 	if err != nil {
 		return nil, err
@@ -106,28 +128,30 @@ func (d *Dialer) vet(ctx context.Context, host string, scope Scope) ([]netip.Add
 		return nil, fmt.Errorf("read the host's addresses: %w", err)
 	}
 	_, pinned := d.Resolve[host]
-	var allowed []netip.Addr
+	var allowed []vetted
 	for _, address := range found {
 		switch {
 		case within(address, never):
 			err = ErrReserved
+		case within(address, forbidden.Ranges(target.Port)):
+			err = ErrForbidden
 		case within(address, scope.Block):
 			err = ErrListed
 		case scope.Trusted || !within(address, private) && !within(address, own):
-			allowed = append(allowed, address.Unmap())
-		case !within(address, d.AllowPrivate):
+			allowed = append(allowed, vetted{Addr: address.Unmap()})
+		case !within(address, d.AllowPrivate) && !within(address, opened):
 			err = ErrPrivate
 		case scope.PublicOnly && !pinned:
 			err = ErrNotPublic
 		default:
-			allowed = append(allowed, address.Unmap())
+			allowed = append(allowed, vetted{address.Unmap(), !within(address, d.AllowPrivate)})
 		}
 	}
 	if len(allowed) == 0 {
 		return nil, cmp.Or(err, errors.New("the name has no address"))
 	}
 	// IPv4 goes first, because a broken IPv6 route is silent, not refused.
-	slices.SortStableFunc(allowed, func(a, b netip.Addr) int { return a.BitLen() - b.BitLen() })
+	slices.SortStableFunc(allowed, func(a, b vetted) int { return a.BitLen() - b.BitLen() })
 	return allowed, nil
 }
 

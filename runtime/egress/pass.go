@@ -126,6 +126,8 @@ func (p *Pass) open(guest *net.TCPConn, destination netip.AddrPort) *flow {
 	switch {
 	case !known:
 		why = sandbox.NotAllowed
+	case why != "" && p.cfg.Dialer.Rails.Forbids(target): // So that nobody is offered to allow it.
+		why = sandbox.OperatorBlocked
 	case why == "" && !take(p.slots):
 		why = sandbox.TooManyConnections
 	}

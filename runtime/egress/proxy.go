@@ -122,7 +122,7 @@ func (f *flow) finish(to net.Conn, err error) {
 
 var refusals = map[error]sandbox.Refusal{
 	netguard.ErrReserved: sandbox.ReservedAddress, netguard.ErrPrivate: sandbox.PrivateAddress,
-	netguard.ErrListed: sandbox.BlockListed, netguard.ErrNotPublic: sandbox.NotAllowed,
+	netguard.ErrListed: sandbox.BlockListed, netguard.ErrNotPublic: sandbox.NotAllowed, netguard.ErrForbidden: sandbox.OperatorBlocked,
 }
 
 // dial connects to the flow's host, and aborts the flow if its address is refused.
@@ -183,6 +183,9 @@ func (f *flow) state(named netrule.Target) sandbox.Refusal {
 	f.pass.mu.Lock()
 	defer f.pass.mu.Unlock()
 	_, why := f.pass.policy.judge(named)
+	if f.pass.cfg.Dialer.Rails.Forbids(named) {
+		why = sandbox.OperatorBlocked
+	}
 	if why == "" && !slices.Contains(f.stated, named) {
 		if len(f.stated) == maxStated {
 			return sandbox.NameMismatch

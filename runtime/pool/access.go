@@ -137,7 +137,7 @@ func (m *Manager) OnEgress(listen func(sandbox.EgressEvent)) {
 // remote server. It dials through the guard and brokers the owner's credentials,
 // but doesn't apply the allow list. Keep it: it holds connections open.
 func (m *Manager) Transport(tenant, owner string) http.RoundTripper {
-	base := m.cfg.Dialer.Transport()
+	base := m.cfg.Dialer.For(tenant).Transport()
 	base.DisableCompression = true
 	return &broker.Transport{Tenant: tenant, Secrets: m.cfg.Secrets, Base: base, Decoders: broker.NewDecoders(), Credentials: func() []sandbox.Credential {
 		m.rules.mu.Lock()

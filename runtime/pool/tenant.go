@@ -46,7 +46,7 @@ func (m *Manager) hold(key string) (*tenant, error) {
 	m.mu.Unlock()
 	t.open.Do(func() {
 		if t.network, t.err = network.NewTenant(&m.addresses); t.err == nil {
-			t.gate = egress.Open(t.network, egress.Config{Tenant: key, Dialer: m.cfg.Dialer, Secrets: m.cfg.Secrets, Limits: m.cfg.EgressLimits, Report: m.rules.report})
+			t.gate = egress.Open(t.network, egress.Config{Tenant: key, Dialer: m.cfg.Dialer.For(key), Secrets: m.cfg.Secrets, Limits: m.cfg.EgressLimits, Report: m.rules.report})
 		}
 	})
 	if t.err != nil {

@@ -57,6 +57,7 @@ type Refusal string
 const (
 	NotAllowed         Refusal = "not_allowed"
 	BlockListed        Refusal = "block_list"
+	OperatorBlocked    Refusal = "operator_block"
 	PrivateAddress     Refusal = "private_address"
 	ReservedAddress    Refusal = "reserved_address"
 	NameMismatch       Refusal = "name_mismatch"

@@ -106,6 +106,9 @@ func (b budget) Write(p []byte) (int, error) {
 // known to be good and the sandbox to be running. Cancelling ctx kills it.
 func (s *Service) Exec(ctx context.Context, by Caller, id string, c Command, started func(), stdout, stderr io.Writer) (result Exit, err error) {
 	process, err := s.process(c)
+	if err == nil {
+		err = s.permit(ctx, by)
+	}
 	if err != nil {
 		return result, err
 	}

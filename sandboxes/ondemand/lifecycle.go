@@ -1,6 +1,7 @@
 package ondemand
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -119,6 +120,9 @@ func (s *Service) Fork(ctx context.Context, by Caller, idempotencyKey, id string
 // add stores and adopts the count machines that start returns, which also fills in
 // what their records share.
 func (s *Service) add(ctx context.Context, by Caller, idempotencyKey string, request any, count int, start func(*Sandbox) ([]*pool.Sandbox, error)) ([]Sandbox, error) {
+	if err := s.permit(ctx, by); err != nil {
+		return nil, err
+	}
 	return once(ctx, s, by, idempotencyKey, request, func(receipt Receipt) (records []Sandbox, err error) {
 		release, err := s.admit(by.TenantID, count)
 		if err != nil {
@@ -186,7 +190,7 @@ func (s *Service) change(ctx context.Context, by Caller, id string, change func(
 // Extend makes a sandbox end that many seconds from now, be that sooner or later.
 func (s *Service) Extend(ctx context.Context, by Caller, id string, seconds int) (Sandbox, error) {
 	ttl, err := lifetime(&seconds, 0)
-	if err != nil {
+	if err = cmp.Or(err, s.permit(ctx, by)); err != nil {
 		return Sandbox{}, err
 	}
 	return s.change(ctx, by, id, func(l *live) error {

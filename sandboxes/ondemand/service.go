@@ -52,6 +52,8 @@ type Config struct {
 	Billing *billing.Service
 	// Trust is certificates in PEM that sandboxes trust beside Debian's.
 	Trust string
+	// Permit, if set, may refuse a tenant new sandboxes, more time and commands.
+	Permit func(ctx context.Context, tenantID string) error
 	// OnDenied, if set, hears of each refused connection. It must not block.
 	OnDenied func(tenantID, sandboxID, destination, reason string)
 	Log      *slog.Logger
@@ -180,6 +182,13 @@ func (s *Service) egressEvent(event sandbox.EgressEvent) {
 	id, _ := s.ids.Load(event.Sandbox)
 	known, _ := id.(string) // A new sandbox has its first machine's ID.
 	s.config.OnDenied(event.Tenant, cmp.Or(known, event.Sandbox), event.Target, string(event.Refusal))
+}
+
+func (s *Service) permit(ctx context.Context, by Caller) error {
+	if s.config.Permit == nil {
+		return nil
+	}
+	return s.config.Permit(ctx, by.TenantID)
 }
 
 func (s *Service) lives(by Caller) []*live {

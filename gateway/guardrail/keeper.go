@@ -1,0 +1,107 @@
+package guardrail
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"bulkhead/catalog"
+	"bulkhead/catalog/inventory"
+	"bulkhead/gateway/policy"
+	"bulkhead/internal/netguard"
+	"bulkhead/internal/netrule"
+)
+
+// pollEvery paces the look at the revision. Unlike a notification, that can't be
+// missed while the database restarts.
+const pollEvery = 500 * time.Millisecond
+
+// Keeper puts the stored guardrails in force. All but Log are required.
+type Keeper struct {
+	*Store
+	Rails   *netguard.Rails
+	Catalog *catalog.Service
+	Policy  *policy.Service
+	Log     *slog.Logger
+
+	mu       sync.Mutex
+	revision int64
+	// blocks is nil until the catalog has had them.
+	blocks inventory.Blocks
+}
+
+// Prime sets what must hold before the catalog starts its pools and builds.
+func (k *Keeper) Prime(ctx context.Context) error {
+	state, err := k.Read(ctx)
+	if err != nil {
+		return err
+	}
+	k.setRails(state)
+	return k.Catalog.SetBlocks(ctx, state.Blocks)
+}
+
+func (k *Keeper) setRails(state State) {
+	private := map[string][]netip.Prefix{}
+	for id, grants := range state.byID {
+		for _, text := range grants.PrivateRanges {
+			if prefix, err := netip.ParsePrefix(text); err == nil {
+				private[id] = append(private[id], prefix)
+			}
+		}
+	}
+	k.Rails.Set(netrule.ParseList(state.EgressBlock), private)
+}
+
+// Apply returns once all that is stored is in force.
+func (k *Keeper) Apply(ctx context.Context) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	state, err := k.Read(ctx)
+	if err != nil {
+		return err
+	}
+	k.setRails(state)
+	rules, err := policy.CompileOperatorRules(state.Rules)
+	if k.Policy.SetOperatorRules(rules); err != nil {
+		cmp.Or(k.Log, slog.Default()).Error("The operator's rules can't be used, so every call is denied until they are mended", "error", err)
+	}
+	if k.blocks == nil || !slices.Equal(k.blocks, state.Blocks) {
+		k.blocks = nil
+		if err := k.Catalog.SetBlocks(ctx, state.Blocks); err != nil {
+			return err
+		}
+		k.blocks = state.Blocks
+	}
+	if err := k.db.WithContext(ctx).Exec(`UPDATE guardrails SET applied = ?`, state.revision).Error; err != nil {
+		return err
+	}
+	k.revision = state.revision
+	return nil
+}
+
+// Watch applies other processes' changes until ctx ends.
+func (k *Keeper) Watch(ctx context.Context) {
+	for failing := false; ; {
+		select {
+		case <-time.After(pollEvery):
+		case <-ctx.Done():
+			return
+		}
+		k.mu.Lock()
+		applied := k.revision
+		k.mu.Unlock()
+		var stored int64
+		err := k.db.WithContext(ctx).Raw(`SELECT revision FROM guardrails`).Scan(&stored).Error
+		if err == nil && stored != applied {
+			err = k.Apply(ctx)
+		}
+		if err != nil && !failing && ctx.Err() == nil {
+			cmp.Or(k.Log, slog.Default()).Error("Changes to the guardrails can't be applied, and will be tried again", "error", err)
+		}
+		failing = err != nil
+	}
+}
