@@ -121,6 +121,8 @@ func TestImagesAndBundles(t *testing.T) {
 		edit(object{"args": []string{"own"}, "env": object{"COLOUR": "blue"}, "subprocesses": false}, catalog.Ready)
 		rebuild(t, "image", catalog.Ready)
 		equal(t, "the start after the tag moved", call(t, "image", "about", nil), "[own] as 4321 in /app, blue, first")
+		edit(object{"mounts": []object{{"path": "/app", "files": object{"motto": "mounted"}}}}, catalog.Ready)
+		equal(t, "the start with a mount", call(t, "image", "about", nil), "[own] as 4321 in /app, blue, mounted")
 		nowhere(t, running, tenant, "image", password)
 	})
 

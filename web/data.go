@@ -51,6 +51,12 @@ func (s *site) downloadData(c *fiber.Ctx) error {
 	if err := s.checkFolderKey(v, c.Query("key")); err != nil {
 		return err
 	}
+	// A folder that no sandbox has is copied first, which takes the host's disk.
+	release, err := s.downloads.take(v.Context(), v.tenantID())
+	if err != nil {
+		return err
+	}
+	defer release()
 	v.readsData = true
 	out := stream{c: c, mediaType: "application/gzip", filename: name + "-data.tar.gz"}
 	return out.end(s.Catalog.DownloadData(v.Context(), v.tenantID(), name, c.Query("key"), out))

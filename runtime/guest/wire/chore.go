@@ -24,7 +24,8 @@ const (
 	// MountsDir holds the files of each mount, under its index.
 	MountsDir = "/.bulkhead-mounts"
 	// MaxMountFiles and MaxMountBytes bound one mount.
-	MaxMountFiles, MaxMountBytes = 100_000, 1 << 30
+	MaxMountFiles = 100_000
+	MaxMountBytes = 1 << 30
 )
 
 // The bundles of trusted certificates: all of them, and those that Bulkhead added.
