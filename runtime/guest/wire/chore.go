@@ -23,8 +23,9 @@ const (
 	ImageDir = "/run/bulkhead/disk/image"
 	// MountsDir holds the files of each mount, under its index.
 	MountsDir = "/.bulkhead-mounts"
-	// MaxMountFiles and MaxMountBytes bound one mount.
+	// MaxMountFiles bounds the files in one mount.
 	MaxMountFiles = 100_000
+	// MaxMountBytes bounds their total size.
 	MaxMountBytes = 1 << 30
 )
 
