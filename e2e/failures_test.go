@@ -53,6 +53,6 @@ func TestServersThatFail(t *testing.T) {
 	equal(t, "a session of "+naive.Name, ping(t, tenant.MCPURL(naive.Name), tenant.Key, ""), http.StatusOK)
 
 	contains(t, refused(t, tenant, http.StatusConflict, http.MethodPost, "/servers", missing), "already exists")
-	contains(t, refused(t, tenant, http.StatusUnprocessableEntity, http.MethodPatch, "/servers/late", `{"mounts":[]}`), "not supported")
+	contains(t, refused(t, tenant, http.StatusUnprocessableEntity, http.MethodPatch, "/servers/late", `{"mount":[]}`), "has no field")
 	contains(t, refused(t, tenant, http.StatusUnprocessableEntity, http.MethodPatch, "/servers/late", `{"name":"early"}`), "renamed")
 }
