@@ -125,7 +125,7 @@ func TestRemoteServersAndDataFolders(t *testing.T) {
 	equal(t, "after a crash", as(tenant.Key, read), "kept\nsecond")
 
 	b.visit(tenant.URL + "/t/acme/servers/notes/settings")
-	b.see("#data", "2 data folders")
+	b.see("main", "2 data folders")
 	b.look("server-data")
 	b.click("Wipe the data of “notes”")
 	b.click("Wipe")
