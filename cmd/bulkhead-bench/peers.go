@@ -1,12 +1,9 @@
 package main
 
 import (
-	"bufio"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -104,51 +101,4 @@ func (b *bench) peers(ctx context.Context, s subject) (all []*contender, _ error
 		}
 	}
 	return all, nil
-}
-
-// piped is a session with no gateway at all.
-type piped struct {
-	command *exec.Cmd
-	stdin   io.Writer
-	stdout  *bufio.Reader
-	lastID  int64
-}
-
-func bare(s subject) *contender {
-	return &contender{name: "bare stdio", open: func(ctx context.Context) (session, error) {
-		p := &piped{command: exec.CommandContext(ctx, s.command[0], s.command[1:]...)}
-		stdin, inErr := p.command.StdinPipe()
-		stdout, outErr := p.command.StdoutPipe()
-		if err := errors.Join(inErr, outErr, p.command.Start()); err != nil {
-			return nil, err
-		}
-		p.stdin, p.stdout = stdin, bufio.NewReader(stdout)
-		_, err := p.request("initialize", instance.Hello)
-		if err == nil {
-			_, err = io.WriteString(stdin, `{"jsonrpc":"2.0","method":"notifications/initialized"}`+"\n")
-		}
-		return p, err
-	}}
-}
-
-func (p *piped) request(method, params string) (string, error) {
-	p.lastID++
-	_, err := io.WriteString(p.stdin, instance.Request(p.lastID, method, params)+"\n")
-	for err == nil {
-		var line []byte
-		var reply instance.Reply
-		if line, err = p.stdout.ReadBytes('\n'); json.Unmarshal(line, &reply) == nil && reply.ID == p.lastID && reply.Method == "" {
-			return reply.Text()
-		}
-	}
-	return "", err
-}
-
-func (p *piped) Call(_ context.Context, tool, args string) (string, error) {
-	return p.request("tools/call", instance.ToolParams(tool, args))
-}
-
-func (p *piped) Close(context.Context) error {
-	_, _ = p.command.Process.Kill(), p.command.Wait() // Being killed is its expected end.
-	return nil
 }

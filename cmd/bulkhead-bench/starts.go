@@ -52,9 +52,9 @@ func (b *bench) startsOf(ctx context.Context, s subject, emptyTarget float64, in
 	if err != nil {
 		return err
 	}
-	all := slices.Concat([]*contender{bare(s)}, peers, hosted)
+	all := slices.Concat([]*contender{bare(s), bareSpare(s)}, peers, hosted)
 	err = interleave(b.rounds, all, func(c *contender) error {
-		if err := b.settle(ctx, hosted); err != nil {
+		if err := b.settle(ctx, append([]*contender{c}, hosted...)); err != nil {
 			return err
 		}
 		in, took, err := firstResult(ctx, c, s)
@@ -87,8 +87,11 @@ func (b *bench) startsOf(ctx context.Context, s subject, emptyTarget float64, in
 	return b.bursts(ctx, o, s, hosted, peers[0], warm)
 }
 
-func (b *bench) settle(ctx context.Context, hosted []*contender) error {
-	for _, c := range hosted {
+func (b *bench) settle(ctx context.Context, contenders []*contender) error {
+	for _, c := range contenders {
+		if c.settle == nil {
+			continue
+		}
 		if err := c.settle(ctx); err != nil {
 			return err
 		}

@@ -20,6 +20,9 @@ const maxStateMB = 16
 
 // Restore copies only the used blocks of the private disk. The memory is mapped
 // copy-on-write from the snapshot's own file.
+// Prime has nothing to do: the jailed process has run since New.
+func (m *machine) Prime(context.Context, sandbox.Spec) error { return nil }
+
 func (m *machine) Restore(ctx context.Context, spec sandbox.Spec, dir string) error {
 	var folder string
 	err := sandbox.Step(ctx, "restore.machine.link_files", func() (err error) {

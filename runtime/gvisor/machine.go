@@ -44,6 +44,8 @@ type machine struct {
 	diskDir string // the file that backs the private overlay
 	// console is what runsc, gVisor's kernel and the agent print.
 	console *tail.Buffer
+	// primed says that gVisor's kernel runs, and waits for a snapshot.
+	primed bool
 }
 
 // New implements sandbox.Driver.
@@ -57,11 +59,27 @@ func (d *Driver) New(_ context.Context, id string, link sandbox.Link) (_ sandbox
 }
 
 func (m *machine) Boot(ctx context.Context, spec sandbox.Spec) error {
-	return m.start(ctx, spec, "run")
+	if err := m.start(ctx, spec, "run", "--detach"); err != nil {
+		return err
+	}
+	return m.Cgroup.LimitCPU(spec.Limits.CPUs)
+}
+
+func (m *machine) Prime(ctx context.Context, spec sandbox.Spec) error {
+	m.primed = true
+	return m.start(ctx, spec, "create")
 }
 
 func (m *machine) Restore(ctx context.Context, spec sandbox.Spec, dir string) error {
-	return m.start(ctx, spec, "restore", "--image-path="+dir)
+	args := []string{"restore", "--detach", "--image-path=" + dir}
+	if m.primed {
+		if out, err := m.runsc(ctx, args...).CombinedOutput(); err != nil {
+			return fmt.Errorf("runsc restore: %w: %s %s", err, out, m.console)
+		}
+	} else if err := m.start(ctx, spec, args...); err != nil {
+		return err
+	}
+	return m.Cgroup.LimitCPU(spec.Limits.CPUs)
 }
 
 func (m *machine) runsc(ctx context.Context, args ...string) *exec.Cmd {
@@ -102,7 +120,7 @@ func (m *machine) start(ctx context.Context, spec sandbox.Spec, args ...string) 
 	}()
 
 	pidFile := filepath.Join(m.runDir, "pid")
-	cmd := m.runsc(ctx, append(args, "--detach", "--bundle="+m.runDir, "--pid-file="+pidFile)...)
+	cmd := m.runsc(ctx, append(args, "--bundle="+m.runDir, "--pid-file="+pidFile)...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = door, console, console
 	if err := errors.Join(m.runWithMounts(ctx, cmd, spec.Data), console.Close()); err != nil {
 		if m.Cgroup.Remove() == nil {
@@ -110,7 +128,7 @@ func (m *machine) start(ctx context.Context, spec sandbox.Spec, args ...string) 
 		}
 		return fmt.Errorf("runsc %s: %w: %s", args[0], err, strings.TrimSpace(m.console.String()))
 	}
-	return errors.Join(m.Cgroup.LimitCPU(limits.CPUs), m.watch(pidFile))
+	return m.watch(pidFile)
 }
 
 func (m *machine) dataDir() string { return filepath.Join(m.runDir, "data") }

@@ -253,10 +253,18 @@ func (s *Sandbox) resume(ctx context.Context, state *archive[sleeper]) error {
 		return err
 	}
 	defer func() { _ = memory.Close() }()
-	if err := sandbox.Step(ctx, "wake.unpack", func() error { return state.unpack(memory.Path()) }); err != nil {
+	unpacked := make(chan error, 1)
+	go func() {
+		unpacked <- sandbox.Step(ctx, "wake.unpack", func() error { return state.unpack(memory.Path()) })
+	}()
+	err = sandbox.Step(ctx, "wake.prime", func() error { return s.blank.machine.Prime(ctx, s.spec) })
+	if err := <-unpacked; err != nil {
 		return damaged(err)
 	}
-	if err := s.restoreMachine(ctx, memory.Path(), true); err != nil {
+	if err == nil {
+		err = s.restoreMachine(ctx, memory.Path(), true)
+	}
+	if err != nil {
 		return fault.New(fault.Unavailable, "wake_failed", "The sandbox did not wake. The operator's log has the cause.").Because(err)
 	}
 	if s.bare {

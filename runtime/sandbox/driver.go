@@ -37,9 +37,12 @@ type DriverInfo struct {
 
 // Machine is one isolated kernel with the guest agent as PID 1. Boot or Restore
 // is called once, and the machine outlives that call's context. All methods but
-// those two are safe for concurrent use.
+// those two and Prime are safe for concurrent use.
 type Machine interface {
 	Boot(ctx context.Context, spec Spec) error
+	// Prime does what it can of a Restore with this spec before the snapshot is there.
+	// It needn't be called.
+	Prime(ctx context.Context, spec Spec) error
 	// Restore continues from a snapshot taken of a machine with the same spec.
 	// Many machines may restore one folder, which must not change while they run.
 	// It is on the images' filesystem, or else in memory, where it then stays.

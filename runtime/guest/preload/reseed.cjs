@@ -57,12 +57,17 @@ function replaceGenerators() {
 try {
   const addon = require('./reseed.node');
   replaceGenerators();
-  const stopCompiling = process.env.BULKHEAD_BAKING ? warm.compileEagerly() : () => {};
+  let stopCompiling = process.env.BULKHEAD_BAKING && warm.compileEagerly();
   delete process.env.BULKHEAD_BAKING;
   const agent = net.connect('/run/reseed.sock');
   agent.on('error', () => {});
   agent.on('data', (order) => {
-    stopCompiling();
+    // While it is baked, the first order comes just before the snapshot. A restore copies every page of that.
+    if (stopCompiling) {
+      stopCompiling();
+      stopCompiling = undefined;
+      addon.shrink();
+    }
     if (order.toString() === 'w') warm.mapPages(addon.populate);
     else if (addon.reseed()) randomFillSync(state);
     else return agent.destroy();

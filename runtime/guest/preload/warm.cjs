@@ -30,6 +30,7 @@ exports.compileEagerly = () => {
   const timer = setInterval(check, 50).unref();
   Module.prototype._compile = checkedCompile;
   v8.setFlagsFromString('--no-lazy');
+  v8.setFlagsFromString('--no-flush-bytecode'); // Or collections would drop what has not run yet.
   return stop;
 };
 
