@@ -115,7 +115,7 @@ func (b *bench) callsOf(ctx context.Context, s subject, hasThroughputTarget bool
 	}
 	rows, best := []string{"\tcalls a second\tfailed"}, 0.0
 	for _, c := range all {
-		if rows = append(rows, fmt.Sprintf("%s\t%.0f\t%d", c.name, rates[c], c.failures.Load())); slices.Contains(peers, c) {
+		if rows = append(rows, fmt.Sprintf("%s\t%.0f\t%d %s", c.name, rates[c], c.failures.Load(), c.failure)); slices.Contains(peers, c) {
 			best = max(best, rates[c])
 		}
 	}
@@ -147,8 +147,8 @@ func (b *bench) throughputs(ctx context.Context, s subject, contenders, peers []
 						answered.Add(1)
 					case !slices.Contains(peers, c):
 						return err
-					default:
-						c.failures.Add(1)
+					case c.failures.Add(1) == 1:
+						c.failure = fmt.Sprintf("%.120q", err)
 					}
 				}
 				return nil

@@ -25,6 +25,8 @@ type contender struct {
 	settle   func(context.Context) error
 	times    times
 	failures atomic.Int64
+	// failure is the first of them.
+	failure string
 }
 
 func overHTTP(name, url, key string) *contender {

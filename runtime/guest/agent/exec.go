@@ -78,7 +78,7 @@ func (c *child) relay(stdout, stderr io.Writer) {
 	var copying sync.WaitGroup
 	for pipe, w := range map[*os.File]io.Writer{c.stdout: stdout, c.stderr: stderr} {
 		copying.Go(func() {
-			_, err := io.Copy(w, struct{ io.Reader }{pipe}) // Hides WriteTo and its probing.
+			_, err := io.Copy(w, quietFile{pipe})
 			if errors.Is(err, os.ErrDeadlineExceeded) && pipe.SetReadDeadline(time.Time{}) == nil {
 				left, _ := unread(pipe)
 				_, _ = io.CopyN(w, pipe, int64(left))

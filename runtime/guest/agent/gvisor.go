@@ -57,5 +57,8 @@ func (gVisor) Accept() (net.Conn, error) {
 // fileConn is a socket as a net.Conn, without the system calls of net.FileConn.
 type fileConn struct{ *os.File }
 
+func (c fileConn) Read(p []byte) (int, error)  { return quietFile{c.File}.Read(p) }
+func (c fileConn) Write(p []byte) (int, error) { return quietFile{c.File}.Write(p) }
+
 func (fileConn) LocalAddr() net.Addr  { return &net.UnixAddr{Net: "unix"} }
 func (fileConn) RemoteAddr() net.Addr { return &net.UnixAddr{Net: "unix"} }

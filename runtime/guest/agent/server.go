@@ -62,7 +62,7 @@ func (a *agent) start(req wire.Request) error {
 	}
 	s := &server{child: c, port: req.Port, stream: wire.NewStream(), stderr: tail.New(stderrKept), drained: make(chan struct{})}
 	a.server = s
-	go func() { _, _ = io.Copy(&patientWriter{w: c.stdin}, s.stream) }()
+	go func() { _, _ = io.Copy(&patientWriter{w: quietFile{c.stdin}}, s.stream) }()
 	relayed := make(chan struct{})
 	go func() {
 		if s.port == 0 {
