@@ -77,7 +77,7 @@ func TestRestarts(t *testing.T) {
 	t.Log("Layers that are gone are made again, from the lock and from a mirror that has moved.")
 	removeLayers(t, running.DataDir)
 	moved := newRegistry(t)
-	moved.npm, moved.files = r.npm, r.files
+	moved.change(func() { moved.npm, moved.files = r.npm, r.files })
 	r.index.Close()
 	r.downloads.Close()
 	running.Env = moved.env()
