@@ -38,7 +38,7 @@ func privateHosts(t *testing.T, o *outside) (*githost.Host, *registry) {
 			next.ServeHTTP(w, request)
 		})
 	}
-	r.base = "https://" + o.host("api.test") + "/files"
+	r.change(func() { r.base = "https://" + o.host("api.test") + "/files" })
 	o.routes.Handle("/public/", http.StripPrefix("/public", git))
 	o.routes.Handle("/private/", guarded(http.StripPrefix("/private", git)))
 	o.routes.Handle("/npm/", guarded(http.HandlerFunc(r.serveIndex)))
