@@ -39,7 +39,7 @@ func start(t *testing.T, args ...string) *instance.Instance {
 	return harness.Start(t, func(o *instance.Options) { o.ServeArgs = args })
 }
 
-func built(t *testing.T, tenant *instance.Tenant, name string) {
+func built(t *testing.T, tenant *instance.Tenant, name, snapshot string) {
 	t.Helper()
 	// An emulated build takes many minutes, so its log is shown as it comes.
 	var server instance.Server
@@ -51,7 +51,7 @@ func built(t *testing.T, tenant *instance.Tenant, name string) {
 			shown = len(logs.Build.Text)
 		}
 	}
-	if server.Status != catalog.Ready || server.Driver != "firecracker" || server.SnapshotTaken != catalog.SnapshotAfterStart {
+	if server.Status != catalog.Ready || server.Driver != "firecracker" || server.SnapshotTaken != snapshot {
 		t.Fatalf("%s is %s on %s, snapshotted %s: %s %s\n%s", name, server.Status, server.Driver, server.SnapshotTaken, server.SnapshotReason, server.Error, server.Stderr)
 	}
 }
@@ -76,7 +76,7 @@ func TestPublishedServers(t *testing.T) {
 	add := func(t *testing.T, name, kind, pkg, version string) *mcp.ClientSession {
 		source := object{"type": kind, "package": pkg, "version": version}
 		harness.Do(t, tenant, http.MethodPost, "/servers", object{"name": name, "source": source, "pool": object{"warm": 0}}, nil)
-		built(t, tenant, name)
+		built(t, tenant, name, catalog.SnapshotAfterStart)
 		return connect(t, tenant, name)
 	}
 	t.Run("npm", func(t *testing.T) {
@@ -116,7 +116,7 @@ func TestJailAndCrash(t *testing.T) {
 	tenant := harness.Tenant(t, running, "acme")
 	source := object{"type": "files", "runtime": "python", "files": object{"server.py": kernelServer}, "command": []string{"python3", "server.py"}}
 	harness.Do(t, tenant, http.MethodPost, "/servers", object{"name": "kernel", "source": source, "pool": object{"warm": 0}}, nil)
-	built(t, tenant, "kernel")
+	built(t, tenant, "kernel", catalog.SnapshotAfterStart)
 	for range 2 {
 		call(t, connect(t, tenant, "kernel"), "release", nil, "-cloud-amd64")
 	}

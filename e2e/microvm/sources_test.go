@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"bulkhead/catalog"
 	"bulkhead/e2e/githost"
 	"bulkhead/e2e/harness"
 )
@@ -28,6 +29,6 @@ func TestGitSourceWithACommandAndAMount(t *testing.T) {
 		"build":  object{"run": []string{"printf 'built and ' >made"}},
 		"mounts": []object{{"path": "/notes", "git": object{"url": site + "/notes"}}},
 	}, nil)
-	built(t, tenant, "app")
+	built(t, tenant, "app", catalog.SnapshotBeforeStart)
 	call(t, connect(t, tenant, "app"), "release", nil, "built and attached")
 }
