@@ -120,6 +120,21 @@ func (g *Group) write(controller, file, value string) error {
 	return errors.Join(err, f.Close())
 }
 
+// ConfineThread moves the calling thread, and so what it starts, into a v1 group, where it may
+// open no device but /dev/null. The thread must be locked, and end with its goroutine. The
+// kernel moves a thread that names itself at once, and any other after a grace period.
+func (g *Group) ConfineThread() error {
+	var err error
+	for _, controller := range controllers {
+		err = errors.Join(err, g.write(controller, "tasks", "0"))
+	}
+	if _, absent := os.Stat(filepath.Join(mountPoint, "devices", "tasks")); absent != nil || err != nil {
+		return err
+	}
+	return errors.Join(os.MkdirAll(g.dir("devices"), 0o755), g.write("devices", "devices.deny", "a"),
+		g.write("devices", "devices.allow", "c 1:3 rw"), g.write("devices", "tasks", "0"))
+}
+
 // LimitMemory bounds the group's memory and forbids it swap.
 func (g *Group) LimitMemory(mb int) error {
 	bytes := strconv.Itoa(mb << 20)
@@ -188,7 +203,7 @@ func MemoryUsed(name string) (int64, error) {
 func (g *Group) Remove() error {
 	dirs := []string{g.dir("")}
 	if g.version == 1 {
-		// The program that runs a sandbox may have joined more hierarchies than ours.
+		// It may be in more hierarchies than those of its limits.
 		dirs, _ = filepath.Glob(filepath.Join(mountPoint, "*", g.path))
 	}
 	deadline := time.Now().Add(killTime)

@@ -83,6 +83,9 @@ func (m *machine) Restore(ctx context.Context, spec sandbox.Spec, dir string) er
 }
 
 func (m *machine) runsc(ctx context.Context, args ...string) *exec.Cmd {
+	if m.joinsCgroup() {
+		args = append([]string{"--ignore-cgroups"}, args...)
+	}
 	cmd := exec.CommandContext(ctx, filepath.Join(m.driver.programs.Dir, "runsc"), slices.Concat(flags, []string{"--root=" + m.runDir}, args, []string{m.id})...)
 	// None of our environment, and none of our terminal's signals.
 	cmd.Env = []string{}
@@ -131,6 +134,10 @@ func (m *machine) start(ctx context.Context, spec sandbox.Spec, args ...string) 
 	return m.watch(pidFile)
 }
 
+// joinsCgroup says that runsc is started inside the cgroup. Under v1 it would otherwise move
+// itself there, and wait some 15 ms for the kernel. Under v2 it starts its children there.
+func (m *machine) joinsCgroup() bool { return m.Cgroup.Version() == 1 }
+
 func (m *machine) dataDir() string { return filepath.Join(m.runDir, "data") }
 
 // runWithMounts runs runsc with mounts that only it and its children see.
@@ -143,11 +150,15 @@ func (m *machine) runWithMounts(ctx context.Context, runsc *exec.Cmd, drive stri
 			return fmt.Errorf("mount gVisor's programs: %w", err)
 		}
 		runsc.Env = append(runsc.Env, "GVISOR_SIDECAR_BINARIES_DIR="+helpers)
-		if drive == "" {
-			return runsc.Run()
+		if drive != "" {
+			if err := datadrive.Mount(ctx, drive, m.dataDir()); err != nil {
+				return err
+			}
 		}
-		if err := datadrive.Mount(ctx, drive, m.dataDir()); err != nil {
-			return err
+		if m.joinsCgroup() {
+			if err := m.Cgroup.ConfineThread(); err != nil {
+				return fmt.Errorf("join the sandbox's cgroup: %w", err)
+			}
 		}
 		return runsc.Run()
 	})

@@ -14,7 +14,7 @@ import (
 
 // specVersion is part of the fingerprint. Change it with ociSpec, since a snapshot
 // keeps the mounts that it was taken with. Sleeping sandboxes need those to stay.
-const specVersion = "1"
+const specVersion = "2"
 
 // flags go to every runsc command.
 var flags = []string{
@@ -41,8 +41,6 @@ func (m *machine) ociSpec(spec sandbox.Spec) *specs.Spec {
 		// The annotations below turn this into a tmpfs backed by one host file, so
 		// that files count as disk, not memory, and a snapshot includes them.
 		{Destination: wire.ScratchDir, Type: "bind", Source: m.diskDir, Options: []string{"rw", "nosuid"}},
-		// runsc makes that file only if some mount needs its file server.
-		{Destination: "/empty", Type: "bind", Source: filepath.Join(m.runDir, "root"), Options: []string{"ro"}},
 	}
 	if spec.DataDrive {
 		mounts = append(mounts, specs.Mount{Destination: wire.DataDriveDir, Type: "bind", Source: m.dataDir(), Options: []string{"rw", "nosuid", "rprivate"}})

@@ -29,7 +29,7 @@ func (s *Store) ensureSystem(ctx context.Context, binDir string) (string, error)
 	if err != nil {
 		return "", err
 	}
-	dirs := []string{"/dev", "/proc", "/sys", "/tmp", wire.ScratchDir, wire.DataDriveDir, wire.MergedDir, "/empty"}
+	dirs := []string{"/dev", "/proc", "/sys", "/tmp", wire.ScratchDir, wire.DataDriveDir, wire.MergedDir}
 	for i := range sandbox.MaxLayers {
 		dirs = append(dirs, path.Join(wire.LayersDir, strconv.Itoa(i)))
 	}

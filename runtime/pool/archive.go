@@ -13,12 +13,12 @@ import (
 
 	"filippo.io/age"
 	"github.com/google/renameio/v2"
-	"github.com/klauspost/compress/zstd"
+	"github.com/klauspost/compress/s2"
 
 	"bulkhead/internal/sparse"
 )
 
-// An archive is a snapshot at rest: age around zstd around a JSON header and each
+// An archive is a snapshot at rest: age around an S2 stream around a JSON header and each
 // file's runs of data. Every length and offset is eight bytes, big-endian:
 //
 //	header length, header
@@ -39,6 +39,7 @@ type archivedFile struct {
 const (
 	archiveFormat = 1
 	maxHeader     = 16 << 20
+	archiveBlock  = 256 << 10
 )
 
 // loadKey reads the key of all archives from path, making it at the first use.
@@ -81,10 +82,7 @@ func writeArchive[T any](path string, key *age.X25519Identity, about T, dir stri
 	if err != nil {
 		return err
 	}
-	w, err := zstd.NewWriter(encrypted, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1))
-	if err != nil {
-		return err
-	}
+	w := s2.NewWriter(encrypted, s2.WriterBlockSize(archiveBlock), s2.WriterConcurrency(1))
 	err = writeRun(w, encoded, int64(len(encoded)))
 	for _, f := range header.Files {
 		if err == nil {
@@ -118,7 +116,7 @@ func writeRuns(w io.Writer, path string) error {
 type archive[T any] struct {
 	archiveHeader[T]
 	file *os.File
-	rest *zstd.Decoder
+	rest *s2.Reader
 }
 
 func openArchive[T any](path string, key *age.X25519Identity) (_ *archive[T], err error) {
@@ -138,9 +136,7 @@ func (a *archive[T]) readHeader(key *age.X25519Identity) error {
 	if err != nil {
 		return err
 	}
-	if a.rest, err = zstd.NewReader(decrypted); err != nil {
-		return err
-	}
+	a.rest = s2.NewReader(decrypted, s2.ReaderAllocBlock(archiveBlock))
 	var length int64
 	if err := binary.Read(a.rest, binary.BigEndian, &length); err != nil {
 		return err
@@ -158,12 +154,7 @@ func (a *archive[T]) readHeader(key *age.X25519Identity) error {
 	return nil
 }
 
-func (a *archive[T]) close() {
-	if a.rest != nil {
-		a.rest.Close()
-	}
-	_ = a.file.Close()
-}
+func (a *archive[T]) close() { _ = a.file.Close() }
 
 // unpack writes the files to dir. It fails if any byte of the archive was changed.
 func (a *archive[T]) unpack(dir string) error {
@@ -181,12 +172,13 @@ func (a *archive[T]) unpack(dir string) error {
 }
 
 func (a *archive[T]) readRuns(file *os.File) error {
-	for {
+	for buffer := make([]byte, archiveBlock); ; {
 		var run struct{ Offset, Length int64 }
 		if err := binary.Read(a.rest, binary.BigEndian, &run); err != nil || run.Length == 0 {
 			return err
 		}
-		if _, err := io.CopyN(io.NewOffsetWriter(file, run.Offset), a.rest, run.Length); err != nil {
+		// If the run is cut short, so is the next one's header.
+		if _, err := io.CopyBuffer(io.NewOffsetWriter(file, run.Offset), io.LimitReader(a.rest, run.Length), buffer); err != nil {
 			return err
 		}
 	}
