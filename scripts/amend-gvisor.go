@@ -1,7 +1,7 @@
 //go:build ignore
 
-// build-gvisor runs this in a copy of gVisor's module. It makes two small changes to runsc,
-// the program that starts a sandbox, and none to gVisor's kernel. docs/drivers.md says why.
+// build-gvisor runs this in a copy of gVisor's module. It makes three small changes to how
+// a sandbox starts, and none to what a guest may do. docs/drivers.md says why.
 package main
 
 import (
@@ -10,7 +10,23 @@ import (
 	"strings"
 )
 
+// lateCollector lets the heap of gVisor's kernel reach 16 MB, instead of 4, while it starts.
+const lateCollector = `package main
+
+import (
+	"runtime/debug"
+	"time"
+)
+
+func init() {
+	usual := debug.SetGCPercent(400)
+	time.AfterFunc(300*time.Millisecond, func() { debug.SetGCPercent(usual) })
+}
+`
+
 func main() {
+	check(os.WriteFile("runsc/cmd/sentry/collector.go", []byte(lateCollector), 0o644))
+
 	// Make the overlay's file also for a sandbox that needs no file server.
 	const container = "runsc/container/container.go"
 	replace(container, "cu.Release()\n\t\treturn ioFiles, nil, nil, nil, nil",
@@ -23,13 +39,15 @@ func main() {
 
 func replace(path, old, with string) {
 	source, err := os.ReadFile(path)
-	if err != nil {
-		log.Fatal(err)
-	}
+	check(err)
 	if n := strings.Count(string(source), old); n != 1 {
 		log.Fatalf("%s holds %q %d times, not once", path, old, n)
 	}
-	if err := os.WriteFile(path, []byte(strings.Replace(string(source), old, with, 1)), 0o644); err != nil {
+	check(os.WriteFile(path, []byte(strings.Replace(string(source), old, with, 1)), 0o644))
+}
+
+func check(err error) {
+	if err != nil {
 		log.Fatal(err)
 	}
 }
