@@ -71,7 +71,8 @@ type cell struct {
 
 func readCells(ctx context.Context, db database, tenantID string, month Month) ([]cell, error) {
 	rows, _ := db.Query(ctx, `SELECT day, server, key_id, coalesce(k.name, ''), terms_id, tool_calls, millicpu_ms, mib_ms, egress_bytes, snapshot_mib_ms
-		FROM usage_days d LEFT JOIN api_keys k ON k.tenant_id = d.tenant_id AND k.id::text = d.key_id
+		FROM usage_days d LEFT JOIN api_keys k ON k.tenant_id = d.tenant_id
+			AND k.id = CASE WHEN d.key_id ~ '^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$' THEN d.key_id::uuid END
 		WHERE d.tenant_id = $1 AND day >= $2 AND day < $3 ORDER BY 1, 2, 3, 5`, tenantID, month.Start(), month.End())
 	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (c cell, err error) {
 		u := &c.usage

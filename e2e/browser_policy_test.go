@@ -101,6 +101,7 @@ func TestBrowserPolicyAndApprovals(t *testing.T) {
 	b.check(err)
 	contains(t, harness.Call(t, modern, "bank__echo", object{"pay": "after a crash"}), "after a crash")
 	b.check(modern.Close())
+	b.editLongPolicy(tenant)
 }
 
 // makeReadOnlyKey takes the preset, which confirms the one tool that claims to be read-only.
@@ -161,4 +162,25 @@ func (b *tab) writePolicy() {
 	b.click("Versions")
 	b.see("#versions", "2 rules, 1 data rule, 1 limit")
 	b.look("policy-versions")
+}
+
+// editLongPolicy changes rules on two pages, and saves once.
+func (b *tab) editLongPolicy(tenant *instance.Tenant) {
+	var rules []object
+	for i := range 23 {
+		rules = append(rules, object{"name": fmt.Sprint("rule-", i), "when": fmt.Sprintf("tool ==\n\"t%d\"", i), "effect": "deny"})
+	}
+	harness.Do(b.t, tenant, http.MethodPut, "/policy", object{"rules": rules}, nil)
+	b.visit(tenant.URL + "/t/acme/policy")
+	b.fill("rules.0.name", "first")
+	b.click("21–23")
+	b.see("main", "Rule 23")
+	b.fill("rules.22.name", "last")
+	b.look("policy-pages")
+	b.click("Save")
+	b.see("main", "Policy saved")
+	rules[0]["name"], rules[22]["name"] = "first", "last"
+	var saved struct{ Rules []object }
+	harness.Do(b.t, tenant, http.MethodGet, "/policy", nil, &saved)
+	equal(b.t, "the saved rules", fmt.Sprint(saved.Rules), fmt.Sprint(rules))
 }

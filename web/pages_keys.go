@@ -15,11 +15,14 @@ import (
 	"bulkhead/views"
 )
 
-// maxSnippetServers bounds the servers whose snippets come with a new key.
-const maxSnippetServers = 20
+const (
+	keysPerPage = 20
+	// maxSnippetServers bounds the servers whose snippets come with a new key.
+	maxSnippetServers = 20
+)
 
 func (s *site) keysPage(c *fiber.Ctx) error {
-	keys, next, err := s.pageOfKeys(c, 100)
+	keys, next, err := s.pageOfKeys(c, keysPerPage)
 	if err != nil {
 		return err
 	}

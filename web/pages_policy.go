@@ -2,6 +2,7 @@ package web
 
 import (
 	"fmt"
+	"maps"
 	"net/url"
 	"slices"
 	"strconv"
@@ -50,11 +51,23 @@ func (s *site) draftPolicy(list policyList) fiber.Handler {
 		if err != nil {
 			return err
 		}
-		rows, focus := list.rearrange(rows, values.Get("do"))
+		verb, number, _ := strings.Cut(values.Get("do"), " ")
+		i, _ := strconv.Atoi(number)
+		rows, focus := list.rearrange(rows, verb, i)
 		form := list.form(rows, values)
-		if form.Focus, form.Unsaved = focus, true; values.Get("do") == "replay" {
+		switch form.Focus, form.Unsaved = focus, true; verb {
+		case "add", "template":
+			form.Show(focus)
+		case "swap":
+			form.Show(i)
+		case "show":
+			form.Show(i)
+			saved := s.Policy.Current(v.tenantID()).Document
+			form.Unsaved = !slices.EqualFunc(rows, list.rowsOf(saved), maps.Equal) || list.name == views.RuleList && edit.ApprovalSeconds != saved.ApprovalSeconds
+		case "replay":
 			if replay, err := s.Policy.Replay(v.Context(), v.tenantID(), edit); err != nil {
 				s.refuse(c, &form.Form, err)
+				list.showError(&form)
 			} else {
 				form.Replay = &replay
 			}
@@ -85,6 +98,7 @@ func (s *site) savePolicy(list policyList) fiber.Handler {
 		}
 		s.refuse(c, &form.Form, err)
 		besideItsList(&form.Form)
+		list.showError(&form)
 		return render(c, views.Policy(v.frame, form))
 	}
 }

@@ -19,9 +19,9 @@ func cookieOf(t *testing.T, r reply) *http.Cookie {
 func TestFirstRun(t *testing.T) {
 	f := newFixture(t)
 	visitor := f.anonymous()
-	link, err := SetupLink(t.Context(), f.Accounts, "")
+	token, err := f.Accounts.SetupToken(t.Context())
 	must(t, err)
-	_, token, _ := strings.Cut(link, "=")
+	link := "/setup?token=" + token
 	visitor.get("/").leadsTo("/sign-in")
 	visitor.get("/sign-in").want(200, "No account exists yet").lacks(token)
 	visitor.get("/setup").want(403).lacks(token)

@@ -1,6 +1,7 @@
 package web
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -52,6 +53,29 @@ func TestPolicyVersionsAndReplay(t *testing.T) {
 		"rate_limits.0.tools", "one__a\r\nnonsense").want(422, `id="field-rate_limits-0-tools-note" role="alert"`, "one__a\nnonsense")
 	browser.post("/t/acme/policy/versions/2/restore").want(303)
 	api.get("/api/v1/policy").want(200, `"version":4`, "no-x", "acme@example.com")
+}
+
+func TestALongListIsEditedInPages(t *testing.T) {
+	f := newFixture(t)
+	browser, api, _ := f.owner("acme")
+	form := []string{"approval_seconds", "600"}
+	for i := range 25 {
+		row := fmt.Sprint("rules.", i, ".")
+		form = append(form, row+"name", fmt.Sprint("rule-", i), row+"effect", "deny", row+"when", fmt.Sprintf("tool ==\r\n'<%d>'", i))
+	}
+	send := func(path string, first ...string) reply {
+		return browser.post("/t/acme/policy"+path, append(first, form...)...)
+	}
+	shown := func(i int) string { return fmt.Sprintf(`id="field-rules-%d-when"`, i) }
+	send("", "base_version", "0").want(303)
+	browser.get("/t/acme/policy").want(200, shown(9), "21–25", "name=\"rules.24.when\" value=\"tool ==\n&#39;&lt;24&gt;&#39;\"").lacks(shown(10))
+	send("/draft", "do", "show 10").want(200, shown(10), shown(19), `name="first_row" value="10"`).lacks(shown(9)).lacks("Not saved")
+	send("/draft", "do", "show 999", "rules.3.name", "edited").want(200, shown(24), `value="edited"`, "Not saved")
+	send("/draft", "do", "remove 12", "first_row", "10").want(200, shown(12)).lacks("rule-12")
+	send("/draft", "do", "swap 9", "first_row", "10").want(200, shown(9))
+	send("/draft", "do", "add").want(200, shown(25))
+	send("", "base_version", "1", "rules.17.when", "tool ==").want(422, `id="field-rules-17-when-note" role="alert"`, "rule-24")
+	api.get("/api/v1/policy").want(200, `"version":1`, "rule-24")
 }
 
 func TestOnlyAPersonDecides(t *testing.T) {

@@ -95,7 +95,15 @@ func patternLines(typed string) (patterns []string) {
 }
 
 func (l policyList) path(i int, field string) string {
-	return fmt.Sprintf("%s.%d.%s", l.name, i, field)
+	return l.name + "." + strconv.Itoa(i) + "." + field
+}
+
+// showError turns to the row that the form's error is about, if there is one.
+func (l policyList) showError(form *views.PolicyForm) {
+	var i int
+	if _, err := fmt.Sscanf(form.Err.Field, l.name+".%d", &i); err == nil {
+		form.Show(i)
+	}
 }
 
 func (l policyList) read(values url.Values) (rows []row) {
@@ -110,7 +118,8 @@ func (l policyList) read(values url.Values) (rows []row) {
 }
 
 func (l policyList) form(rows []row, values url.Values) views.PolicyForm {
-	form := views.PolicyForm{Form: typed(values, "base_version", "approval_seconds"), List: l.name, Rows: len(rows), Focus: -1}
+	form := views.PolicyForm{Form: typed(values, "base_version", "approval_seconds"), List: l.name, Rows: len(rows), Fields: l.fields, Focus: -1}
+	form.Show(positive(values.Get("first_row")))
 	for i, r := range rows {
 		for _, field := range l.fields {
 			form.Values[l.path(i, field)] = r[field]
@@ -120,9 +129,7 @@ func (l policyList) form(rows []row, values url.Values) views.PolicyForm {
 }
 
 // rearrange applies a button that edits the list without saving it, and returns the row to go to.
-func (l policyList) rearrange(rows []row, button string) (_ []row, focus int) {
-	verb, number, _ := strings.Cut(button, " ")
-	i, _ := strconv.Atoi(number)
+func (l policyList) rearrange(rows []row, verb string, i int) (_ []row, focus int) {
 	switch {
 	case verb == "add":
 		return append(rows, l.blank), len(rows)

@@ -113,13 +113,3 @@ func newApp(cfg Config) *fiber.App {
 	s.routes(app)
 	return app
 }
-
-// SetupLink returns the one-time link that creates the first account, under a
-// base such as "http://127.0.0.1:8080", or "" once an account exists.
-func SetupLink(ctx context.Context, accounts *tenants.Accounts, base string) (string, error) {
-	token, err := accounts.SetupToken(ctx)
-	if token == "" {
-		return "", err
-	}
-	return base + "/setup?token=" + token, nil
-}
