@@ -35,7 +35,7 @@ type tab struct {
 func openTab(t *testing.T) *tab {
 	t.Helper()
 	options := []chromedp.ExecAllocatorOption{chromedp.ExecPath(findChromium(t)), chromedp.WindowSize(1280, 800)}
-	for _, flag := range strings.Fields("headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync") {
+	for _, flag := range strings.Fields("headless allow-pre-commit-input disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync") {
 		options = append(options, chromedp.Flag(flag, true))
 	}
 	if os.Geteuid() == 0 {

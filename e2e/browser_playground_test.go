@@ -23,6 +23,7 @@ func TestBrowserPlayground(t *testing.T) {
 	b.createFirstAccount(running)
 	b.click("probe")
 	b.click("Playground")
+	b.see("#playground h2", "echo") // The page before names the tools too.
 	choose := func(tool string) {
 		b.click(tool)
 		b.see("#playground h2", tool)

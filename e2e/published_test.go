@@ -14,31 +14,22 @@ import (
 func TestPublishedServers(t *testing.T) {
 	t.Parallel()
 	tenant := newTenant(t, "published")
-	filesystem := fromPackage("filesystem", "npm", "@modelcontextprotocol/server-filesystem", "2026.8.31")
-	filesystem["args"] = []string{sandbox.ServerHome}
-	for _, def := range []object{
-		fromPackage("time", "pypi", "mcp-server-time", "2026.10.19"),
-		fromPackage("memory", "npm", "@modelcontextprotocol/server-memory", "2026.8.31"),
-		filesystem,
-	} {
-		harness.Do(t, tenant, http.MethodPost, "/servers", def, nil)
-	}
-	ready := func(t *testing.T, name, tool string) string {
-		server := harness.Await(t, tenant, name, catalog.Ready)
+	ready := func(t *testing.T, def object, tool string) string {
+		server := harness.Add(t, tenant, def)
 		equal(t, "the snapshot ("+server.SnapshotReason+")", server.SnapshotTaken, catalog.SnapshotAfterStart)
 		if !slices.ContainsFunc(server.Tools, func(listed catalog.Tool) bool { return listed.Name == tool }) {
 			t.Errorf("%s is not among %v", tool, server.Tools)
 		}
 		var locked struct{ Items []catalog.Package }
-		harness.Do(t, tenant, http.MethodGet, "/servers/"+name+"/dependencies", nil, &locked)
+		harness.Do(t, tenant, http.MethodGet, "/servers/"+server.Name+"/dependencies", nil, &locked)
 		if len(locked.Items) < 10 || slices.ContainsFunc(locked.Items, func(p catalog.Package) bool { return !strings.HasPrefix(p.Hash, "sha") }) {
 			t.Errorf("the tree is not locked by hash: %v", locked.Items)
 		}
-		return tenant.MCPURL(name)
+		return tenant.MCPURL(server.Name)
 	}
 
 	t.Run("memory sessions are apart", func(t *testing.T) {
-		url := ready(t, "memory", "read_graph")
+		url := ready(t, fromPackage("memory", "npm", "@modelcontextprotocol/server-memory", "2026.8.31"), "read_graph")
 		first, second := harness.Connect(t, url, tenant.Key), harness.Connect(t, url, tenant.Key)
 		harness.Call(t, first, "create_entities", object{"entities": []object{{"name": "albatross", "entityType": "bird", "observations": []string{}}}})
 		contains(t, harness.Call(t, first, "read_graph", nil), "albatross")
@@ -49,12 +40,14 @@ func TestPublishedServers(t *testing.T) {
 		}
 	})
 	t.Run("filesystem", func(t *testing.T) {
-		session, path := harness.Connect(t, ready(t, "filesystem", "write_file"), tenant.Key), sandbox.ServerHome+"/note.txt"
+		def := fromPackage("filesystem", "npm", "@modelcontextprotocol/server-filesystem", "2026.8.31")
+		def["args"] = []string{sandbox.ServerHome}
+		session, path := harness.Connect(t, ready(t, def, "write_file"), tenant.Key), sandbox.ServerHome+"/note.txt"
 		harness.Call(t, session, "write_file", object{"path": path, "content": "written 🙂"})
 		equal(t, "the file", harness.Call(t, session, "read_text_file", object{"path": path}), "written 🙂")
 	})
 	t.Run("time, from each official client at both addresses", func(t *testing.T) {
-		byPath := ready(t, "time", "convert_time")
+		byPath := ready(t, fromPackage("time", "pypi", "mcp-server-time", "2026.10.19"), "convert_time")
 		byHost := strings.Replace(tenant.URL, "127.0.0.1", "time--published.bulkhead.localhost", 1) + "/mcp"
 		args := object{"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"}
 		for _, call := range harness.Clients {

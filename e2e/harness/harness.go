@@ -115,7 +115,7 @@ func Await(t testing.TB, tenant *instance.Tenant, name string, want catalog.Stat
 	t.Helper()
 	server, err := tenant.Built(Context(t), name)
 	if err != nil {
-		t.Fatalf("waiting for %s: %v", name, err)
+		t.Fatalf("waiting for %s: %v\n%s", name, err, Logs(t, tenant, name).Build.Text)
 	}
 	if server.Status != want {
 		t.Fatalf("%s is %s, want %s: %s\n%s", name, server.Status, want, server.Error, server.Stderr)
