@@ -94,10 +94,6 @@ func patternLines(typed string) (patterns []string) {
 	return patterns
 }
 
-func (l policyList) path(i int, field string) string {
-	return l.name + "." + strconv.Itoa(i) + "." + field
-}
-
 // showError turns to the row that the form's error is about, if there is one.
 func (l policyList) showError(form *views.PolicyForm) {
 	var i int
@@ -107,10 +103,10 @@ func (l policyList) showError(form *views.PolicyForm) {
 }
 
 func (l policyList) read(values url.Values) (rows []row) {
-	for i := 0; values.Has(l.path(i, "name")); i++ {
+	for i := 0; values.Has(views.PolicyField(l.name, i, "name")); i++ {
 		r := row{}
 		for _, field := range l.fields {
-			r[field] = strings.TrimSpace(strings.ReplaceAll(values.Get(l.path(i, field)), "\r\n", "\n"))
+			r[field] = strings.TrimSpace(strings.ReplaceAll(values.Get(views.PolicyField(l.name, i, field)), "\r\n", "\n"))
 		}
 		rows = append(rows, r)
 	}
@@ -122,7 +118,7 @@ func (l policyList) form(rows []row, values url.Values) views.PolicyForm {
 	form.Show(positive(values.Get("first_row")))
 	for i, r := range rows {
 		for _, field := range l.fields {
-			form.Values[l.path(i, field)] = r[field]
+			form.Values[views.PolicyField(l.name, i, field)] = r[field]
 		}
 	}
 	return form
