@@ -14,8 +14,14 @@ import (
 // Processes lists the pids of the living processes in an instance's cgroups.
 func Processes(instance host.Instance) []string { return inCgroup("/" + instance.Name + "/") }
 
-// ProcessesOf lists the pids of one sandbox's living processes.
-func ProcessesOf(id string) []string { return inCgroup("/" + id + "\n") }
+// ProcessesOf lists the pids of one sandbox's living processes. Tests kill them, so
+// an empty id, which would name the root cgroup and the whole host, has none.
+func ProcessesOf(id string) []string {
+	if id == "" {
+		return nil
+	}
+	return inCgroup("/" + id + "\n")
+}
 
 func inCgroup(part string) []string {
 	var pids []string
