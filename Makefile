@@ -41,7 +41,7 @@ microvm-parts: bin/bulkhead
 packages:
 	@scripts/install-packages run
 
-$(GVISOR)/runsc: scripts/build-gvisor scripts/precompile-seccomp.go scripts/amend-gvisor.go
+$(GVISOR)/runsc: scripts/build-gvisor $(wildcard scripts/gvisor/*)
 	scripts/build-gvisor $(GVISOR_VERSION) $(GVISOR_TOOLCHAIN) $(GVISOR)
 
 build: setup bin/bulkhead bin/reseed.node

@@ -48,6 +48,7 @@ func (s Suite) Run(t *testing.T) {
 		{"FailingMachines", s.failingMachines},
 		{"DamagedSnapshot", s.damagedSnapshot},
 		{"RunningSnapshot", s.runningSnapshot},
+		{"StdioAcrossDetaches", s.stdioAcrossDetaches},
 		{"Sleep", s.sleep},
 		{"Forks", s.forks},
 		{"DataFolder", s.dataFolder},

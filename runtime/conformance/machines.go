@@ -1,7 +1,10 @@
 package conformance
 
 import (
+	"bytes"
 	"fmt"
+	"io"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -105,6 +108,33 @@ func (s Suite) runningSnapshot(t *testing.T) {
 		}
 	}
 	expect(t, m, "echo $(cat log)", "1 2 3 4 5")
+}
+
+// stdioAcrossDetaches lets go of a server while bytes are on their way in both directions.
+func (s Suite) stdioAcrossDetaches(t *testing.T) {
+	m := s.rig(t).start(t, "")
+	// It is more than the pipes and the sockets hold, and leaves a process behind that has them open.
+	sent := make([]byte, 4<<20+17)
+	must(rand.NewChaCha8([32]byte{}).Read(sent))(t)
+	check(t, m.Start(t.Context(), sandbox.Process{Argv: []string{"sh", "-c", fmt.Sprint("sleep 3600 & head -c ", len(sent))}}, guest.StartOptions{}))
+	server := guest.NewServer(m.Client)
+	check(t, server.Attach(t.Context()))
+	wrote := make(chan error, 1)
+	go func() {
+		_, err := server.Stdio().Write(sent)
+		wrote <- err
+	}()
+	var got bytes.Buffer
+	for _, size := range []int64{0, 1, 0, 4097, 1 << 20, 0, 1 << 20, 1 << 20} {
+		must(io.CopyN(&got, server.Stdio(), size))(t)
+		check(t, server.Detach(t.Context()))
+		check(t, server.Attach(t.Context()))
+	}
+	must(io.Copy(&got, server.Stdio()))(t)
+	if check(t, <-wrote); !bytes.Equal(got.Bytes(), sent) {
+		t.Errorf("sent %d bytes, and got %d back, or others", len(sent), got.Len())
+	}
+	<-server.Exited()
 }
 
 // reclaim is invariant 11.

@@ -18,7 +18,7 @@ const stderrKept = 32 << 10
 // any number of Detach and Attach calls, which are not called concurrently.
 type Server struct {
 	client *Client
-	stream *wire.Stream
+	stdio  *stdio
 	stderr *tail.Buffer
 	offset int64 // of the next byte of stderr; owned by the watching goroutine
 
@@ -26,14 +26,13 @@ type Server struct {
 	once   sync.Once
 	exit   sandbox.Exit
 
-	linkDone  <-chan struct{}
 	watch     *wire.Conn
 	watchDone chan struct{}
 }
 
 // NewServer returns a detached hold on the server of c's guest.
 func NewServer(c *Client) *Server {
-	return &Server{client: c, stream: wire.NewStream(), stderr: tail.New(stderrKept), exited: make(chan struct{})}
+	return &Server{client: c, stdio: newStdio(), stderr: tail.New(stderrKept), exited: make(chan struct{})}
 }
 
 // Attach connects to the server's pipes, where the last attachment left off.
@@ -55,11 +54,7 @@ func (s *Server) Attach(ctx context.Context) error {
 			s.once.Do(func() { s.exit = exit; close(s.exited) })
 		}
 	}()
-	_, err = s.client.open(ctx, wire.Request{Op: wire.OpAttach}, func(conn *wire.Conn, _ wire.Reply) (err error) {
-		s.linkDone, err = s.stream.Connect(conn)
-		return err
-	})
-	return err
+	return s.stdio.attach(ctx, s.client)
 }
 
 type stderrWriter struct{ *Server }
@@ -69,27 +64,21 @@ func (w stderrWriter) Write(p []byte) (int, error) {
 	return w.stderr.Write(p)
 }
 
-// Detach hangs up, leaving the guest with an exact account of what was read.
+// Detach hangs up, leaving with the guest what was not read. If it fails, so does Attach.
 func (s *Server) Detach(ctx context.Context) error {
 	if s.watch == nil {
 		return errors.New("the guest has no server")
 	}
 	_ = s.watch.Close()
 	<-s.watchDone
-	go s.stream.Detach() // A guest that doesn't read would block it.
-	select {
-	case <-s.linkDone:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
+	return s.stdio.detach(ctx, s.client)
 }
 
 // Finish is called once the machine is gone. Stdio returns the rest, then io.EOF.
-func (s *Server) Finish() { s.stream.Finish() }
+func (s *Server) Finish() { s.stdio.finish() }
 
 // Stdio is the server's standard input and output.
-func (s *Server) Stdio() io.ReadWriter { return s.stream }
+func (s *Server) Stdio() io.ReadWriter { return s.stdio }
 
 // Stderr is the end of the server's standard error.
 func (s *Server) Stderr() string { return s.stderr.String() }

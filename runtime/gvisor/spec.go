@@ -68,6 +68,8 @@ func (m *machine) ociSpec(spec sandbox.Spec) *specs.Spec {
 			"dev.gvisor.spec.mount.scratch.type":    "tmpfs",
 			"dev.gvisor.spec.mount.scratch.share":   "pod",
 			"dev.gvisor.spec.mount.scratch.options": fmt.Sprintf("rw,nosuid,mode=755,size=%dm", spec.Limits.DiskMB),
+			// Our build's kernel then spares itself the hand-overs between threads. See scripts/gvisor.
+			"bulkhead.one-processor": strconv.FormatBool(spec.Limits.CPUs <= 1),
 		},
 		Linux: &specs.Linux{
 			CgroupsPath: m.Cgroup.Path(),

@@ -140,7 +140,7 @@ func (m *Manager) create(ctx context.Context, o order, start func(context.Contex
 	s.release.Do(s.pass.Close)
 	s.release.Do(m.rules.follow(tenant, s.pass, reach))
 	s.guest = guest.NewClient(s.dial)
-	s.server = guest.NewServer(s.guest)
+	s.server = guest.NewServer(guest.NewClient(s.blank.machine.Dial)) // It is detached while s.dialing is held.
 	if err := start(ctx, s); err != nil {
 		if ctx.Err() != nil {
 			return nil, context.Cause(ctx)

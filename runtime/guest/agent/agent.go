@@ -29,6 +29,8 @@ type Platform interface {
 	// MapsLazily reports whether a restored process has lost its page tables, and
 	// mapping its pages again takes no more memory.
 	MapsLazily() bool
+	// Splices reports whether the kernel's splice has spliceOn.
+	Splices() bool
 }
 
 type agent struct {
@@ -109,7 +111,7 @@ func (a *agent) begin(conn *wire.Conn, req wire.Request, reply *wire.Reply) (res
 			return nil, nil
 		}
 		return nil, a.hooks.order(orderWarm, req.Patience)
-	case wire.OpSettle, wire.OpAttach, wire.OpWatch:
+	case wire.OpSettle, wire.OpAttach, wire.OpDetach, wire.OpWatch:
 		return a.beginOnServer(conn, req, reply)
 	case wire.OpExec:
 		return a.exec(conn, req.Process)
@@ -151,7 +153,9 @@ func (a *agent) beginOnServer(conn *wire.Conn, req wire.Request, reply *wire.Rep
 	case req.Op == wire.OpSettle:
 		return nil, s.settle(a.hooks, req.Patience, reply)
 	case req.Op == wire.OpAttach:
-		return func() error { return s.stream.Serve(conn) }, nil
+		return s.stdio.attach(conn)
+	case req.Op == wire.OpDetach:
+		return s.stdio.detach(conn, req.Offset, reply)
 	}
 	kept, next, _ := s.stderr.Since(req.Offset)
 	reply.Offset = next - int64(len(kept))

@@ -11,8 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"bulkhead/runtime/guest/wire"
 	"bulkhead/runtime/sandbox"
 )
@@ -36,7 +34,7 @@ func (a *agent) exec(conn *wire.Conn, process sandbox.Process) (rest, error) {
 				}
 			}()
 		}
-		c.relay(conn.Writer(wire.Data), conn.Writer(wire.Stderr))
+		c.relay(map[*os.File]io.Writer{c.stdout: conn.Writer(wire.Data), c.stderr: conn.Writer(wire.Stderr)})
 		exit := c.exit
 		if exit.TimedOut = timedOut.Load(); exit.TimedOut {
 			exit.OutOfMemory = false
@@ -72,32 +70,25 @@ func (p *patientWriter) Write(b []byte) (int, error) {
 	return len(b), nil
 }
 
-// relay copies c's output until c has exited and all that it wrote is out. It
-// doesn't wait for a detached process that still holds the pipes.
-func (c *child) relay(stdout, stderr io.Writer) {
+// relay copies pipes of c's until c has exited and all that it wrote is out. It
+// doesn't wait for a detached process that still holds them.
+func (c *child) relay(pipes map[*os.File]io.Writer) {
 	var copying sync.WaitGroup
-	for pipe, w := range map[*os.File]io.Writer{c.stdout: stdout, c.stderr: stderr} {
+	for pipe, w := range pipes {
 		copying.Go(func() {
-			_, err := io.Copy(w, quietFile{pipe})
-			if errors.Is(err, os.ErrDeadlineExceeded) && pipe.SetReadDeadline(time.Time{}) == nil {
-				left, _ := unread(pipe)
+			_, err := io.Copy(w, pipe)
+			if raw, closed := pipe.SyscallConn(); closed == nil && errors.Is(err, os.ErrDeadlineExceeded) && pipe.SetReadDeadline(time.Time{}) == nil {
+				var left int
+				_ = raw.Control(func(fd uintptr) { left, _ = unread(int(fd)) })
 				_, _ = io.CopyN(w, pipe, int64(left))
 			}
 		})
 	}
 	<-c.exited
-	_, _ = c.stdout.SetReadDeadline(time.Now()), c.stderr.SetReadDeadline(time.Now())
-	copying.Wait()
-}
-
-// unread returns how many bytes wait in a pipe, given either end.
-func unread(pipe *os.File) (n int, err error) {
-	raw, err := pipe.SyscallConn()
-	if err != nil {
-		return 0, err
+	for pipe := range pipes {
+		_ = pipe.SetReadDeadline(time.Now())
 	}
-	failed := raw.Control(func(fd uintptr) { n, err = unix.IoctlGetInt(int(fd), unix.TIOCINQ) })
-	return n, errors.Join(failed, err)
+	copying.Wait()
 }
 
 func dialLoopback(port uint16) (net.Conn, error) {

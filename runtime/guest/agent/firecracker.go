@@ -40,6 +40,7 @@ func Firecracker() (Platform, error) {
 }
 
 func (microVM) MapsLazily() bool { return false }
+func (microVM) Splices() bool    { return false }
 
 func (v microVM) Accept() (net.Conn, error) {
 	for {

@@ -23,6 +23,7 @@ func GVisor() (Platform, error) {
 }
 
 func (gVisor) MapsLazily() bool                { return true }
+func (gVisor) Splices() bool                   { return true }
 func (gVisor) Mount(int, sandbox.Limits) error { return nil }
 func (gVisor) MountData(string) error          { return nil }
 func (gVisor) Adopt(wire.Identity) error       { return nil }
@@ -56,9 +57,6 @@ func (gVisor) Accept() (net.Conn, error) {
 
 // fileConn is a socket as a net.Conn, without the system calls of net.FileConn.
 type fileConn struct{ *os.File }
-
-func (c fileConn) Read(p []byte) (int, error)  { return quietFile{c.File}.Read(p) }
-func (c fileConn) Write(p []byte) (int, error) { return quietFile{c.File}.Write(p) }
 
 func (fileConn) LocalAddr() net.Addr  { return &net.UnixAddr{Net: "unix"} }
 func (fileConn) RemoteAddr() net.Addr { return &net.UnixAddr{Net: "unix"} }

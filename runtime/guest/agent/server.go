@@ -3,6 +3,7 @@ package agent
 import (
 	"errors"
 	"io"
+	"os"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -25,7 +26,7 @@ type server struct {
 	// port is where the server speaks, or 0 for stdio.
 	port     uint16
 	listened atomic.Bool
-	stream   *wire.Stream
+	stdio    *stdio
 	stderr   *tail.Buffer
 	// drained is closed once the server has exited and its output has been sent.
 	drained chan struct{}
@@ -60,23 +61,20 @@ func (a *agent) start(req wire.Request) error {
 	if err != nil {
 		return err
 	}
-	s := &server{child: c, port: req.Port, stream: wire.NewStream(), stderr: tail.New(stderrKept), drained: make(chan struct{})}
+	s := &server{child: c, port: req.Port, stderr: tail.New(stderrKept), drained: make(chan struct{})}
+	spoken, logged := c.stdout, map[*os.File]io.Writer{c.stderr: &pacedLog{w: s.stderr}}
+	if s.port != 0 {
+		spoken, logged[c.stdout] = nil, &pacedLog{w: s.stderr}
+	}
+	if s.stdio, err = newStdio(c.stdin, spoken, a.platform.Splices()); err != nil {
+		return err
+	}
 	a.server = s
-	go func() { _, _ = io.Copy(&patientWriter{w: quietFile{c.stdin}}, s.stream) }()
-	relayed := make(chan struct{})
 	go func() {
-		if s.port == 0 {
-			c.relay(s.stream, &pacedLog{w: s.stderr})
-		} else {
-			c.relay(&pacedLog{w: s.stderr}, &pacedLog{w: s.stderr})
-		}
-		s.stream.CloseWrite()
-		close(relayed)
-	}()
-	go func() {
-		<-c.exited
+		c.relay(logged)
+		s.stdio.end()
 		select {
-		case <-relayed:
+		case <-s.stdio.sent:
 		case <-time.After(drainTime):
 		}
 		close(s.drained)

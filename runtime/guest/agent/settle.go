@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"bulkhead/runtime/guest/wire"
 )
 
@@ -25,7 +27,7 @@ func (s *server) settle(h *hooks, patience time.Duration, reply *wire.Reply) err
 	var sent int
 	var listening, busy time.Time
 	if s.port == 0 {
-		sent, _ = s.stdin.WriteString(" ") // If the server is gone, its exit is reported below.
+		sent, _ = unix.Write(s.stdio.stdin, []byte(" ")) // If the server is gone, its exit is reported below.
 	} else {
 		s.awaitListening()
 		listening, busy = time.Now(), time.Now()
@@ -36,7 +38,7 @@ func (s *server) settle(h *hooks, patience time.Duration, reply *wire.Reply) err
 		case <-s.drained:
 			// A server that parses each read as a whole message chokes on the space, and
 			// works without it.
-			if left, err := unread(s.stdin); sent == 1 && (!listening.IsZero() || err == nil && left == 0) {
+			if left, err := unread(s.stdio.stdin); sent == 1 && (!listening.IsZero() || err == nil && left == 0) {
 				reply.Unseedable = "it exited after reading white space on its standard input"
 				return nil
 			}
@@ -45,7 +47,7 @@ func (s *server) settle(h *hooks, patience time.Duration, reply *wire.Reply) err
 		case <-time.After(settleTick):
 		}
 		if listening.IsZero() {
-			left, err := unread(s.stdin)
+			left, err := unread(s.stdio.stdin)
 			if err != nil {
 				return err
 			}

@@ -31,10 +31,6 @@ const (
 	Stderr Kind = 'e'
 	// End says that no more Data follows.
 	End Kind = 'z'
-	// ack holds the number of a Stream's bytes that its reader has consumed.
-	ack Kind = 'a'
-	// detach asks the peer to close a Stream's connection.
-	detach Kind = 'x'
 )
 
 const (

@@ -35,8 +35,13 @@ const (
 	// OpSettle waits until the server reads its stdin, or listens, and is idle, without sending
 	// it a message. The Reply has Exit if it ended instead, or Unseedable.
 	OpSettle Op = "settle"
-	// OpAttach turns the connection into the link of the server's Stream.
+	// OpAttach turns the connection into a raw one to the server's stdin and stdout.
+	// The agent hangs up after the server's last byte.
 	OpAttach Op = "attach"
+	// OpDetach ends that connection without loss. Offset is how many bytes the host wrote to it,
+	// and in the Reply how many the agent did. Those that the host has not used come back as
+	// Data and End, to be sent again after the next OpAttach. A second Reply follows.
+	OpDetach Op = "detach"
 	// OpWatch sends the server's stderr from Offset on, then its Exit.
 	OpWatch Op = "watch"
 	// OpExec runs Process: Data and End go in; Data, Stderr and its Exit come out.
@@ -95,7 +100,7 @@ type Reply struct {
 	Exit  *sandbox.Exit `json:"exit,omitzero"`
 	// Unseedable says why copies of the started server would share random numbers.
 	Unseedable string `json:"unseedable,omitzero"`
-	// Offset is where OpWatch starts, which is later than asked if bytes were dropped.
+	// Offset is OpDetach's, or where OpWatch starts, which is later than asked if bytes were dropped.
 	Offset int64 `json:"offset,omitzero"`
 }
 

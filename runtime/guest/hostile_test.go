@@ -1,0 +1,85 @@
+package guest
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"io"
+	"net"
+	"testing"
+	"time"
+
+	"bulkhead/runtime/guest/wire"
+)
+
+// scripted is a connection to a guest that sends fixed bytes and ignores what it is sent.
+type scripted struct {
+	net.Conn
+	script io.Reader
+}
+
+func (s scripted) Read(p []byte) (int, error)    { return s.script.Read(p) }
+func (scripted) Write(p []byte) (int, error)     { return len(p), nil }
+func (scripted) Close() error                    { return nil }
+func (scripted) SetDeadline(time.Time) error     { return nil }
+func (scripted) SetReadDeadline(time.Time) error { return nil }
+
+// playing returns a client whose connections get the scripts in turn.
+func playing(scripts ...[]byte) *Client {
+	return NewClient(func(context.Context) (net.Conn, error) {
+		if len(scripts) == 0 {
+			return nil, io.EOF
+		}
+		conn := scripted{script: bytes.NewReader(scripts[0])}
+		scripts = scripts[1:]
+		return conn, nil
+	})
+}
+
+func message(text string) []byte {
+	return append(binary.BigEndian.AppendUint32([]byte{byte(wire.Message)}, uint32(len(text))), text...)
+}
+
+func TestTheLastWordsOfAGuestAreBounded(t *testing.T) {
+	s := newStdio()
+	if err := s.attach(t.Context(), playing(append(message(`{}`), make([]byte, 3*maxLastWords)...))); err != nil {
+		t.Fatal(err)
+	}
+	s.finish()
+	if kept, _ := io.ReadAll(s); len(kept) != maxLastWords {
+		t.Errorf("the host kept %d bytes, want %d", len(kept), maxLastWords)
+	}
+}
+
+func TestNothingFollowsADetachThatFailed(t *testing.T) {
+	for claimed, carriesOn := range map[string]bool{"2": true, "3": false} {
+		c, s := playing(append(message(`{}`), "hi"...), append(message(`{"offset":`+claimed+`}`), message(`{}`)...), message(`{}`)), newStdio()
+		if err := s.attach(t.Context(), c); err != nil {
+			t.Fatal(err)
+		}
+		if detached, attached := s.detach(t.Context(), c), s.attach(t.Context(), c); (detached == nil) != carriesOn || (attached == nil) != carriesOn {
+			t.Errorf("a guest that sent 2 bytes and claims %s: detach: %v, attach: %v", claimed, detached, attached)
+		}
+	}
+}
+
+func FuzzHostileStdio(f *testing.F) {
+	f.Add(append(message(`{}`), "hello"...), append(message(`{"offset":5}`), message(`{}`)...))
+	f.Add(append(message(`{}`), "hello"...), message(`{"offset":-9223372036854775808}`))
+	f.Add(message(`{}`), message(`{"offset":9223372036854775807}`))
+	f.Fuzz(func(t *testing.T, link, detach []byte) {
+		c, s := playing(link, detach, link), newStdio()
+		if s.attach(t.Context(), c) != nil {
+			return
+		}
+		_, _ = s.Read(make([]byte, 1))
+		_, _ = s.detach(t.Context(), c), s.attach(t.Context(), c)
+		s.finish()
+		if rest, _ := io.ReadAll(s); len(rest) > len(link) {
+			t.Fatalf("%d bytes became %d", len(link), len(rest))
+		}
+		if _, err := s.Write([]byte("a request")); err == nil {
+			t.Fatal("a write to a guest that has gone did not fail")
+		}
+	})
+}
