@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"time"
 
 	"bulkhead/catalog/install"
 	"bulkhead/runtime/pool"
@@ -58,9 +59,14 @@ func (s *Service) build(ctx context.Context, build *runningBuild) (outcome, erro
 		route, how := Route{TenantID: tenantID, ServerID: build.row.ServerID}, Suspended{Endpoint: endpointOf(template, version.settings.Transport)}
 		return s.start(route, how, func() (*pool.Sandbox, error) { return s.runtime.Launch(ctx, tenantID, template) })
 	}
-	inspection, pins, err := inspector{launch, s.config.AnswerTimeout, log}.inspect(ctx)
+	inspector, began := inspector{launch, s.config.AnswerTimeout, log}, time.Now()
+	inspection, pins, err := inspector.inspect(ctx)
 	if err != nil {
 		return outcome{}, err
+	}
+	// A server of both eras may take its first message for the choice between them.
+	if version.pins = pins; taken == SnapshotAfterStart && template.Port == 0 && pins.Stateless == nil {
+		pins.EarlyPing = inspector.takesEarlyPing(ctx, pins.Handshake, min(time.Since(began), inspector.limit))
 	}
 	inspection.SnapshotTaken, inspection.SnapshotReason = taken, why
 	items, size := pins.items(), 0

@@ -132,11 +132,16 @@ func (v version) template() pool.Template {
 	if len(args) == 0 {
 		args = v.installed.DefaultArgs
 	}
+	var rehearsal string
+	if v.pins != nil && v.pins.EarlyPing {
+		rehearsal = earlyPing
+	}
 	return pool.Template{
-		OwnRoot: v.installed.OwnRoot,
-		Layers:  v.installed.Layers(),
-		Mounts:  v.installed.Mounts,
-		Limits:  v.settings.Limits,
+		Rehearsal: rehearsal,
+		OwnRoot:   v.installed.OwnRoot,
+		Layers:    v.installed.Layers(),
+		Mounts:    v.installed.Mounts,
+		Limits:    v.settings.Limits,
 		Process: sandbox.Process{
 			Argv: append(append([]string{}, v.installed.Argv...), args...), Env: env,
 			Dir: v.installed.Dir, User: v.installed.User, NoSubprocesses: !v.settings.Subprocesses,

@@ -34,7 +34,7 @@ func (m *Manager) launch(ctx context.Context, tenant string, t Template, scope s
 		s, err := m.create(ctx, o, func(ctx context.Context, s *Sandbox) error {
 			err := s.restore(ctx, snap, t)
 			if err == nil && spare && !snap.BeforeStart {
-				err = sandbox.Step(ctx, "spare.warm", func() error { return s.guest.Warm(ctx, m.patience()) })
+				err = sandbox.Step(ctx, "spare.warm", func() error { return s.warmUp(ctx, t.Rehearsal) })
 			}
 			return err
 		})
