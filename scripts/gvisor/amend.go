@@ -50,6 +50,13 @@ func answerSooner() {
 	add("oneprocessor.go", systrap+"sysmsg")
 	// With one host thread for a guest's process, a compiler's thread would hold up the one that serves.
 	replace(systrap+"systrap.go", "maxSysmsgThreads = gomaxprocs.Base()", "maxSysmsgThreads = max(gomaxprocs.Base(), 2)\nsysmsg.OneProcessor = gomaxprocs.Base() == 1")
+	// Spinning for the next system call pays only in a long run of them, as when a thread walks a folder.
+	replace(systrap+"systrap.go", "min(runtime.NumCPU(), gomaxprocs.Base()) == 1", "runtime.NumCPU() == 1")
+	replace(systrap+"shared_context.go", "\tsleeping bool\n", "\tsleeping bool\n// run counts the switches since it last did.\nrun int\n")
+	replace(systrap+"subprocess.go", "ctx.sleeping = false\n", "ctx.sleeping, ctx.run = false, 0\n")
+	replace(systrap+"context_queue.go", "\tfastpath.recordActivity()\n", "if ctx.run++; ctx.run > 16 || !sysmsg.OneProcessor {\nfastpath.recordActivity()\n}\n")
+	replace(systrap+"context_queue.go", "import (\n", "import (\n\"gvisor.dev/gvisor/pkg/sentry/platform/systrap/sysmsg\"\n")
+	replaceIn(systrap+"subprocess.go", ") waitOnState(", "\tfor curState := ", "sysmsg.LetOthersRun()\nfor curState := ")
 	replace(systrap+"sysmsg/sysmsg_unsafe.go", "timeout *unix.Timespec) syscall.Errno {\n", "timeout *unix.Timespec) syscall.Errno {\nif OneProcessor {\nreturn c.sleepAlone(curState, timeout)\n}\n")
 }
 

@@ -23,13 +23,17 @@ func entersyscallblock()
 //go:linkname exitsyscall runtime.exitsyscall
 func exitsyscall()
 
+// LetOthersRun is called before each wait for a guest's thread, since that keeps the processor.
+func LetOthersRun() {
+	if OneProcessor {
+		runtime.Gosched()
+	}
+}
+
 // sleepAlone is SleepOnState for one processor. A guest's next system call mostly comes within
 // microseconds, so at first this keeps the processor: to hand it over and back wakes other threads.
 func (c *ThreadContext) sleepAlone(state ContextState, timeout *unix.Timespec) syscall.Errno {
-	runtime.Gosched()
-	if c.State.Get() == state {
-		c.wait(state, &brief)
-	}
+	c.wait(state, &brief)
 	if c.State.Get() != state {
 		return 0
 	}
