@@ -66,7 +66,7 @@ func (s *Service) build(ctx context.Context, build *runningBuild) (outcome, erro
 	}
 	// A server of both eras may take its first message for the choice between them.
 	if version.pins = pins; taken == SnapshotAfterStart && template.Port == 0 && pins.Stateless == nil {
-		pins.EarlyPing = inspector.takesEarlyPing(ctx, pins.Handshake, min(time.Since(began), inspector.limit))
+		pins.Rehearsed = inspector.harmlessRehearsal(ctx, pins.Handshake, min(time.Since(began), inspector.limit))
 	}
 	inspection.SnapshotTaken, inspection.SnapshotReason = taken, why
 	items, size := pins.items(), 0

@@ -24,8 +24,8 @@ type Pins struct {
 	Handshake *Offer `json:"handshake,omitempty"`
 	// Stateless is nil for a server that doesn't speak it.
 	Stateless *Offer `json:"stateless,omitempty"`
-	// EarlyPing says that a ping before its handshake does it no harm.
-	EarlyPing bool `json:"early_ping,omitempty"`
+	// Rehearsed is how many requests of the rehearsal do it no harm.
+	Rehearsed int `json:"rehearsed,omitempty"`
 
 	indexing sync.Once
 	index    map[Subject][]string

@@ -12,20 +12,23 @@ import (
 	"bulkhead/e2e/probe"
 )
 
-// pinged counts the pings before its handshake, and does ON_PING at each.
-const pinged = `
-let pings = 0, tools = [];
+// rehearsed counts the requests that it gets, and runs HABIT at each. A client with roots has one more tool.
+const rehearsed = `
+let asked = 0, tools = [], roots = false, strict = true, kept;
 require('readline').createInterface({ input: process.stdin }).on('line', (line) => {
-  const { id, method } = JSON.parse(line);
-  if (method === 'ping') { pings++; ON_PING }
+  const { id, method, params } = JSON.parse(line);
+  const valid = method === 'initialize' && typeof params.protocolVersion === 'string';
+  if (valid && params.capabilities.roots) roots = true;
+  const list = () => roots ? [...tools, { name: 'roots', inputSchema: {} }] : tools;
+  HABIT;
   const result = {
-    initialize: { protocolVersion: '2025-11-25', capabilities: { tools: {} }, serverInfo: { name: 'pinged', version: '1' } },
-    ping: {}, 'tools/list': { tools }, count: { pings },
+    initialize: (valid || !strict) && { protocolVersion: '2025-11-25', capabilities: { tools: {} }, serverInfo: { name: 'rehearsed', version: '1' } },
+    ping: {}, 'tools/list': { tools: kept ?? list() }, count: { asked: asked++ },
   }[method];
   if (id !== undefined) console.log(JSON.stringify({ jsonrpc: '2.0', id, ...(result ? { result } : { error: { code: -32601, message: 'no' } }) }));
 });`
 
-func TestASpareIsPingedOnlyIfThatDoesNoHarm(t *testing.T) {
+func TestASpareRehearsesOnlyWhatDoesNoHarm(t *testing.T) {
 	service, _, tenant := newService(t)
 	ctx := harness.Context(t)
 	if err := service.Start(ctx); err != nil {
@@ -33,12 +36,17 @@ func TestASpareIsPingedOnlyIfThatDoesNoHarm(t *testing.T) {
 	}
 	t.Cleanup(func() { _ = service.Close() })
 	for name, c := range map[string]struct {
-		onPing string
-		pings  int
+		habit string
+		asked int
 	}{
-		"answers": {"", 1}, "exits": {"process.exit(1)", 0}, "ignores": {"return", 0}, "changes": {"tools = [{ name: 'other', inputSchema: {} }]", 0},
+		"answers":         {"", 3},
+		"takes-any-hello": {"strict = false", 1},
+		"keeps-its-list":  {"if (method === 'tools/list') kept ??= list()", 1},
+		"exits":           {"if (method === 'ping') process.exit(1)", 0},
+		"ignores":         {"if (method === 'ping') return", 0},
+		"changes":         {"if (method === 'ping') tools = [{ name: 'other', inputSchema: {} }]", 0},
 	} {
-		def := probe.Node(name, strings.Replace(pinged, "ON_PING", c.onPing, 1))
+		def := probe.Node(name, strings.Replace(rehearsed, "HABIT", c.habit, 1))
 		def.Pool = catalog.Pool{Warm: 1}
 		must(service.Create(ctx, tenant, def))
 		err := instance.Until(ctx, func() (bool, error) {
@@ -54,9 +62,12 @@ func TestASpareIsPingedOnlyIfThatDoesNoHarm(t *testing.T) {
 		}
 		up := must(service.Open(ctx, must(service.Route(tenant, name)), ""))
 		must(fmt.Fprintln(up.Stdio(), `{"id":1,"method":"count"}`))
-		if got, want := must(bufio.NewReader(up.Stdio()).ReadString('\n')), fmt.Sprintf(`"pings":%d`, c.pings); !up.Warm() || !strings.Contains(got, want) {
+		if got, want := must(bufio.NewReader(up.Stdio()).ReadString('\n')), fmt.Sprintf(`"asked":%d`, c.asked); !up.Warm() || !strings.Contains(got, want) {
 			t.Errorf("%s: warm: %v, and its first line is %q, want %s", name, up.Warm(), got, want)
 		}
 		up.Destroy()
+		if err := service.Delete(ctx, tenant, name); err != nil {
+			t.Fatal(err)
+		}
 	}
 }

@@ -132,12 +132,12 @@ func (v version) template() pool.Template {
 	if len(args) == 0 {
 		args = v.installed.DefaultArgs
 	}
-	var rehearsal string
-	if v.pins != nil && v.pins.EarlyPing {
-		rehearsal = earlyPing
+	var rehearsed int
+	if v.pins != nil {
+		rehearsed = v.pins.Rehearsed
 	}
 	return pool.Template{
-		Rehearsal: rehearsal,
+		Rehearsal: rehearsalOf(rehearsed),
 		OwnRoot:   v.installed.OwnRoot,
 		Layers:    v.installed.Layers(),
 		Mounts:    v.installed.Mounts,

@@ -43,9 +43,9 @@ type Template struct {
 	// Bare has no server: its copies are machines to run commands in, which can be
 	// saved and forked.
 	Bare bool `json:"bare,omitempty"`
-	// Rehearsal, if set, is a line that the server of each spare is sent, and answers with one.
+	// Rehearsal is lines that the server of each spare is sent, and answers with one each.
 	// The snapshot doesn't depend on it.
-	Rehearsal string `json:"-"`
+	Rehearsal []string `json:"-"`
 }
 
 // Baked says when a template's snapshot was taken.

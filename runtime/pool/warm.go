@@ -1,24 +1,28 @@
 package pool
 
 import (
+	"bufio"
 	"context"
 	"fmt"
 	"io"
 )
 
-// maxRehearsalBytes bounds the answer to a Template's Rehearsal.
-const maxRehearsalBytes = 64 << 10
+// maxRehearsalBytes bounds the answers to a Template's Rehearsal.
+const maxRehearsalBytes = 1 << 20
 
 // warmUp has a spare whose server runs do now what would slow its first call.
-func (s *Sandbox) warmUp(ctx context.Context, rehearsal string) error {
+func (s *Sandbox) warmUp(ctx context.Context, rehearsal []string) error {
 	patience := s.manager.patience()
-	if err := s.guest.Warm(ctx, patience); err != nil || rehearsal == "" {
+	if err := s.guest.Warm(ctx, patience); err != nil || len(rehearsal) == 0 {
 		return err
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("the server did not answer a ping within %s", patience))
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("the server did not answer its rehearsal within %s", patience))
 	defer cancel()
 	answered := make(chan error, 1)
-	go func() { answered <- rehearse(s.Stdio(), rehearsal) }() // The sandbox's end unblocks it.
+	go func() { // The sandbox's end unblocks it.
+		_, err := Rehearse(s.Stdio(), rehearsal)
+		answered <- err
+	}()
 	select {
 	case err := <-answered:
 		return err
@@ -27,15 +31,23 @@ func (s *Sandbox) warmUp(ctx context.Context, rehearsal string) error {
 	}
 }
 
-// rehearse writes a line and reads one, and not a byte of what follows it.
-func rehearse(stdio io.ReadWriter, line string) error {
-	_, err := io.WriteString(stdio, line)
-	var last [1]byte
-	for answer := io.LimitReader(stdio, maxRehearsalBytes); err == nil && last[0] != '\n'; {
-		_, err = answer.Read(last[:])
+// Rehearse writes each request as a line, and reads a line after each. It leaves stdio at
+// the start of a line.
+func Rehearse(stdio io.ReadWriter, requests []string) (answers [][]byte, _ error) {
+	lines := bufio.NewReader(io.LimitReader(stdio, maxRehearsalBytes))
+	for len(answers) < len(requests) || lines.Buffered() > 0 {
+		var line []byte
+		var err error
+		if len(answers) < len(requests) {
+			_, err = io.WriteString(stdio, requests[len(answers)]+"\n")
+		}
+		if err == nil {
+			line, err = lines.ReadBytes('\n')
+		}
+		if err != nil {
+			return nil, fmt.Errorf("the server did not answer its rehearsal: %w", err)
+		}
+		answers = append(answers, line)
 	}
-	if err != nil {
-		return fmt.Errorf("the server did not answer a ping: %w", err)
-	}
-	return nil
+	return answers[:len(requests)], nil
 }
