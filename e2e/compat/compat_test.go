@@ -4,6 +4,7 @@ package compat
 
 import (
 	"cmp"
+	"context"
 	_ "embed"
 	"errors"
 	"fmt"
@@ -107,7 +108,7 @@ type outcome struct {
 
 func try(t *testing.T, tenant *instance.Tenant, e entry) (result outcome) {
 	ctx := t.Context()
-	definition := object{"name": "server", "source": e.source(), "pool": object{"warm": 0}}
+	definition := object{"name": "server", "source": e.source()}
 	maps.Copy(definition, e.Set)
 	if result.failure = tenant.Do(ctx, http.MethodPost, "/servers", definition, nil); result.failure != nil {
 		return result
@@ -127,8 +128,21 @@ func try(t *testing.T, tenant *instance.Tenant, e entry) (result outcome) {
 		result.failure = errors.New(result.server.Error)
 		return result
 	}
-	result.tools, result.failure = use(t, tenant, e)
+	if result.failure = awaitSpare(harness.Context(t), tenant); result.failure == nil {
+		result.tools, result.failure = use(t, tenant, e)
+	}
 	return result
+}
+
+// awaitSpare has the session get a copy that was warmed up and rehearsed, as most do.
+func awaitSpare(ctx context.Context, tenant *instance.Tenant) error {
+	return instance.Until(ctx, func() (bool, error) {
+		pool, err := tenant.Pool(ctx, "server")
+		if err == nil && pool.Error != "" {
+			err = fmt.Errorf("it has no spare: %s", pool.Error)
+		}
+		return pool.Spare > 0, err
+	})
 }
 
 // use lists the tools as a client does, and calls one in a restored sandbox. With none to
