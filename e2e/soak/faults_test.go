@@ -155,18 +155,26 @@ func (r *rig) fillDisk() {
 func (r *rig) corruptSnapshot() {
 	tm := r.anyTeam()
 	files, _ := filepath.Glob(r.running.DataDir + "/snapshots/*/pages.img")
-	if len(files) == 0 {
-		r.must(errors.New("there is no snapshot to corrupt"))
-	}
+	damaged := 0
 	for _, path := range files {
+		if strings.HasPrefix(filepath.Base(filepath.Dir(path)), "baking-") {
+			continue
+		}
 		content, err := os.ReadFile(path)
 		r.must(err)
+		if len(content) == 0 { // Repeated cuts leave nothing of a snapshot that no one restores.
+			continue
+		}
+		damaged++
 		if at := r.random.IntN(len(content)); r.random.IntN(2) == 0 {
 			content = content[:at]
 		} else {
 			content[at] ^= 0xff
 		}
 		r.must(errors.Join(os.Remove(path), os.WriteFile(path, content, 0o600)))
+	}
+	if damaged == 0 {
+		r.must(errors.New("there is no snapshot to corrupt"))
 	}
 	r.must(r.remembering(r.teams[0], "rebaked").Close(r.ctx()))
 	if got := harness.CallGo(r.t, tm.MCPURL("work"), tm.Key, "echo", map[string]any{"id": "rebaked"}); got != "rebaked" {
