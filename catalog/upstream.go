@@ -201,6 +201,13 @@ func (u *Upstream) Stderr() string {
 	return u.box.Stderr()
 }
 
+// EndLog waits until Stderr has all that the server has logged. Destroy must follow.
+func (u *Upstream) EndLog(ctx context.Context) {
+	if u.box != nil {
+		u.box.EndLog(ctx)
+	}
+}
+
 // Mask hides the server's exposed secrets in text.
 func (u *Upstream) Mask(text string) string {
 	if u.box == nil {

@@ -41,6 +41,7 @@ func TestGateway(t *testing.T) {
 		"cancellation":      testCancellation,
 		"get stream":        testGetStream,
 		"hostile output":    testHostileOutput,
+		"last log lines":    testLogOfAnEndedSandbox,
 		"stalled client":    testStalledClient,
 		"session limits":    testSessionLimits,
 		"timeouts, delete":  testTimeoutsAndDelete,

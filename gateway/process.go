@@ -17,8 +17,12 @@ import (
 	"bulkhead/sandboxes"
 )
 
-// levelPatience is how long a first call waits for a server to take its log level.
-const levelPatience = time.Second
+const (
+	// levelPatience is how long a first call waits for a server to take its log level.
+	levelPatience = time.Second
+	// logPatience is how long the end of a sandbox waits for the last of its log.
+	logPatience = 2 * time.Second
+)
 
 var errGaveUp = errors.New("the caller stopped waiting")
 
@@ -357,6 +361,11 @@ func (p *process) endWith(failure *message) {
 		p.mu.Lock()
 		record, l, asleep := p.record, p.link, p.asleep
 		p.mu.Unlock()
+		if l != nil {
+			ctx, cancel := context.WithTimeout(context.Background(), logPatience)
+			l.upstream.EndLog(ctx)
+			cancel()
+		}
 		if record != nil {
 			record.End(reason)
 		}

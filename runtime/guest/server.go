@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"sync"
+	"sync/atomic"
 
 	"bulkhead/internal/tail"
 	"bulkhead/runtime/guest/wire"
@@ -26,8 +27,14 @@ type Server struct {
 	once   sync.Once
 	exit   sandbox.Exit
 
-	watch     *wire.Conn
-	watchDone chan struct{}
+	watch atomic.Pointer[watch]
+}
+
+// watch is the connection that carries the server's stderr and its exit.
+type watch struct {
+	conn *wire.Conn
+	// done is closed when no more comes.
+	done chan struct{}
 }
 
 // NewServer returns a detached hold on the server of c's guest.
@@ -37,7 +44,7 @@ func NewServer(c *Client) *Server {
 
 // Attach connects to the server's pipes, where the last attachment left off.
 func (s *Server) Attach(ctx context.Context) error {
-	watch, err := s.client.open(ctx, wire.Request{Op: wire.OpWatch, Offset: s.offset}, func(_ *wire.Conn, reply wire.Reply) error {
+	conn, err := s.client.open(ctx, wire.Request{Op: wire.OpWatch, Offset: s.offset}, func(_ *wire.Conn, reply wire.Reply) error {
 		s.offset = reply.Offset
 		return nil
 	})
@@ -45,12 +52,12 @@ func (s *Server) Attach(ctx context.Context) error {
 		return err
 	}
 	done := make(chan struct{})
-	s.watch, s.watchDone = watch, done
+	s.watch.Store(&watch{conn, done})
 	go func() {
 		defer close(done)
-		defer func() { _ = watch.Close() }()
+		defer func() { _ = conn.Close() }()
 		var exit sandbox.Exit
-		if watch.ReceiveOutput(io.Discard, stderrWriter{s}, &exit) == nil {
+		if conn.ReceiveOutput(io.Discard, stderrWriter{s}, &exit) == nil {
 			s.once.Do(func() { s.exit = exit; close(s.exited) })
 		}
 	}()
@@ -66,12 +73,26 @@ func (w stderrWriter) Write(p []byte) (int, error) {
 
 // Detach hangs up, leaving with the guest what was not read. If it fails, so does Attach.
 func (s *Server) Detach(ctx context.Context) error {
-	if s.watch == nil {
+	w := s.watch.Load()
+	if w == nil {
 		return errors.New("the guest has no server")
 	}
-	_ = s.watch.Close()
-	<-s.watchDone
+	_ = w.conn.Close()
+	<-w.done
 	return s.stdio.detach(ctx, s.client)
+}
+
+// EndLog waits, for as long as ctx lasts, until Stderr has all that the server has
+// written: a reply on Stdio can overtake it. Neither more of it nor the server's exit
+// is reported afterwards, so this is for a guest that is about to be destroyed.
+func (s *Server) EndLog(ctx context.Context) {
+	w := s.watch.Load()
+	if w == nil {
+		return
+	}
+	defer context.AfterFunc(ctx, func() { _ = w.conn.Close() })()
+	_ = w.conn.WriteFrame(wire.End, nil) // If it fails, so does the reading.
+	<-w.done
 }
 
 // Finish is called once the machine is gone. Stdio returns the rest, then io.EOF.

@@ -277,6 +277,9 @@ func (s *Sandbox) Ended() *sandbox.Ended {
 	}
 }
 
+// EndLog waits until Stderr has all that the server has written. Destroy must follow.
+func (s *Sandbox) EndLog(ctx context.Context) { s.server.EndLog(ctx) }
+
 // Destroy stops the sandbox, and returns when the host is rid of it. It may be repeated.
 func (s *Sandbox) Destroy() {
 	s.end(errStopped)

@@ -34,7 +34,7 @@ func (a *agent) exec(conn *wire.Conn, process sandbox.Process) (rest, error) {
 				}
 			}()
 		}
-		c.relay(map[*os.File]io.Writer{c.stdout: conn.Writer(wire.Data), c.stderr: conn.Writer(wire.Stderr)})
+		c.relay(map[*os.File]io.Writer{c.stdout: conn.Writer(wire.Data), c.stderr: conn.Writer(wire.Stderr)}, nil)
 		exit := c.exit
 		if exit.TimedOut = timedOut.Load(); exit.TimedOut {
 			exit.OutOfMemory = false
@@ -70,9 +70,9 @@ func (p *patientWriter) Write(b []byte) (int, error) {
 	return len(b), nil
 }
 
-// relay copies pipes of c's until c has exited and all that it wrote is out. It
-// doesn't wait for a detached process that still holds them.
-func (c *child) relay(pipes map[*os.File]io.Writer) {
+// relay copies pipes of c's until c has exited, or stop is closed, and all that it
+// wrote by then is out. It doesn't wait for a detached process that still holds them.
+func (c *child) relay(pipes map[*os.File]io.Writer, stop <-chan struct{}) {
 	var copying sync.WaitGroup
 	for pipe, w := range pipes {
 		copying.Go(func() {
@@ -84,7 +84,10 @@ func (c *child) relay(pipes map[*os.File]io.Writer) {
 			}
 		})
 	}
-	<-c.exited
+	select {
+	case <-c.exited:
+	case <-stop:
+	}
 	for pipe := range pipes {
 		_ = pipe.SetReadDeadline(time.Now())
 	}

@@ -146,7 +146,7 @@ func (a *agent) pack(conn *wire.Conn, dir string) (rest, error) {
 	}
 	defer c.close()
 	output := tail.New(1024)
-	if c.relay(map[*os.File]io.Writer{c.stdout: output, c.stderr: output}); !c.exit.OK() {
+	if c.relay(map[*os.File]io.Writer{c.stdout: output, c.stderr: output}, nil); !c.exit.OK() {
 		return nil, fmt.Errorf("mkfs.erofs %s: %s", c.exit, output)
 	}
 	defer func() { _ = os.Remove(image) }()

@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -28,6 +29,8 @@ type server struct {
 	listened atomic.Bool
 	stdio    *stdio
 	stderr   *tail.Buffer
+	// endLog stops the reading of stderr, and returns when its pipe has been emptied.
+	endLog func()
 	// drained is closed once the server has exited and its output has been sent.
 	drained chan struct{}
 }
@@ -69,9 +72,16 @@ func (a *agent) start(req wire.Request) error {
 	if s.stdio, err = newStdio(c.stdin, spoken, a.platform.Splices()); err != nil {
 		return err
 	}
+	stop, relayed := make(chan struct{}), make(chan struct{})
+	s.endLog = sync.OnceFunc(func() {
+		close(stop)
+		<-relayed
+	})
 	a.server = s
 	go func() {
-		c.relay(logged)
+		c.relay(logged, stop)
+		close(relayed)
+		<-c.exited
 		s.stdio.end()
 		select {
 		case <-s.stdio.sent:
@@ -102,10 +112,14 @@ func (p *pacedLog) Write(text []byte) (int, error) {
 }
 
 func (s *server) watch(conn *wire.Conn, offset int64) error {
-	left := make(chan struct{})
+	left, complete := make(chan struct{}), make(chan struct{})
 	go func() {
-		_, _, _ = conn.ReadFrame()
-		close(left)
+		if kind, _, err := conn.ReadFrame(); err != nil || kind != wire.End {
+			close(left)
+			return
+		}
+		s.endLog()
+		close(complete)
 	}()
 	for ended := false; ; {
 		kept, next, changed := s.stderr.Since(offset)
@@ -123,6 +137,10 @@ func (s *server) watch(conn *wire.Conn, offset int64) error {
 		case <-changed:
 		case <-s.drained:
 			ended = true
+		case <-complete:
+			kept, _, _ = s.stderr.Since(offset)
+			_, err := conn.Writer(wire.Stderr).Write(kept)
+			return err
 		case <-left:
 			return nil
 		}

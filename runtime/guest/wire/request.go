@@ -42,7 +42,8 @@ const (
 	// and in the Reply how many the agent did. Those that the host has not used come back as
 	// Data and End, to be sent again after the next OpAttach. A second Reply follows.
 	OpDetach Op = "detach"
-	// OpWatch sends the server's stderr from Offset on, then its Exit.
+	// OpWatch sends the server's stderr from Offset on, then its Exit. An End from the host
+	// ends the log for good: what the server has written so far is sent, and the connection closed.
 	OpWatch Op = "watch"
 	// OpExec runs Process: Data and End go in; Data, Stderr and its Exit come out.
 	// Closing the connection first kills its process group.
