@@ -63,6 +63,33 @@ func TestNothingFollowsADetachThatFailed(t *testing.T) {
 	}
 }
 
+func TestAGuestThatNeverEndsItsLogIsNotWaitedFor(t *testing.T) {
+	ours, theirs := net.Pipe()
+	ctx, giveUp := context.WithCancel(t.Context())
+	defer giveUp()
+	go func() {
+		defer giveUp()
+		agent := wire.NewConn(theirs)
+		if agent.Receive(new(wire.Request)) != nil || agent.Send(wire.Reply{}) != nil {
+			return
+		}
+		if kind, _, _ := agent.ReadFrame(); kind == wire.End {
+			_ = agent.WriteFrame(wire.Stderr, []byte("so far"))
+		}
+	}()
+	conns := []net.Conn{ours, scripted{script: bytes.NewReader(message(`{}`))}}
+	s := NewServer(NewClient(func(context.Context) (conn net.Conn, _ error) {
+		conn, conns = conns[0], conns[1:]
+		return conn, nil
+	}))
+	if err := s.Attach(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	if s.EndLog(ctx); s.Stderr() != "so far" {
+		t.Errorf("the log is %q", s.Stderr())
+	}
+}
+
 func FuzzHostileStdio(f *testing.F) {
 	f.Add(append(message(`{}`), "hello"...), append(message(`{"offset":5}`), message(`{}`)...))
 	f.Add(append(message(`{}`), "hello"...), message(`{"offset":-9223372036854775808}`))
