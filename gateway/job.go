@@ -181,19 +181,25 @@ func (j *job) settle(reply *message) {
 	if !open {
 		return
 	}
+	// Whoever has the reply may at once need this sandbox's place, so it must be idle by then.
+	release := func() { p.release(j.method != methodPing && j.own == nil) }
 	switch {
 	case j.own != nil:
+		release()
 		j.own <- reply
 	case c != nil:
 		if j.method == methodInitialize && reply.result != nil {
 			p.recordHandshake(rawjson.Text(rawjson.Get(reply.result, "protocolVersion")))
 		}
 		p.noteListing(c, reply)
-		c.conclude(p.translateReply(c, p.noteTasks(c, j, l.withhold(c, reply))))
+		out, first := c.finish(p.translateReply(c, p.noteTasks(c, j, l.withhold(c, reply))))
+		if release(); first {
+			c.deliver(out)
+		}
 	default:
 		j.session.unpark(j)
+		release()
 	}
-	p.release(j.method != methodPing && j.own == nil)
 }
 
 // abandon ends a job that nobody waits for any more, and tells its server. It does

@@ -174,17 +174,23 @@ func (c *call) limitTime() {
 // follow ties a call to the job that serves it, unless the call has ended.
 func (c *call) follow(j *job) bool { return c.update(func() { c.job = j }) }
 
-// conclude is the only way that a call ends, whoever answers it and whether or
-// not its client is still there. Whatever must happen before a caller sees a
-// reply belongs here. A nil reply means that the client cancelled. Only the
-// first conclusion counts.
+// conclude ends a call and sends its reply. A nil reply means that the client cancelled.
 func (c *call) conclude(reply *message) {
+	if out, first := c.finish(reply); first {
+		c.deliver(out)
+	}
+}
+
+// finish is the only way that a call ends, whoever answers it and whether or not
+// its client is still there. Whatever must happen before a caller sees a reply
+// belongs here. Only the first time counts, and deliver must then follow.
+func (c *call) finish(reply *message) (out outgoing, first bool) {
 	s := c.session
 	s.mu.Lock()
 	i := slices.Index(s.calls, c)
 	if i < 0 {
 		s.mu.Unlock()
-		return
+		return out, false
 	}
 	s.calls = slices.Delete(s.calls, i, i+1)
 	s.questions = slices.DeleteFunc(s.questions, func(q *question) bool { return q.call == c })
@@ -207,7 +213,6 @@ func (c *call) conclude(reply *message) {
 	j, r, behind := c.job, c.ruling, s.queued > maxQueued+queuedReplies*s.space.config.MaxMessageBytes
 	s.mu.Unlock()
 	close(c.done)
-	defer c.body.release()
 	if j != nil {
 		reply = j.explain(reply)
 		j.abandon(c, cancelReason(reply))
@@ -220,7 +225,7 @@ func (c *call) conclude(reply *message) {
 	}
 	c.endSpans(reply, r)
 
-	out := outgoing{isReply: true}
+	out.isReply = true
 	if reply == nil && !c.stream.takesEvents {
 		// A cancelled request should get no response, but a JSON body can't be empty.
 		reply = failf(codeCancelled, "The request was cancelled.")
@@ -231,6 +236,12 @@ func (c *call) conclude(reply *message) {
 		}
 		out.pieces, out.isResult, out.cause = reply.withID(c.m.id.Clone()), reply.result != nil, reply.cause
 	}
+	return out, true
+}
+
+func (c *call) deliver(out outgoing) {
+	defer c.body.release()
+	s := c.session
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.push(c.stream, out)
