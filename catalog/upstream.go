@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -9,6 +10,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -174,6 +176,24 @@ func (u *Upstream) Stdio() io.ReadWriter {
 		return u.box.Stdio()
 	}
 	return lines{u}
+}
+
+// Send writes one line, in pieces, as Stdio would. If leaving is not nil, it is asked at the last
+// moment whether the line may go, and not at all if the line can't: over HTTP, that is after Send
+// has returned and a connection is made.
+func (u *Upstream) Send(line [][]byte, leaving func() bool) error {
+	if u.life != nil {
+		return lines{u}.current().Send(bytes.TrimSuffix(slices.Concat(line...), []byte("\n")), leaving)
+	}
+	if leaving != nil && !leaving() {
+		return nil
+	}
+	for _, piece := range line {
+		if _, err := u.box.Stdio().Write(piece); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // lines outlasts the connection that a failed Sleep replaces.

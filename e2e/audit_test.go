@@ -85,7 +85,7 @@ func TestAuditAndAlerts(t *testing.T) {
 	contains(t, hook.await(t, alert.KindSecretDue), "old")
 
 	b.click("Audit")
-	b.see("#records", "PUT /secrets/:name")
+	b.see("#records", "Saved a secret: old")
 	harness.Do(t, tenant, http.MethodPut, "/policy", object{"rules": []object{{"name": "no-reading", "when": `tool == "read"`, "effect": "deny"}}}, nil)
 	session := harness.Connect(t, tenant.MCPURL("probe"), tenant.Key)
 	for range 20 {
@@ -142,13 +142,15 @@ func TestAuditAndAlerts(t *testing.T) {
 	running = harness.Restart(t, running.Options)
 	export := send(t, http.MethodGet, running.URL+"/api/v1/audit/export?q=racing", tenant.Key, "", "")
 	defer func() { _ = export.Body.Close() }()
-	recorded := map[any]int{}
+	recorded, unknown := map[any]int{}, 0
 	for decoder := json.NewDecoder(export.Body); decoder.More(); {
 		var r audit.Record
 		if err := decoder.Decode(&r); err != nil {
 			t.Fatal(err)
 		}
-		recorded[string(r.Args)]++
+		if recorded[string(r.Args)]++; r.Outcome == "unknown" {
+			unknown++
+		}
 	}
 	for args := range answered.Range {
 		equal(t, fmt.Sprint("records of ", args), recorded[args], 1)
@@ -156,7 +158,7 @@ func TestAuditAndAlerts(t *testing.T) {
 	tenant.URL = running.URL
 	var usage billing.Report
 	harness.Do(t, tenant, http.MethodGet, "/usage", nil, &usage)
-	equal(t, "calls billed, with the two before and none of the denied", usage.ToolCalls, int64(len(recorded)+2))
+	equal(t, "calls billed, with the two before and none that was denied or cut short", usage.ToolCalls, int64(len(recorded)+2-unknown))
 
 	verify := func() (string, error) {
 		printed, err := exec.CommandContext(harness.Context(t), running.Binary, "audit", "verify", "--data-dir", running.DataDir).CombinedOutput()

@@ -98,7 +98,7 @@ func (c *call) scanUnpoliced() (refusal *message) {
 	if findings == nil {
 		return nil
 	}
-	record := recordBy(c.grant)
+	record := audit.By(c.grant.Key, audit.Call)
 	record.Server, record.Version, record.Method = c.route.Name, c.route.Version, c.m.method
 	refusal = c.space.recordAside(&c.session.asides, record, findings)
 	if changed {

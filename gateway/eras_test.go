@@ -97,6 +97,9 @@ func testStatelessRules(t *testing.T, s *stack) {
 	retry(stranger, "a", "-32602")
 	retry(p, "b", "-32602")
 	retry(p, "a", "input_required", "input-2")
+	if r := s.newestRecord(t); !r.Continues || r.Sandbox == "" {
+		t.Errorf("a request that only brought an answer would be billed as a call: %+v", r)
+	}
 	retry(p, "a", "-32602")
 
 	p.capabilities = "{}"

@@ -107,7 +107,7 @@ func (g *Gateway) authorize(r *http.Request, to address) (caller, error) {
 		return caller{}, fault.New(fault.Unauthenticated, "invalid_token", "This access token is for another address.")
 	}
 	if to.server != "" && !grant.MayUse(to.server) {
-		refusal, record := fault.New(fault.Forbidden, "server_not_allowed", "This key may not use a server named %.64q.", to.server), recordBy(grant)
+		refusal, record := fault.New(fault.Forbidden, "server_not_allowed", "This key may not use a server named %.64q.", to.server), audit.By(grant.Key, audit.Call)
 		record.Server, record.Decision, record.Outcome, record.Detail = to.server, audit.Deny, audit.Refused, refusal.Message
 		g.space(grant.Tenant.ID).record(record)
 		return caller{}, refusal

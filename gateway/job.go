@@ -73,13 +73,13 @@ func (p *process) submit(c *call) *message {
 	}
 	l.record.Used()
 	params, edited := c.traceGuest(l, c.params)
-	j.send(l, c, params, edited)
+	j.send(l, c, c.depart(j, false), params, edited)
 	return nil
 }
 
 // send writes the job's request with the given params, which differ from the
-// call's own if edited.
-func (j *job) send(l *link, c *call, params rawjson.Object, edited bool) {
+// call's own if edited. d is nil once the call has departed.
+func (j *job) send(l *link, c *call, d *departure, params rawjson.Object, edited bool) {
 	p := j.process
 	token := params.Get("_meta", "progressToken")
 	p.mu.Lock()
@@ -103,7 +103,7 @@ func (j *job) send(l *link, c *call, params rawjson.Object, edited bool) {
 	if translated, differs := p.translateRequest(c, params); differs || edited {
 		m = m.withBody(translated.Value())
 	}
-	l.send(c.done, m.withID([]byte(id))...)
+	l.send(c.done, d, m.withID([]byte(id))...)
 }
 
 // request asks the server something in the gateway's own name.
@@ -113,7 +113,7 @@ func (p *process) request(giveUp <-chan struct{}, l *link, method string, params
 	j.id, p.jobs = p.nextID(), append(p.jobs, j)
 	p.holds++
 	p.mu.Unlock()
-	l.send(giveUp, compose(rawjson.Value(j.id), method, "params", params).raw)
+	l.send(giveUp, nil, compose(rawjson.Value(j.id), method, "params", params).raw)
 	select {
 	case reply := <-j.own:
 		return reply

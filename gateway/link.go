@@ -32,7 +32,7 @@ type link struct {
 	record   *sandboxes.Entry
 	// stdin takes whole lines. It is unbuffered, so a server that doesn't read
 	// holds up its callers and costs no memory.
-	stdin chan inputLine
+	stdin chan sentLine
 	// chores takes the lines of those who can't wait, such as the reader.
 	chores chan inputLine
 	// closed is closed by close, deaf when a write fails, and drained once rest is set.
@@ -52,7 +52,7 @@ type link struct {
 // attach makes an upstream the process's. rest is where its output had got to.
 func (p *process) attach(up upstream, record *sandboxes.Entry, rest []byte) *link {
 	l := &link{
-		process: p, upstream: up, record: record, stdin: make(chan inputLine), chores: make(chan inputLine, maxChores),
+		process: p, upstream: up, record: record, stdin: make(chan sentLine), chores: make(chan inputLine, maxChores),
 		closed: make(chan struct{}), deaf: make(chan struct{}), drained: make(chan struct{}), replied: make(chan struct{}, 1),
 	}
 	l.close = sync.OnceFunc(func() { close(l.closed) })
@@ -78,15 +78,22 @@ func asLine(pieces [][]byte) inputLine {
 	return inputLine{bytes.Join(pieces, nil)}
 }
 
-// send hands a line to the server, unless giveUp or the link's end comes first.
-func (l *link) send(giveUp <-chan struct{}, pieces ...[]byte) {
+// sentLine is a line whose sender waits for the server to take it.
+type sentLine struct {
+	writes inputLine
+	// departure is nil unless the line is a request that goes on record.
+	departure *departure
+}
+
+// send hands a line to the server, unless giveUp or the link's end comes first. d may be nil.
+func (l *link) send(giveUp <-chan struct{}, d *departure, pieces ...[]byte) {
 	select {
 	case <-giveUp: // A request that was given up must not run by chance.
 		return
 	default:
 	}
 	select {
-	case l.stdin <- asLine(pieces):
+	case l.stdin <- sentLine{asLine(pieces), d}:
 	case <-giveUp:
 	case <-l.closed:
 	}
@@ -101,26 +108,35 @@ func (l *link) tell(pieces ...[]byte) {
 }
 
 func (l *link) write() {
-	for {
-		var writes [][]byte
+	defer contain.Panic(l.process.fail)
+	for err := error(nil); err == nil; {
 		select {
-		case writes = <-l.chores:
+		case chore := <-l.chores:
+			err = l.upstream.Send(chore, nil)
 		case sent := <-l.stdin:
-			// What was told before it was sent goes first.
-			for range len(l.chores) {
-				writes = append(writes, <-l.chores...)
-			}
-			writes = append(writes, sent...)
+			err = l.writeSent(sent)
 		case <-l.closed:
 			return
 		}
-		for _, piece := range writes {
-			if _, err := l.upstream.Stdio().Write(piece); err != nil {
-				close(l.deaf)
-				return
-			}
+	}
+	close(l.deaf)
+}
+
+func (l *link) writeSent(sent sentLine) error {
+	// What was told before it was sent goes first.
+	for range len(l.chores) {
+		if err := l.upstream.Send(<-l.chores, nil); err != nil {
+			return err
 		}
 	}
+	if sent.departure == nil {
+		return l.upstream.Send(sent.writes, nil)
+	}
+	err := l.upstream.Send(sent.writes, sent.departure.leave)
+	if err != nil {
+		sent.departure.miss()
+	}
+	return err
 }
 
 // read relays the server's output until it ends.

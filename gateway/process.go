@@ -212,7 +212,7 @@ func (p *process) write(ctx context.Context, pieces ...[]byte) {
 	ctx, cancel := context.WithTimeout(ctx, p.currentRoute().CallTimeout)
 	defer cancel()
 	if l, err := p.ready(ctx.Done()); err == nil {
-		l.send(ctx.Done(), pieces...)
+		l.send(ctx.Done(), nil, pieces...)
 	}
 }
 
@@ -300,7 +300,7 @@ func (p *process) shakeHands(l *link) error {
 		return fault.New(fault.Unavailable, "server_failed", "Server %q failed at its handshake. %.500s", p.server, l.upstream.Mask(rawjson.Text(rawjson.Get(reply.failure, "message"))))
 	}
 	p.recordHandshake(rawjson.Text(rawjson.Get(reply.result, "protocolVersion")))
-	l.send(ctx.Done(), notice(methodInitialized, emptyObject).raw)
+	l.send(ctx.Done(), nil, notice(methodInitialized, emptyObject).raw)
 	if rawjson.Get(reply.result, "capabilities", "logging") != nil {
 		// Each client has its own level, so the gateway does the filtering.
 		ctx, cancel := context.WithTimeout(ctx, levelPatience)

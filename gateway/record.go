@@ -11,9 +11,28 @@ import (
 	"bulkhead/tenants"
 )
 
+// describe returns what is known of a call before it runs.
+func (c *call) describe(r ruling) audit.Record {
+	record := audit.By(c.grant.Key, audit.Call)
+	record.Server, record.Version, record.Method, record.Tool = c.route.Name, c.route.Version, c.m.method, r.name
+	record.Args, record.ArgsBytes = audit.Trim(json.RawMessage(r.args))
+	record.Args = json.RawMessage(c.space.mask(rawjson.Value(record.Args), r.findings))
+	c.noteRuling(&record, r)
+	return record
+}
+
+func (c *call) noteRuling(record *audit.Record, r ruling) {
+	record.Decision, record.Rule, record.Detail = r.decision, r.rule, strings.TrimSpace(r.detail+" "+r.findings.String())
+	if r.kind != tenants.Tools || r.refused {
+		// A URI can hold a credential, and a refusal can quote one.
+		record.Tool = rawjson.Text(c.space.mask(rawjson.Quote(r.name), r.findings))
+		record.Detail = rawjson.Text(c.space.mask(rawjson.Quote(record.Detail), r.findings))
+	}
+}
+
 // record journals a call that has ended, and returns the reply that may now leave:
-// its own, or a failure if it is not on record.
-func (c *call) record(j *job, reply *message, r ruling) *message {
+// its own, or a failure if it is not on record. d is closed, or nil.
+func (c *call) record(d *departure, reply *message, r ruling) *message {
 	if !isAudited(c.m.method) {
 		return reply
 	}
@@ -25,19 +44,20 @@ func (c *call) record(j *job, reply *message, r ruling) *message {
 			r.detail = rawjson.Text(rawjson.Get(reply.failure, "message"))
 		}
 	}
-	record := recordBy(c.grant)
-	record.Server, record.Version, record.Method, record.Tool = c.route.Name, c.route.Version, c.m.method, r.name
-	record.Decision, record.Rule, record.Detail = r.decision, r.rule, strings.TrimSpace(r.detail+" "+r.findings.String())
-	record.Args, record.ArgsBytes = audit.Trim(json.RawMessage(r.args))
-	record.Args, record.DurationUS = json.RawMessage(c.space.mask(rawjson.Value(record.Args), r.findings)), time.Since(c.began).Microseconds()
-	if r.kind != tenants.Tools || r.refused {
-		// A URI can hold a credential, and a refusal can quote one.
-		record.Tool = rawjson.Text(c.space.mask(rawjson.Quote(record.Tool), r.findings))
-		record.Detail = rawjson.Text(c.space.mask(rawjson.Quote(record.Detail), r.findings))
+	var record audit.Record
+	if d == nil {
+		record = c.describe(r)
+	} else {
+		record = d.record
+		c.noteRuling(&record, r)
 	}
-	if j != nil {
-		record.Version, record.Sandbox = j.process.runs(), j.process.entry().ID()
+	begun := d != nil && d.begun != nil
+	if !begun || d.missed {
+		if record.Sandbox = ""; !r.refused {
+			record.Detail = strings.TrimSpace(record.Detail + " It did not reach its server.")
+		}
 	}
+	record.DurationUS = time.Since(c.began).Microseconds()
 	switch {
 	case reply == nil:
 		record.Outcome = audit.Cancelled
@@ -50,15 +70,12 @@ func (c *call) record(j *job, reply *message, r ruling) *message {
 	default:
 		record.Outcome = audit.OK
 	}
-	if !c.space.record(record) && reply != nil {
-		return failf(codeInternal, "Bulkhead could not write this call's audit record, so it withholds the reply. The operator's log has the cause.")
+	if begun {
+		d.begun.End(record)
+	} else if !c.space.record(record) && reply != nil {
+		return failf(codeInternal, "Bulkhead could not write this call's audit record. The call was not sent to its server. The operator's log has the cause.")
 	}
 	return reply
-}
-
-// recordBy starts the record of a key's call. A token's calls are its key's.
-func recordBy(grant *tenants.Grant) audit.Record {
-	return audit.Record{TenantID: grant.Tenant.ID, Kind: audit.Call, ActorType: audit.ByKey, ActorID: grant.Key.ID, Actor: grant.Key.Name}
 }
 
 func (sp *space) record(record audit.Record) (written bool) {

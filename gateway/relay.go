@@ -34,10 +34,12 @@ type call struct {
 	spans *spans
 
 	// The session's mutex guards these.
-	ruling  ruling
-	job     *job
-	timeout *time.Timer
-	unwatch func() bool
+	ruling ruling
+	job    *job
+	// departure is set once an audited request is ready to be sent.
+	departure *departure
+	timeout   *time.Timer
+	unwatch   func() bool
 	// cancellation is the params with which the client cancelled.
 	cancellation rawjson.Object
 	filter       *filter
@@ -226,8 +228,9 @@ func (c *call) finish(reply *message) (out outgoing, first bool) {
 		}
 		s.save()
 	}
-	j, r, behind := c.job, c.ruling, s.queued > maxQueued+queuedReplies*s.space.config.MaxMessageBytes
+	j, d, r, behind := c.job, c.departure, c.ruling, s.queued > maxQueued+queuedReplies*s.space.config.MaxMessageBytes
 	s.mu.Unlock()
+	d.close()
 	close(c.done)
 	if j != nil {
 		j.abandon(c, cancelReason(reply))
@@ -242,7 +245,7 @@ func (c *call) finish(reply *message) (out outgoing, first bool) {
 		reply = failf(codeConnection, "The reply was dropped, because this session has not read its earlier ones.")
 	}
 	reply = contained(func() *message {
-		reply := c.record(j, reply, r)
+		reply := c.record(d, reply, r)
 		if r.decision == audit.Approved {
 			c.noteRound(reply, r)
 		}

@@ -158,8 +158,12 @@ func (c *call) retry() *message {
 		j.abandon(c, "the client is gone")
 		return nil
 	}
+	// The call is running already, and with no answers to bring this request may still take its reply.
+	if !c.depart(j, true).leave() {
+		return nil
+	}
 	for _, answer := range answers {
-		l.send(c.done, answer.raw)
+		l.send(c.done, nil, answer.raw)
 	}
 	if reply != nil {
 		j.settle(reply)
@@ -193,7 +197,7 @@ func (j *job) needsInput(reply *message) bool {
 		params = params.Set(state, "requestState")
 	}
 	if len(inputs) == 0 {
-		time.AfterFunc(emptyRoundDelay, func() { j.send(l, c, params, true) })
+		time.AfterFunc(emptyRoundDelay, func() { j.send(l, c, nil, params, true) })
 	}
 	var gathering sync.Mutex
 	missing := len(inputs)
@@ -221,7 +225,7 @@ func (j *job) needsInput(reply *message) bool {
 			defer gathering.Unlock()
 			params = params.Set(answer.result, "inputResponses", input.Name)
 			if missing--; missing == 0 {
-				j.send(l, c, params, true)
+				j.send(l, c, nil, params, true)
 			}
 		}}
 		if !c.session.ask(c, q, request) {

@@ -64,20 +64,28 @@ func (s *site) apiExec(c *fiber.Ctx) error {
 	return c.JSON(execReply{exit, string(stdout.data), string(stderr.data)})
 }
 
-// exec runs a command, and has it on record before its end is told.
+// exec runs a command, which is on record before it starts.
 func (s *site) exec(c *fiber.Ctx, command ondemand.Command, started func(), stdout, stderr io.Writer) (ondemand.Exit, error) {
 	v := visitOf(c)
 	v.changesNothing = true
+	args, _ := json.Marshal(map[string]string{"command": command.Line, "cwd": command.Dir})
+	record := audit.By(v.key, audit.Call)
+	record.Sandbox, record.Method, record.Decision = c.Params("id"), "sandbox/exec", audit.Allow
+	record.Args = json.RawMessage(gateway.Mask(s.Vault, v.tenantID(), args, policy.Findings{}))
+	var begun *audit.Begun
 	var began time.Time
-	exit, err := s.Machines.Exec(v.Context(), v.caller(), c.Params("id"), command, func() { began = time.Now(); started() }, stdout, stderr)
-	if began.IsZero() {
+	exit, err := s.Machines.Exec(v.Context(), v.caller(), c.Params("id"), command, func() (err error) {
+		if begun, err = s.Audit.Begin(record); err != nil {
+			return &fault.Error{Kind: fault.Unavailable, Code: "audit_unavailable", Cause: err, Message: "Bulkhead could not write this command's audit record, so it did not run the command."}
+		}
+		began = time.Now()
+		started()
+		return nil
+	}, stdout, stderr)
+	if begun == nil {
 		return exit, err
 	}
-	args, _ := json.Marshal(map[string]string{"command": command.Line, "cwd": command.Dir})
-	record := audit.Record{
-		TenantID: v.tenantID(), Kind: audit.Call, ActorType: audit.ByKey, ActorID: v.key.ID, Actor: v.key.Name, Sandbox: c.Params("id"), Method: "sandbox/exec",
-		Args: json.RawMessage(gateway.Mask(s.Vault, v.tenantID(), args, policy.Findings{})), Decision: audit.Allow, Outcome: audit.OK, DurationUS: time.Since(began).Microseconds(),
-	}
+	record.Outcome, record.DurationUS = audit.OK, time.Since(began).Microseconds()
 	switch {
 	case v.Context().Err() != nil:
 		record.Outcome = audit.Cancelled
@@ -86,9 +94,7 @@ func (s *site) exec(c *fiber.Ctx, command ondemand.Command, started func(), stdo
 	case exit.Code != 0:
 		record.Outcome = audit.ToolError
 	}
-	if unrecorded := s.Audit.Record(record); unrecorded != nil {
-		return exit, unrecorded
-	}
+	begun.End(record)
 	return exit, err
 }
 

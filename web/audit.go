@@ -13,7 +13,7 @@ import (
 )
 
 // auditFilters are the parameters of a search, in the API and on the page.
-var auditFilters = []string{"q", "kind", "server", "tool", "actor", "decision", "outcome", "since", "until"}
+var auditFilters = []string{"q", "kind", "server", "tool", "person", "key", "actor", "decision", "outcome", "since", "until"}
 
 // wholeNumber reads a parameter that is 0 if it is absent.
 func wholeNumber(c *fiber.Ctx, name string) (int64, error) {
@@ -24,22 +24,34 @@ func wholeNumber(c *fiber.Ctx, name string) (int64, error) {
 	return int64(n), nil
 }
 
-func auditQuery(c *fiber.Ctx) (q audit.Query, err error) {
-	q = audit.Query{
-		Text: strings.TrimSpace(c.Query("q")), Kind: audit.Kind(c.Query("kind")), Server: c.Query("server"), Tool: c.Query("tool"),
-		Actor: c.Query("actor"), Decision: c.Query("decision"), Outcome: c.Query("outcome"), OldestFirst: c.Query("after") != "",
+// timeBound reads since or until. A time with no zone, as the page's fields send it, is in UTC.
+func timeBound(c *fiber.Ctx, name string) (time.Time, error) {
+	text := strings.TrimSpace(c.Query(name))
+	if text == "" {
+		return time.Time{}, nil
 	}
-	for name, bound := range map[string]*time.Time{"since": &q.Since, "until": &q.Until} {
-		text := c.Query(name)
-		if day, err := time.Parse(time.DateOnly, text); err == nil {
-			if *bound = day; name == "until" {
-				*bound = day.AddDate(0, 0, 1)
-			}
-		} else if text != "" {
-			if *bound, err = time.Parse(time.RFC3339, text); err != nil {
-				return q, fault.BadField(name, `%s must be a date or an RFC 3339 time, such as "2030-01-31" or "2030-01-31T12:00:00Z".`, name)
-			}
+	if day, err := time.Parse(time.DateOnly, text); err == nil && name == "until" {
+		return day.AddDate(0, 0, 1), nil
+	}
+	for _, layout := range []string{time.DateOnly, time.RFC3339, views.MinuteLayout, views.SecondLayout} {
+		if bound, err := time.Parse(layout, text); err == nil {
+			return bound, nil
 		}
+	}
+	return time.Time{}, fault.BadField(name, `%s must be a date or an RFC 3339 time, such as "2030-01-31" or "2030-01-31T12:00:00Z".`, name)
+}
+
+func auditQuery(c *fiber.Ctx) (q audit.Query, err error) {
+	given := func(name string) string { return strings.TrimSpace(c.Query(name)) }
+	q = audit.Query{
+		Text: given("q"), Kind: audit.Kind(given("kind")), Server: given("server"), Tool: given("tool"), Person: given("person"), Key: given("key"),
+		Actor: given("actor"), Decision: given("decision"), Outcome: given("outcome"), OldestFirst: given("after") != "",
+	}
+	if q.Since, err = timeBound(c, "since"); err != nil {
+		return q, err
+	}
+	if q.Until, err = timeBound(c, "until"); err != nil {
+		return q, err
 	}
 	if q.After, err = wholeNumber(c, "after"); err != nil {
 		return q, err
@@ -130,10 +142,18 @@ func (s *site) retentionValues(v *visit) map[string]string {
 func (s *site) auditView(c *fiber.Ctx) views.AuditPage {
 	v := visitOf(c)
 	page := views.AuditPage{Filters: typed(v.URL.Query(), auditFilters...), Servers: s.serverNames(v), Live: c.Query("cursor") == ""}
-	page.Retention = editForm(s.retentionValues(v))
+	page.Retention, page.Now = editForm(s.retentionValues(v)), time.Now()
+	for _, name := range []string{"since", "until"} {
+		if bound, err := timeBound(c, name); err == nil && !bound.IsZero() {
+			page.Filters.Values[name] = views.FieldTime(bound)
+		}
+	}
 	var err error
-	if page.Records, page.Next, err = s.pageOfRecords(c, defaultPage); err != nil {
-		page.Live = false
+	if page.People, page.Keys, err = s.Audit.Actors(v.Context(), v.tenantID()); err == nil {
+		page.Records, page.Next, err = s.pageOfRecords(c, defaultPage)
+	}
+	if err != nil {
+		page.Live, page.Failed = false, true
 		s.refuse(c, &page.Filters, err)
 	}
 	return page

@@ -1,10 +1,16 @@
 package web
 
 import (
+	"fmt"
+	"html"
 	"net/http"
+	"regexp"
+	"strings"
 	"testing"
+	"time"
 
 	"bulkhead/gateway/audit"
+	"bulkhead/tenants"
 )
 
 func TestChangesAreAudited(t *testing.T) {
@@ -56,4 +62,103 @@ func TestChangesAreAudited(t *testing.T) {
 	api.do(http.MethodDelete, apiPrefix+"/webhook", "").want(http.StatusNoContent)
 	api.do(http.MethodPost, apiPrefix+"/webhook/test", "").want(http.StatusNotFound)
 	api.get(apiPrefix+"/alerts").want(http.StatusOK, `"items":[]`)
+}
+
+func TestEveryChangeHasWords(t *testing.T) {
+	// These belong to no tenant, or change nothing.
+	unrecorded := regexp.MustCompile(`^POST /(stripe|oauth/(register|token|revoke)|sign-in|sign-out|reset-password|account/(password|sign)|alerts/read|webhook/test|policy/(.*draft|replay)|sandboxes/:id/exec|delete$|` +
+		`operator/(plan$|plans/|reset-password|inventory/check|package/acknowledge|guardrails/(egress|rules)|tenants/:tenant/delete))`)
+	for _, route := range realRoutes("/") {
+		route = strings.NewReplacer(" "+apiPrefix, " ", " /t/:tenant", " ").Replace(route)
+		if !strings.HasPrefix(route, "GET ") && !unrecorded.MatchString(route) && audit.Action(route) == "" {
+			t.Errorf("%s has no words in the audit trail's list of actions", route)
+		}
+	}
+}
+
+var recordLink = regexp.MustCompile(`/audit/records/(\d+)`)
+
+// listed returns the numbers of the records on a page.
+func (c client) listed(path string) (numbers []string) {
+	for _, link := range recordLink.FindAllStringSubmatch(c.get(path).want(http.StatusOK).Body.String(), -1) {
+		numbers = append(numbers, link[1])
+	}
+	return numbers
+}
+
+func TestWhoCalledThisToolYesterday(t *testing.T) {
+	f := newFixture(t)
+	browser, api, tenant := f.owner("acme")
+	f.invited(browser, "dev@example.com", tenants.RoleMember).post("/t/acme/new-key", "name", "Laptop", "role", "agent", "days", "never").want(http.StatusOK)
+	var personal tenants.Key
+	must(t, f.db.Gorm.Table("api_keys").Where("owner <> ''").Take(&personal).Error)
+	for _, r := range []audit.Record{
+		{ActorID: personal.ID, Actor: "Laptop", Person: personal.Owner, Server: "bank", Tool: "transfer", Outcome: audit.OK},
+		{ActorID: personal.ID, Actor: "Laptop", Server: "bank", Tool: "transfer", Outcome: audit.Unknown}, // Format version 1 named only the key.
+		{ActorID: "k2", Actor: "ci", Server: "bank", Tool: "balance", Outcome: audit.Refused},
+		{ActorID: "k2", Actor: "ci", Server: "mail", Tool: "transfer", Outcome: audit.Failed},
+	} {
+		r.TenantID, r.Kind, r.ActorType, r.Method = tenant.ID, audit.Call, audit.ByKey, "tools/call"
+		must(t, f.Audit.Record(r))
+	}
+	must(t, f.Audit.Flush(t.Context()))
+	must(t, f.db.Gorm.Exec("UPDATE audit_records SET at = at - interval '1 day' WHERE seq = 4").Error)
+	yesterday := time.Now().UTC().AddDate(0, 0, -1).Format(time.DateOnly)
+	for query, want := range map[string]string{
+		"person=DEV@example.com": "[5 4 3 2]", "person=acme@example.com": "[1]", "key=laptop": "[5 4]", "key=k2": "[7 6]", "key=acme@example.com": "[]",
+		"tool=transfer": "[7 5 4]", "tool=bank__transfer": "[5 4]", "server=bank&outcome=error": "[5]", "outcome=denied,ok&kind=call": "[6 4]",
+		"tool=transfer&since=" + yesterday + "&until=" + yesterday: "[4]", "until=" + yesterday + "T00:00": "[]",
+	} {
+		var page struct{ Items []struct{ Seq int } }
+		api.get(apiPrefix + "/audit?" + query).want(http.StatusOK).into(&page)
+		if got := strings.NewReplacer("{", "", "}", "").Replace(fmt.Sprint(page.Items)); got != want || fmt.Sprint(browser.listed("/t/acme/audit?"+query)) != want {
+			t.Errorf("%s: the API has %s and the page %s, want %s", query, got, browser.listed("/t/acme/audit?"+query), want)
+		}
+	}
+	link := regexp.MustCompile(`href="([^"]*)">Yesterday`).FindStringSubmatch(browser.get("/t/acme/audit?tool=transfer").Body.String())
+	browser.get(html.UnescapeString(link[1])).want(http.StatusOK, "Laptop", "dev@example.com", "1 record.")
+	browser.get("/t/acme/audit").want(http.StatusOK, "Created a key: Laptop").lacks("POST /")
+	api.get(apiPrefix+"/audit?kind=change").want(http.StatusOK, `"action":"Created a key"`)
+	api.get(apiPrefix+"/audit?decision=denied").want(http.StatusUnprocessableEntity, "allow, deny")
+	browser.get("/t/acme/audit?outcome=bad").want(http.StatusUnprocessableEntity, "tool_error").lacks("No records")
+}
+
+func TestARecordIsShownWhole(t *testing.T) {
+	f := newFixture(t)
+	browser, _, tenant := f.owner("acme")
+	args := fmt.Sprintf(`{"filler":%q,"to":"the-end\u202e"}`, strings.Repeat("x", 60<<10))
+	must(t, f.Audit.Record(audit.Record{TenantID: tenant.ID, Kind: audit.Call, Method: "tools/call", Tool: strings.Repeat("t", 300) + "-tail", Args: []byte(args)}))
+	browser.get("/t/acme/audit/records/1").want(http.StatusOK, `the-end\u202e`, "t-tail")
+}
+
+func TestOverviewCountsWhatAuditLists(t *testing.T) {
+	f := newFixture(t)
+	browser, _, tenant := f.owner("acme")
+	record := func(kind audit.Kind, decision, outcome string) {
+		must(t, f.Audit.Record(audit.Record{TenantID: tenant.ID, Kind: kind, Method: "tools/call", Server: "bank", Tool: "pay", Decision: decision, Outcome: outcome}))
+	}
+	record(audit.Call, audit.Deny, audit.Refused)
+	must(t, f.Audit.Flush(t.Context()))
+	must(t, f.db.Gorm.Exec("UPDATE audit_records SET at = at - interval '3 days'; UPDATE audit_totals SET hour = hour - interval '3 days'").Error)
+	for _, decision := range []string{audit.Deny, audit.Rejected, audit.Expired, audit.Pending, audit.Allow} {
+		record(audit.Call, decision, audit.Refused)
+	}
+	for _, outcome := range []string{audit.OK, audit.Cancelled, audit.Failed, audit.ToolError, audit.Unknown} {
+		record(audit.Call, audit.Allow, outcome)
+	}
+	record(audit.Egress, audit.Deny, audit.Refused)
+	for period, want := range map[string]map[string]int{
+		"day": {"Calls": 10, "Errors": 3, "Denied": 5, "Blocked egress": 1}, "week": {"Calls": 11, "Errors": 3, "Denied": 6, "Blocked egress": 1},
+	} {
+		overview := browser.get("/t/acme/overview?period=" + period).Body.String()
+		for label, n := range want {
+			figure := regexp.MustCompile(`href="([^"]*)"><span class="hint">` + label + `</span><strong>(\d+)`).FindStringSubmatch(overview)
+			if listed := browser.listed(html.UnescapeString(figure[1])); figure[2] != fmt.Sprint(n) || len(listed) != n {
+				t.Errorf("%s in the last %s: Overview says %s and Audit lists %d, want %d", label, period, figure[2], len(listed), n)
+			}
+		}
+	}
+	if badges := strings.Count(browser.get("/t/acme/audit").Body.String(), ">Denied</span>"); badges != 6 {
+		t.Errorf("Audit calls %d records denied", badges)
+	}
 }

@@ -35,7 +35,7 @@ func (s *site) recordChanges(c *fiber.Ctx) error {
 		Method: v.Method + " " + strings.TrimPrefix(strings.TrimPrefix(c.Route().Path, apiPrefix), "/t/:tenant"),
 	}
 	if v.key.ID != "" {
-		record.ActorType, record.ActorID, record.Actor = audit.ByKey, v.key.ID, v.key.Name
+		record.ActorType, record.ActorID, record.Actor, record.Person = audit.ByKey, v.key.ID, v.key.Name, v.key.Owner
 	}
 	args := harmlessFields(v.received)
 	for name, value := range c.AllParams() {

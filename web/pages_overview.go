@@ -22,6 +22,7 @@ var periods = map[string]struct {
 func (s *site) overviewPage(c *fiber.Ctx) (err error) {
 	v := visitOf(c)
 	page := views.TenantOverview{Period: cmp.Or(c.Query("period"), "day"), Live: s.Sandboxes.Live(v.tenantID(), "")}
+	page.RetentionDays = s.Audit.RetentionDays(v.tenantID())
 	period, known := periods[page.Period]
 	if !known {
 		return fault.BadField("period", "period must be day, week or month.")

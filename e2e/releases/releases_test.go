@@ -159,7 +159,7 @@ func (s stored) check(t *testing.T, running *instance.Instance) {
 	has("the key's sleeping sandbox", keeper("recall", nil), "in a key's sandbox")
 	has("the data folder", keeper("read", object{"path": "/data/note"}), "in the folder")
 	has("the brokered secret", get("/secrets/api"), "api.test:443")
-	has("the audit trail", get("/audit?kind=call"), "in the folder")
+	has("the audit trail", get("/audit?kind=call&q=In+The+Folder"), "in the folder")
 
 	var boxes struct{ Items []struct{ ID string } }
 	harness.Do(t, tenant, http.MethodGet, "/servers/keeper/sandboxes", nil, &boxes)

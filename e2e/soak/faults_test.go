@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -25,22 +26,33 @@ import (
 // fault does harm under load, and returns once the cause is gone.
 type fault struct {
 	name   string
+	kills  victim
 	inject func(*rig)
 }
 
+// victim is the process whose death cuts short the calls in flight.
+type victim int
+
+const (
+	nobody victim = iota
+	bulkhead
+	aSandbox
+)
+
 var faults = []fault{
-	{"kill mid-build", func(r *rig) { r.killDuringBuild(r.building) }},
-	{"kill mid-bake", func(r *rig) {
+	{"kill mid-build", bulkhead, func(r *rig) { r.killDuringBuild(r.building) }},
+	{"kill mid-bake", bulkhead, func(r *rig) {
 		r.killDuringBuild(func(*team) bool { return count(r.running.DataDir+"/snapshots/baking-*") > 0 })
 	}},
-	{"kill mid-restore", (*rig).killDuringRestore},
-	{"kill mid-sleep", (*rig).killDuringSleep},
-	{"a killed sandbox", (*rig).killSandbox},
-	{"a PostgreSQL restart", (*rig).stopPostgres},
-	{"a full disk", (*rig).fillDisk},
-	{"a corrupted snapshot", (*rig).corruptSnapshot},
-	{"clients that stall or vanish", (*rig).abandon},
-	{"a flood", (*rig).flood},
+	{"kill mid-restore", bulkhead, (*rig).killDuringRestore},
+	{"kill mid-sleep", bulkhead, (*rig).killDuringSleep},
+	{"a killed sandbox", aSandbox, (*rig).killSandbox},
+	{"a PostgreSQL restart", nobody, (*rig).stopPostgres},
+	{"a full disk", nobody, (*rig).fillDisk},
+	{"a corrupted snapshot", nobody, (*rig).corruptSnapshot},
+	{"clients that stall or vanish", nobody, (*rig).abandon},
+	{"a failed wake", nobody, (*rig).failWake},
+	{"a flood", nobody, (*rig).flood},
 }
 
 // watchFor polls tightly, since the moments that it is after last milliseconds.
@@ -58,7 +70,7 @@ func (r *rig) building(tm *team) bool {
 
 func (r *rig) killDuringBuild(reached func(*team) bool) {
 	tm := r.anyTeam()
-	harness.Do(r.t, tm.Tenant, http.MethodPost, "/servers", r.definition("new", catalog.IsolationSession), nil)
+	harness.Do(r.t, tm.Tenant, http.MethodPost, "/servers", r.definition(tm, "new", catalog.IsolationSession), nil)
 	r.watchFor("the build", func() bool { return reached(tm) })
 	r.moment(150 * time.Millisecond)
 	r.restart()
@@ -209,6 +221,31 @@ func (r *rig) abandon() {
 		_, _ = session.Call(short, "work", fmt.Sprintf(`{"id":"%d-left-%d"}`, r.round, i))
 		cancel()
 	}
+}
+
+// failWake damages a sleeping sandbox, so that a call passes policy and reaches no server.
+func (r *rig) failWake() {
+	tm, pattern := r.teams[0], r.running.DataDir+"/sleeping/*/*/state"
+	others, _ := filepath.Glob(pattern)
+	victim := r.remembering(tm, "doomed")
+	r.eventually(func() error {
+		var live struct{ Items []struct{ State string } }
+		harness.Do(r.t, tm.Tenant, http.MethodGet, "/servers/sleepy/sandboxes", nil, &live)
+		if states := fmt.Sprint(live.Items); states != "[{asleep} {asleep}]" {
+			return errors.New("the sleeper and the victim are " + states)
+		}
+		return nil
+	})
+	all, _ := filepath.Glob(pattern)
+	for _, path := range all {
+		if !slices.Contains(others, path) {
+			r.must(os.Truncate(path, 100))
+		}
+	}
+	if got, err := victim.Call(r.ctx(), "recall", "{}"); err == nil {
+		r.t.Errorf("a damaged sandbox woke, and recalls %q", got)
+	}
+	_ = victim.Close(r.ctx()) // It may have ended with its sandbox.
 }
 
 func (r *rig) flood() {

@@ -1,51 +1,19 @@
 package soak
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"testing"
 	"time"
 
 	"bulkhead/e2e/instance"
 )
 
-// witness counts the times that each call ran, as the servers tell it.
-type witness struct {
-	port string
-	mu   sync.Mutex
-	runs map[string]int
-}
-
-func newWitness(t *testing.T) *witness {
-	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = listener.Close() })
-	w := &witness{port: strconv.Itoa(listener.Addr().(*net.TCPAddr).Port), runs: map[string]int{}}
-	go func() {
-		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			go func() {
-				if id, err := bufio.NewReader(conn).ReadString('\n'); err == nil {
-					w.mu.Lock()
-					w.runs[strings.TrimSpace(id)]++
-					w.mu.Unlock()
-					_, _ = conn.Write([]byte("seen"))
-				}
-				_ = conn.Close()
-			}()
-		}
-	}()
-	return w
-}
+const clientsPerTeam = 2
 
 // load is clients that call, are denied, and reconnect when their session is lost.
 type load struct {
@@ -58,7 +26,7 @@ type load struct {
 func (r *rig) startLoad() *load {
 	l := &load{r: r}
 	for _, tm := range r.teams {
-		for range 2 {
+		for range clientsPerTeam {
 			count, name := new(atomic.Int64), fmt.Sprint(r.round, "-", len(l.answers))
 			l.answers = append(l.answers, count)
 			l.running.Go(func() { l.client(tm, name, count) })

@@ -1,4 +1,4 @@
-// Tells a witness outside the sandbox of each call that it runs, and floods when asked.
+// Tells a witness outside the sandbox of each call that reaches it, and floods when asked.
 const fs = require("node:fs");
 const net = require("node:net");
 const frame = (message) => JSON.stringify({ jsonrpc: "2.0", ...message }) + "\n";
@@ -16,12 +16,14 @@ function pour(fd, text) {
   }
 }
 
+const tell = (tool, id = "-") =>
+  new Promise((resolve, reject) => {
+    const socket = net.connect(Number(process.env.WITNESS), "witness.test", () => socket.write(`${process.env.TENANT} ${tool} ${id}\n`));
+    socket.on("data", () => (socket.destroy(), resolve())).on("error", reject).on("end", () => reject(new Error("no witness")));
+  });
+
 const tools = {
-  work: ({ id }) =>
-    new Promise((resolve, reject) => {
-      const socket = net.connect(Number(process.env.WITNESS), "witness.test", () => socket.write(id + "\n"));
-      socket.on("data", () => (socket.destroy(), resolve(id))).on("error", reject).on("end", () => reject(new Error("no witness")));
-    }),
+  work: ({ id }) => id,
   echo: ({ id }) => id,
   remember: ({ text }) => (note = text),
   recall: () => note,
@@ -40,7 +42,10 @@ const tools = {
 const methods = {
   initialize: ({ protocolVersion }) => ({ protocolVersion, capabilities: { tools: {}, logging: {} }, serverInfo: { name: "soak", version: "1" } }),
   "tools/list": () => ({ tools: Object.keys(tools).map((name) => ({ name, inputSchema: { type: "object" } })) }),
-  "tools/call": async ({ name, arguments: args }) => ({ content: [{ type: "text", text: await tools[name](args) }] }),
+  "tools/call": async ({ name, arguments: args }) => {
+    await tell(name, args.id);
+    return { content: [{ type: "text", text: tools[name](args) }] };
+  },
   "logging/setLevel": () => ({}),
 };
 

@@ -88,10 +88,10 @@ func (r *rig) command(name string, args ...string) string {
 	return string(printed)
 }
 
-func (r *rig) definition(name, isolation string) catalog.Definition {
+func (r *rig) definition(tm *team, name, isolation string) catalog.Definition {
 	def := probe.Node(name, script)
 	def.Isolation, def.Limits.MemoryMB, def.Pool.Warm = isolation, 256, 0
-	def.Env, def.Egress.Allow = map[string]string{"WITNESS": r.witness.port}, []string{"witness.test:" + r.witness.port}
+	def.Env, def.Egress.Allow = map[string]string{"WITNESS": r.witness.port, "TENANT": tm.Slug}, []string{"witness.test:" + r.witness.port}
 	return def
 }
 
@@ -126,10 +126,11 @@ func newRig(t *testing.T) *rig {
 	for _, isolation := range []string{catalog.IsolationSession, catalog.IsolationKey, catalog.IsolationTenant} {
 		tm := &team{Tenant: harness.Tenant(t, r.running, "by-"+isolation)}
 		harness.Do(t, tm.Tenant, http.MethodPut, "/policy", `{"rules":[{"name":"forbidden","when":"tool == 'work' && args.id.startsWith('forbidden')","effect":"deny"}]}`, nil)
-		harness.Add(t, tm.Tenant, r.definition("work", isolation))
+		harness.Add(t, tm.Tenant, r.definition(tm, "work", isolation))
 		r.teams = append(r.teams, tm)
 	}
-	tm, sleepy := r.teams[0], r.definition("sleepy", catalog.IsolationSession)
+	tm := r.teams[0]
+	sleepy := r.definition(tm, "sleepy", catalog.IsolationSession)
 	sleepy.Timeouts.SleepSeconds, sleepy.Pool = 1, catalog.Pool{Warm: 1, Min: 1}
 	harness.Add(t, tm.Tenant, sleepy)
 	tm.sleeper = r.remembering(tm, "0")
@@ -168,7 +169,7 @@ func TestSoak(t *testing.T) {
 	}
 	// A round with no fault shows what a Bulkhead that has worked holds when it is idle.
 	injected := map[string]int{}
-	for i, f := range append([]fault{{"none", func(*rig) {}}}, plan...) {
+	for i, f := range append([]fault{{"none", nobody, func(*rig) {}}}, plan...) {
 		r.round = i
 		began := time.Now()
 		load := r.startLoad()
@@ -177,7 +178,7 @@ func TestSoak(t *testing.T) {
 		load.awaitAnswers()
 		load.stop()
 		r.checkSleeper()
-		r.checkBooks()
+		r.checkBooks(f.kills)
 		r.checkLeaks()
 		if t.Failed() {
 			t.Fatalf("round %d, %s, with -seed %d", i, f.name, *seed)

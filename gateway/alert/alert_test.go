@@ -168,22 +168,22 @@ func TestWebhookReachesNoPrivateAddress(t *testing.T) {
 func TestVolumeAndDenials(t *testing.T) {
 	f := newFixture(t, &netguard.Dialer{})
 	// minute makes n calls, an hour after the last.
-	minute := func(key, decision string, n int) {
+	minute := func(key, outcome string, n int) {
 		f.ahead.Add(int64(time.Hour))
 		for range n {
-			f.Watch([]audit.Record{{TenantID: f.acme, At: f.now(), Kind: audit.Call, ActorID: key, Actor: key, Decision: decision}})
+			f.Watch([]audit.Record{{TenantID: f.acme, At: f.now(), Kind: audit.Call, ActorID: key, Actor: key, Outcome: outcome}})
 		}
 		f.ahead.Add(int64(time.Minute))
 	}
-	minute("steady", audit.Allow, 299)
-	minute("steady", audit.Deny, 19)
+	minute("steady", audit.OK, 299)
+	minute("steady", audit.Refused, 19)
 	f.wantKinds("")
-	minute("steady", audit.Allow, 1400) // Its usual volume outlasted the restart.
+	minute("steady", audit.OK, 1400) // Its usual volume outlasted the restart.
 	f.wantKinds("")
-	minute("steady", audit.Allow, 7000)
-	minute("new", audit.Allow, 300)
-	minute("nosy", audit.Deny, 100)
-	f.Watch([]audit.Record{{TenantID: f.acme, At: f.now(), Kind: audit.Egress, Server: "git", Decision: audit.Deny, Repeats: 50}})
+	minute("steady", audit.OK, 7000)
+	minute("new", audit.OK, 300)
+	minute("nosy", audit.Refused, 100)
+	f.Watch([]audit.Record{{TenantID: f.acme, At: f.now(), Kind: audit.Egress, Server: "git", Outcome: audit.Refused, Repeats: 50}})
 	f.wantKinds("unusual_volume:steady unusual_volume:new denial_burst:nosy denial_burst:git")
 
 	f.must(f.MarkRead(t.Context(), f.acme, f.inbox()[1].ID))

@@ -84,7 +84,7 @@ func (s *Service) Watch(records []audit.Record) {
 				s.Raise(r.TenantID, volumeAlert(r, a.calls, usual, occasion))
 			}
 		}
-		if r.Decision == audit.Deny {
+		if r.Outcome == audit.Refused {
 			before := a.denials
 			if a.denials += max(r.Repeats, 1); before < burst && a.denials >= burst {
 				s.Raise(r.TenantID, burstAlert(r, a.denials, occasion))
@@ -118,7 +118,7 @@ func burstAlert(r audit.Record, denials int64, occasion string) Alert {
 		}
 	}
 	return Alert{
-		Kind: KindDenials, Subject: r.Actor, Occasion: occasion, Path: "/audit?decision=deny&actor=" + url.QueryEscape(r.ActorID),
+		Kind: KindDenials, Subject: r.Actor, Occasion: occasion, Path: "/audit?outcome=denied&actor=" + url.QueryEscape(r.ActorID),
 		Text: fmt.Sprintf("“%s” had %d calls denied within a minute.", r.Actor, denials),
 	}
 }

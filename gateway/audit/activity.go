@@ -13,11 +13,20 @@ import (
 // MaxActivityDays is how long totals are kept.
 const MaxActivityDays = 90
 
+// The figures that the totals keep, besides that of all other calls. A search takes them as outcomes.
+const (
+	Errors  = "error"
+	Denied  = "denied"
+	Blocked = "blocked"
+)
+
+// figure says which of them a record counts for. The totals and a search share it, so they agree.
+const figure = `CASE WHEN kind = 'egress' THEN 'blocked' WHEN outcome = 'refused' THEN 'denied' WHEN outcome IN ('failed', 'tool_error', 'unknown') THEN 'error' END`
+
 // addTotals follows a WITH clause whose "added" is the records that are new.
 const addTotals = `INSERT INTO audit_totals
-	SELECT tenant_id, date_trunc('hour', at, 'UTC'), server,
-		CASE WHEN kind = 'egress' THEN 'blocked' WHEN outcome = 'refused' THEN 'denied' WHEN outcome IN ('failed', 'tool_error') THEN 'error' ELSE 'ok' END,
-		CASE WHEN decision = 'allow' AND outcome <> 'refused' THEN round(4 * ln(greatest(duration_us, 2)) / ln(2)) ELSE 0 END,
+	SELECT tenant_id, date_trunc('hour', at, 'UTC'), server, coalesce(` + figure + `, 'ok'),
+		CASE WHEN decision = 'allow' AND outcome NOT IN ('refused', 'unknown') THEN round(4 * ln(greatest(duration_us, 2)) / ln(2)) ELSE 0 END,
 		sum(greatest(repeats, 1))
 	FROM added WHERE kind <> 'change' GROUP BY 1, 2, 3, 4, 5
 	ON CONFLICT (tenant_id, hour, server, result, bucket) DO UPDATE SET count = audit_totals.count + excluded.count`
@@ -33,12 +42,12 @@ type Totals struct {
 
 func (t *Totals) add(result string, bucket int, count int64) {
 	switch result {
-	case "blocked":
+	case Blocked:
 		t.Blocked += count
 		return
-	case "denied":
+	case Denied:
 		t.Denied += count
-	case "error":
+	case Errors:
 		t.Errors += count
 	}
 	if t.Calls += count; bucket > 0 {
@@ -75,7 +84,7 @@ type Activity struct {
 
 // Activity returns the totals of the last steps, each of whole hours. The last holds now.
 func (t *Trail) Activity(ctx context.Context, tenantID string, step time.Duration, steps int) (Activity, error) {
-	t.catchUp(ctx)
+	_ = t.catchUp(ctx) // The feeder reports what is wrong.
 	a := Activity{Servers: map[string]*Totals{}, Step: step, Steps: make([]Totals, steps)}
 	a.Start = t.config.Now().UTC().Truncate(step).Add(-step * time.Duration(steps-1))
 	rows, _ := t.config.DB.Query(ctx, `SELECT floor(extract(epoch FROM hour - $2) / $3)::int AS step, server, result, bucket, sum(count)::bigint

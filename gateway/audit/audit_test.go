@@ -126,7 +126,7 @@ func TestVerifyFindsTampering(t *testing.T) {
 		"DELETE FROM audit_records WHERE true":                             "0; the trail is truncated: records 1 to 5 were removed from its end",
 	}
 	for _, column := range columns[2:] {
-		cases[fmt.Sprintf("UPDATE audit_records SET %s = '7' WHERE seq = 3", column)] = edited
+		cases[fmt.Sprintf("UPDATE audit_records SET %s = '1' WHERE seq = 3", column)] = edited
 	}
 	n := 0
 	for tamper, verdict := range cases {
@@ -256,13 +256,13 @@ func TestAnyRecordVerifies(t *testing.T) {
 }
 
 func FuzzArguments(f *testing.F) {
-	for _, seed := range []string{`{"a": 1}`, `{"a":"` + strings.Repeat("é", MaxArgsBytes) + `"}`, "[" + strings.Repeat(`"\"",`, MaxArgsBytes) + "0]", "\xff\x00", "1 2", `"\ud800"`} {
+	for _, seed := range []string{`{"a": 1}`, `{"a":"` + strings.Repeat("é", MaxArgsBytes) + `"}`, "[" + strings.Repeat(`"\"",`, MaxArgsBytes) + "0]", "\xff\x00", "1 2", `"\ud800"`, strings.Repeat("[", 10000) + strings.Repeat("]", 10000)} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, args []byte) {
 		r := Record{Args: args}
 		r.tidy()
-		line, err := r.line()
+		line, err := entry{Record: r}.line()
 		back, parseErr := parseLine(line)
 		if err != nil || parseErr != nil || len(r.Args) > MaxArgsBytes || !bytes.Equal(back.Args, r.Args) {
 			t.Fatalf("%.100q became %.100q, then %.100q: %v, %v", args, r.Args, back.Args, err, parseErr)

@@ -50,10 +50,10 @@ func (t *Trail) WriteJSONL(ctx context.Context, w io.Writer, tenantID string, q 
 
 // WriteCSV writes them for a spreadsheet, which takes no cell for a formula.
 func (t *Trail) WriteCSV(ctx context.Context, w io.Writer, tenantID string, q Query) error {
-	rows := [][]string{append(slices.Clone(columns), "mac")}
+	rows := [][]string{append(slices.Clone(columns), "action", "mac")}
 	return t.pages(ctx, tenantID, q, func(records []Record) error {
 		for _, r := range records {
-			rows = append(rows, append(r.values(), base64.StdEncoding.EncodeToString(r.MAC)))
+			rows = append(rows, append(r.values(), r.Action, base64.StdEncoding.EncodeToString(r.MAC)))
 		}
 		err := sheet.Write(w, rows)
 		rows = rows[:0]

@@ -58,7 +58,7 @@ func (t *Trail) Flush(ctx context.Context) error {
 		return ctx.Err()
 	}
 	t.collectNotes()
-	return t.feed(ctx)
+	return errors.Join(t.writeOutcomes(), t.feed(ctx))
 }
 
 // feed needs t.feeding held, or nobody else to know t yet.
@@ -116,18 +116,19 @@ func insert(ctx context.Context, tx pgx.Tx, records []Record) error {
 		r := &records[i]
 		return []any{
 			r.TenantID, r.MAC, r.Seq, r.At, string(r.Kind), r.ActorType, r.ActorID, r.Actor, r.Server, r.Version, r.Sandbox, r.Method, r.Tool,
-			string(r.Args), r.ArgsBytes, r.Decision, r.Rule, r.Outcome, r.Detail, r.DurationUS, r.Repeats,
+			string(r.Args), r.ArgsBytes, r.Decision, r.Rule, r.Outcome, r.Detail, r.DurationUS, r.Repeats, r.Person, r.Continues,
 		}, nil
 	}))
 	if err != nil {
 		return err
 	}
-	// Only records that are new are counted and billed. A call is billed if it reached its server.
+	// Only records that are new are counted and billed. A call is billed if it is known to have reached its server.
 	rows, _ := tx.Query(ctx, `WITH added AS (
 		INSERT INTO audit_records SELECT * FROM audit_batch WHERE tenant_id IN (SELECT id FROM tenants) ON CONFLICT DO NOTHING
-		RETURNING tenant_id, at, kind, actor_id, server, sandbox, method, decision, outcome, duration_us, repeats),
+		RETURNING tenant_id, at, kind, actor_id, server, sandbox, method, decision, outcome, duration_us, repeats, continues),
 		totals AS (`+addTotals+`)
-		SELECT tenant_id::text, server, actor_id, min(at), count(*) FROM added WHERE kind = 'call' AND method = 'tools/call' AND sandbox <> ''
+		SELECT tenant_id::text, server, actor_id, min(at), count(*) FROM added
+		WHERE kind = 'call' AND method = 'tools/call' AND sandbox <> '' AND outcome <> 'unknown' AND NOT continues
 		GROUP BY 1, 2, 3, date_trunc('day', at, 'UTC')`)
 	calls, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (e billing.Entry, err error) {
 		err = row.Scan(&e.TenantID, &e.Server, &e.KeyID, &e.At, &e.Usage[billing.ToolCalls])
@@ -145,7 +146,7 @@ func scanRecord(row pgx.CollectableRow) (r Record, err error) {
 	var args string
 	err = row.Scan(
 		&r.TenantID, &r.MAC, &r.Seq, &r.At, &r.Kind, &r.ActorType, &r.ActorID, &r.Actor, &r.Server, &r.Version, &r.Sandbox, &r.Method, &r.Tool,
-		&args, &r.ArgsBytes, &r.Decision, &r.Rule, &r.Outcome, &r.Detail, &r.DurationUS, &r.Repeats,
+		&args, &r.ArgsBytes, &r.Decision, &r.Rule, &r.Outcome, &r.Detail, &r.DurationUS, &r.Repeats, &r.Person, &r.Continues,
 	)
 	if r.At = r.At.UTC(); args != "" {
 		r.Args = []byte(args)

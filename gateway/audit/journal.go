@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -29,25 +31,30 @@ func (p position) before(other position) bool {
 	return p.Segment < other.Segment || p.Segment == other.Segment && p.Offset < other.Offset
 }
 
-// entry is a line of the journal.
+// entry is a line of the journal: a record, or with Begins a call that has none yet.
 type entry struct {
+	// Begins names such a call, and Ends is that name in its record.
+	Begins string `json:"begins,omitempty"`
+	Ends   string `json:"ends,omitempty"`
 	Tenant string `json:"tenant"`
 	Record
 }
 
-func (r *Record) line() ([]byte, error) {
+// beginsCall is how a line with Begins starts.
+var beginsCall = []byte(`{"begins":`)
+
+func (e entry) line() ([]byte, error) {
 	var line bytes.Buffer
 	encoder := json.NewEncoder(&line)
 	encoder.SetEscapeHTML(false) // It would change the arguments under their MAC.
-	err := encoder.Encode(entry{r.TenantID, *r})
+	err := encoder.Encode(e)
 	return line.Bytes(), err
 }
 
-func parseLine(line []byte) (Record, error) {
-	var e entry
-	err := json.Unmarshal(line, &e)
+func parseLine(line []byte) (e entry, err error) {
+	err = json.Unmarshal(line, &e)
 	e.TenantID = e.Tenant
-	return e.Record, err
+	return e, err
 }
 
 func segmentPath(dir string, segment int64) string {
@@ -74,34 +81,57 @@ type journal struct {
 	dir  string
 	file *os.File
 	end  position
+	// begun holds the lines of the calls that have no outcome yet. Each new file starts with
+	// them, so that an older one can be deleted, and carried is their size in this one.
+	begun   map[string][]byte
+	carried int64
 }
 
 // next starts a new file.
 func (j *journal) next() error {
-	file, err := os.OpenFile(segmentPath(j.dir, j.end.Segment+1), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	path := segmentPath(j.dir, j.end.Segment+1)
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
+	}
+	lines := net.Buffers(slices.Collect(maps.Values(j.begun)))
+	carried, err := lines.WriteTo(file)
+	if err != nil {
+		return errors.Join(err, file.Close(), os.Remove(path))
 	}
 	if j.file != nil {
 		_ = j.file.Close() // Its reader syncs it.
 	}
-	j.file, j.end = file, position{Segment: j.end.Segment + 1}
+	j.file, j.end, j.carried = file, position{j.end.Segment + 1, carried}, carried
 	return nil
 }
 
 // append is one system call. What a failed one leaves has no newline, and the next
 // overwrites it.
-func (j *journal) append(line []byte) error {
-	if j.end.Offset >= segmentBytes {
-		if err := j.next(); err != nil {
-			return err
-		}
+func (j *journal) append(line []byte) (err error) {
+	// However many calls are under way, at most half of what is written is carried.
+	if j.end.Offset >= segmentBytes+2*j.carried {
+		err = j.next()
 	}
-	if _, err := j.file.WriteAt(line, j.end.Offset); err != nil {
-		return err
+	if err == nil {
+		_, err = j.file.WriteAt(line, j.end.Offset)
+	}
+	if err != nil {
+		return fmt.Errorf("write the audit journal: %w", err)
 	}
 	j.end.Offset += int64(len(line))
 	return nil
+}
+
+// readSegment visits each whole and undamaged line of one file.
+func readSegment(dir string, segment int64, visit func(e entry, line []byte)) error {
+	content, err := os.ReadFile(segmentPath(dir, segment))
+	for line := range bytes.Lines(content) {
+		if e, err := parseLine(line); err == nil && bytes.HasSuffix(line, []byte("\n")) {
+			visit(e, bytes.Clone(line))
+		}
+	}
+	return err
 }
 
 // readJournal returns records after from and up to end, in about limit bytes and
@@ -130,9 +160,11 @@ func readJournal(dir string, from, end position, limit int64) (records []Record,
 		if err != nil {
 			return nil, from, fmt.Errorf("read %s: %w", file.Name(), err)
 		}
-		reached.Offset += int64(len(line))
-		if record, err := parseLine(line); err == nil {
-			records = append(records, record)
+		if reached.Offset += int64(len(line)); bytes.HasPrefix(line, beginsCall) {
+			continue
+		}
+		if e, err := parseLine(line); err == nil {
+			records = append(records, e.Record)
 		}
 	}
 	if from.Offset == 0 {

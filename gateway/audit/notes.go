@@ -17,7 +17,7 @@ func Leave(dataDir, tenantID, command, detail string) error {
 	now := time.Now().UTC()
 	r := Record{TenantID: tenantID, At: now, Kind: Change, ActorType: ByOperator, Method: command, Detail: detail}
 	dir := filepath.Join(dataDir, Folder, notesFolder)
-	line, err := r.line()
+	line, err := entry{Tenant: tenantID, Record: r}.line()
 	if err = errors.Join(err, os.MkdirAll(dir, 0o700)); err == nil {
 		err = replaceFile(filepath.Join(dir, fmt.Sprintf("%d-%s.json", now.UnixNano(), rand.Text())), line)
 	}
@@ -52,7 +52,7 @@ func (t *Trail) collect(path string) error {
 	if t.config.Now().Sub(r.At) > time.Minute {
 		r.Detail += " It ran at " + r.At.Format(time.RFC3339) + ", while Bulkhead was stopped."
 	}
-	if err := t.Record(r); err != nil {
+	if err := t.Record(r.Record); err != nil {
 		return err
 	}
 	return os.Remove(path)

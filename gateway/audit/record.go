@@ -1,20 +1,18 @@
 package audit
 
 import (
-	"bytes"
-	"cmp"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/json"
-	"errors"
-	"io"
+	"fmt"
 	"strconv"
 	"time"
 
-	"github.com/go-json-experiment/json/jsontext"
+	"github.com/google/uuid"
 
 	"bulkhead/internal/plaintext"
+	"bulkhead/tenants"
 )
 
 // Kind is what a record is about.
@@ -47,27 +45,23 @@ const (
 )
 
 // The outcomes of a call. ToolError is a result with isError, Failed is a JSON-RPC
-// error, and Refused is a call that Bulkhead kept from its server or its caller.
+// error, Refused is a call that Bulkhead kept from its server or its caller, and
+// Unknown is one that the end of Bulkhead's process cut short.
 const (
 	OK        = "ok"
 	ToolError = "tool_error"
 	Failed    = "failed"
 	Cancelled = "cancelled"
 	Refused   = "refused"
+	Unknown   = "unknown"
 )
 
 // DeleteTenant is the Method of the change that ends a tenant's chain, after which
 // its records are not missed.
 const DeleteTenant = "delete-tenant"
 
-const (
-	// MaxArgsBytes bounds the arguments in a record.
-	MaxArgsBytes = 64 << 10
-	// maxStringBytes bounds each string of arguments that are over MaxArgsBytes, so
-	// that a long one doesn't push the others out.
-	maxStringBytes = 1 << 10
-	maxTextBytes   = 2 << 10
-)
+// maxTextBytes bounds each field but the arguments.
+const maxTextBytes = 2 << 10
 
 // Record is one event. Its JSON is the API's and the journal's, and so a stored format.
 type Record struct {
@@ -81,12 +75,19 @@ type Record struct {
 	ActorID   string `json:"actor_id,omitempty"`
 	// Actor is a key's name, or a person's address.
 	Actor string `json:"actor,omitempty"`
+	// Person is the address of the one whose key it is, if it is anyone's.
+	Person string `json:"person,omitempty"`
 
 	Server  string `json:"server,omitempty"`
 	Version int    `json:"version,omitempty"`
+	// Sandbox, of a call, is the one that it was sent to. A call with none reached no server.
 	Sandbox string `json:"sandbox,omitempty"`
+	// Continues says that the request only brought a running call the answers that it had asked for.
+	Continues bool `json:"continues,omitempty"`
 	// Method is a call's MCP method, or a change's route or command.
 	Method string `json:"method,omitempty"`
+	// Action is the Method in words, unless that is tools/call. A search sets it, and it is not stored.
+	Action string `json:"action,omitempty"`
 	// Tool is a call's tool, prompt or resource, or the destination of denied egress.
 	Tool string `json:"tool,omitempty"`
 	// Args must already be redacted.
@@ -105,10 +106,15 @@ type Record struct {
 	MAC     []byte `json:"mac"`
 }
 
+// By starts the record of what a key did. A token's doings are its key's.
+func By(key tenants.Key, kind Kind) Record {
+	return Record{TenantID: key.TenantID, Kind: kind, ActorType: ByKey, ActorID: key.ID, Actor: key.Name, Person: key.Owner}
+}
+
 // columns names the fields in the order of Record.values, as the table does.
 var columns = []string{
 	"seq", "at", "kind", "actor_type", "actor_id", "actor", "server", "version", "sandbox", "method", "tool",
-	"args", "args_bytes", "decision", "rule", "outcome", "detail", "duration_us", "repeats",
+	"args", "args_bytes", "decision", "rule", "outcome", "detail", "duration_us", "repeats", "person", "continues",
 }
 
 // values returns the fields as text. A zero is empty.
@@ -119,9 +125,14 @@ func (r *Record) values() []string {
 		}
 		return strconv.FormatInt(n, 10)
 	}
+	continues := ""
+	if r.Continues {
+		continues = "true"
+	}
 	return []string{
 		number(r.Seq), r.At.UTC().Format("2006-01-02T15:04:05.000000Z"), string(r.Kind), r.ActorType, r.ActorID, r.Actor, r.Server, number(int64(r.Version)),
 		r.Sandbox, r.Method, r.Tool, string(r.Args), number(r.ArgsBytes), r.Decision, r.Rule, r.Outcome, r.Detail, number(r.DurationUS), number(r.Repeats),
+		r.Person, continues,
 	}
 }
 
@@ -144,59 +155,22 @@ func (r *Record) seal(key, previous []byte) []byte {
 	return mac.Sum(nil)
 }
 
+// prepare tidies a record, or refuses one whose batch the database would refuse for ever.
+func (r *Record) prepare() error {
+	if len(r.TenantID) != len(uuid.Nil.String()) || uuid.Validate(r.TenantID) != nil {
+		return fmt.Errorf("an audit record needs a tenant's ID, not %.64q", r.TenantID)
+	}
+	r.tidy()
+	return nil
+}
+
 // tidy bounds a record, and leaves only what the journal and the database give
 // back byte for byte.
 func (r *Record) tidy() {
-	for _, text := range []*string{&r.ActorType, &r.ActorID, &r.Actor, &r.Server, &r.Sandbox, &r.Method, &r.Tool, &r.Decision, &r.Rule, &r.Outcome, &r.Detail} {
+	for _, text := range []*string{&r.ActorType, &r.ActorID, &r.Actor, &r.Person, &r.Server, &r.Sandbox, &r.Method, &r.Tool, &r.Decision, &r.Rule, &r.Outcome, &r.Detail} {
 		if *text != "" {
 			*text = plaintext.Head(*text, maxTextBytes)
 		}
 	}
-	if len(r.Args) == 0 {
-		r.Args = nil
-		return
-	}
-	given := r.Args
-	if len(given) <= MaxArgsBytes && r.ArgsBytes == 0 {
-		if compact := jsontext.Value(given).Clone(); compact.IsValid(jsontext.AllowDuplicateNames(true)) && compact.Compact() == nil {
-			r.Args = json.RawMessage(compact)
-			return
-		}
-	}
-	r.Args, r.ArgsBytes = shorten(given, maxStringBytes, MaxArgsBytes), cmp.Or(r.ArgsBytes, int64(len(given)))
-}
-
-// Trim cuts very long arguments to several times what a record keeps, so that only
-// that much has to be searched for secrets. size is the record's ArgsBytes.
-func Trim(args json.RawMessage) (_ json.RawMessage, size int64) {
-	const margin = 16
-	if len(args) <= margin*MaxArgsBytes {
-		return args, 0
-	}
-	return shorten(args, margin*maxStringBytes, margin*MaxArgsBytes), int64(len(args))
-}
-
-// shorten cuts each long string. If that is not enough, or args is not JSON, the
-// result is one string with its start.
-func shorten(args []byte, stringBytes, allBytes int) json.RawMessage {
-	lenient := []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)}
-	var out bytes.Buffer
-	in, encoder := jsontext.NewDecoder(bytes.NewBuffer(args), lenient...), jsontext.NewEncoder(&out, lenient...)
-	for int(encoder.OutputOffset()) <= allBytes {
-		token, err := in.ReadToken()
-		if errors.Is(err, io.EOF) && json.Valid(out.Bytes()) {
-			return bytes.TrimSpace(out.Bytes())
-		}
-		if err == nil && token.Kind() == '"' {
-			if text := token.String(); len(text) > stringBytes {
-				token = jsontext.String(plaintext.Head(text, stringBytes) + "…")
-			}
-		}
-		if err != nil || encoder.WriteToken(token) != nil {
-			break
-		}
-	}
-	// Quoting doubles the size at worst.
-	quoted, _ := jsontext.AppendQuote(nil, plaintext.Head(string(args[:min(len(args), allBytes)]), allBytes/2-8)+"…")
-	return quoted
+	r.Args, r.ArgsBytes = keep(r.Args, r.ArgsBytes)
 }

@@ -1,8 +1,8 @@
 // Package audit is the trail of calls, egress denials and administrative changes.
 //
-// It promises that a record whose Record returned nil reaches the database once,
-// even if the process is killed, and that Verify notices a record that was edited,
-// added or removed by someone who has the database but not the data folder.
+// It promises that an event whose Record or Begin returned nil has one record in the
+// database, even if the process is killed, and that Verify notices a record that was
+// edited, added or removed by someone who has the database but not the data folder.
 //
 // Record numbers and seals a record, and appends it to a local journal. A goroutine
 // copies the journal to the database in batches, and then notes outside the
@@ -21,7 +21,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -62,6 +61,8 @@ type Trail struct {
 	journal journal
 	// newest is each tenant's last record in the journal.
 	newest map[string]link
+	// unwritten are the outcomes of begun calls that the journal has refused so far.
+	unwritten []entry
 }
 
 // Open continues the trail that earlier runs left. Close it before the database.
@@ -98,7 +99,11 @@ func (t *Trail) recover(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	t.journal = journal{dir: t.dir, end: stored.Fed}
+	begun, stopped, err := findBegun(t.dir, left)
+	if err != nil {
+		return err
+	}
+	t.journal = journal{dir: t.dir, end: stored.Fed, begun: begun}
 	if len(left) > 0 {
 		t.journal.end.Segment = max(stored.Fed.Segment, left[len(left)-1])
 		stored.Fed.Segment = max(stored.Fed.Segment, left[0])
@@ -113,7 +118,13 @@ func (t *Trail) recover(ctx context.Context) (err error) {
 	for tenantID, c := range t.stored.Load().Chains {
 		t.newest[tenantID] = c.Head
 	}
-	return t.skipStrangers(ctx)
+	if err := t.skipStrangers(ctx); err != nil {
+		return err
+	}
+	if err := t.endCutShort(stopped); err != nil {
+		return err
+	}
+	return t.feed(ctx)
 }
 
 // skipStrangers continues each chain after the records that only the database
@@ -137,24 +148,31 @@ func (t *Trail) skipStrangers(ctx context.Context) error {
 // Record appends to a tenant's trail, with one write to the journal and no query.
 // It keeps nothing of r. After an error, the event is not on record.
 func (t *Trail) Record(r Record) error {
-	if len(r.TenantID) != len(uuid.Nil.String()) || uuid.Validate(r.TenantID) != nil {
-		// The database would refuse its batch for ever.
-		return fmt.Errorf("an audit record needs a tenant's ID, not %.64q", r.TenantID)
+	if err := r.prepare(); err != nil {
+		return err
 	}
-	r.tidy()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	previous := t.newest[r.TenantID]
-	r.Seq, r.At = previous.Seq+1, t.config.Now().UTC().Truncate(time.Microsecond)
-	r.MAC = r.seal(t.key, previous.MAC)
-	line, err := r.line()
+	return t.write(entry{Tenant: r.TenantID, Record: r}, t.now())
+}
+
+func (t *Trail) now() time.Time { return t.config.Now().UTC().Truncate(time.Microsecond) }
+
+// write numbers and seals a record, and appends it to the journal. It needs t.mu held, or
+// nobody else to know t yet.
+func (t *Trail) write(e entry, at time.Time) error {
+	previous := t.newest[e.Tenant]
+	e.Seq, e.At = previous.Seq+1, at
+	e.MAC = e.seal(t.key, previous.MAC)
+	line, err := e.line()
 	if err == nil {
 		err = t.journal.append(line)
 	}
 	if err != nil {
-		return fmt.Errorf("write the audit journal: %w", err)
+		return err
 	}
-	t.newest[r.TenantID] = link{r.Seq, r.MAC}
+	delete(t.journal.begun, e.Ends)
+	t.newest[e.Tenant] = link{e.Seq, e.MAC}
 	select {
 	case t.written <- struct{}{}:
 	default:

@@ -167,16 +167,29 @@ func (c *Conn) Write(p []byte) (int, error) {
 		if c.unsent, rest = append(c.unsent, line...), after; !whole {
 			return len(p), nil
 		}
-		m := parse(c.unsent)
-		switch c.unsent = nil; {
-		case m.members == nil:
-		case c.config.SSE:
-			c.sendSSE(m)
-		default:
-			c.sendStreamable(m)
+		line, c.unsent = c.unsent, nil
+		if err := c.Send(line, nil); err != nil {
+			return 0, err
 		}
 	}
 	return 0, c.Err()
+}
+
+// Send is Write for one message, which it keeps. If leaving is not nil, it is asked whether the
+// message may go once the server is connected and waits for it, and again after a redirect.
+func (c *Conn) Send(line []byte, leaving func() bool) error {
+	if err := c.Err(); err != nil {
+		return err
+	}
+	m := parse(line)
+	switch m.leaving = leaving; {
+	case m.members == nil:
+	case c.config.SSE:
+		c.sendSSE(m)
+	default:
+		c.sendStreamable(m)
+	}
+	return nil
 }
 
 // Done is closed once the session is over.
@@ -205,7 +218,7 @@ func (c *Conn) Close() error {
 	if state := c.Suspend(); open && state.Session != "" {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
-		if response, err := c.do(ctx, http.MethodDelete, c.url, nil, c.sessionHeaders()); err == nil {
+		if response, err := c.do(ctx, http.MethodDelete, c.url, message{}, c.sessionHeaders()); err == nil {
 			_ = response.Body.Close()
 		}
 		c.client.CloseIdleConnections()
@@ -224,10 +237,16 @@ func (c *Conn) spawn(work func()) {
 	}
 }
 
-func (c *Conn) do(ctx context.Context, method string, target *url.URL, body []byte, header http.Header) (*http.Response, error) {
-	request, err := http.NewRequestWithContext(ctx, method, target.String(), bytes.NewReader(body))
+func (c *Conn) do(ctx context.Context, method string, target *url.URL, m message, header http.Header) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, target.String(), bytes.NewReader(m.raw))
 	if err != nil {
 		return nil, errors.New("has an address that can't be used")
+	}
+	if m.leaving != nil {
+		request.GetBody = func() (io.ReadCloser, error) {
+			return io.NopCloser(askingBody{sync.OnceValue(m.leaving), bytes.NewReader(m.raw)}), nil
+		}
+		request.Body, _ = request.GetBody()
 	}
 	request.Header = header
 	if header.Set("Accept", eventStream); method == http.MethodPost {
@@ -239,6 +258,20 @@ func (c *Conn) do(ctx context.Context, method string, target *url.URL, body []by
 		return nil, fmt.Errorf("could not be reached: %w", failed.Err)
 	}
 	return response, err
+}
+
+// askingBody gives a transport its first byte only with leave. A transport reads none
+// until it has a connection and has written the headers.
+type askingBody struct {
+	mayLeave func() bool
+	rest     io.Reader
+}
+
+func (b askingBody) Read(p []byte) (int, error) {
+	if !b.mayLeave() {
+		return 0, errors.New("the request was withdrawn")
+	}
+	return b.rest.Read(p)
 }
 
 // emit hands a message to Read. It takes ownership of data.
@@ -264,11 +297,13 @@ type message struct {
 	members rawjson.Object
 	method  string
 	id      rawjson.Value
+	// leaving is what Send was given.
+	leaving func() bool
 }
 
 func parse(raw []byte) message {
 	members := rawjson.Parse(raw)
-	return message{raw, members, rawjson.Text(members.Get("method")), members.Get("id")}
+	return message{raw: raw, members: members, method: rawjson.Text(members.Get("method")), id: members.Get("id")}
 }
 
 func (m message) isRequest() bool { return m.method != "" && m.id != nil }

@@ -22,7 +22,7 @@ var lasting = []string{"initialize", "notifications/initialized", "logging/setLe
 func (c *Conn) runSSE() {
 	late := time.AfterFunc(c.config.Patience, func() { c.end(fmt.Errorf("did not open a session within %v", c.config.Patience)) })
 	defer late.Stop()
-	response, err := c.do(c.life, http.MethodGet, c.url, nil, http.Header{})
+	response, err := c.do(c.life, http.MethodGet, c.url, message{}, http.Header{})
 	if err != nil {
 		c.end(err)
 		return
@@ -98,7 +98,7 @@ func (c *Conn) sendSSE(m message) {
 func (c *Conn) postSSE(m message) error {
 	ctx, cancel := context.WithTimeout(c.life, c.config.Patience)
 	defer cancel()
-	response, err := c.do(ctx, http.MethodPost, c.endpoint, m.raw, http.Header{})
+	response, err := c.do(ctx, http.MethodPost, c.endpoint, m, http.Header{})
 	if err != nil {
 		return err
 	}

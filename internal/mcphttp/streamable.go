@@ -96,7 +96,7 @@ func (c *Conn) sendStreamable(m message) {
 	}
 	ctx, cancel := context.WithTimeout(c.life, c.config.Patience)
 	defer cancel()
-	if response, err := c.send(ctx, http.MethodPost, m.raw, c.sessionHeaders()); err == nil {
+	if response, err := c.send(ctx, http.MethodPost, m, c.sessionHeaders()); err == nil {
 		_ = response.Body.Close()
 	}
 	if m.method == "notifications/initialized" {
@@ -105,8 +105,8 @@ func (c *Conn) sendStreamable(m message) {
 }
 
 // send makes a request of the endpoint, and notices the end of the session.
-func (c *Conn) send(ctx context.Context, method string, body []byte, header http.Header) (*http.Response, error) {
-	response, err := c.do(ctx, method, c.url, body, header)
+func (c *Conn) send(ctx context.Context, method string, m message, header http.Header) (*http.Response, error) {
+	response, err := c.do(ctx, method, c.url, m, header)
 	// Many servers have no route for a GET, so only a POST's 404 is believed.
 	if err == nil && response.StatusCode == http.StatusNotFound && method == http.MethodPost && header.Get(mcpspec.HeaderSession) != "" {
 		_ = response.Body.Close()
@@ -149,7 +149,7 @@ func (c *Conn) begin(m message) {
 // exchange sends a request, and relays what comes back up to its reply.
 func (c *Conn) exchange(ctx context.Context, m message) error {
 	header := c.headers(m)
-	response, err := c.send(ctx, http.MethodPost, m.raw, header)
+	response, err := c.send(ctx, http.MethodPost, m, header)
 	if err != nil {
 		return err
 	}
@@ -192,7 +192,7 @@ func (c *Conn) resume(ctx context.Context, at position) (*http.Response, error) 
 	if at.lastID != "" {
 		header.Set("Last-Event-ID", at.lastID)
 	}
-	return c.send(ctx, http.MethodGet, nil, header)
+	return c.send(ctx, http.MethodGet, message{}, header)
 }
 
 func pause(ctx context.Context, asked time.Duration) bool {

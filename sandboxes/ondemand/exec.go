@@ -102,9 +102,9 @@ func (b budget) Write(p []byte) (int, error) {
 	return b.to.Write(p)
 }
 
-// Exec runs a command to its end. It calls started, if that is set, once the command is
+// Exec runs a command to its end. It calls starting, which may refuse it, once the command is
 // known to be good and the sandbox to be running. Cancelling ctx kills it.
-func (s *Service) Exec(ctx context.Context, by Caller, id string, c Command, started func(), stdout, stderr io.Writer) (result Exit, err error) {
+func (s *Service) Exec(ctx context.Context, by Caller, id string, c Command, starting func() error, stdout, stderr io.Writer) (result Exit, err error) {
 	process, err := s.process(c)
 	if err == nil {
 		err = s.permit(ctx, by)
@@ -113,8 +113,8 @@ func (s *Service) Exec(ctx context.Context, by Caller, id string, c Command, sta
 		return result, err
 	}
 	err = s.use(ctx, by, id, func(box *pool.Sandbox) error {
-		if started != nil {
-			started()
+		if err := starting(); err != nil {
+			return err
 		}
 		limited, cancel := context.WithTimeout(ctx, process.Timeout+killGrace)
 		defer cancel()

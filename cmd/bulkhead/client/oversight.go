@@ -21,15 +21,23 @@ func approvalsCommand() *cobra.Command {
 
 // AuditCommand returns the command that searches and follows a tenant's trail.
 func AuditCommand() *cobra.Command {
-	var server, decision string
 	var follow bool
 	cmd := &cobra.Command{Use: "tail [TEXT]", Short: "Print a tenant's newest audit records", Args: cobra.MaximumNArgs(1)}
 	a := NewAPI(cmd)
-	cmd.Flags().StringVar(&server, "server", "", "only this server's")
-	cmd.Flags().StringVar(&decision, "decision", "", "only those with this decision, such as deny")
+	filters := map[string]*string{}
+	for name, usage := range map[string]string{
+		"person": "only this person's and their keys', by email address", "key": "only this key's, by name or ID", "server": "only this server's", "tool": "only this tool's",
+		"decision": "only those with this decision, such as deny", "outcome": "only those with this outcome, such as denied, error or unknown",
+		"since": "only from this date or time on", "until": "only up to this date, or before this time",
+	} {
+		filters[name] = cmd.Flags().String(name, "", usage)
+	}
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on printing new ones")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		query := url.Values{"q": args, "server": {server}, "decision": {decision}}
+		query := url.Values{"q": args}
+		for name, value := range filters {
+			query.Set(name, *value)
+		}
 		for {
 			var page struct{ Items []json.RawMessage }
 			if err := a.Do(cmd.Context(), http.MethodGet, "/audit?"+query.Encode(), nil, &page); err != nil {
@@ -58,7 +66,11 @@ func (a *API) printRecord(cmd *cobra.Command, record rawjson.Object) {
 		return
 	}
 	var words []string
-	for _, field := range []string{"at", "actor", "server", "method", "tool", "decision", "rule", "outcome"} {
+	what := "method"
+	if record.Get("action") != nil {
+		what = "action"
+	}
+	for _, field := range []string{"at", "person", "actor", "server", what, "tool", "decision", "rule", "outcome"} {
 		words = append(words, strings.Fields(rawjson.Text(record.Get(field)))...)
 	}
 	say(cmd.OutOrStdout(), "%s", strings.Join(words, " "))

@@ -1,0 +1,104 @@
+package audit
+
+import (
+	"crypto/rand"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Begun is a call that is in the journal and has no outcome yet.
+type Begun struct {
+	trail *Trail
+	id    string
+}
+
+// Begin puts a call on record before it may run. After an error it must not. If the
+// process dies before End, the next start records r with the outcome Unknown.
+func (t *Trail) Begin(r Record) (*Begun, error) {
+	if err := r.prepare(); err != nil {
+		return nil, err
+	}
+	id := rand.Text()
+	r.At = t.now()
+	line, err := entry{Begins: id, Tenant: r.TenantID, Record: r}.line()
+	if err != nil {
+		return nil, err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err := t.journal.append(line); err != nil {
+		return nil, err
+	}
+	t.journal.begun[id] = line
+	return &Begun{t, id}, nil
+}
+
+// End records how the call ended, once. r is of the tenant that Begin was given. While the
+// journal can't be written the outcome waits in memory, and the call is on record as begun.
+func (b *Begun) End(r Record) {
+	t := b.trail
+	r.tidy()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if e := (entry{Ends: b.id, Tenant: r.TenantID, Record: r}); t.write(e, t.now()) != nil {
+		t.unwritten = append(t.unwritten, e)
+	}
+}
+
+// writeOutcomes tries again with those that End could not write.
+func (t *Trail) writeOutcomes() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for ; len(t.unwritten) > 0; t.unwritten = t.unwritten[1:] {
+		if err := t.write(t.unwritten[0], t.now()); err != nil {
+			return err
+		}
+	}
+	t.unwritten = nil
+	return nil
+}
+
+// findBegun reads what an earlier run left of the journal. It returns the lines of the calls
+// that have no outcome, and the last time at which that run is known to have lived.
+func findBegun(dir string, segments []int64) (begun map[string][]byte, last time.Time, err error) {
+	begun = map[string][]byte{}
+	for _, segment := range segments {
+		err := readSegment(dir, segment, func(e entry, line []byte) {
+			if delete(begun, e.Ends); e.Begins != "" {
+				begun[e.Begins] = line
+			}
+			if e.At.After(last) {
+				last = e.At
+			}
+		})
+		if err != nil {
+			return nil, last, err
+		}
+	}
+	return begun, last, nil
+}
+
+// endCutShort gives each call that an earlier run left without an outcome its record. Records
+// expire in order, so it is dated when that run ended, and not when the call began.
+func (t *Trail) endCutShort(at time.Time) error {
+	var cut []entry
+	for line := range maps.Values(t.journal.begun) {
+		e, err := parseLine(line)
+		if err != nil {
+			return err
+		}
+		cut = append(cut, e)
+	}
+	slices.SortFunc(cut, func(a, b entry) int { return a.At.Compare(b.At) })
+	for _, e := range cut {
+		e.Begins, e.Ends, e.Outcome = "", e.Begins, Unknown
+		e.Detail = strings.TrimSpace("It was sent at " + e.At.Format(time.RFC3339Nano) + ", and Bulkhead stopped before it ended. It may have run. " + e.Detail)
+		e.tidy()
+		if err := t.write(e, at); err != nil {
+			return err
+		}
+	}
+	return nil
+}
