@@ -15,6 +15,8 @@ type Budget struct {
 	Amount int64 `json:"amount"`
 	// HardStop refuses calls and sandboxes once the month's cost reaches it.
 	HardStop bool `json:"hard_stop"`
+	// Currency is the installation's, whatever the tenant's plan.
+	Currency Currency `json:"currency"`
 }
 
 // Warning is a budget's alert. Its Occasion is the same for the same month, budget and mark.
@@ -27,6 +29,9 @@ var marks = []int64{100, 80, 50}
 func (s *Service) SetBudget(ctx context.Context, tenantID string, b Budget) error {
 	if err := within("amount", b.Amount, 0, maxAmount); err != nil {
 		return err
+	}
+	if currency := s.Account(tenantID).Budget.Currency; b.Currency != "" && b.Currency.Code() != currency.Code() {
+		return fault.BadField("currency", "This installation bills in %s, and a budget is in that too.", currency)
 	}
 	if b.HardStop && b.Amount == 0 {
 		return fault.BadField("amount", "A hard stop needs an amount to stop at.")
@@ -45,7 +50,7 @@ func (a *account) stop(now time.Time) error {
 		return nil
 	}
 	return fault.New(fault.Forbidden, "budget_reached", "This tenant has reached its monthly budget of %s, which has a hard stop. An admin can raise it on the Usage page.",
-		a.Plan.Currency.Format(a.Budget.Amount))
+		a.Budget.Currency.Format(a.Budget.Amount))
 }
 
 // dueForWeighing spares the database the tenants that are doing nothing. It needs Service.mu held.
@@ -73,8 +78,8 @@ func (s *Service) weigh(tenantID string, budget Budget, b books, cost int64) {
 	stopped := budget.HardStop && cost >= budget.Amount
 	for _, mark := range marks {
 		if cost*100 >= budget.Amount*mark {
-			warning.Occasion = fmt.Sprint("budget ", b.month, budget, mark)
-			warning.Text = fmt.Sprintf("This month has cost %s, which reaches %d%% of the budget of %s.", b.currency().Format(cost), mark, b.currency().Format(budget.Amount))
+			warning.Occasion = fmt.Sprintf("budget %s {%d %t} %d", b.month, budget.Amount, budget.HardStop, mark)
+			warning.Text = fmt.Sprintf("This month has cost %s, which reaches %d%% of the budget of %s.", budget.Currency.Format(cost), mark, budget.Currency.Format(budget.Amount))
 			break
 		}
 	}

@@ -4,15 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"bulkhead/internal/fault"
-	"bulkhead/internal/sheet"
 )
 
 // issueAfter leaves a clock that is set back some room, after a month's end.
@@ -50,47 +47,63 @@ func (s *Service) issueDue(ctx context.Context) error {
 		ORDER BY month, 1`, MonthOf(s.now().Add(-issueAfter)).Start(), Unlimited)
 	all, err := pgx.CollectRows(rows, pgx.RowToStructByPos[due])
 	for _, d := range all {
-		err = errors.Join(err, s.issue(ctx, d.TenantID, MonthOf(d.Month), MonthOf(d.Month).End()))
+		err = errors.Join(err, s.issue(ctx, d.TenantID, MonthOf(d.Month)))
 	}
 	return err
 }
 
-// IssueLast issues all that a tenant owes up to now, before it is deleted.
-func (s *Service) IssueLast(ctx context.Context, tenantID string) error {
-	now := s.now()
-	if err := s.issueDue(ctx); err != nil {
-		return err
+// draft is a month's invoice without its number and its tenant's names. It is nil for a month that was free.
+func (s *Service) draft(ctx context.Context, tenantID string, month Month) (*Invoice, error) {
+	b, err := readBooks(ctx, s.db, tenantID, month)
+	if err != nil || !slices.ContainsFunc(b.periods, func(p period) bool { return !p.pricing.Free() }) {
+		return nil, err
 	}
-	month := MonthOf(now)
-	return errors.Join(s.issue(ctx, tenantID, month.Add(-1), month.Start()), s.issue(ctx, tenantID, month, now.UTC().Truncate(time.Millisecond)))
+	invoice := &Invoice{Issuer: s.config.Issuer, Month: month, IssuedAt: s.now().UTC().Truncate(time.Second), Currency: b.currency(), Lines: b.price()}
+	invoice.Total = sum(invoice.Lines)
+	invoice.Shares = b.shares(invoice.Lines, func(c cell) Share { return Share{Server: c.server, KeyID: c.keyID, KeyName: c.keyName} })
+	return invoice, nil
 }
 
 // issue does nothing if the month has an invoice, or was free.
-func (s *Service) issue(ctx context.Context, tenantID string, month Month, until time.Time) error {
-	b, err := readBooks(ctx, s.db, tenantID, month)
-	if err != nil || !slices.ContainsFunc(b.periods, func(p period) bool { return !p.pricing.Free() }) {
+func (s *Service) issue(ctx context.Context, tenantID string, month Month) error {
+	invoice, err := s.draft(ctx, tenantID, month)
+	if invoice == nil {
 		return err
 	}
-	if last := &b.periods[len(b.periods)-1]; until.Before(last.to) && !until.Before(last.from) {
-		last.to = until
-	}
-	invoice := Invoice{Issuer: s.config.Issuer, Month: month, IssuedAt: s.now().UTC().Truncate(time.Second), Currency: b.currency(), Lines: b.price()}
-	invoice.Total = sum(invoice.Lines)
-	invoice.Shares = b.shares(func(c cell) Share { return Share{Server: c.server, KeyID: c.keyID, KeyName: c.keyName} })
-	return pgx.BeginFunc(ctx, s.db, func(tx pgx.Tx) error {
+	err = pgx.BeginFunc(ctx, s.db, func(tx pgx.Tx) error {
 		if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock(hashtext('bulkhead invoices'))`); err != nil {
 			return err
 		}
 		err := tx.QueryRow(ctx, `SELECT slug, name, (SELECT coalesce(max(number), 0) + 1 FROM invoices) FROM tenants WHERE id = $1`, tenantID).
 			Scan(&invoice.Tenant, &invoice.TenantName, &invoice.Number)
-		if err == nil {
-			_, err = tx.Exec(ctx, `INSERT INTO invoices VALUES ($1, $2, $3, $4) ON CONFLICT (issued_to, month) DO NOTHING`, invoice.Number, tenantID, month.Start(), invoice)
-		}
 		if err != nil {
-			return fmt.Errorf("issue the invoice of %s for tenant %s: %w", month, tenantID, err)
+			return err
 		}
-		return nil
+		added, err := tx.Exec(ctx, `INSERT INTO invoices VALUES ($1, $2, $3, $4) ON CONFLICT (issued_to, month) DO NOTHING`, invoice.Number, tenantID, month.Start(), invoice)
+		if err != nil || added.RowsAffected() == 0 {
+			return err
+		}
+		return noteDues(ctx, tx, invoice)
 	})
+	if err != nil {
+		return fmt.Errorf("issue the invoice of %s for tenant %s: %w", month, tenantID, err)
+	}
+	return nil
+}
+
+// noteDues writes down what Stripe is to charge: the lines of the time under a subscription.
+func noteDues(ctx context.Context, db database, invoice *Invoice) error {
+	for _, line := range invoice.Lines {
+		if line.customer == "" {
+			continue
+		}
+		_, err := db.Exec(ctx, `INSERT INTO stripe_dues AS d VALUES ($1, $2, $3, $4, $5) ON CONFLICT (invoice, customer) DO UPDATE SET amount = d.amount + $5`,
+			invoice.Number, line.customer, invoice.Month.Start(), invoice.Currency, line.Amount)
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Invoices returns a tenant's newest invoices below a number, or with 0 of all.
@@ -100,7 +113,17 @@ func (p *Plans) Invoices(ctx context.Context, tenantID string, before int64, lim
 
 // Invoice returns one of a tenant's.
 func (p *Plans) Invoice(ctx context.Context, tenantID string, number int64) (Invoice, error) {
-	found, err := p.invoices(ctx, `SELECT document FROM invoices WHERE issued_to = $1 AND number = $2`, tenantID, number)
+	return p.numbered(ctx, number, `SELECT document FROM invoices WHERE number = $1 AND issued_to = $2`, tenantID)
+}
+
+// AnyInvoice is for the operator. Its tenant may be deleted.
+func (p *Plans) AnyInvoice(ctx context.Context, number int64) (Invoice, error) {
+	return p.numbered(ctx, number, `SELECT document FROM invoices WHERE number = $1`)
+}
+
+// numbered runs a query whose first argument is the number.
+func (p *Plans) numbered(ctx context.Context, number int64, query string, args ...any) (Invoice, error) {
+	found, err := p.invoices(ctx, query, append([]any{number}, args...)...)
 	if err != nil {
 		return Invoice{}, err
 	}
@@ -115,34 +138,23 @@ func (p *Plans) InvoicesOf(ctx context.Context, month Month) ([]Invoice, error) 
 	return p.invoices(ctx, `SELECT document FROM invoices WHERE month = $1 ORDER BY number`, month.Start())
 }
 
+// LastInvoiced is the latest month that has an invoice, or else the one before this.
+func (p *Plans) LastInvoiced(ctx context.Context) (Month, error) {
+	var start time.Time
+	err := p.db.QueryRow(ctx, `SELECT coalesce(max(month), $1) FROM invoices`, MonthOf(p.now()).Add(-1).Start()).Scan(&start)
+	return MonthOf(start), err
+}
+
+// invoiceOf is nil for a month that has none. It leaves out the shares.
+func (p *Plans) invoiceOf(ctx context.Context, tenantID string, month Month) (*Invoice, error) {
+	found, err := p.invoices(ctx, `SELECT document - 'shares' FROM invoices WHERE issued_to = $1 AND month = $2`, tenantID, month.Start())
+	if len(found) == 0 {
+		return nil, err
+	}
+	return &found[0], err
+}
+
 func (p *Plans) invoices(ctx context.Context, query string, args ...any) ([]Invoice, error) {
 	rows, _ := p.db.Query(ctx, query, args...)
 	return pgx.CollectRows(rows, pgx.RowTo[Invoice])
-}
-
-// WriteCSV writes a row for each fee, and for each server and key. An invoice's amounts add up to its total.
-func WriteCSV(w io.Writer, invoices ...Invoice) error {
-	header := []string{"invoice", "month", "tenant", "item", "server", "key_id", "key_name"}
-	for _, m := range Meters {
-		header = append(header, m.String())
-	}
-	rows := [][]string{append(header, "amount", "currency")}
-	for _, invoice := range invoices {
-		add := func(item string, share Share) {
-			row := []string{strconv.FormatInt(invoice.Number, 10), invoice.Month.String(), invoice.Tenant, item, share.Server, share.KeyID, share.KeyName}
-			for _, m := range Meters {
-				row = append(row, strconv.FormatFloat(share.Of(m), 'f', -1, 64))
-			}
-			rows = append(rows, append(row, invoice.Currency.Decimal(share.Cost), string(invoice.Currency)))
-		}
-		for _, line := range invoice.Lines {
-			if line.Item == FeeItem {
-				add(FeeItem, Share{Cost: line.Amount})
-			}
-		}
-		for _, share := range invoice.Shares {
-			add("usage", share)
-		}
-	}
-	return sheet.Write(w, rows)
 }

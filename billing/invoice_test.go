@@ -3,6 +3,7 @@ package billing
 import (
 	"encoding/csv"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -56,8 +57,8 @@ func TestInvoicesKeepThePricesOfTheirTime(t *testing.T) {
 	for _, line := range april.Lines {
 		amounts = append(amounts, line.Amount)
 	}
-	// Each half has half of its fee and 500 calls included.
-	if !reflect.DeepEqual(amounts, []int64{1500, 500, 3000, 101}) || april.Total != 5101 || april.Currency != "usd" {
+	// Each half has half of its fee. The first keeps the 2.50 that Usage showed, and with that the month's 1,000 included calls.
+	if !reflect.DeepEqual(amounts, []int64{1500, 250, 3000, 601}) || april.Total != 5351 || april.Currency != "usd" {
 		t.Errorf("April's lines are %v, and its total %d %s", amounts, april.Total, april.Currency)
 	}
 	if _, err := b.Invoice(ctx, other, april.Number); !fault.Is(err, fault.NotFound) {
@@ -76,7 +77,7 @@ func TestInvoicesKeepThePricesOfTheirTime(t *testing.T) {
 	must(t, err)
 	var total int64
 	for _, row := range rows[1:] {
-		amount, _ := april.Currency.Parse(row[len(row)-2])
+		amount, _ := april.Currency.Parse(row[slices.Index(rows[0], "amount")])
 		total += amount
 	}
 	if total != april.Total || !strings.Contains(file.String(), ",'=cmd(),k1,,1500,") {
@@ -109,7 +110,7 @@ func TestSharesAddUpToTheLines(t *testing.T) {
 				left -= line.Amount
 			}
 		}
-		for _, share := range b.shares(func(c cell) Share { return Share{Server: c.server} }) {
+		for _, share := range b.shares(lines, func(c cell) Share { return Share{Server: c.server} }) {
 			left -= share.Cost
 		}
 		if left != 0 || b.cost(Usage{}) != sum(lines) {

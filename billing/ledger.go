@@ -81,14 +81,14 @@ func readCells(ctx context.Context, db database, tenantID string, month Month) (
 	})
 }
 
-// SubscribedUsage is what a tenant used in a month while it had a subscription, of the
-// meters that its plan had a price for.
-func (s *Service) SubscribedUsage(ctx context.Context, tenantID string, month Month) (total Usage, err error) {
+// SubscribedUsage is what a tenant used in a month under the subscriptions of a Stripe
+// customer, of the meters that its plan had a price for.
+func (s *Service) SubscribedUsage(ctx context.Context, tenantID, customer string, month Month) (total Usage, err error) {
 	b, err := readBooks(ctx, s.db, tenantID, month)
 	for _, p := range b.periods {
 		used := b.usageUnder(p.id)
 		for _, m := range Meters {
-			if _, priced := p.pricing.Prices[m.String()]; priced && p.subscribed {
+			if _, priced := p.pricing.Prices[m.String()]; priced && p.customer == customer {
 				total[m] += used[m]
 			}
 		}

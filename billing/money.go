@@ -19,6 +19,9 @@ const maxAmount = 1e13
 // Currency is an ISO 4217 code in lower case. Money is counted in its minor unit, such as cents.
 type Currency string
 
+// defaultCurrency is that of a plan that names none, and of an installation with no plans.
+const defaultCurrency Currency = "usd"
+
 func (c Currency) digits() int {
 	unit, err := currency.ParseISO(string(c))
 	if err != nil {
@@ -64,6 +67,16 @@ func (c Currency) Parse(text string) (amount int64, ok bool) {
 func whole(n int64) *big.Rat { return new(big.Rat).SetInt64(n) }
 
 func product(a, b *big.Rat) *big.Rat { return new(big.Rat).Mul(a, b) }
+
+func difference(a, b *big.Rat) *big.Rat { return new(big.Rat).Sub(a, b) }
+
+func larger(a, b *big.Rat) *big.Rat { return slices.MaxFunc([]*big.Rat{a, b}, (*big.Rat).Cmp) }
+
+func smaller(a, b *big.Rat) *big.Rat { return slices.MinFunc([]*big.Rat{a, b}, (*big.Rat).Cmp) }
+
+func roundDown(n *big.Rat) *big.Rat { return new(big.Rat).SetInt(new(big.Int).Div(n.Num(), n.Denom())) }
+
+func roundUp(n *big.Rat) *big.Rat { return difference(whole(0), roundDown(difference(whole(0), n))) }
 
 // round is the one place where money is rounded: to the nearest minor unit, halves up.
 func round(amount *big.Rat) int64 {

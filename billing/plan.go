@@ -103,7 +103,7 @@ func (p *Plan) tidy() error {
 	if err := tenants.CheckSlug("name", p.Name); err != nil {
 		return err
 	}
-	p.Currency = Currency(strings.ToLower(cmp.Or(string(p.Currency), "usd")))
+	p.Currency = Currency(strings.ToLower(string(cmp.Or(p.Currency, defaultCurrency))))
 	if _, err := currency.ParseISO(string(p.Currency)); err != nil {
 		return fault.BadField("currency", "%.16q is not a currency's code, such as usd or eur.", p.Currency)
 	}

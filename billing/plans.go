@@ -47,11 +47,12 @@ func (p *Plans) change(ctx context.Context, apply func(tx pgx.Tx, plans []Plan) 
 		if err := apply(tx, plans); err != nil {
 			return err
 		}
-		_, err = tx.Exec(ctx, `INSERT INTO billing_terms (tenant_id, since, plan, pricing, subscribed)
-			SELECT a.tenant_id, greatest($1, t.since), p.name, p.pricing, a.subscribed IS NOT NULL
+		_, err = tx.Exec(ctx, `INSERT INTO billing_terms (tenant_id, since, plan, pricing, subscribed, stripe_customer)
+			SELECT a.tenant_id, greatest($1, t.since), p.name, p.pricing, a.subscribed IS NOT NULL, payer
 			FROM billing_accounts a JOIN plans p ON p.name = coalesce(a.subscribed, a.plan)
+			CROSS JOIN LATERAL coalesce(CASE WHEN a.subscribed IS NOT NULL THEN a.stripe_customer END, '') payer
 			LEFT JOIN LATERAL (SELECT * FROM billing_terms WHERE tenant_id = a.tenant_id ORDER BY id DESC LIMIT 1) t ON true
-			WHERE (t.plan, t.pricing, t.subscribed) IS DISTINCT FROM (p.name, p.pricing, a.subscribed IS NOT NULL)`, p.now().Truncate(time.Millisecond))
+			WHERE (t.plan, t.pricing, t.subscribed, t.stripe_customer) IS DISTINCT FROM (p.name, p.pricing, a.subscribed IS NOT NULL, payer)`, p.now().Truncate(time.Millisecond))
 		return err
 	})
 	if err == nil {
@@ -160,6 +161,15 @@ func (p *Plans) AssignDefault(ctx context.Context, tenantID string) error {
 func (p *Plans) Subscribe(ctx context.Context, tenantID, plan, status string) error {
 	return p.change(ctx, func(tx pgx.Tx, _ []Plan) error {
 		_, err := tx.Exec(ctx, `UPDATE billing_accounts SET subscribed = nullif($2, ''), stripe_status = $3 WHERE tenant_id = $1`, tenantID, plan, status)
+		return err
+	})
+}
+
+// SetCustomer says who a tenant is at Stripe, or with "" that it is nobody. An earlier customer's subscription no longer counts.
+func (p *Plans) SetCustomer(ctx context.Context, tenantID, customer string) error {
+	return p.change(ctx, func(tx pgx.Tx, _ []Plan) error {
+		_, err := tx.Exec(ctx, `INSERT INTO billing_accounts (tenant_id, stripe_customer) VALUES ($1, nullif($2, ''))
+			ON CONFLICT (tenant_id) DO UPDATE SET stripe_customer = excluded.stripe_customer, subscribed = NULL, stripe_status = ''`, tenantID, customer)
 		return err
 	})
 }

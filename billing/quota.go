@@ -117,7 +117,11 @@ func (s *Service) Call(tenantID string) error {
 }
 
 // Fleet is a tenant's servers, and the sum of their pools' sizes.
-type Fleet struct{ Servers, WarmPool int }
+type Fleet struct {
+	Servers, WarmPool int
+	// MemoryMB is the limit of the server that a change is to.
+	MemoryMB int
+}
 
 // Grow says whether a tenant's servers may change so. One that is over a limit, after a
 // change of plan, may make any change that doesn't take it further.
@@ -128,6 +132,9 @@ func (s *Service) Grow(tenantID string, from, to Fleet) error {
 	}
 	if limit := plan.Limits.WarmPool; limit != nil && to.WarmPool > max(*limit, from.WarmPool) {
 		return overLimit(fault.Forbidden, plan, "warm_pool", *limit, "That is the sum of all servers' pools. Set a smaller pool.warm, which may be 0.")
+	}
+	if limit := plan.Limits.MemoryMB; limit != nil && to.MemoryMB > max(*limit, from.MemoryMB) {
+		return overLimit(fault.Forbidden, plan, "memory_mb", *limit, "This server's sandboxes could never start. Lower its limits.memory_mb.")
 	}
 	return nil
 }

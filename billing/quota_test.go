@@ -57,7 +57,7 @@ func TestLimitsHoldUnderConcurrentRequests(t *testing.T) {
 	for _, c := range []struct {
 		from, to Fleet
 		field    string
-	}{{Fleet{1, 0}, Fleet{2, 1}, ""}, {Fleet{2, 0}, Fleet{3, 0}, "limits.servers"}, {Fleet{2, 1}, Fleet{2, 2}, "limits.warm_pool"}, {Fleet{9, 9}, Fleet{9, 8}, ""}} {
+	}{{Fleet{1, 0, 0}, Fleet{2, 1, 0}, ""}, {Fleet{2, 0, 0}, Fleet{3, 0, 0}, "limits.servers"}, {Fleet{2, 1, 0}, Fleet{2, 2, 0}, "limits.warm_pool"}, {Fleet{9, 9, 0}, Fleet{9, 8, 0}, ""}} {
 		if err := b.Grow(small, c.from, c.to); (err == nil) != (c.field == "") || err != nil && fault.From(err).Field != c.field {
 			t.Errorf("%+v: %v", c, err)
 		}
@@ -89,13 +89,13 @@ func TestABudgetWarnsAndStops(t *testing.T) {
 		}
 		return err != nil && fault.From(err).Code == "budget_reached"
 	}
-	must(t, b.SetBudget(ctx, user.TenantID, Budget{100, true}))
+	must(t, b.SetBudget(ctx, user.TenantID, Budget{Amount: 100, HardStop: true}))
 	got := []bool{stopped()}
 	b.restart(b.config)
 	got = append(got, stopped())
-	must(t, b.SetBudget(ctx, user.TenantID, Budget{101, true}))
+	must(t, b.SetBudget(ctx, user.TenantID, Budget{Amount: 101, HardStop: true}))
 	got = append(got, stopped())
-	must(t, b.SetBudget(ctx, user.TenantID, Budget{99, true}))
+	must(t, b.SetBudget(ctx, user.TenantID, Budget{Amount: 99, HardStop: true}))
 	got = append(got, stopped())
 	b.goTo("2027-05-01 00:00:00")
 	if got = append(got, stopped()); fmt.Sprint(got) != "[true true false true false]" {

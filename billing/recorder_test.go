@@ -185,7 +185,7 @@ func TestWhatIsWrittenStaysUntilItsTenantGoes(t *testing.T) {
 	must(t, err)
 	b.calls(User{TenantID: id}, 1)
 	kept, err := b.InvoicesOf(t.Context(), MonthOf(b.now()))
-	if err != nil || len(kept) != 1 || kept[0].Total != 50+3 {
-		t.Errorf("a deleted tenant's last invoice, of half a month: %+v, %v", kept, err)
+	if err != nil || len(kept) != 1 || kept[0].Total != 100+3 {
+		t.Errorf("a deleted tenant's last invoice, with the whole fee that Usage showed: %+v, %v", kept, err)
 	}
 }

@@ -33,7 +33,7 @@ type Report struct {
 	ByKey         []Share `json:"by_key"`
 }
 
-// Report has all that was used before the call.
+// Report has all that was used before the call. A month that has ended has its invoice's lines.
 func (s *Service) Report(ctx context.Context, tenantID string, month Month) (Report, error) {
 	if err := s.Settle(ctx); err != nil {
 		return Report{}, err
@@ -43,20 +43,39 @@ func (s *Service) Report(ctx context.Context, tenantID string, month Month) (Rep
 		return Report{}, err
 	}
 	r := Report{Month: month, Currency: b.currency(), Lines: b.price(), ProjectedCost: b.projection(s.now())}
+	if !s.now().Before(month.End()) {
+		invoice, err := s.invoiceOf(ctx, tenantID, month)
+		if err != nil {
+			return Report{}, err
+		}
+		if invoice != nil {
+			r.Lines, r.ProjectedCost = b.withTerms(invoice.Lines), invoice.Total
+		}
+	}
 	var total Usage
 	for _, c := range b.cells {
 		total.add(c.usage)
 	}
 	r.Amounts, r.Cost = total.amounts(), sum(r.Lines)
-	r.ByDay = b.shares(func(c cell) Share { return Share{Day: c.day.Format(time.DateOnly)} })
-	r.ByServer = b.shares(func(c cell) Share { return Share{Server: c.server} })
-	r.ByKey = b.shares(func(c cell) Share { return Share{KeyID: c.keyID, KeyName: c.keyName} })
+	r.ByDay = b.shares(r.Lines, func(c cell) Share { return Share{Day: c.day.Format(time.DateOnly)} })
+	r.ByServer = b.shares(r.Lines, func(c cell) Share { return Share{Server: c.server} })
+	r.ByKey = b.shares(r.Lines, func(c cell) Share { return Share{KeyID: c.keyID, KeyName: c.keyName} })
 	return r, nil
+}
+
+// withTerms finds the periods of an invoice's lines.
+func (b books) withTerms(lines []Line) []Line {
+	for i, line := range lines {
+		if at := slices.IndexFunc(b.periods, func(p period) bool { return p.plan == line.Plan && p.from.Equal(line.From) && p.to.Equal(line.To) }); at >= 0 {
+			lines[i].terms = b.periods[at].id
+		}
+	}
+	return lines
 }
 
 // shares groups the cells, and splits each metered line between the groups by their usage.
 // They are in the order of their days, or else the dearest first.
-func (b books) shares(group func(cell) Share) []Share {
+func (b books) shares(lines []Line, group func(cell) Share) []Share {
 	shares, places, placeOf := []Share{}, make([]int, len(b.cells)), map[Share]int{}
 	var totals []Usage
 	for i, c := range b.cells {
@@ -68,21 +87,19 @@ func (b books) shares(group func(cell) Share) []Share {
 		totals[place].add(c.usage)
 		places[i], shares[place].Amounts = place, totals[place].amounts()
 	}
-	for _, p := range b.periods {
-		for _, line := range b.lines(p, b.usageUnder(p.id), whole(1)) {
-			m, metered := MeterNamed(line.Item)
-			if !metered {
-				continue
+	for _, line := range lines {
+		m, metered := MeterNamed(line.Item)
+		if !metered {
+			continue
+		}
+		weights := make([]int64, len(shares))
+		for i, c := range b.cells {
+			if c.terms == line.terms {
+				weights[places[i]] += c.usage[m]
 			}
-			weights := make([]int64, len(shares))
-			for i, c := range b.cells {
-				if c.terms == p.id {
-					weights[places[i]] += c.usage[m]
-				}
-			}
-			for place, part := range apportion(line.Amount, weights) {
-				shares[place].Cost += part
-			}
+		}
+		for place, part := range apportion(line.Amount, weights) {
+			shares[place].Cost += part
 		}
 	}
 	slices.SortFunc(shares, func(a, b Share) int {

@@ -1,9 +1,10 @@
 // Package billing meters usage, holds tenants to their plans and budgets, and issues invoices.
 //
 // It promises that usage is in the ledger once, in integers, on the day that it happened
-// and under the prices of that moment; that a crash loses at most the last second of what
-// was running; that a limit holds however many ask at once; and that an invoice's lines add
-// up to its total, and never change. What a call or a sandbox asks of it needs no query.
+// and under the prices of that moment, which no later change alters; that a crash loses at
+// most the last second of what was running; that a limit holds however many ask at once; and
+// that an invoice is what Usage last showed, can be checked by hand, and never changes.
+// What a call or a sandbox asks of it needs no query.
 //
 // Tool calls reach the ledger through Append, in the transaction that stores their audit
 // records. All else goes through a local journal of its own.
@@ -17,6 +18,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"reflect"
 	"sync"
 	"time"
 
@@ -59,6 +61,7 @@ type Service struct {
 
 	mu       sync.Mutex
 	accounts map[string]*account
+	currency Currency
 }
 
 // Account is a tenant's standing.
@@ -171,6 +174,7 @@ func (s *Service) Account(tenantID string) Account {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	a := s.account(tenantID)
+	a.Budget.Currency = s.currency
 	a.Stopped = a.stop(s.now()) != nil
 	return a.Account
 }
@@ -179,11 +183,16 @@ func (s *Service) Account(tenantID string) Account {
 func (s *Service) refresh(ctx context.Context) error {
 	s.refreshing.Lock()
 	defer s.refreshing.Unlock()
+	var currency Currency
+	err := s.db.QueryRow(ctx, `SELECT coalesce((SELECT min(pricing->>'currency') FROM plans), (SELECT min(pricing->>'currency') FROM billing_terms), $1)`, defaultCurrency).Scan(&currency)
+	if err != nil {
+		return err
+	}
 	rows, _ := s.db.Query(ctx, `SELECT tenant_id::text, definition, plan, budget, hard_stop, stripe_customer IS NOT NULL, subscribed IS NOT NULL, stripe_status
 		FROM billing_accounts JOIN plans ON name = coalesce(subscribed, plan)`)
 	stored := map[string]Account{}
-	_, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (tenantID string, err error) {
-		var a Account
+	_, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (tenantID string, err error) {
+		a := Account{Budget: Budget{Currency: currency}}
 		err = row.Scan(&tenantID, &a.Plan, &a.Assigned, &a.Budget.Amount, &a.Budget.HardStop, &a.Customer, &a.Subscribed, &a.Subscription)
 		stored[tenantID] = a
 		return tenantID, err
@@ -193,12 +202,13 @@ func (s *Service) refresh(ctx context.Context) error {
 	}
 	due, now := map[string]Budget{}, s.now()
 	s.mu.Lock()
+	s.currency = currency
 	for tenantID, latest := range stored {
 		a := s.account(tenantID)
 		if latest.Held = a.Held; !latest.Budget.HardStop {
 			a.stoppedUntil = time.Time{}
 		}
-		if latest.Budget.Amount > 0 && (a.dueForWeighing(now) || latest.Budget != a.Budget || latest.Plan.Name != a.Plan.Name) {
+		if latest.Budget.Amount > 0 && (a.dueForWeighing(now) || latest.Budget != a.Budget || !reflect.DeepEqual(latest.Plan, a.Plan)) {
 			due[tenantID] = latest.Budget
 		}
 		a.Account = latest

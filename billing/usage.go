@@ -2,6 +2,7 @@ package billing
 
 import (
 	"encoding/json"
+	"math/big"
 	"slices"
 	"time"
 
@@ -47,6 +48,8 @@ type Usage [len(meters)]int64
 
 // Of returns a quantity in the unit that the meter is named for.
 func (u Usage) Of(m Meter) float64 { return float64(u[m]) / float64(meters[m].scale) }
+
+func (u Usage) exactly(m Meter) *big.Rat { return big.NewRat(u[m], meters[m].scale) }
 
 // Whole is Of, rounded down.
 func (u Usage) Whole(m Meter) int64 { return u[m] / meters[m].scale }

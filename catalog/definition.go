@@ -164,7 +164,8 @@ func ParseDefinition(data []byte) (Definition, error) {
 	return def, def.Validate()
 }
 
-// ReadDefinition is ParseDefinition without Validate. It also returns the fields that were given.
+// ReadDefinition is ParseDefinition without Validate. It also returns the fields that were given:
+// those at the top, and FieldWarm and FieldMemory.
 func ReadDefinition(data []byte) (_ Definition, given []string, _ error) {
 	fields, err := parseObject(data)
 	if err != nil {
@@ -193,7 +194,7 @@ func ReadDefinition(data []byte) (_ Definition, given []string, _ error) {
 	if def.Source.Type == SourceRemote && fields["transport"].Kind() != '{' {
 		def.Transport.Type = TransportHTTP
 	}
-	return def, given, nil
+	return def, append(given, givenOfPlan(fields)...), nil
 }
 
 func parseObject(data []byte) (map[string]jsontext.Value, error) {

@@ -26,7 +26,13 @@ const (
 // Create adds a server and queues its first build. Like the other changes, it
 // returns the server's Summary.
 func (s *Service) Create(ctx context.Context, tenantID string, def Definition) (*Server, error) {
+	return s.CreateToFit(ctx, tenantID, def, []string{FieldWarm, FieldMemory})
+}
+
+// CreateToFit is Create, once the fields that are not among those given are fitted to the tenant's Room.
+func (s *Service) CreateToFit(ctx context.Context, tenantID string, def Definition, given []string) (*Server, error) {
 	return s.changeServer(ctx, tenantID, def.Name, func(ctx context.Context) error {
+		s.Room(tenantID, def.Name).Fit(&def, given)
 		if err := s.CanCreate(ctx, tenantID, def); err != nil {
 			return err
 		}
@@ -61,7 +67,7 @@ func (s *Service) CanCreate(ctx context.Context, tenantID string, def Definition
 	if count >= s.config.MaxServers {
 		return fault.New(fault.Conflict, "too_many_servers", "A tenant may have at most %d servers. Delete one first.", s.config.MaxServers)
 	}
-	if err := s.permitFleet(tenantID, def); err != nil {
+	if err := s.permitFleet(tenantID, Definition{}, def); err != nil {
 		return err
 	}
 	return s.permit(ctx, tenantID, def.recipe())
@@ -98,13 +104,21 @@ func (s *Service) Update(ctx context.Context, tenantID, name string, revise func
 }
 
 // Patch applies a JSON merge patch (RFC 7396) to a server's definition, with the
-// effects of Update. A null brings back a field's default.
+// effects of Update. A null brings back a field's default, as far as the tenant has Room.
 func (s *Service) Patch(ctx context.Context, tenantID, name string, patch []byte) (*Server, error) {
 	fields, err := parseObject(patch)
 	if err != nil {
 		return nil, err
 	}
-	return s.edit(ctx, tenantID, name, func(old Definition) (Definition, error) { return patched(old, patch, fields) })
+	return s.edit(ctx, tenantID, name, func(old Definition) (Definition, error) {
+		def, err := patched(old, patch, fields)
+		given := keptByPatch(fields)
+		if old.Source.Type == SourceRemote { // Its pool and its memory have meant nothing so far.
+			given = givenOfPlan(fields)
+		}
+		s.Room(tenantID, name).Fit(&def, given)
+		return def, err
+	})
 }
 
 func (s *Service) edit(ctx context.Context, tenantID, name string, revise func(Definition) (Definition, error)) (*Server, error) {
@@ -124,7 +138,7 @@ func (s *Service) editServer(ctx context.Context, tenantID, name string, revise 
 		if def.Name != name {
 			return fault.BadField("name", "A server can't be renamed, because its name is in its URL. Add a new server instead.")
 		}
-		if err := s.permitFleet(tenantID, def); err != nil {
+		if err := s.permitFleet(tenantID, old.Definition, def); err != nil {
 			return err
 		}
 		server, err := s.findServer(ctx, tenantID, name)

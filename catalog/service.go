@@ -71,6 +71,8 @@ type Config struct {
 	Permit func(context.Context, Source) error
 	// PermitFleet may refuse a change to the number of a tenant's servers, or to their pools.
 	PermitFleet func(tenantID string, from, to Fleet) error
+	// PlanRoom is the room of a tenant with no servers, to which defaults are lowered.
+	PlanRoom func(tenantID string) Room
 	// PermitBuild may refuse what a definition adds to that source.
 	PermitBuild func(context.Context, Source, Build) error
 	// OpenSnapshot starts a copy of a snapshot of the sandbox API. A source of that type needs it.

@@ -63,7 +63,7 @@ func (d Definition) Validate() error {
 	}{
 		{"pool.warm", d.Pool.Warm, 0, MaxWarm},
 		{"pool.min", d.Pool.Min, 0, MaxWarm},
-		{"limits.memory_mb", d.Limits.MemoryMB, 64, 64 << 10},
+		{"limits.memory_mb", d.Limits.MemoryMB, minMemoryMB, 64 << 10},
 		{"limits.processes", d.Limits.Processes, 16, 8192},
 		{"limits.disk_mb", d.Limits.DiskMB, 8, 64 << 10},
 		{"timeouts.sleep_seconds", d.Timeouts.SleepSeconds, 1, 90 * 24 * 3600},

@@ -2,6 +2,7 @@ package e2e_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -18,6 +19,7 @@ import (
 	"github.com/chromedp/chromedp/kb"
 
 	"bulkhead/billing"
+	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
@@ -177,4 +179,107 @@ func TestBrowserPlansQuotasBudgetsAndInvoices(t *testing.T) {
 	printed, err := running.Admin(harness.Context(t), "invoices", month.String())
 	contains(t, printed+fmt.Sprint(err), ",acme,monthly_fee,,,,0,0,0,0,0,20.00,usd", ",usage,github,,,1000,0,0,0,0,4.76,usd")
 	equal(t, "vCPU-seconds while all sleep", usage().VCPUSeconds, before.VCPUSeconds)
+}
+
+func TestDefaultsBendToThePlan(t *testing.T) {
+	t.Parallel()
+	running := harness.Start(t)
+	acme := harness.Tenant(t, running, "acme")
+	term := terminal{t, acme}
+	putPlan(t, running, acme, "small", `{"name":"small","limits":{"warm_pool":1,"memory_mb":256}}`)
+
+	t.Run("a sandbox", func(t *testing.T) {
+		for range 2 { // The second is a spare.
+			var made struct {
+				ID     string
+				Limits object
+			}
+			harness.Do(t, acme, http.MethodPost, "/sandboxes", object{}, &made)
+			equal(t, "its memory", fmt.Sprint(made.Limits["memory_mb"]), "256")
+			harness.Do(t, acme, http.MethodDelete, "/sandboxes/"+made.ID, nil, nil)
+		}
+		contains(t, refused(t, acme, http.StatusForbidden, http.MethodPost, "/sandboxes", object{"limits": object{"memory_mb": 1024}}), "memory_mb to 256")
+	})
+
+	source := shell("shell")["source"]
+	config := func(second object) string {
+		second["name"], second["source"] = "two", source
+		text, _ := json.Marshal(object{"servers": []object{second, {"name": "one", "source": source}}})
+		return string(text)
+	}
+	sizes := func(name string) string {
+		var def catalog.Definition
+		harness.Do(t, acme, http.MethodGet, "/servers/"+name, nil, &def)
+		return fmt.Sprint(def.Pool.Warm, def.Limits.MemoryMB)
+	}
+	term.run(config(object{"pool": object{"warm": 0}}), "apply", "-f", "-", "--yes")
+	equal(t, "a call", term.run("", "call", "one", "run", `{"command": "echo fits"}`), "fits\n")
+	equal(t, "with no pool stated", term.run(config(object{}), "apply", "-f", "-"), "Nothing to change.\n")
+	equal(t, "its export", term.run(term.run("", "export"), "apply", "-f", "-"), "Nothing to change.\n")
+	term.run(config(object{"pool": object{"warm": 1}}), "apply", "-f", "-", "--yes")
+	equal(t, "a default gives way to a stated pool", sizes("one")+", "+sizes("two"), "0 256, 1 256")
+	contains(t, term.fails(config(object{"pool": object{"warm": 2}}), "apply", "-f", "-", "--yes"), "warm_pool to 1")
+	contains(t, term.fails("", "servers", "add", "added", "npm:@modelcontextprotocol/server-memory@0.0.0-absent"), "added is failed")
+	equal(t, "a server that was added by name", sizes("added"), "0 256")
+}
+
+func TestBrowserAHangingStripeAndADeletedTenantsInvoice(t *testing.T) {
+	t.Parallel()
+	stripe := serveLoopback(t, func(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) })
+	running := harness.Start(t, func(o *instance.Options) {
+		o.ServeArgs = []string{"--stripe-key", "sk_test_1", "--stripe-webhook-secret", "whsec_1", "--stripe-url", "http://" + stripe.String()}
+	})
+	acme := harness.Tenant(t, running, "acme")
+	harness.Tenant(t, running, "other")
+	const plan = `{"name":"team","monthly_fee":49900,"prices":{"tool_calls":{"included":%d,"price":50},"gib_seconds":{"price":7}},"stripe":{"fee":"price_1"}}`
+	putPlan(t, running, acme, "team", fmt.Sprintf(plan, 1_000_000))
+	harness.Add(t, acme, probe.Definition("probe"))
+	harness.Call(t, harness.Connect(t, acme.MCPURL("probe"), acme.Key), "remember", object{"text": "billed"})
+	putPlan(t, running, acme, "team", fmt.Sprintf(plan, 2_000_000))
+
+	b := openTab(t)
+	b.createFirstAccount(running)
+	b.visit(running.URL + "/t/acme/usage")
+	b.click("Subscribe to team")
+	await[bool](b, `document.querySelector("#stripe-wait").checkVisibility() && document.querySelector("#plan button").disabled`)
+	b.look("usage-waiting")
+	b.see("#toast", "Stripe did not answer in time")
+	await[bool](b, `!document.querySelector("#stripe-wait").checkVisibility() && !document.querySelector("#plan button").disabled`)
+
+	b.visit(running.URL + "/operator/tenants/other/delete")
+	b.see("main", "nothing more to pay")
+	b.look("delete-as-operator")
+	b.visit(running.URL + "/t/acme/team")
+	b.click("Delete the tenant acme")
+	b.see("#lines", "499.00 USD")
+	b.look("delete-tenant")
+	b.fill("slug", "acme"+kb.Enter)
+	b.see("main", "Tenant deleted")
+	b.see("h1", "Invoice no. 1")
+	b.look("kept-invoice")
+	b.visit(running.URL + "/account")
+	b.see("#invoices", "No. 1, acme")
+	b.look("account-invoices")
+	b.visit(running.URL + "/operator/billing")
+	b.look("operator-invoices")
+	b.click("No. 1, acme")
+	b.see("#lines", "499.00 USD")
+}
+
+// putPlan stores a plan, and returns once the tenant is on it.
+func putPlan(t *testing.T, running *instance.Instance, tenant *instance.Tenant, name, plan string) {
+	file := filepath.Join(t.TempDir(), "plan.json")
+	if err := os.WriteFile(file, []byte(plan), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for _, args := range [][]string{{"plan", "put", file}, {"plan", "assign", tenant.Slug, name}} {
+		if _, err := running.Admin(harness.Context(t), args...); err != nil {
+			t.Fatal(err)
+		}
+	}
+	harness.Until(t, "the plan applies", func() bool {
+		var current struct{ Name string }
+		harness.Do(t, tenant, http.MethodGet, "/plan", nil, &current)
+		return current.Name == name
+	})
 }

@@ -479,7 +479,7 @@ func tenantRow(t TenantRow, plans []billing.Plan) templ.Component {
 				return templ_7745c5c3_Err
 			}
 		}
-		templ_7745c5c3_Err = confirmDeletion(t.Tenant, path+"/delete").Render(ctx, templ_7745c5c3_Buffer)
+		templ_7745c5c3_Err = deletionLink(t.Tenant, path+"/delete").Render(ctx, templ_7745c5c3_Buffer)
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}

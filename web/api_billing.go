@@ -1,7 +1,6 @@
 package web
 
 import (
-	"fmt"
 	"net/http"
 	"strconv"
 
@@ -11,13 +10,8 @@ import (
 	"bulkhead/internal/fault"
 )
 
-// month is the one that a request names, or else the present one plus offset.
-func (s *site) month(c *fiber.Ctx, offset int) (billing.Month, error) {
-	return billing.ParseMonth(c.Query("month", billing.MonthOf(s.Billing.Now()).Add(offset).String()))
-}
-
 func (s *site) usage(c *fiber.Ctx) (billing.Report, error) {
-	month, err := s.month(c, 0)
+	month, err := billing.ParseMonth(c.Query("month", billing.MonthOf(s.Billing.Now()).String()))
 	if err != nil {
 		return billing.Report{}, err
 	}
@@ -67,7 +61,7 @@ func (s *site) apiPutBudget(c *fiber.Ctx) error {
 	if err := v.checkUnchanged(budget); err != nil {
 		return err
 	}
-	if err := decodeObject(body, &budget, map[string]string{"amount": "a whole number of cents", "hard_stop": "true or false"}); err != nil {
+	if err := decodeObject(body, &budget, map[string]string{"amount": "a whole number of cents", "hard_stop": "true or false", "currency": "a currency's code"}); err != nil {
 		return err
 	}
 	if budget.Amount == 0 && !fieldsIn(body)("hard_stop") {
@@ -76,6 +70,7 @@ func (s *site) apiPutBudget(c *fiber.Ctx) error {
 	if err := s.Billing.SetBudget(v.Context(), v.tenantID(), budget); err != nil {
 		return err
 	}
+	budget.Currency = s.Billing.Account(v.tenantID()).Budget.Currency
 	return sendTagged(c, budget)
 }
 
@@ -100,35 +95,6 @@ func (s *site) apiListInvoices(c *fiber.Ctx) error {
 		return err
 	}
 	return sendList(c, invoices, next)
-}
-
-func (s *site) invoice(c *fiber.Ctx) (billing.Invoice, error) {
-	number, err := strconv.ParseInt(c.Params("number"), 10, 64)
-	if err != nil {
-		return billing.Invoice{}, fault.New(fault.NotFound, "invoice_not_found", "An invoice is known by its number.")
-	}
-	return s.Billing.Invoice(visitOf(c).Context(), visitOf(c).tenantID(), number)
-}
-
-func (s *site) apiInvoice(c *fiber.Ctx) error {
-	invoice, err := s.invoice(c)
-	if err != nil {
-		return err
-	}
-	return c.JSON(invoice)
-}
-
-func (s *site) invoiceCSV(c *fiber.Ctx) error {
-	invoice, err := s.invoice(c)
-	if err != nil {
-		return err
-	}
-	return sendInvoices(c, fmt.Sprintf("invoice-%d.csv", invoice.Number), invoice)
-}
-
-func sendInvoices(c *fiber.Ctx, filename string, invoices ...billing.Invoice) error {
-	out := stream{c: c, mediaType: "text/csv; charset=utf-8", filename: filename}
-	return out.end(billing.WriteCSV(out, invoices...))
 }
 
 func (s *site) requireStripe(c *fiber.Ctx) error {

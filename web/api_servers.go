@@ -69,7 +69,7 @@ func (s *site) addServer(v *visit, def catalog.Definition, given []string) (*cat
 	}
 	advice := known.Complete(&def, given)
 	v.changeDetail = advice.Applied
-	server, err := s.Catalog.Create(v.Context(), v.tenantID(), def)
+	server, err := s.Catalog.CreateToFit(v.Context(), v.tenantID(), def, given)
 	return server, advice, err
 }
 

@@ -157,7 +157,7 @@ func TestATenantsStaleFormsUndoNothing(t *testing.T) {
 
 	put("/budget", `{"amount":1000,"hard_stop":true}`)
 	budget.save("amount", "20").want(303)
-	api.get("/api/v1/budget").want(200, `{"amount":2000,"hard_stop":true}`)
+	api.get("/api/v1/budget").want(200, `{"amount":2000,"hard_stop":true,"currency":"usd"}`)
 	put("/audit/settings", `{"retention_days":3650}`)
 	retention.save().want(303)
 	retention.save("retention_days", "30").want(409)

@@ -56,6 +56,10 @@ func (s *site) apiImport(c *fiber.Ctx) error {
 	}
 	preview := library.PreviewOf(result)
 	if v.changesNothing = dryRun; dryRun {
+		room := s.Catalog.Room(v.tenantID(), "")
+		for i, found := range result.Servers {
+			room = room.Fit(&preview.Servers[i], found.Given)
+		}
 		return c.JSON(preview)
 	}
 	reply := importReply{Servers: []serverReply{}, Fields: preview.Fields, Warnings: preview.Warnings, FromCatalog: preview.FromCatalog}

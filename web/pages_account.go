@@ -124,6 +124,9 @@ func (s *site) renderAccount(c *fiber.Ctx, password views.Form) (err error) {
 	if account.Connections, err = s.Tenants.Connections(v.Context(), v.person.Account.ID); err != nil {
 		return err
 	}
+	if account.Invoices, err = s.Billing.KeptInvoices(v.Context(), v.person.Account.ID); err != nil {
+		return err
+	}
 	usual := s.usualTenant(v)
 	v.frame.Tenant, v.frame.Role = usual.Tenant, usual.Role
 	return render(c, views.AccountPage(v.page(), account))

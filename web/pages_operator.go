@@ -2,22 +2,16 @@ package web
 
 import (
 	"context"
-	"fmt"
-	"time"
 
 	"github.com/gofiber/fiber/v2"
 
-	"bulkhead/gateway/audit"
-	"bulkhead/internal/fault"
 	"bulkhead/sandboxes"
 	"bulkhead/sandboxes/ondemand"
-	"bulkhead/tenants"
 	"bulkhead/views"
 )
 
 const (
 	tenantsPerPage = 100
-	deletePatience = 2 * time.Minute
 )
 
 func (s *site) operatorPage(c *fiber.Ctx) error { return s.renderOperator(c, views.Host{}) }
@@ -113,53 +107,11 @@ func (s *site) suspendTenant(c *fiber.Ctx) error {
 
 func (s *site) resumeTenant(c *fiber.Ctx) error {
 	v := visitOf(c)
+	if err := s.Billing.CheckOpen(v.Context(), v.tenantID()); err != nil {
+		return err
+	}
 	if err := s.setSuspended(v.Context(), v.tenantID(), false); err != nil {
 		return err
 	}
 	return redirect(c, "/operator?done=resumed")
-}
-
-// deleteTenant serves the operator and an owner, who must type the tenant's name.
-func (s *site) deleteTenant(next string) fiber.Handler {
-	return func(c *fiber.Ctx) error {
-		v := visitOf(c)
-		values, err := v.form()
-		if err != nil {
-			return err
-		}
-		if tenant := v.frame.Tenant; values.Get("slug") != tenant.Slug {
-			return fault.BadField("slug", "Nothing was deleted. To delete this tenant, type its name: %s.", tenant.Slug)
-		}
-		v.changesNothing = true // Its trail goes with it.
-		if err := s.erase(v.Context(), v.frame.Tenant, v.person.Account); err != nil {
-			return fault.New(fault.Internal, "internal", "The tenant is suspended, and only partly deleted. The operator can delete it again.").Because(err)
-		}
-		return redirect(c, next)
-	}
-}
-
-// erase removes all that a tenant owns. Its row goes last, so that after a failure
-// or a crash it is still there, suspended, to be deleted again.
-func (s *site) erase(ctx context.Context, tenant tenants.Tenant, by tenants.Account) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), deletePatience)
-	defer cancel()
-	for _, step := range []func() error{
-		func() error { return s.setSuspended(ctx, tenant.ID, true) },
-		func() error { return s.Machines.DropTenant(ctx, tenant.ID) },
-		func() error { return s.Catalog.DeleteAll(ctx, tenant.ID) },
-		func() error { return s.settleUp(ctx, tenant.ID) },
-		func() error {
-			return s.Audit.Record(audit.Record{TenantID: tenant.ID, Kind: audit.Change, Method: audit.DeleteTenant, ActorType: audit.ByPerson, ActorID: by.ID, Actor: by.Email})
-		},
-		func() error { return s.Audit.Flush(ctx) },
-		func() error { return s.Tenants.DeleteTenant(ctx, tenant.ID) },
-	} {
-		if err := step(); err != nil {
-			return fmt.Errorf("delete tenant %s: %w", tenant.Slug, err)
-		}
-	}
-	s.Vault.Forget(tenant.ID)
-	s.Policy.Forget(tenant.ID)
-	s.Log.Info("A tenant was deleted", "tenant", tenant.Slug, "by", by.Email)
-	return nil
 }

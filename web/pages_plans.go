@@ -2,7 +2,6 @@ package web
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"maps"
 	"net/url"
@@ -17,9 +16,13 @@ import (
 	"bulkhead/views"
 )
 
-func (s *site) plansPage(c *fiber.Ctx) (err error) {
-	v, page := visitOf(c), views.PlansPage{Stripe: s.Payments != nil}
-	if page.Month, err = s.month(c, -1); err != nil {
+func (s *site) plansPage(c *fiber.Ctx) error {
+	v, page := visitOf(c), views.PlansPage{Current: billing.MonthOf(s.Billing.Now()), Stripe: s.Payments != nil}
+	latest, err := s.Billing.LastInvoiced(v.Context())
+	if err != nil {
+		return err
+	}
+	if page.Month, err = billing.ParseMonth(c.Query("month", latest.String())); err != nil {
 		return err
 	}
 	if page.Plans, err = s.Billing.List(v.Context()); err != nil {
@@ -153,14 +156,4 @@ func (s *site) assignPlan(c *fiber.Ctx) error {
 		return err
 	}
 	return redirect(c, "/operator?done=saved")
-}
-
-// settleUp bills a tenant that is about to be deleted.
-func (s *site) settleUp(ctx context.Context, tenantID string) error {
-	if s.Payments != nil {
-		if err := s.Payments.Leave(ctx, tenantID); err != nil {
-			return err
-		}
-	}
-	return s.Billing.IssueLast(ctx, tenantID)
 }

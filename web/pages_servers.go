@@ -124,9 +124,16 @@ func (s *site) stopSandbox(c *fiber.Ctx) error {
 	return redirect(c, visitOf(c).frame.ServerPath(c.Params("server"), "/sandboxes?done=stopped"))
 }
 
+// offered is what the form for a new server starts with.
+func (s *site) offered(v *visit) catalog.Definition {
+	def := catalog.NewDefinition()
+	s.Catalog.Room(v.tenantID(), "").Fit(&def, nil)
+	return def
+}
+
 func (s *site) newServerPage(c *fiber.Ctx) error {
 	v := visitOf(c)
-	def := catalog.NewDefinition()
+	def := s.offered(v)
 	def.Source.Type, def.Isolation = catalog.SourceNPM, ""
 	if v.URL.Query().Has("example") {
 		def.Name, def.Source.Package = "memory", "@modelcontextprotocol/server-memory"
@@ -151,6 +158,15 @@ func (s *site) createServer(c *fiber.Ctx) error {
 			if sent.text(input) != "" {
 				given = append(given, field)
 			}
+		}
+		offered := s.offered(v)
+		if def.Pool.Warm != offered.Pool.Warm {
+			given = append(given, catalog.FieldWarm)
+		}
+		if def.Limits.MemoryMB != offered.Limits.MemoryMB {
+			given = append(given, catalog.FieldMemory)
+		} else {
+			def.Limits.MemoryMB = catalog.NewDefinition().Limits.MemoryMB // So that a catalog entry's limits can replace it.
 		}
 		var advice library.Advice
 		if err == nil {

@@ -22,11 +22,13 @@ func (s *site) usageView(c *fiber.Ctx) (page views.UsagePage, err error) {
 	page.Current, page.Account, page.Stripe = billing.MonthOf(s.Billing.Now()), s.Billing.Account(v.tenantID()), s.Payments != nil
 	page.InUse = s.inUse(v.tenantID(), page.Account)
 	page.Budget = editForm(budgetValues(page.Account))
-	if page.Stripe && !page.Account.Subscribed {
+	if page.Stripe {
 		if page.Offers, err = s.Billing.List(v.Context()); err != nil {
 			return page, err
 		}
-		page.Offers = slices.DeleteFunc(page.Offers, func(p billing.Plan) bool { return len(p.Stripe.IDs()) == 0 })
+		page.Offers = slices.DeleteFunc(page.Offers, func(p billing.Plan) bool {
+			return len(p.Stripe.IDs()) == 0 || page.Account.Subscribed && p.Name == page.Account.Plan.Name
+		})
 	}
 	page.Invoices, page.Next, err = s.pageOfInvoices(c, invoicesPerPage)
 	return page, err
@@ -35,7 +37,7 @@ func (s *site) usageView(c *fiber.Ctx) (page views.UsagePage, err error) {
 func budgetValues(account billing.Account) map[string]string {
 	values := map[string]string{"amount": "", "hard_stop": checkbox(account.Budget.HardStop)}
 	if account.Budget.Amount > 0 {
-		values["amount"] = account.Plan.Currency.Decimal(account.Budget.Amount)
+		values["amount"] = account.Budget.Currency.Decimal(account.Budget.Amount)
 	}
 	return values
 }
@@ -68,7 +70,7 @@ func (s *site) saveBudget(c *fiber.Ctx) error {
 	err = mergeEdits(values, budgetValues(account))
 	budget := billing.Budget{HardStop: values.Get("hard_stop") != ""}
 	if err == nil {
-		budget.Amount, err = money(account.Plan.Currency, "amount", values.Get("amount"))
+		budget.Amount, err = money(account.Budget.Currency, "amount", values.Get("amount"))
 	}
 	if err == nil {
 		err = s.Billing.SetBudget(v.Context(), v.tenantID(), budget)
@@ -85,22 +87,13 @@ func (s *site) saveBudget(c *fiber.Ctx) error {
 	return render(c, views.Usage(v.frame, page))
 }
 
-func (s *site) invoicePage(c *fiber.Ctx) error {
-	invoice, err := s.invoice(c)
-	if err != nil {
-		return err
-	}
-	return render(c, views.Invoice(visitOf(c).page(), invoice))
-}
-
-// toStripe sends the person to a page of Stripe's. It is for htmx, because the content
-// security policy lets no form's redirect leave this host.
+// toStripe asks Stripe for something, and sends the person on. It is for htmx, because
+// the content security policy lets no form's redirect leave this host.
 func (s *site) toStripe(c *fiber.Ctx, address func(v *visit, back string) (string, error)) error {
 	if s.Payments == nil {
 		return errNoStripe
 	}
 	v := visitOf(c)
-	v.changesNothing = true
 	to, err := address(v, s.origin(v)+v.frame.Path("/usage"))
 	if fault.Is(err, fault.BadGateway) {
 		s.Log.Error("A request to Stripe failed", "tenant", v.tenantID(), "error", err)
@@ -113,10 +106,20 @@ func (s *site) toStripe(c *fiber.Ctx, address func(v *visit, back string) (strin
 
 func (s *site) checkout(c *fiber.Ctx) error {
 	return s.toStripe(c, func(v *visit, back string) (string, error) {
+		v.changesNothing = true
 		return s.Payments.Checkout(v.Context(), v.frame.Tenant, c.Params("plan"), back)
 	})
 }
 
 func (s *site) portal(c *fiber.Ctx) error {
-	return s.toStripe(c, func(v *visit, back string) (string, error) { return s.Payments.Portal(v.Context(), v.tenantID(), back) })
+	return s.toStripe(c, func(v *visit, back string) (string, error) {
+		v.changesNothing = true
+		return s.Payments.Portal(v.Context(), v.tenantID(), back)
+	})
+}
+
+func (s *site) switchPlan(c *fiber.Ctx) error {
+	return s.toStripe(c, func(v *visit, _ string) (string, error) {
+		return v.frame.Path("/usage?done=switched"), s.Payments.Switch(v.Context(), v.tenantID(), c.Params("plan"))
+	})
 }

@@ -46,6 +46,7 @@ var notices = map[string]string{
 	"stored":     "Secret saved.",
 	"forgotten":  "Secret deleted.",
 	"subscribed": "Thank you. The plan applies as soon as Stripe confirms it.",
+	"switched":   "Plan switched. It applies from now on.",
 	"blocked":    "Package blocked. Its servers have stopped.",
 	"unblocked":  "Block lifted.",
 	"guardrails": "Guardrails saved. They are in force.",

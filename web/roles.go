@@ -24,7 +24,7 @@ var leastRoles = byRoute(map[tenants.MemberRole][]string{
 	// The handlers keep anyone below an admin to their own keys.
 	tenants.RoleMember:   {"GET /keys", "GET /new-key", "POST /new-key", "POST /keys/:id/revoke", "GET /servers/:server/playground", "POST /servers/:server/playground"},
 	tenants.RoleApprover: {"GET /approvals", "GET /approvals/:approval", "POST /approvals/:approval/approve", "POST /approvals/:approval/reject"},
-	tenants.RoleOwner:    {"POST /delete"},
+	tenants.RoleOwner:    {"GET /delete", "POST /delete"},
 })
 
 func byRoute(routes map[tenants.MemberRole][]string) map[string]tenants.MemberRole {

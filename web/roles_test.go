@@ -16,7 +16,7 @@ var promised = []struct {
 	routes string
 	least  tenants.MemberRole
 }{
-	{`^POST /delete$`, tenants.RoleOwner},
+	{`^\w+ /delete$`, tenants.RoleOwner},
 	{`^\w+ /approvals`, tenants.RoleApprover},
 	{`^\w+ /(keys|new-key|servers/:server/playground)`, tenants.RoleMember},
 	{`^GET /servers/:server/(settings|versions|data)`, tenants.RoleTenantAdmin},

@@ -88,7 +88,16 @@ func newFixture(t *testing.T, change ...func(*Config)) *fixture {
 	t.Cleanup(f.Vault.Close)
 	runtime := runtimetest.New(t)
 	f.Library = library.New(db.Gorm)
-	f.Catalog, err = catalog.New(catalog.Config{DB: db, Vault: f.Vault, Runtime: runtime, Listed: library.Packages, Permit: f.Library.Permit})
+	f.Catalog, err = catalog.New(catalog.Config{
+		DB: db, Vault: f.Vault, Runtime: runtime, Listed: library.Packages, Permit: f.Library.Permit,
+		PermitFleet: func(tenantID string, from, to catalog.Fleet) error {
+			return f.Billing.Grow(tenantID, billing.Fleet(from), billing.Fleet(to))
+		},
+		PlanRoom: func(tenantID string) catalog.Room {
+			limits := f.Billing.Account(tenantID).Plan.Limits
+			return catalog.Room{WarmPool: limits.WarmPool, MemoryMB: limits.MemoryMB}
+		},
+	})
 	must(t, err)
 	f.Sandboxes, err = sandboxes.New(t.Context(), sandboxes.Config{DB: db.Gorm, Log: f.Log})
 	must(t, err)

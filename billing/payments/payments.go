@@ -2,7 +2,11 @@
 //
 // A webhook is only a hint that something changed: the subscription is always read back
 // from Stripe, so events may come twice, late or out of order. Usage is written down before
-// it is sent, and sent again under the same identifier until Stripe has it.
+// it is sent, and sent again under the same identifier until Stripe has it. Whatever Stripe
+// makes of it by its own prices, each month's charge is then corrected to Bulkhead's invoice.
+//
+// No idempotency key is used for a second attempt, because Stripe would answer with the saved
+// error of the first for a day. Each request is safe to repeat without one.
 package payments
 
 import (
@@ -11,18 +15,19 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
-	"slices"
+	"strings"
 	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stripe/stripe-go/v85"
 
 	"bulkhead/billing"
 	"bulkhead/internal/fault"
-	"bulkhead/tenants"
 )
+
+// patience is how long a person or a webhook waits for Stripe, over all requests.
+const patience = 10 * time.Second
 
 // Config is what a Service needs. URL and Log are optional.
 type Config struct {
@@ -41,8 +46,10 @@ type Service struct {
 	stripe  *stripe.Client
 	cancel  context.CancelFunc
 	running sync.WaitGroup
-	// locks holds a *sync.Mutex for each tenant, for whoever deals with Stripe about it.
-	locks sync.Map
+	// turns holds a channel with room for one for each tenant.
+	turns sync.Map
+	// checked has the tenants whose customer was looked up under this key, and unknown the customers that it lacks.
+	checked, unknown sync.Map
 }
 
 // New starts reporting usage. Close it before billing.
@@ -66,93 +73,38 @@ func (s *Service) Close() {
 	s.running.Wait()
 }
 
-func (s *Service) lock(tenantID string) (unlock func()) {
-	stored, _ := s.locks.LoadOrStore(tenantID, new(sync.Mutex))
-	mu := stored.(*sync.Mutex)
-	mu.Lock()
-	return mu.Unlock
+// inTurn runs deal when nobody else deals with Stripe about the tenant.
+func (s *Service) inTurn(ctx context.Context, tenantID string, deal func(context.Context) error) error {
+	stored, _ := s.turns.LoadOrStore(tenantID, make(chan struct{}, 1))
+	turn := stored.(chan struct{})
+	select {
+	case turn <- struct{}{}:
+		defer func() { <-turn }()
+		return deal(ctx)
+	case <-ctx.Done():
+		return failed(ctx.Err())
+	}
+}
+
+// promptly is inTurn for someone who waits for the answer.
+func (s *Service) promptly(ctx context.Context, tenantID string, deal func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return s.inTurn(ctx, tenantID, deal)
 }
 
 func failed(cause error) error {
-	return fault.New(fault.BadGateway, "stripe_failed", "Stripe did not take the request. Try again. The operator's log has the cause.").Because(cause)
+	message := "Stripe did not take the request. Try again. The operator's log has the cause."
+	if refusal, ok := errors.AsType[*stripe.Error](cause); ok && missing(cause) && strings.Contains(refusal.Param, "price") {
+		message = "Stripe doesn't know this plan's prices. The operator must give the plan prices from the account and the mode of Bulkhead's Stripe key."
+	} else if errors.Is(cause, context.DeadlineExceeded) {
+		message = "Stripe did not answer in time. Try again in a few minutes."
+	}
+	return fault.New(fault.BadGateway, "stripe_failed", "%s", message).Because(cause)
 }
 
-// customerOf returns "" for a tenant that Stripe doesn't know.
-func (s *Service) customerOf(ctx context.Context, tenantID string) (id string, err error) {
-	err = s.config.DB.QueryRow(ctx, `SELECT coalesce(stripe_customer, '') FROM billing_accounts WHERE tenant_id = $1`, tenantID).Scan(&id)
-	if errors.Is(err, pgx.ErrNoRows) {
-		return "", nil
-	}
-	return id, err
-}
-
-func (s *Service) ensureCustomer(ctx context.Context, tenant tenants.Tenant) (string, error) {
-	if id, err := s.customerOf(ctx, tenant.ID); id != "" || err != nil {
-		return id, err
-	}
-	params := &stripe.CustomerCreateParams{Name: &tenant.Name, Metadata: map[string]string{"bulkhead_tenant": tenant.Slug}}
-	params.SetIdempotencyKey("customer-" + tenant.ID)
-	customer, err := s.stripe.V1Customers.Create(ctx, params)
-	if err != nil {
-		return "", failed(err)
-	}
-	_, err = s.config.DB.Exec(ctx, `INSERT INTO billing_accounts (tenant_id, stripe_customer) VALUES ($1, $2)
-		ON CONFLICT (tenant_id) DO UPDATE SET stripe_customer = $2`, tenant.ID, customer.ID)
-	return customer.ID, err
-}
-
-// Checkout returns the address of Stripe's page for subscribing to a plan, which leads back to back.
-func (s *Service) Checkout(ctx context.Context, tenant tenants.Tenant, name, back string) (string, error) {
-	defer s.lock(tenant.ID)()
-	plans, err := s.config.Billing.List(ctx)
-	if err != nil {
-		return "", err
-	}
-	i := slices.IndexFunc(plans, func(p billing.Plan) bool { return p.Name == name && len(p.Stripe.IDs()) > 0 })
-	if i < 0 {
-		return "", fault.New(fault.NotFound, "plan_not_found", "There is no plan named %.64q to subscribe to.", name)
-	}
-	customer, err := s.ensureCustomer(ctx, tenant)
-	if err == nil {
-		err = s.sync(ctx, tenant.ID, customer)
-	}
-	if err != nil {
-		return "", err
-	}
-	if s.config.Billing.Account(tenant.ID).Subscribed {
-		return "", fault.New(fault.Conflict, "already_subscribed", "This tenant has a subscription. Change or cancel it in Stripe's portal.")
-	}
-	params := &stripe.CheckoutSessionCreateParams{
-		Mode: stripe.String(stripe.CheckoutSessionModeSubscription), Customer: &customer, SuccessURL: new(back + "?done=subscribed"), CancelURL: &back,
-		// So that Stripe's months are Bulkhead's.
-		SubscriptionData: &stripe.CheckoutSessionCreateSubscriptionDataParams{BillingCycleAnchor: new(billing.MonthOf(s.config.Billing.Now()).End().Unix())},
-	}
-	for _, id := range plans[i].Stripe.IDs() {
-		item := &stripe.CheckoutSessionCreateLineItemParams{Price: &id}
-		if id == plans[i].Stripe.Fee { // A metered price takes no quantity.
-			item.Quantity = new(int64(1))
-		}
-		params.LineItems = append(params.LineItems, item)
-	}
-	session, err := s.stripe.V1CheckoutSessions.Create(ctx, params)
-	if err != nil {
-		return "", failed(err)
-	}
-	return session.URL, nil
-}
-
-// Portal returns the address of Stripe's page for a customer's card, invoices and subscription.
-func (s *Service) Portal(ctx context.Context, tenantID, back string) (string, error) {
-	customer, err := s.customerOf(ctx, tenantID)
-	if err != nil {
-		return "", err
-	}
-	if customer == "" {
-		return "", fault.New(fault.Conflict, "not_a_customer", "This tenant has never subscribed to a plan.")
-	}
-	session, err := s.stripe.V1BillingPortalSessions.Create(ctx, &stripe.BillingPortalSessionCreateParams{Customer: &customer, ReturnURL: &back})
-	if err != nil {
-		return "", failed(err)
-	}
-	return session.URL, nil
+// missing reports whether Stripe has no such object. It says that of one in the other mode, too.
+func missing(err error) bool {
+	refusal, ok := errors.AsType[*stripe.Error](err)
+	return ok && refusal.Code == stripe.ErrorCodeResourceMissing
 }

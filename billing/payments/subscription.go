@@ -16,6 +16,10 @@ import (
 // paying are the statuses that give a plan. Stripe is still trying the card of one that is past due.
 var paying = []stripe.SubscriptionStatus{stripe.SubscriptionStatusActive, stripe.SubscriptionStatusTrialing, stripe.SubscriptionStatusPastDue}
 
+func givesPlan(subscription *stripe.Subscription) bool {
+	return slices.Contains(paying, subscription.Status) && subscription.Items != nil
+}
+
 // Receive handles a webhook. After an error, Stripe sends it again.
 func (s *Service) Receive(ctx context.Context, body []byte, signature string) error {
 	// Only the customer's ID is read, which every version of the API has in the same place.
@@ -35,22 +39,25 @@ func (s *Service) Receive(ctx context.Context, body []byte, signature string) er
 	if err != nil {
 		return err
 	}
-	defer s.lock(tenantID)()
-	return s.sync(ctx, tenantID, customer)
+	return s.promptly(ctx, tenantID, func(ctx context.Context) error { return s.sync(ctx, tenantID, customer) })
 }
 
 // subscriptions returns those that are not cancelled, newest first.
-func (s *Service) subscriptions(ctx context.Context, customer string) (all []*stripe.Subscription, _ error) {
-	for subscription, err := range s.stripe.V1Subscriptions.List(ctx, &stripe.SubscriptionListParams{Customer: &customer}).All(ctx) {
+func (s *Service) subscriptions(ctx context.Context, customer string) ([]*stripe.Subscription, error) {
+	return collect(s.stripe.V1Subscriptions.List(ctx, &stripe.SubscriptionListParams{Customer: &customer}).All(ctx))
+}
+
+func collect[T any](pages stripe.Seq2[T, error]) (all []T, _ error) {
+	for item, err := range pages {
 		if err != nil {
 			return nil, failed(err)
 		}
-		all = append(all, subscription)
+		all = append(all, item)
 	}
 	return all, nil
 }
 
-// sync gives a tenant the plan that it pays for now. The tenant's lock is held.
+// sync gives a tenant the plan that it pays for now. It needs the tenant's turn.
 func (s *Service) sync(ctx context.Context, tenantID, customer string) error {
 	subscriptions, err := s.subscriptions(ctx, customer)
 	if err != nil {
@@ -65,7 +72,7 @@ func (s *Service) sync(ctx context.Context, tenantID, customer string) error {
 		if status == "" {
 			status = string(subscription.Status)
 		}
-		if !slices.Contains(paying, subscription.Status) || subscription.Items == nil {
+		if !givesPlan(subscription) {
 			continue
 		}
 		var prices []string
@@ -86,20 +93,22 @@ func (s *Service) sync(ctx context.Context, tenantID, customer string) error {
 }
 
 // Leave reports a tenant's last usage and cancels its subscriptions, before it is deleted.
+// The month's fee stays paid, as it is on the last invoice.
 func (s *Service) Leave(ctx context.Context, tenantID string) error {
-	defer s.lock(tenantID)()
-	customer, err := s.customerOf(ctx, tenantID)
-	if customer == "" || err != nil {
-		return err
-	}
-	if err := errors.Join(s.config.Billing.Settle(ctx), s.report(ctx, tenantID, customer)); err != nil {
-		return err
-	}
-	subscriptions, err := s.subscriptions(ctx, customer)
-	for _, subscription := range subscriptions {
-		if _, err := s.stripe.V1Subscriptions.Cancel(ctx, subscription.ID, &stripe.SubscriptionCancelParams{InvoiceNow: new(true), Prorate: new(true)}); err != nil {
-			return failed(err)
+	return s.inTurn(ctx, tenantID, func(ctx context.Context) error {
+		customer, err := s.customerOf(ctx, tenantID)
+		if customer == "" || err != nil {
+			return err
 		}
-	}
-	return err
+		if err := errors.Join(s.config.Billing.Settle(ctx), s.report(ctx, tenantID, customer)); err != nil {
+			s.config.Log.Warn("A deleted tenant's last usage did not reach Stripe's meters, and is charged as a correction", "tenant", tenantID, "error", err)
+		}
+		subscriptions, err := s.subscriptions(ctx, customer)
+		for _, subscription := range subscriptions {
+			if _, err := s.stripe.V1Subscriptions.Cancel(ctx, subscription.ID, &stripe.SubscriptionCancelParams{InvoiceNow: new(true), Prorate: new(false)}); err != nil {
+				return failed(err)
+			}
+		}
+		return err
+	})
 }

@@ -16,6 +16,7 @@ func (p Plan) Create(ctx context.Context, servers *catalog.Service, vault *tenan
 	if p.Definition.Mounts, err = servers.Folders().OrEmpty(ctx, tenantID, p.Definition.Mounts); err != nil {
 		return nil, err
 	}
+	servers.Room(tenantID, p.Definition.Name).Fit(&p.Definition, p.given)
 	if err := servers.CanCreate(ctx, tenantID, p.Definition); err != nil {
 		return nil, err
 	}
@@ -47,5 +48,5 @@ func (p Plan) Create(ctx context.Context, servers *catalog.Service, vault *tenan
 		}
 		stored = append(stored, secret.Name)
 	}
-	return servers.Create(ctx, tenantID, p.Definition)
+	return servers.CreateToFit(ctx, tenantID, p.Definition, p.given)
 }

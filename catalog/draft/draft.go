@@ -28,6 +28,8 @@ type Draft struct {
 	Warnings []string `json:"warnings,omitempty"`
 	// FromCatalog says what an imported server gets from the catalog's entry for its package.
 	FromCatalog string `json:"-"`
+	// Given are the fields that one of Bulkhead's own definitions states, if that is what was imported.
+	Given []string `json:"-"`
 }
 
 // Field is one blank.
@@ -72,6 +74,7 @@ type Plan struct {
 	Definition catalog.Definition
 	// Secrets are by name. A required one that has no value yet is not among them.
 	Secrets []Secret
+	given   []string
 }
 
 // Secret is one to store, and the field that it came from.
@@ -139,7 +142,7 @@ func (d Draft) fill(answers Answers, preview bool) (Plan, error) {
 	def.Source.URL, def.Source.Headers = text.in(def.Source.URL), text.inMap(def.Source.Headers)
 	def.Source.Image, def.Source.Config = text.in(def.Source.Image), text.inMap(def.Source.Config)
 
-	var plan Plan
+	plan := Plan{given: d.Given}
 	def.Secrets = []catalog.Binding{}
 	for _, field := range d.Fields {
 		if !field.Secret || slices.Contains(text.absent, Marker(field.Name)) {

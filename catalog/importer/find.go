@@ -100,13 +100,11 @@ func (c *collector) clients(entries, inputs *node) {
 
 // own reads one of Bulkhead's own definitions. Its secrets become fields.
 func (b *builder) own(n *node) (err error) {
-	if b.Definition, err = catalog.ParseDefinition(n.json()); err != nil {
+	if b.Definition, b.Given, err = catalog.ReadDefinition(n.json()); err != nil {
 		return err
 	}
-	for name, value := range n.members {
-		if !value.is('n') {
-			b.Given = append(b.Given, name)
-		}
+	if err := b.Definition.Validate(); err != nil {
+		return err
 	}
 	for i, binding := range b.Definition.Secrets {
 		name := strings.TrimPrefix(binding.Secret, b.Definition.Name+".")

@@ -44,8 +44,6 @@ type Server struct {
 	draft.Draft
 	// Listed is its name in the file.
 	Listed, Title, Description string
-	// Given are the fields that one of Bulkhead's own definitions states. It is nil for any other format.
-	Given []string
 }
 
 // Result is what a file comes to.

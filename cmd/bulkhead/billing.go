@@ -69,3 +69,8 @@ func (p *platform) meter(tenantID string, user pool.User, limits sandbox.Limits)
 func (p *platform) permitFleet(tenantID string, from, to catalog.Fleet) error {
 	return p.billing.Grow(tenantID, billing.Fleet(from), billing.Fleet(to))
 }
+
+func (p *platform) planRoom(tenantID string) catalog.Room {
+	limits := p.billing.Account(tenantID).Plan.Limits
+	return catalog.Room{WarmPool: limits.WarmPool, MemoryMB: limits.MemoryMB}
+}

@@ -232,6 +232,7 @@ func (p *platform) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 		OpenSnapshot: p.openSnapshot,
 		OnBuilt:      p.countBuilds(),
 		PermitFleet:  p.permitFleet,
+		PlanRoom:     p.planRoom,
 	})
 	if err != nil {
 		return nil, err

@@ -8,7 +8,21 @@ import (
 	"bulkhead/billing"
 )
 
-const budgetCheckEvery = 2 * time.Second
+const (
+	budgetCheckEvery = 2 * time.Second
+	minMemoryMB      = 64
+)
+
+// defaultLimits are DefaultLimits, with no more memory than the tenant's plan allows.
+func (s *Service) defaultLimits(tenantID string) Limits {
+	limits := DefaultLimits
+	if s.config.Billing != nil {
+		if most := s.config.Billing.Account(tenantID).Plan.Limits.MemoryMB; most != nil {
+			limits.MemoryMB = min(limits.MemoryMB, max(*most, minMemoryMB))
+		}
+	}
+	return limits
+}
 
 func (s *Service) bill(snapshot Snapshot) {
 	if s.config.Billing != nil {

@@ -60,17 +60,18 @@ func (s *Service) start(ctx context.Context, by Caller, spec Spec, record *Sandb
 	case spec.Template != "" && spec.Template != BaseTemplate:
 		return nil, fault.BadField("template", "There is no template %.64q. Use %q, or a snapshot of your own.", spec.Template, BaseTemplate)
 	}
-	if record.Limits, err = withDefaults(spec.Limits, DefaultLimits); err != nil {
+	defaults := s.defaultLimits(by.TenantID)
+	if record.Limits, err = withDefaults(spec.Limits, defaults); err != nil {
 		return nil, err
 	}
 	record.Template = BaseTemplate
-	_, offered := s.offered.Load(by.TenantID)
-	if pooled := record.Limits == DefaultLimits; pooled && offered {
+	offered, _ := s.offered.Load(by.TenantID)
+	if pooled := record.Limits == defaults; pooled && offered == defaults {
 		box, err = runtime.Claim(ctx, by.TenantID, poolName)
 	} else if box, err = runtime.Launch(ctx, by.TenantID, s.template(record.Limits)); pooled && err == nil {
 		// Only a request that was granted earns a spare.
-		runtime.Offer(by.TenantID, poolName, s.template(DefaultLimits), pool.Size{Warm: 1})
-		s.offered.Store(by.TenantID, true)
+		runtime.Offer(by.TenantID, poolName, s.template(defaults), pool.Size{Warm: 1})
+		s.offered.Store(by.TenantID, defaults)
 	}
 	if err == nil {
 		box.SetEgress(record.Rules)

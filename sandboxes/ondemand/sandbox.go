@@ -135,7 +135,7 @@ func withDefaults(l, defaults Limits) (Limits, error) {
 	for _, bound := range []struct {
 		name               string
 		value, least, most float64
-	}{{"memory_mb", float64(l.MemoryMB), 64, 65536}, {"cpus", l.CPUs, 0.1, 64}, {"processes", float64(l.Processes), 16, 8192}, {"disk_mb", float64(l.DiskMB), 8, 65536}} {
+	}{{"memory_mb", float64(l.MemoryMB), minMemoryMB, 65536}, {"cpus", l.CPUs, 0.1, 64}, {"processes", float64(l.Processes), 16, 8192}, {"disk_mb", float64(l.DiskMB), 8, 65536}} {
 		if bound.value < bound.least || bound.value > bound.most {
 			return l, fault.BadField("limits."+bound.name, "limits.%s must be between %v and %v.", bound.name, bound.least, bound.most)
 		}

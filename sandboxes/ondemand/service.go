@@ -70,7 +70,7 @@ type Service struct {
 	working sync.WaitGroup
 	// ids has the ID of each running machine's sandbox.
 	ids sync.Map
-	// offered has the tenants that have a pool.
+	// offered has the Limits of each tenant's pool.
 	offered sync.Map
 	// billed has, by its ID, the func() that ends a snapshot's billing.
 	billed sync.Map

@@ -15,6 +15,7 @@ import (
 
 	"bulkhead/catalog"
 	"bulkhead/internal/plaintext"
+	"bulkhead/internal/rawjson"
 	"bulkhead/sandboxes"
 )
 
@@ -86,7 +87,9 @@ func (a *API) addServerCommand() *cobra.Command {
 					def.Secrets = append(def.Secrets, catalog.Binding{Env: name, Secret: value})
 				}
 			}
-			if err := a.Do(cmd.Context(), http.MethodPost, "/servers", def, nil); err != nil {
+			// What is left out gets a default that fits the tenant's plan.
+			stated := rawjson.Parse(encode(def)).Without("pool", "limits")
+			if err := a.Do(cmd.Context(), http.MethodPost, "/servers", []byte(stated.Value()), nil); err != nil {
 				return err
 			}
 			return a.awaitAndShow(cmd, def.Name)
