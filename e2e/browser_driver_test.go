@@ -131,13 +131,13 @@ func (b *tab) text(selector string) string {
 }
 
 // click presses the visible control that says label: the open dialog's if there is one,
-// and the page's own before the navigation's.
+// and the page's own before the navigation's. It waits for one that has just moved.
 func (b *tab) click(label string) {
 	b.t.Helper()
 	at := await[[2]float64](b, `[...(document.querySelector("dialog[open]") ?? document).querySelectorAll("a, button, summary, label")]
 		.filter((e) => e.checkVisibility() && [e.innerText.trim(), e.ariaLabel].includes(%s))
 		.sort((a, b) => !a.closest("main") - !b.closest("main"))
-		.slice(0, 1).map((e) => {
+		.slice(0, 1).filter((e) => !e.ariaDisabled).map((e) => {
 			e.scrollIntoView({ block: "center" });
 			const box = e.getBoundingClientRect();
 			return [box.x + box.width / 2, box.y + box.height / 2];

@@ -78,6 +78,8 @@ func TestBrowserPolicyAndApprovals(t *testing.T) {
 		t.Error("the server saw a call that was rejected")
 	}
 
+	b.decideOnlyWhatWasRead(tenant, session)
+
 	// A crash loses neither the approval that waits nor the record of an answered call.
 	waiting, giveUp := context.WithCancel(ctx)
 	later(waiting, session, "echo", object{"pay": "after a crash"})
@@ -101,7 +103,50 @@ func TestBrowserPolicyAndApprovals(t *testing.T) {
 	b.check(err)
 	contains(t, harness.Call(t, modern, "bank__echo", object{"pay": "after a crash"}), "after a crash")
 	b.check(modern.Close())
+	b.waitForASecondPerson(tenant, told)
 	b.editLongPolicy(tenant)
+	b.clickAsAListMoves(tenant)
+}
+
+// waitForASecondPerson calls with a key of the person's own making, in a team that has another approver.
+func (b *tab) waitForASecondPerson(tenant *instance.Tenant, told <-chan string) {
+	b.visit(tenant.URL + "/t/acme/new-key")
+	b.fill("name", "Laptop")
+	b.click("Only what I name")
+	b.fill("tools", "bank__echo"+kb.Enter+"bank__cuont")
+	b.click("Create key")
+	key := b.text(`[data-what="API key"] code`)
+	b.see("main", `Did you mean "bank__count"?`)
+	b.look("key-matches")
+	b.click("Done")
+	b.see("#keys", "1 pinned tool")
+	b.look("keys-matches")
+
+	link := await[string](b, `fetch("/t/acme/team/invite", { method: "POST", body: new URLSearchParams({ email: "second@example.com", role: "approver" }) })
+		.then((reply) => reply.text()).then((page) => page.match(/\/join\?token=\w+/)[0])`)
+	second := openTab(b.t)
+	second.visit(tenant.URL + link)
+	second.fill("password", "a long enough password"+kb.Enter)
+	second.see("main", "bank")
+
+	outcome := later(harness.Context(b.t), harness.Connect(b.t, tenant.MCPURL("bank"), key), "echo", object{"pay": "myself"})
+	b.visit(tenant.URL + "/t/acme/approvals")
+	b.see("#pending", "This call is your own")
+	b.look("approvals-own")
+	var held struct{ Items []struct{ Person string } }
+	harness.Do(b.t, tenant, http.MethodGet, "/approvals?status=pending", nil, &held)
+	maker := held.Items[0].Person
+	contains(b.t, maker, "@")
+	for notice := ""; !strings.Contains(notice, "Laptop"); {
+		if notice = <-told; strings.Contains(notice, "Laptop") {
+			contains(b.t, notice, "which "+maker+" made")
+		}
+	}
+	second.visit(tenant.URL + "/t/acme/approvals")
+	second.see("#pending", maker+", who made the key")
+	second.click("Approve")
+	contains(b.t, <-outcome, "myself")
+	contains(b.t, strings.Join(strings.Fields(terminal{b.t, tenant}.run("", "approvals", "list")), " "), "approved "+maker+" Laptop bank echo not-read-only second@example.com")
 }
 
 // makeReadOnlyKey takes the preset, which confirms the one tool that claims to be read-only.
@@ -138,6 +183,7 @@ func (b *tab) writePolicy() {
 	b.click("Try on recent calls")
 	b.see("#replay", "changes 1 of the last 2 calls")
 	b.see("#replay", "earlier")
+	b.see("main", "It can match")
 	b.look("policy-rules")
 	b.click("Save")
 	b.see("main", "Policy saved")
@@ -174,7 +220,7 @@ func (b *tab) editLongPolicy(tenant *instance.Tenant) {
 	b.visit(tenant.URL + "/t/acme/policy")
 	b.fill("rules.0.name", "first")
 	b.click("21–23")
-	b.see("main", "Rule 23")
+	b.see("main", `No pinned tool is named "t22"`)
 	b.fill("rules.22.name", "last")
 	b.look("policy-pages")
 	b.click("Save")

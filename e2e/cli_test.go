@@ -98,6 +98,12 @@ func TestCommandLine(t *testing.T) {
 	contains(t, term.run("", "approvals", "list"), "STATUS")
 	agent := strings.TrimSpace(term.run("", "keys", "create", "laptop", "--servers", "shell"))
 	contains(t, term.run("", "keys", "list"), "laptop")
+	contains(t, term.run("", "policy", "check"), `rules "no-rm" matches 1 pinned tool(s): shell__run`)
+	for _, command := range [][]string{{"apply", "-f", "-", "--yes"}, {"keys", "create", "typo", "--tools", "shell__rnu"}} {
+		_, warned, err := term.try(`policy: {rate_limits: [{name: slow, per: key, calls: 1, seconds: 1, tools: [shell__rnu]}]}`, command...)
+		contains(t, fmt.Sprint(warned, err), `"shell__rnu" matches no pinned tool. Did you mean "shell__run"?`, "<nil>")
+	}
+	contains(t, term.fails("", "policy", "check"), `Warning: rate_limits "slow"`)
 	contains(t, term.fails("", "keys", "list", "--api-key", agent), "needs an admin key")
 
 	for _, revision := range []string{mcpspec.LastWithHandshake, mcpspec.Stateless} {

@@ -8,6 +8,7 @@ import (
 
 	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
+	"bulkhead/gateway/policy"
 	"bulkhead/runtime/sandbox"
 )
 
@@ -46,6 +47,28 @@ func TestPublishedServers(t *testing.T) {
 		session, path := harness.Connect(t, ready(t, def, "write_file"), tenant.Key), sandbox.ServerHome+"/note.txt"
 		harness.Call(t, session, "write_file", object{"path": path, "content": "written 🙂"})
 		equal(t, "the file", harness.Call(t, session, "read_text_file", object{"path": path}), "written 🙂")
+
+		t.Log("The ready-made rule keeps each way of reaching that file inside another folder.")
+		inside := sandbox.ServerHome + "/inside"
+		i := slices.IndexFunc(policy.Templates, func(template policy.Template) bool { return template.Rule.Name == "outside-folder" })
+		rule := policy.Templates[i].Rule
+		rule.When = strings.Replace(rule.When, "/data", inside, 1)
+		var saved struct{ Warnings []string }
+		harness.Do(t, tenant, http.MethodPut, "/policy", object{"rules": []policy.Rule{rule}}, &saved)
+		equal(t, "its warnings", strings.Join(saved.Warnings, " "), "")
+		harness.Call(t, session, "create_directory", object{"path": inside})
+		harness.Call(t, session, "write_file", object{"path": inside + "/a", "content": "allowed"})
+		harness.Call(t, session, "move_file", object{"source": inside + "/a", "destination": inside + "/b"})
+		contains(t, harness.Call(t, session, "read_multiple_files", object{"paths": []string{inside + "/b"}}), "allowed")
+		for _, call := range []struct {
+			tool string
+			args object
+		}{
+			{"read_text_file", object{"path": path}}, {"read_multiple_files", object{"paths": []string{inside + "/b", path}}},
+			{"move_file", object{"source": path, "destination": inside + "/c"}}, {"move_file", object{"source": inside + "/b", "destination": path + "2"}},
+		} {
+			contains(t, <-later(harness.Context(t), session, call.tool, call.args), `under the rule "outside-folder"`)
+		}
 	})
 	t.Run("time, from each official client at both addresses", func(t *testing.T) {
 		byPath := ready(t, fromPackage("time", "pypi", "mcp-server-time", "2026.10.19"), "convert_time")

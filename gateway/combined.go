@@ -10,6 +10,7 @@ import (
 	"bulkhead/internal/contain"
 	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
+	"bulkhead/internal/toolname"
 )
 
 // maxInstructions bounds the servers' instructions at the tenant's URL, together.
@@ -90,13 +91,13 @@ func (c *call) findTask(name string) (catalog.Route, string, bool) {
 
 func (c *call) findNamed(list mcpspec.List, name string) (catalog.Route, string, bool) {
 	route, own, found := c.findTask(name)
-	if !found || !digestSuffix.MatchString(own) {
+	if !found || !toolname.EndsInDigest(own) {
 		// Only the name that is listed counts, so that each thing has one.
-		return route, own, found && qualifyName(route.Name, own) == name
+		return route, own, found && toolname.Qualify(route.Name, own) == name
 	}
 	matches := func(entry rawjson.Value) bool {
 		own = rawjson.Text(rawjson.Get(entry, "name"))
-		return qualifyName(route.Name, own) == name
+		return toolname.Qualify(route.Name, own) == name
 	}
 	for entry := range route.Pins.Entries(list) {
 		if matches(entry) {

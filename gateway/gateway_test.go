@@ -60,11 +60,13 @@ func TestGateway(t *testing.T) {
 		"tokens":            testTokens,
 		"sampling":          testSampling,
 		"rules":             testRules,
+		"shown names":       testRulesOnShownNames,
 		"data rules":        testDataRules,
 		"private data":      testPrivateData,
 		"rate limits":       testRateLimits,
 		"approvals":         testApprovals,
 		"approval retries":  testApprovalRetries,
+		"approval limits":   testApprovalsAndLimits,
 		"audit":             testAudit,
 		"never closed":      testSessionsThatAreNeverClosed,
 	} {

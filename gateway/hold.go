@@ -40,12 +40,21 @@ func (c *call) awaitApproval() {
 		args = emptyObject
 	}
 	digest := c.fingerprint(c.params, "")
-	ticket, err := config.Approvals.Ask(ctx, approval.Approval{
-		TenantID: c.space.tenantID, Digest: digest[:], KeyID: c.grant.Key.ID, KeyName: c.grant.Key.Name, Server: c.route.Name,
+	current := config.Policy.Current(c.space.tenantID)
+	var refusal *message
+	ticket, err := config.Approvals.Ask(ctx, c.grant.Key, approval.Approval{
+		Digest: digest[:], Server: c.route.Name,
 		Method: c.m.method, Tool: r.name, Arguments: string(args), Masked: string(c.space.mask(args, r.findings)), Rule: r.rule,
-	}, time.Duration(config.Policy.Current(c.space.tenantID).ApprovalSeconds)*time.Second)
+	}, time.Duration(current.ApprovalSeconds)*time.Second, func() bool {
+		// An approval runs one call, so the retries that pick it up have been counted here.
+		refusal = c.throttle(current, &r)
+		return refusal == nil
+	})
 	if err != nil {
-		c.endHold(r, audit.Deny, c.cannotHold(err))
+		if refusal == nil {
+			refusal = c.cannotHold(err)
+		}
+		c.endHold(r, audit.Deny, refusal)
 		return
 	}
 	defer ticket.Release()
@@ -69,6 +78,13 @@ func (c *call) awaitApproval() {
 		c.endHold(r, audit.Pending, c.deny("retry", r.rule, 0, "A person decided on this call while its client was away. Send it again, with the same arguments."))
 		return
 	default:
+		// The budget may have run out during the wait. The approval is then left for a retry.
+		if ticket.Status == approval.Approved {
+			if refusal := c.checkBudget(&r); refusal != nil {
+				c.endHold(r, audit.Deny, refusal)
+				return
+			}
+		}
 		err = ticket.Use(ctx)
 	}
 	switch {
@@ -77,12 +93,12 @@ func (c *call) awaitApproval() {
 	case err != nil:
 		c.endHold(r, audit.Deny, c.cannotHold(err))
 	default:
-		c.obey(ticket.Approval, r)
+		c.obey(ticket, r)
 	}
 }
 
 // obey acts on a decision that is this call's alone.
-func (c *call) obey(decided approval.Approval, r ruling) {
+func (c *call) obey(decided *approval.Ticket, r ruling) {
 	r.detail = fmt.Sprintf("Approval %s was %s by %s.", decided.ID, decided.Status, decided.DecidedBy)
 	if decided.Status == approval.Rejected {
 		note := ""
@@ -104,9 +120,20 @@ func (c *call) obey(decided approval.Approval, r ruling) {
 		return
 	}
 	r.decision, r.refused = audit.Approved, false
-	if c.update(func() { c.route, c.ruling = route, r }) {
-		c.run()
+	if !c.update(func() { c.route, c.ruling = route, r }) {
+		return
 	}
+	reply := c.send()
+	if reply == nil {
+		return
+	}
+	// No sandbox could be had, say for a limit of the plan's, so the person's word is still unused.
+	if reply.cause != nil {
+		if err := decided.GiveBack(c.space.gateway.life); err != nil {
+			c.space.config.Log.Warn("An approval whose call reached no server is spent", "tenant", c.space.tenantID, "error", err)
+		}
+	}
+	c.conclude(reply)
 }
 
 func (c *call) endHold(r ruling, decision string, reply *message) {

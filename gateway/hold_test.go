@@ -8,11 +8,13 @@ import (
 	"strings"
 	"testing"
 
+	"bulkhead/billing"
 	"bulkhead/e2e/harness"
 	"bulkhead/gateway"
 	"bulkhead/gateway/approval"
 	"bulkhead/gateway/audit"
 	"bulkhead/gateway/policy"
+	"bulkhead/tenants"
 )
 
 var holdSome = policy.Document{Rules: []policy.Rule{rule("ask-first", `tool in ["echo", "ask"]`, policy.Approve)}}
@@ -38,7 +40,7 @@ func (s *stack) held(t *testing.T, args string, attended bool) (found approval.A
 
 func (s *stack) decide(t *testing.T, a approval.Approval, approve bool) {
 	t.Helper()
-	if err := s.config.Approvals.Decide(t.Context(), s.tenant.ID, a.ID, approve, "person@example.test", "Because."); err != nil {
+	if err := s.config.Approvals.Decide(t.Context(), s.tenant.ID, a.ID, approve, approval.Decider{Account: tenants.Account{Email: "person@example.test"}}, "Because."); err != nil {
 		t.Fatal(err)
 	}
 }
@@ -151,4 +153,107 @@ func testApprovalRetries(t *testing.T, s *stack) {
 	s.recorded(t, audit.Pending, "ask-first", audit.Cancelled)
 	s.decide(t, s.held(t, `{"a":"cancelled"}`, false), false)
 	p.contains(p.tool("echo", `{"a":"cancelled"}`), "rejected")
+}
+
+// billed returns a client of a gateway whose tenant has a plan, and the books that it is kept in.
+func (s *stack) billed(t *testing.T, plan billing.Plan) (*client, *billing.Service) {
+	books := must(billing.Open(t.Context(), billing.Config{DB: s.db.Pool, DataDir: t.TempDir(), FlushCalls: s.config.Audit.Flush}))
+	t.Cleanup(books.Close)
+	must(books.Put(t.Context(), plan))
+	if err := books.Assign(t.Context(), s.tenant.ID, plan.Name); err != nil {
+		t.Fatal(err)
+	}
+	return s.client(t, func(config *gateway.Config) { config.Billing = books }).at(open), books
+}
+
+// approvedWhileAway leaves an approval that no call has used.
+func (s *stack) approvedWhileAway(t *testing.T, c *client, args string) {
+	t.Helper()
+	p := c.peer(stateless)
+	var hangUp context.CancelFunc
+	p.ctx, hangUp = context.WithCancel(p.ctx)
+	p.contains(p.send("tools/call", waiting("echo", args)).event(), "Waiting for a person")
+	hangUp()
+	s.decide(t, s.held(t, args, false), true)
+}
+
+func testApprovalsAndLimits(t *testing.T, s *stack) {
+	const day = 24 * 60 * 60
+	oneADay := func(name string) policy.Document {
+		return policy.Document{Rules: holdSome.Rules, RateLimits: []policy.RateLimit{{Name: name, Per: policy.PerKey, Calls: 1, Seconds: day}}}
+	}
+	unlimited := policy.Document{Rules: holdSome.Rules, RateLimits: []policy.RateLimit{}}
+	// countsOnce takes a client that has room for one call.
+	countsOnce := func(t *testing.T, c *client, args, refusal string) {
+		s.approvedWhileAway(t, c, args)
+		p := c.peer(newest)
+		p.contains(p.tool("echo", `{"a":"smuggled"}`), refusal)
+		p.is(p.tool("echo", args), args)
+		p.contains(p.tool("echo", args), refusal)
+		p.is(fmt.Sprint(must(s.config.Approvals.CountPending(t.Context(), s.tenant.ID))), "0")
+	}
+	t.Run("a rate limit", func(t *testing.T) {
+		countsOnce(t, s.policed(t, oneADay("one")), `{"a":"limited"}`, `rate limit "one"`)
+	})
+	t.Run("a call that asks for input", func(t *testing.T) {
+		p, approved := s.policed(t, oneADay("asks")).at(vault).peer(stateless), make(chan struct{})
+		go func() {
+			defer close(approved)
+			s.decide(t, s.held(t, `{"label":"sure?"}`, true), true)
+		}()
+		p.contains(p.elicit("ask"), "accept,decline")
+		<-approved
+		p.contains(p.tool("ask", `{"label":"sure?"}`), `rate limit "asks"`)
+	})
+	t.Run("the plan's rate", func(t *testing.T) {
+		s.policed(t, unlimited)
+		c, _ := s.billed(t, billing.Plan{Name: "slow", Limits: billing.Limits{CallsPerMinute: new(1)}})
+		countsOnce(t, c, `{"a":"planned"}`, "calls_per_minute to 1")
+	})
+	t.Run("no sandbox can be had", func(t *testing.T) {
+		const args = `{"a":"unsent"}`
+		p := s.policed(t, unlimited).peer(stateless)
+		s.stopAll()
+		s.until(t, open, 0, 0)
+		suspend := func(suspended bool) {
+			if err := s.config.Catalog.SetSuspended(t.Context(), s.tenant.ID, suspended); err != nil {
+				t.Fatal(err)
+			}
+		}
+		first := p.send("tools/call", waiting("echo", args))
+		asked := s.held(t, args, true)
+		suspend(true)
+		s.decide(t, asked, true)
+		refusal := first.text()
+		suspend(false)
+		if p.contains(refusal, "suspended"); must(s.config.Approvals.Get(t.Context(), s.tenant.ID, asked.ID)).UsedAt != nil {
+			t.Fatal("the approval is spent")
+		}
+		p.is(p.tool("echo", args), args)
+	})
+	t.Run("the budget's stop", func(t *testing.T) {
+		s.policed(t, unlimited)
+		c, books := s.billed(t, billing.Plan{Name: "dear", Pricing: billing.Pricing{Currency: "USD", MonthlyFee: 100_000}})
+		budget := func(b billing.Budget) {
+			if err := books.SetBudget(t.Context(), s.tenant.ID, b); err != nil {
+				t.Fatal(err)
+			}
+			harness.Until(t, "the budget applies", func() bool { return books.Account(s.tenant.ID).Stopped == b.HardStop })
+		}
+		const args = `{"a":"budgeted"}`
+		p := c.peer(newest)
+		first := p.send("tools/call", waiting("echo", args))
+		asked := s.held(t, args, true)
+		budget(billing.Budget{Amount: 1, HardStop: true})
+		s.decide(t, asked, true)
+		p.contains(first.text(), "monthly budget")
+		p.contains(p.tool("echo", args), "monthly budget")
+
+		// What the budget refuses takes nothing from a rate limit either.
+		s.setPolicy(t, oneADay("kept"))
+		p.contains(p.tool("count", "{}"), "monthly budget")
+		budget(billing.Budget{})
+		p.is(p.tool("echo", args), args)
+		p.is(fmt.Sprint(strings.Count(p.tool("received", "{}"), "budgeted")), "1")
+	})
 }

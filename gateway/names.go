@@ -2,42 +2,13 @@ package gateway
 
 import (
 	"bytes"
-	"crypto/sha256"
-	"encoding/hex"
-	"regexp"
 
 	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
+	"bulkhead/internal/toolname"
 )
 
-// At the tenant's URL, whatever a server names is put under the server's name,
-// which has neither separator. So no server can take another's names.
-const (
-	separator = "__"
-	// uriSeparator makes the server a part of the scheme, so a URI stays one.
-	uriSeparator = "+"
-	maxToolName  = 64
-	digestLength = 12
-)
-
-var (
-	unsafeInName = regexp.MustCompile(`[^a-zA-Z0-9_-]`)
-	digestSuffix = regexp.MustCompile(`-x[0-9a-f]{12}$`)
-)
-
-// qualifyName returns a name that every client accepts. It depends on nothing but
-// its arguments. A name that doesn't fit ends in a digest, and so does one that
-// looks as if it did.
-func qualifyName(server, name string) string {
-	qualified := server + separator + name
-	if len(qualified) <= maxToolName && !unsafeInName.MatchString(name) && !digestSuffix.MatchString(name) {
-		return qualified
-	}
-	digest := sha256.Sum256([]byte(name))
-	suffix := "-x" + hex.EncodeToString(digest[:])[:digestLength]
-	qualified = server + separator + unsafeInName.ReplaceAllString(name, "_")
-	return qualified[:min(len(qualified), maxToolName-len(suffix))] + suffix
-}
+const separator, uriSeparator = toolname.Separator, toolname.URISeparator
 
 // nameField is the one by which a list's entries are asked for.
 func nameField(list mcpspec.List) string {
@@ -58,7 +29,7 @@ func qualifyEntry(server string, list mcpspec.List, entry rawjson.Value) (_ rawj
 		return nil, ""
 	}
 	if name = server + uriSeparator + own; field == "name" {
-		name = qualifyName(server, own)
+		name = toolname.Qualify(server, own)
 	}
 	return rawjson.Set(entry, rawjson.Quote(name), field), name
 }

@@ -49,11 +49,15 @@ func (c *call) police() (refusal *message, held bool) {
 	}
 	r.kind, r.name, r.args = subjectOf(m.method, params)
 	refusal = c.judge(current, c.route, &r)
-	if refusal == nil && (m.method == methodCall || m.method == methodRead || m.method == methodGetPrompt) {
+	switch {
+	case refusal != nil:
+	case r.decision == audit.Pending:
+		// It counts against the limits once, when its approval is first asked for.
+		if refusal = c.checkBudget(&r); refusal == nil {
+			c.continueApproved(params, &r)
+		}
+	default:
 		refusal = c.throttle(current, &r)
-	}
-	if refusal == nil && r.decision == audit.Pending {
-		c.continueApproved(params, &r)
 	}
 	if !c.update(func() { c.m, c.params, c.ruling = m, params, r }) {
 		return failf(codeCancelled, "The request was cancelled."), false
@@ -111,14 +115,33 @@ func (c *call) input(route catalog.Route, method, name string, args rawjson.Valu
 	return in
 }
 
+// throttle counts a call against the rate limits and the plan's rate, or against neither.
 func (c *call) throttle(current *policy.Policy, r *ruling) (refusal *message) {
-	limit, wait := current.Take(policy.Input{Route: c.route, Method: c.m.method, Name: r.name, Key: c.grant.Key}, time.Now())
+	if !isCounted(c.m.method) {
+		return nil
+	}
+	limit, wait := current.Take(policy.Input{Route: c.route, Method: c.m.method, Name: r.name, Key: c.grant.Key}, time.Now(), func() bool {
+		refusal = c.checkQuota(r)
+		return refusal == nil
+	})
 	if wait == 0 {
-		return c.checkQuota(r)
+		return refusal
 	}
 	seconds := int(math.Ceil(wait.Seconds()))
 	r.decision, r.refused, r.rule, r.detail = audit.Deny, true, limit.Name, "The rate limit was reached."
 	return c.deny("rate_limit", limit.Name, seconds, "Bulkhead denied this call under the rate limit %q, of %d calls in %d seconds. Retry in %d seconds.", limit.Name, limit.Calls, limit.Seconds, seconds)
+}
+
+func isCounted(method string) bool {
+	return method == methodCall || method == methodRead || method == methodGetPrompt
+}
+
+// checkBudget is checkQuota for a call that must not be counted now.
+func (c *call) checkBudget(r *ruling) (refusal *message) {
+	if books := c.space.config.Billing; books == nil || !isCounted(c.m.method) || !books.Account(c.space.tenantID).Stopped {
+		return nil
+	}
+	return c.checkQuota(r)
 }
 
 // checkQuota applies the tenant's plan and budget.
@@ -157,14 +180,19 @@ func (c *call) deny(reason, rule string, retrySeconds int, format string, args .
 
 // run sends a request on its way, once nothing stands in it.
 func (c *call) run() {
+	if reply := c.send(); reply != nil {
+		c.conclude(reply)
+	}
+}
+
+// send is run, but returns a reply that came from no server.
+func (c *call) send() *message {
 	// From when it is sent, since progress and logs can come before a reply.
 	if c.route.Private && isAudited(c.m.method) {
 		c.session.notePrivateRead()
 	}
 	c.limitTime()
-	if reply := c.serve(); reply != nil {
-		c.conclude(reply)
-	}
+	return c.serve()
 }
 
 // screen applies policy to a reply: the key's scope to a list, and the data rules

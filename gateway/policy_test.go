@@ -55,7 +55,9 @@ func testReadOnlyKeys(t *testing.T, s *stack) {
 	c.key = s.key(t, tenants.KeySpec{ReadOnly: true})
 	route := must(s.config.Catalog.Route(s.tenant.ID, open))
 	confirm := func(tool string, verdict bool) {
-		must(s.config.Policy.SetReadOnly(t.Context(), s.tenant.ID, open, map[string]bool{s.config.Policy.Tool(route, tool).Digest: verdict}, "person"))
+		if err := s.config.Policy.SetReadOnly(t.Context(), s.tenant.ID, policy.Verdicts{open: {s.config.Policy.Tool(route, tool).Digest: verdict}}, "person", nil); err != nil {
+			t.Fatal(err)
+		}
 	}
 	p := c.peer(newest)
 	if p.ask("tools/call", callOf("received", "{}"), outOfScope); !s.config.Policy.Tool(route, "received").Claimed {
@@ -276,4 +278,20 @@ func testAudit(t *testing.T, s *stack) {
 
 func pinsOf(tool string) *catalog.Pins {
 	return &catalog.Pins{Handshake: &catalog.Offer{Lists: catalog.Lists{"tools": {json.RawMessage(tool)}}}}
+}
+
+// A rule may name a tool, a prompt or a resource as the tenant's URL lists it.
+func testRulesOnShownNames(t *testing.T, s *stack) {
+	others := rule("others", `tool in ["open__greet", "open+note://smuggled"]`, policy.Deny)
+	others.AppliesTo = policy.ToEverything
+	c := s.policed(t, policy.Document{Rules: []policy.Rule{rule("as-shown", `tool == "open__echo"`, policy.Deny), others}})
+	c.everyWay(open, func(w way) {
+		w.call("echo", `{"a":"smuggled"}`, `"isError":true`, "as-shown")
+		w.request("prompts/get", fmt.Sprintf(`{"name":"%sgreet","arguments":{"a":"smuggled"}}`, w.prefix), "-32003", "others")
+		w.read("note://smuggled", "-32003", "others")
+		w.read("note://a", "handshake note")
+	})
+	p := c.at(vault).peer(newest)
+	p.contains(p.tool("echo", `{"a":"another server"}`), "another server")
+	p.lacks(s.received(c, open), "smuggled")
 }

@@ -87,16 +87,80 @@ document.addEventListener("input", ({ target }) => {
   if (zone && target.type !== "file") document.getElementById(zone.dataset.drops).value = "";
 });
 
+function inUse(region) {
+  const selection = getSelection();
+  return (
+    (!selection.isCollapsed && selection.containsNode(region, true)) ||
+    region.querySelector("dialog[open], .htmx-request") ||
+    [...region.querySelectorAll(".log, .table")].some((box) => box.scrollTop || box.scrollLeft)
+  );
+}
+
+// What a person has ticked or typed goes to the same control in the new content.
+function keepEdits(region, fresh) {
+  const same = (a, b) => a.name === b.name && a.defaultValue === b.defaultValue && a.closest("form")?.getAttribute("action") === b.closest("form")?.getAttribute("action");
+  for (const old of region.querySelectorAll("input, textarea")) {
+    const ticks = ["checkbox", "radio"].includes(old.type);
+    if (ticks ? old.checked === old.defaultChecked : old.value === old.defaultValue) continue;
+    const next = [...fresh.querySelectorAll("input, textarea")].find((other) => same(old, other));
+    if (next) Object.assign(next, ticks ? { checked: old.checked } : { value: old.value });
+  }
+}
+
+// In a list of things to decide, no row takes another's place. One that is over keeps its room, without
+// its buttons, and new ones go last. The list closes up only when none is left or nobody is looking.
+function mergeRows(list, fresh) {
+  const rows = [...list.querySelectorAll(":scope > [id]")];
+  const next = new Map([...fresh.querySelectorAll(":scope > [id]")].map((row) => [row.id, row]));
+  const longOver = (row) => Date.now() - row.dataset.overSince > 5000;
+  const closesUp = document.hidden || (next.size === 0 && rows.every(longOver));
+  for (const row of rows) {
+    const same = next.get(row.id);
+    next.delete(row.id);
+    row.style.minHeight = `${row.offsetHeight}px`;
+    if (!same && closesUp) {
+      row.remove();
+    } else if (!same && !row.querySelector("dialog[open], .htmx-request")) {
+      row.dataset.overSince ??= Date.now();
+      row.querySelector("[data-ends]").replaceChildren();
+      row.querySelector(".decision:not([data-over])")?.replaceChildren("It no longer waits: it was decided elsewhere, or its time ran out.");
+    } else if (same && same.innerHTML !== row.innerHTML && !inUse(row) && !row.querySelector("[data-over], :focus-visible")) {
+      keepEdits(row, same);
+      row.replaceChildren(...same.childNodes);
+    }
+  }
+  // What is not a row is about the list as a whole, and may be kept if it is the same.
+  const notes = (of) => [...of.querySelectorAll(":scope > :not([id])")];
+  const [old, now] = [notes(list), notes(fresh)];
+  if (next.size > 0 || old.map((e) => e.outerHTML).join() !== now.map((e) => e.outerHTML).join()) {
+    old.forEach((note) => note.remove());
+    list.append(...next.values(), ...now);
+  }
+  htmx.process(list);
+}
+
 // A live region is replaced only if it changed, and never while it is in use.
 document.addEventListener("htmx:oobBeforeSwap", ({ detail }) => {
   const { target, fragment } = detail;
   const fresh = fragment.getElementById?.(target.id) ?? fragment;
-  const selection = getSelection();
-  const inUse =
-    (!selection.isCollapsed && selection.containsNode(target, true)) ||
-    target.querySelector("dialog[open]") ||
-    [...target.querySelectorAll(".log, .table")].some((box) => box.scrollTop || box.scrollLeft);
-  if (inUse || fresh.innerHTML === target.innerHTML) detail.shouldSwap = false;
+  const merges = "keepsRows" in target.dataset;
+  if (merges) mergeRows(target, fresh);
+  if (merges || inUse(target) || fresh.innerHTML === target.innerHTML) detail.shouldSwap = false;
+  else keepEdits(target, fresh);
+});
+
+// A row keeps its height when its buttons give way to the outcome.
+document.addEventListener("htmx:beforeRequest", ({ target }) => {
+  const row = target.closest(".approval");
+  if (row) row.style.minHeight = `${row.offsetHeight}px`;
+});
+
+// A decision that is refused keeps its buttons and says why in a toast, which an open dialog would cover.
+document.addEventListener("htmx:beforeSwap", ({ target, detail }) => {
+  if (detail.xhr.status === 422 && target.closest(".decision")) Object.assign(detail, { shouldSwap: false, isError: true });
+});
+document.addEventListener("htmx:responseError", ({ target }) => {
+  target.closest("dialog")?.close();
 });
 
 function showFirstError() {

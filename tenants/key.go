@@ -56,6 +56,8 @@ type KeySpec struct {
 	// Person, if set, makes it a personal key, which ends when they leave the team
 	// or become a viewer.
 	Person *Account
+	// Creator, if set, is who is handed a key that is not personal. It outlasts them.
+	Creator *Account
 }
 
 // Key is an API key, without its token.
@@ -69,11 +71,23 @@ type Key struct {
 	Scope
 	Scopes []Ability `gorm:"serializer:json"`
 	// AccountID and Owner, an address, are those of a personal key's person.
-	AccountID  *string
-	Owner      string
+	AccountID *string
+	Owner     string
+	// CreatorID and Creator are those of the person who made a key that is not personal,
+	// or who made the key that made it.
+	CreatorID  *string
+	Creator    string
 	CreatedAt  time.Time
 	ExpiresAt  *time.Time
 	LastUsedAt *time.Time
+}
+
+// Person returns who answers for the key's calls: its owner, or else its creator, or nil.
+func (k Key) Person() (accountID *string, address string) {
+	if k.AccountID != nil {
+		return k.AccountID, k.Owner
+	}
+	return k.CreatorID, k.Creator
 }
 
 // Expired reports whether the key's time had run out at now.
@@ -138,6 +152,8 @@ func (s *Store) createKey(ctx context.Context, tenantID string, spec KeySpec, al
 	}}
 	if spec.Person != nil {
 		row.AccountID, row.Owner = &spec.Person.ID, spec.Person.Email
+	} else if spec.Creator != nil {
+		row.CreatorID, row.Creator = &spec.Creator.ID, spec.Creator.Email
 	}
 	if spec.ExpiresAt != nil {
 		row.ExpiresAt = new(timestamp(*spec.ExpiresAt))

@@ -6,6 +6,7 @@ import (
 
 	"github.com/gofiber/fiber/v2"
 
+	"bulkhead/gateway/policy"
 	"bulkhead/tenants"
 )
 
@@ -18,11 +19,15 @@ type keyReply struct {
 	Prefix string          `json:"prefix"`
 	tenants.Scope
 	// Owner is the address of a personal key's person.
-	Owner      string            `json:"owner,omitempty"`
+	Owner string `json:"owner,omitempty"`
+	// Creator is that of the person who made any other key.
+	Creator    string            `json:"created_by,omitempty"`
 	Scopes     []tenants.Ability `json:"scopes"`
 	CreatedAt  time.Time         `json:"created_at"`
 	ExpiresAt  *time.Time        `json:"expires_at"`
 	LastUsedAt *time.Time        `json:"last_used_at"`
+	// Matches is left out of a list.
+	Matches *policy.Match `json:"matches,omitempty"`
 }
 
 func describeKey(key tenants.Key) keyReply {
@@ -33,7 +38,7 @@ func describeKey(key tenants.Key) keyReply {
 		return new(t.UTC())
 	}
 	return keyReply{
-		ID: key.ID, Name: key.Name, Role: key.Role, Prefix: key.Prefix, Scope: key.Scope, Owner: key.Owner, Scopes: orEmpty(key.Scopes),
+		ID: key.ID, Name: key.Name, Role: key.Role, Prefix: key.Prefix, Scope: key.Scope, Owner: key.Owner, Creator: key.Creator, Scopes: orEmpty(key.Scopes),
 		CreatedAt: key.CreatedAt.UTC(), ExpiresAt: utc(key.ExpiresAt), LastUsedAt: utc(key.LastUsedAt),
 	}
 }
@@ -102,12 +107,16 @@ func (s *site) apiCreateKey(c *fiber.Ctx) error {
 	if err != nil {
 		return err
 	}
+	// Otherwise a key could make one whose calls its own person may approve.
+	if id, address := v.key.Person(); id != nil {
+		spec.Creator = &tenants.Account{ID: *id, Email: address}
+	}
 	key, token, err := s.Tenants.CreateKey(v.Context(), v.tenantID(), spec)
 	if err != nil {
 		return err
 	}
 	reply := describeKey(key)
-	reply.Token = token
+	reply.Token, reply.Matches = token, new(s.Policy.Pinned(v.tenantID()).Scope(key.Scope))
 	c.Location(apiPrefix + "/keys/" + key.ID)
 	return c.Status(http.StatusCreated).JSON(reply)
 }
@@ -118,7 +127,9 @@ func (s *site) apiGetKey(c *fiber.Ctx) error {
 	if err != nil {
 		return err
 	}
-	return c.JSON(describeKey(key))
+	reply := describeKey(key)
+	reply.Matches = new(s.Policy.Pinned(v.tenantID()).Scope(key.Scope))
+	return c.JSON(reply)
 }
 
 func (s *site) apiRevokeKey(c *fiber.Ctx) error {

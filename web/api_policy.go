@@ -25,12 +25,13 @@ func readPolicyEdit(v *visit) (edit policy.Document, base int, err error) {
 		Version   *int           `json:"version"`
 		Author    jsontext.Value `json:"author"`
 		CreatedAt jsontext.Value `json:"created_at"`
+		Warnings  jsontext.Value `json:"warnings"`
 	}
 	err = decodeObject(body, &request, map[string]string{
 		"rules":            `a list of objects with the strings "name", "when" and "effect"`,
 		"data_rules":       `a list of objects with the strings "name", "direction", "class" and "action"`,
 		"rate_limits":      `a list of objects with the strings "name" and "per", and the whole numbers "calls" and "seconds"`,
-		"approval_seconds": "a whole number", "base_version": "a whole number", "version": "a whole number",
+		"approval_seconds": "a whole number", "self_approval": "true or false", "base_version": "a whole number", "version": "a whole number",
 	})
 	return request.Document, *cmp.Or(request.Base, request.Version, new(policy.AnyVersion)), err
 }
@@ -54,7 +55,18 @@ func (s *site) apiPutPolicy(c *fiber.Ctx) error {
 		return err
 	}
 	v.notePolicy(saved)
-	return c.JSON(saved)
+	return c.JSON(policyReply{saved, s.Policy.Pinned(v.tenantID()).Warnings(saved.Document)})
+}
+
+// policyReply is a policy that was just saved, and the names in it that match nothing.
+type policyReply struct {
+	policy.Version
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+func (s *site) apiPolicyMatches(c *fiber.Ctx) error {
+	tenantID := visitOf(c).tenantID()
+	return sendList(c, s.Policy.Pinned(tenantID).Document(s.Policy.Current(tenantID).Document), "")
 }
 
 func (s *site) apiReplayPolicy(c *fiber.Ctx) error {
@@ -99,7 +111,10 @@ func (s *site) apiListPolicyVersions(c *fiber.Ctx) error {
 
 func (s *site) policyVersion(c *fiber.Ctx) (policy.Version, error) {
 	v := visitOf(c)
-	number, _ := strconv.Atoi(c.Params("version")) // What is no number is 0, which is never stored.
+	number, err := strconv.Atoi(c.Params("version"))
+	if err != nil {
+		number = -1 // There is no such version.
+	}
 	return s.Policy.Version(v.Context(), v.tenantID(), number)
 }
 

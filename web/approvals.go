@@ -63,9 +63,18 @@ func (s *site) countApprovals(c *fiber.Ctx) (err error) {
 	return c.Next()
 }
 
+// decider lets a person approve their own calls if the policy does, or if nobody else could.
+func (s *site) decider(v *visit) (approval.Decider, error) {
+	others, err := s.teams.HasOtherApprover(v.Context(), v.tenantID(), v.person.Account.ID)
+	return approval.Decider{Account: v.person.Account, MayApproveOwn: err == nil && !others || s.Policy.Current(v.tenantID()).AllowsSelfApproval()}, err
+}
+
 func (s *site) approvalsPage(c *fiber.Ctx) (err error) {
 	v := visitOf(c)
 	var inbox views.Inbox
+	if inbox.Decider, err = s.decider(v); err != nil {
+		return err
+	}
 	// Oldest first, so that a new call never moves the button under a pointer.
 	inbox.Pending, err = s.Approvals.List(v.Context(), v.tenantID(), approval.Query{
 		Statuses: []approval.Status{approval.Pending}, OldestFirst: true, Limit: inboxSize, ArgumentsUpTo: views.InboxArgumentsBytes,
@@ -88,7 +97,11 @@ func (s *site) approvalPage(c *fiber.Ctx) error {
 	if err != nil {
 		return err
 	}
-	return render(c, views.Approval(v.page(), a))
+	by, err := s.decider(v)
+	if err != nil {
+		return err
+	}
+	return render(c, views.Approval(v.page(), a, by))
 }
 
 func (s *site) approveCall(c *fiber.Ctx) error { return s.decide(c, true, "approved") }
@@ -101,8 +114,16 @@ func (s *site) decide(c *fiber.Ctx, approve bool, notice string) error {
 	if err != nil {
 		return err
 	}
-	if err := s.Approvals.Decide(v.Context(), v.tenantID(), c.Params("approval"), approve, v.person.Account.Email, values.Get("note")); err != nil {
+	by, err := s.decider(v)
+	if err != nil {
 		return err
 	}
-	return redirect(c, v.frame.Path("/approvals?done="+notice))
+	if err := s.Approvals.Decide(v.Context(), v.tenantID(), c.Params("approval"), approve, by, values.Get("note")); err != nil {
+		return err
+	}
+	if v.fromHTMX() {
+		return render(c, views.Decided(notices[notice]))
+	}
+	// Not to the list, where the next call would take this one's place under the pointer.
+	return redirect(c, v.frame.Path("/approvals/"+c.Params("approval")+"?done="+notice))
 }

@@ -53,7 +53,11 @@ func (s *site) renderInventory(c *fiber.Ctx, block views.Form) error {
 	}
 	page.Tenants = slices.Compact(page.Tenants)
 	for _, b := range all.Blocks {
-		page.Blocks = append(page.Blocks, views.BlockRow{Block: b, Uses: all.Stopped(b)})
+		row := views.BlockRow{Block: b, Uses: all.Stopped(b)}
+		if len(row.Uses) == 0 && b.Spec() == query.Get("unmatched") {
+			page.Unmatched, page.Resembling = b.Spec(), all.Resembling(b.Key)
+		}
+		page.Blocks = append(page.Blocks, row)
 	}
 	if tenant := query.Get("tenant"); tenant != "" {
 		all = all.OfTenant(tenant)
@@ -69,11 +73,12 @@ func (s *site) renderInventory(c *fiber.Ctx, block views.Form) error {
 	to := min(from+packagesPerPage, len(found))
 	if page.Matching, page.Packages = len(found), found[from:to]; to < len(found) {
 		query.Del("done")
+		query.Del("unmatched")
 		query.Set("from", strconv.Itoa(to))
 		page.Next = "/operator/inventory?" + query.Encode()
 	}
 	frame := v.page()
-	if block.Err != nil {
+	if block.Err != nil || page.Unmatched != "" {
 		frame.Address = "/operator/inventory"
 	}
 	return render(c, views.Inventory(frame, page))
@@ -184,6 +189,9 @@ func (s *site) applyBlock(c *fiber.Ctx, key inventory.Key, reason, done string) 
 	}
 	for server := range servers {
 		s.recordForTenant(c, server[0], server[1], strings.TrimSpace(fmt.Sprintf("The operator %s %s. %s", done, key.Spec(), reason)))
+	}
+	if done == "blocked" && len(servers) == 0 {
+		return redirect(c, "/operator/inventory?unmatched="+url.QueryEscape(key.Spec()))
 	}
 	return redirect(c, "/operator/inventory?done="+done)
 }

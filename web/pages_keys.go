@@ -1,6 +1,7 @@
 package web
 
 import (
+	"errors"
 	"net/url"
 	"slices"
 	"strconv"
@@ -26,7 +27,11 @@ func (s *site) keysPage(c *fiber.Ctx) error {
 	if err != nil {
 		return err
 	}
-	return render(c, views.Keys(visitOf(c).page(), keys, next))
+	pinned, rows := s.Policy.Pinned(visitOf(c).tenantID()), make([]views.KeyRow, len(keys))
+	for i, key := range keys {
+		rows[i] = views.KeyRow{Key: key, Matches: pinned.Scope(key.Scope)}
+	}
+	return render(c, views.Keys(visitOf(c).page(), rows, next))
 }
 
 func (s *site) serverNames(v *visit) (names []string) {
@@ -82,6 +87,29 @@ func keySpecOf(values url.Values) (tenants.KeySpec, error) {
 	return spec, nil
 }
 
+// makeKey creates a key and confirms the tools that were ticked for it, or does neither.
+func (s *site) makeKey(v *visit, spec tenants.KeySpec, ticked []string) (key tenants.Key, token string, err error) {
+	if spec.Creator = &v.person.Account; !v.frame.Manages() {
+		spec.Person = &v.person.Account
+	}
+	if spec.Person != nil || !spec.ReadOnly {
+		return s.Tenants.CreateKey(v.Context(), v.tenantID(), spec)
+	}
+	// The form shows every server's claims, and the person has looked at those of the key's.
+	ticked = slices.DeleteFunc(slices.Clone(ticked), func(tool string) bool {
+		server, _, _ := strings.Cut(tool, " ")
+		return spec.Servers != nil && !slices.Contains(spec.Servers, server)
+	})
+	err = s.confirmReadOnly(v, url.Values{"read-only": ticked}, func() (err error) {
+		key, token, err = s.Tenants.CreateKey(v.Context(), v.tenantID(), spec)
+		return err
+	})
+	if err != nil && key.ID != "" { // The database failed between the two.
+		err = errors.Join(err, s.Tenants.RevokeKey(v.Context(), v.tenantID(), key.ID))
+	}
+	return key, token, err
+}
+
 func (s *site) createKey(c *fiber.Ctx) error {
 	v := visitOf(c)
 	values, err := v.formUpTo(mediumBodyBytes)
@@ -90,18 +118,8 @@ func (s *site) createKey(c *fiber.Ctx) error {
 	}
 	created := views.CreatedKey{APIURL: s.origin(v) + apiPrefix}
 	spec, err := keySpecOf(values)
-	if !v.frame.Manages() {
-		spec.Person = &v.person.Account
-	} else if err == nil && spec.ReadOnly {
-		// The form shows every server's claims, and the person has looked at those of the key's.
-		ticked := slices.DeleteFunc(slices.Clone(values["read-only"]), func(tool string) bool {
-			server, _, _ := strings.Cut(tool, " ")
-			return spec.Servers != nil && !slices.Contains(spec.Servers, server)
-		})
-		err = s.confirmReadOnly(v, url.Values{"read-only": ticked})
-	}
 	if err == nil {
-		created.Key, created.Token, err = s.Tenants.CreateKey(v.Context(), v.tenantID(), spec)
+		created.Key, created.Token, err = s.makeKey(v, spec, values["read-only"])
 	}
 	if err != nil {
 		form := views.KeyForm{Form: typed(values, "name", "days", "role", "scope", "access", "tools", "prompts", "resources"), Servers: s.serverNames(v), Chosen: values["servers"]}
@@ -110,6 +128,7 @@ func (s *site) createKey(c *fiber.Ctx) error {
 		besideItsList(&form.Form)
 		return render(c, views.NewKey(v.frame, form))
 	}
+	created.Matches = s.Policy.Pinned(v.tenantID()).Scope(created.Key.Scope)
 	servers := created.Key.Servers
 	if servers == nil {
 		servers = s.serverNames(v)

@@ -23,8 +23,15 @@ func (s *site) policyPage(list policyList) fiber.Handler {
 		v := visitOf(c)
 		current := s.Policy.Current(v.tenantID()).Version
 		values := url.Values{"base_version": {strconv.Itoa(current.Version)}, "approval_seconds": {strconv.Itoa(current.ApprovalSeconds)}}
-		return render(c, views.Policy(v.page(), list.form(list.rowsOf(current.Document), values)))
+		values.Set("self_approval", checkbox(current.AllowsSelfApproval()))
+		return s.renderPolicy(c, v.page(), list.form(list.rowsOf(current.Document), values), current.Document)
 	}
+}
+
+// renderPolicy shows a list with what each of its rows matches. rows has that list as the form does.
+func (s *site) renderPolicy(c *fiber.Ctx, frame views.Frame, form views.PolicyForm, rows policy.Document) error {
+	form.Matches = s.Policy.Pinned(visitOf(c).tenantID()).List(rows, form.List)
+	return render(c, views.Policy(frame, form))
 }
 
 // readDraft returns a list as its form has it.
@@ -32,12 +39,10 @@ func readDraft(v *visit, list policyList) (values url.Values, rows []row, edit p
 	if values, err = v.formUpTo(policyFormBytes); err != nil {
 		return nil, nil, edit, err
 	}
-	rows, edit = list.read(values), list.empty
-	for _, r := range rows {
-		list.add(&edit, r)
-	}
+	rows = list.read(values)
+	edit = list.document(rows)
 	if list.name == views.RuleList {
-		edit.ApprovalSeconds = positive(values.Get("approval_seconds"))
+		edit.ApprovalSeconds, edit.SelfApproval = positive(values.Get("approval_seconds")), new(values.Get("self_approval") != "")
 	}
 	return values, rows, edit, nil
 }
@@ -63,7 +68,8 @@ func (s *site) draftPolicy(list policyList) fiber.Handler {
 		case "show":
 			form.Show(i)
 			saved := s.Policy.Current(v.tenantID()).Document
-			form.Unsaved = !slices.EqualFunc(rows, list.rowsOf(saved), maps.Equal) || list.name == views.RuleList && edit.ApprovalSeconds != saved.ApprovalSeconds
+			form.Unsaved = !slices.EqualFunc(rows, list.rowsOf(saved), maps.Equal) ||
+				list.name == views.RuleList && (edit.ApprovalSeconds != saved.ApprovalSeconds || edit.AllowsSelfApproval() != saved.AllowsSelfApproval())
 		case "replay":
 			if replay, err := s.Policy.Replay(v.Context(), v.tenantID(), edit); err != nil {
 				s.refuse(c, &form.Form, err)
@@ -73,7 +79,7 @@ func (s *site) draftPolicy(list policyList) fiber.Handler {
 			}
 		}
 		v.frame.Address = v.frame.Path(views.PolicyPaths[list.name])
-		return render(c, views.Policy(v.frame, form))
+		return s.renderPolicy(c, v.frame, form, list.document(rows))
 	}
 }
 
@@ -99,7 +105,7 @@ func (s *site) savePolicy(list policyList) fiber.Handler {
 		s.refuse(c, &form.Form, err)
 		besideItsList(&form.Form)
 		list.showError(&form)
-		return render(c, views.Policy(v.frame, form))
+		return s.renderPolicy(c, v.frame, form, edit)
 	}
 }
 
@@ -143,9 +149,9 @@ func (s *site) readOnlyPage(c *fiber.Ctx) error {
 
 // confirmReadOnly takes a form's word on each tool whose box was changed. "confirmed" lists
 // those that were ticked when it opened, and "read-only" those that are now. Both hold a
-// server's name and a tool's digest.
-func (s *site) confirmReadOnly(v *visit, values url.Values) error {
-	verdicts, listed := map[string]map[string]bool{}, map[[2]string]bool{}
+// server's name and a tool's digest. first is as for SetReadOnly.
+func (s *site) confirmReadOnly(v *visit, values url.Values, first func() error) error {
+	verdicts, listed := policy.Verdicts{}, map[[2]string]bool{}
 	for _, name := range []string{"confirmed", "read-only"} {
 		for _, value := range values[name] {
 			listed[[2]string{name, value}] = true
@@ -160,12 +166,20 @@ func (s *site) confirmReadOnly(v *visit, values url.Values) error {
 			verdicts[server][digest] = ticked
 		}
 	}
-	for server, ofServer := range verdicts {
-		confirmed, err := s.Policy.SetReadOnly(v.Context(), v.tenantID(), server, ofServer, v.person.Account.Email)
-		if err != nil {
-			return err
+	if err := s.Policy.SetReadOnly(v.Context(), v.tenantID(), verdicts, v.person.Account.Email, first); err != nil {
+		return err
+	}
+	for _, route := range s.Catalog.Routes(v.tenantID()) {
+		if verdicts[route.Name] == nil {
+			continue
 		}
-		v.changeDetail = strings.TrimSpace(fmt.Sprintf("%s The read-only tools of %s are %q.", v.changeDetail, server, confirmed))
+		var confirmed []string
+		for _, tool := range s.Policy.Tools(route) {
+			if tool.Confirmed {
+				confirmed = append(confirmed, tool.Name)
+			}
+		}
+		v.changeDetail = strings.TrimSpace(fmt.Sprintf("%s The read-only tools of %s are %q.", v.changeDetail, route.Name, confirmed))
 	}
 	return nil
 }
@@ -176,7 +190,7 @@ func (s *site) saveReadOnly(c *fiber.Ctx) error {
 	if err != nil {
 		return err
 	}
-	if err := s.confirmReadOnly(v, values); err != nil {
+	if err := s.confirmReadOnly(v, values, nil); err != nil {
 		return err
 	}
 	return redirect(c, v.frame.Path("/policy/read-only?done=read-only"))

@@ -15,10 +15,10 @@ import (
 // hold makes an approval, as a call to one of the tenant's servers would.
 func (f *fixture) hold(tenant tenants.Tenant, server string) approval.Approval {
 	f.t.Helper()
-	ticket, err := f.Approvals.Ask(f.t.Context(), approval.Approval{
-		TenantID: tenant.ID, KeyID: tenant.ID, Digest: []byte(server), Server: server, Method: "tools/call", Tool: "<b>pay</b>",
+	ticket, err := f.Approvals.Ask(f.t.Context(), tenants.Key{ID: tenant.ID, TenantID: tenant.ID}, approval.Approval{
+		Digest: []byte(server), Server: server, Method: "tools/call", Tool: "<b>pay</b>",
 		Arguments: "{\"to\":\"a\u202eb\",\"amount\":9007199254740993}", Masked: "{}",
-	}, time.Hour)
+	}, time.Hour, func() bool { return true })
 	must(f.t, err)
 	ticket.Release()
 	return ticket.Approval
@@ -110,4 +110,18 @@ func TestTokensAndScopedKeys(t *testing.T) {
 	browser.with("Cookie", signInCookie+"="+token.Token).get("/t/acme/keys").want(303)
 	browser.post("/t/acme/new-key", "name", "b", "days", "7", "access", "some", "tools", "one__a").want(200)
 	api.get("/api/v1/keys?limit=1").want(200, `"tools":["one__a"],"prompts":[],"resources":[]`)
+}
+
+func TestEveryVersionOfAPolicyCanBeRestored(t *testing.T) {
+	f := newFixture(t)
+	browser, api, _ := f.owner("acme")
+	api.do(http.MethodPut, "/api/v1/policy", `{"rules":[{"name":"first","when":"true","effect":"deny"}],"approval_seconds":5}`).want(200)
+	browser.post(browser.get("/t/acme/policy/versions").want(200).find(`action="(/t/acme/policy/versions/0/restore[^"]*)"`)).want(303)
+	api.get("/api/v1/policy").want(200, `"version":2`, `"rules":[]`, `"approval_seconds":600`)
+	browser.post("/t/acme/policy/versions/1/restore").want(303)
+	api.get("/api/v1/policy").want(200, `"version":3`, "first", `"approval_seconds":5`)
+	api.get("/api/v1/policy/versions?limit=3").want(200, `"next_cursor":"1"`).lacks(`"version":0`)
+	api.get("/api/v1/policy/versions?cursor=1").want(200, `"version":0`)
+	api.get("/api/v1/policy/versions/0").want(200, `"rules":[]`)
+	browser.post("/t/acme/policy/versions/zero/restore").want(404)
 }

@@ -113,8 +113,17 @@ func (l policyList) read(values url.Values) (rows []row) {
 	return rows
 }
 
+// document returns the edit that makes the list those rows.
+func (l policyList) document(rows []row) policy.Document {
+	edit := l.empty
+	for _, r := range rows {
+		l.add(&edit, r)
+	}
+	return edit
+}
+
 func (l policyList) form(rows []row, values url.Values) views.PolicyForm {
-	form := views.PolicyForm{Form: typed(values, "base_version", "approval_seconds"), List: l.name, Rows: len(rows), Fields: l.fields, Focus: -1}
+	form := views.PolicyForm{Form: typed(values, "base_version", "approval_seconds", "self_approval"), List: l.name, Rows: len(rows), Fields: l.fields, Focus: -1}
 	form.Show(positive(values.Get("first_row")))
 	for i, r := range rows {
 		for _, field := range l.fields {

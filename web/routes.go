@@ -99,6 +99,7 @@ func (s *site) routes(app *fiber.App) {
 	api.Post("/policy/replay", s.apiReplayPolicy)
 	api.Get("/policy/versions", s.apiListPolicyVersions)
 	api.Get("/policy/versions/:version", s.apiGetPolicyVersion)
+	api.Get("/policy/matches", s.apiPolicyMatches)
 	api.Get("/policy/templates", s.apiPolicyTemplates)
 	api.Get("/policy/read-only-tools", s.apiReadOnlyTools)
 	api.Get("/approvals", s.apiListApprovals)

@@ -28,6 +28,11 @@ func Lookalike(name string, known []string) string {
 	return ""
 }
 
+// IsSlip reports whether two names, however short, differ by no more than case, punctuation and one edit.
+func IsSlip(a, b string) bool {
+	return withinOneEdit(strings.Join(nameParts(a), ""), strings.Join(nameParts(b), ""))
+}
+
 func nameParts(name string) []string {
 	return strings.FieldsFunc(strings.ToLower(name), func(r rune) bool { return strings.ContainsRune("@/-_.", r) })
 }

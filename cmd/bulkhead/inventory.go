@@ -115,6 +115,12 @@ func newBlockCommands(where *storage) []*cobra.Command {
 				if err = cmp.Or(err, awaitGuardrails(ctx, store, where.dataDir)); err != nil {
 					return err
 				}
+				if verb == "block" && len(uses) == 0 {
+					cmd.PrintErrf("No server has %s, so nothing has stopped. It can't be installed from now on.\n", key.Spec())
+					for _, other := range all.Resembling(key) {
+						cmd.PrintErrf("Did you mean %q?\n", other.Spec())
+					}
+				}
 				return json.NewEncoder(cmd.OutOrStdout()).Encode(map[string]any{verb + "ed": key.Spec(), "servers": usersOf(uses)})
 			})
 		}}

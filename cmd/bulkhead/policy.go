@@ -26,10 +26,16 @@ func (p *platform) startPolicy(ctx context.Context, db *postgres.DB, store *tena
 		return err
 	}
 	p.approvals = approval.New(approval.Config{DB: db.Gorm, Log: p.log, Asked: func(a approval.Approval) {
+		whose := ""
+		if a.PersonalKey {
+			whose = " of " + a.Person
+		} else if a.Person != "" {
+			whose = ", which " + a.Person + " made,"
+		}
 		// The arguments stay in Bulkhead: a chat channel has more readers than the inbox.
 		p.alerts.Raise(a.TenantID, alert.Alert{
 			Kind: alert.KindApproval, Subject: a.Server, Path: "/approvals/" + a.ID,
-			Text: fmt.Sprintf("The key %q waits for approval to use %.100q on server %q, under the rule %q.", a.KeyName, a.Tool, a.Server, a.Rule),
+			Text: fmt.Sprintf("The key %q%s waits for approval to use %.100q on server %q, under the rule %q.", a.KeyName, whose, a.Tool, a.Server, a.Rule),
 		})
 	}})
 	p.stop.Do(p.approvals.Close)

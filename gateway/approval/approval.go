@@ -23,6 +23,7 @@ import (
 
 	"bulkhead/internal/fault"
 	"bulkhead/internal/plaintext"
+	"bulkhead/tenants"
 )
 
 // Limits.
@@ -62,9 +63,14 @@ type Approval struct {
 	Digest  []byte `json:"-"`
 	KeyID   string `json:"key_id"`
 	KeyName string `json:"key_name"`
-	Server  string `json:"server"`
-	Method  string `json:"method"`
-	Tool    string `json:"tool"`
+	// Person, an address, is whose call it is: the key's owner if PersonalKey, and
+	// otherwise whoever made the key, if that is known.
+	Person      string  `json:"person,omitempty"`
+	PersonID    *string `json:"-"`
+	PersonalKey bool    `json:"personal_key"`
+	Server      string  `json:"server"`
+	Method      string  `json:"method"`
+	Tool        string  `json:"tool"`
 	// Arguments are JSON: exact while it is open, and then Masked.
 	Arguments string `json:"-"`
 	Masked    string `json:"-"`
@@ -197,7 +203,7 @@ func (s *Service) List(ctx context.Context, tenantID string, q Query) ([]Approva
 	} else if q.After != "" {
 		query = query.Where(beyond, q.After)
 	}
-	query = query.Select(`id, tenant_id, key_id, key_name, server, method, tool, rule, status, decided_by, note, created_at, expires_at, decided_at, used_at, closed,
+	query = query.Select(`id, tenant_id, key_id, key_name, person, person_id, personal_key, server, method, tool, rule, status, decided_by, note, created_at, expires_at, decided_at, used_at, closed,
 		CASE WHEN octet_length(arguments) <= ? THEN arguments ELSE '' END AS arguments`, cmp.Or(q.ArgumentsUpTo, math.MaxInt32))
 	var found []Approval
 	if err := query.Order(order).Limit(q.Limit).Find(&found).Error; err != nil {
@@ -244,14 +250,30 @@ func (s *Service) present(a *Approval) {
 	a.Waiting = s.waiters[a.ID] != nil
 }
 
+// Decider is a person who decides.
+type Decider struct {
+	tenants.Account
+	// MayApproveOwn lifts the rule that a second person approves a call.
+	MayApproveOwn bool
+}
+
+// MayApprove is false for the person's own call. Anyone may reject their own.
+func (d Decider) MayApprove(a Approval) bool {
+	return d.MayApproveOwn || a.PersonID == nil || *a.PersonID != d.ID
+}
+
 // Decide records a person's decision. Only the first counts: any other gets a
 // Conflict fault that says what happened.
-func (s *Service) Decide(ctx context.Context, tenantID, id string, approve bool, person, note string) error {
+func (s *Service) Decide(ctx context.Context, tenantID, id string, approve bool, by Decider, note string) error {
 	if note = strings.TrimSpace(plaintext.Clean(note)); utf8.RuneCountInString(note) > MaxNoteLength {
 		return fault.BadField("note", "A note may have up to %d characters.", MaxNoteLength)
 	}
-	if _, err := s.Get(ctx, tenantID, id); err != nil {
+	a, err := s.Get(ctx, tenantID, id)
+	if err != nil {
 		return err
+	}
+	if approve && a.Status == Pending && !by.MayApprove(a) {
+		return fault.New(fault.Forbidden, "own_call", "This call is your own, so another approver must approve it. You can reject it.")
 	}
 	status, now := Rejected, s.now()
 	if approve {
@@ -260,7 +282,7 @@ func (s *Service) Decide(ctx context.Context, tenantID, id string, approve bool,
 	// A decision that is stored must reach the call that waits, even if the person hangs up.
 	update := s.config.DB.WithContext(context.WithoutCancel(ctx)).Model(&Approval{}).
 		Where("tenant_id = ? AND id = ? AND status = ? AND expires_at > ?", tenantID, id, Pending, now).
-		Updates(map[string]any{"status": status, "decided_by": person, "decided_at": now, "note": note, "expires_at": gorm.Expr("greatest(expires_at, ?)", now.Add(minUseTime))})
+		Updates(map[string]any{"status": status, "decided_by": by.Email, "decided_at": now, "note": note, "expires_at": gorm.Expr("greatest(expires_at, ?)", now.Add(minUseTime))})
 	if update.Error != nil {
 		return fmt.Errorf("decide an approval: %w", update.Error)
 	}
@@ -268,7 +290,7 @@ func (s *Service) Decide(ctx context.Context, tenantID, id string, approve bool,
 		s.wake(id)
 		return nil
 	}
-	a, err := s.Get(ctx, tenantID, id)
+	a, err = s.Get(ctx, tenantID, id)
 	if err == nil && a.DecidedBy != "" {
 		return fault.New(fault.Conflict, "already_decided", "%s has already %s this call.", a.DecidedBy, a.Status)
 	}

@@ -35,12 +35,15 @@ func TestApprovals(t *testing.T) {
 	var ahead, told atomic.Int64
 	s := New(Config{DB: db.Gorm, Asked: func(Approval) { told.Add(1) }, Now: func() time.Time { return time.Now().Add(time.Duration(ahead.Load())) }})
 	defer s.Close()
+	var admitted atomic.Int64
+	key, admit := tenants.Key{ID: acme.ID, TenantID: acme.ID}, func() bool { return admitted.Add(1) > 0 }
+	person := func(address string) Decider { return Decider{Account: tenants.Account{Email: address}} }
 	request := func(digest string) Approval {
-		return Approval{TenantID: acme.ID, KeyID: acme.ID, Digest: []byte(digest), Tool: "a\x00", Arguments: `{"exact":1}`, Masked: `{}`}
+		return Approval{Digest: []byte(digest), Tool: "a\x00", Arguments: `{"exact":1}`, Masked: `{}`}
 	}
 	ask := func(t *testing.T, digest string) *Ticket {
 		t.Helper()
-		ticket, err := s.Ask(ctx, request(digest), time.Hour)
+		ticket, err := s.Ask(ctx, key, request(digest), time.Hour, admit)
 		must(t, err)
 		t.Cleanup(ticket.Release)
 		return ticket
@@ -57,7 +60,7 @@ func TestApprovals(t *testing.T) {
 		id := tickets[0].ID
 		for i, ticket := range tickets {
 			group.Go(func() {
-				if err := s.Decide(ctx, acme.ID, id, true, fmt.Sprint("person", i), ""); err == nil {
+				if err := s.Decide(ctx, acme.ID, id, true, person(fmt.Sprint("person", i)), ""); err == nil {
 					decided.Add(1)
 				} else if fault.From(err).Code != "already_decided" {
 					t.Error(err)
@@ -75,6 +78,9 @@ func TestApprovals(t *testing.T) {
 		if told.Load() != 1 || decided.Load() != 1 || used.Load() != 1 {
 			t.Fatalf("%d were asked for, %d decided and %d used", told.Load(), decided.Load(), used.Load())
 		}
+		if admitted.Load() != 1 {
+			t.Errorf("the call was admitted %d times", admitted.Load())
+		}
 		if closed, _ := s.Get(ctx, acme.ID, tickets[0].ID); closed.Arguments != "{}" || closed.UsedAt == nil {
 			t.Errorf("once used, it is %+v", closed)
 		}
@@ -83,18 +89,32 @@ func TestApprovals(t *testing.T) {
 		}
 	})
 
+	t.Run("one that is given back is used once more", func(t *testing.T) {
+		first := ask(t, "back")
+		must(t, errors.Join(s.Decide(ctx, acme.ID, first.ID, true, person("x"), ""), first.Wait(ctx), first.Use(ctx), first.GiveBack(ctx)))
+		retry := ask(t, "back")
+		if retry.ID != first.ID || retry.Status != Approved || retry.Arguments != `{"exact":1}` || retry.UsedAt != nil {
+			t.Fatalf("the retry got %+v", retry.Approval)
+		}
+		must(t, retry.Use(ctx))
+		next := ask(t, "back")
+		if must(t, retry.GiveBack(ctx)); next.Status != Pending || ask(t, "back").ID != next.ID {
+			t.Error("an approval came back beside a newer one")
+		}
+	})
+
 	t.Run("it is its own tenant's", func(t *testing.T) {
 		ticket := ask(t, "mine")
-		if listed, _ := s.List(ctx, other.ID, Query{Limit: 9}); len(listed) > 0 || !fault.Is(s.Decide(ctx, other.ID, ticket.ID, true, "x", ""), fault.NotFound) {
+		if listed, _ := s.List(ctx, other.ID, Query{Limit: 9}); len(listed) > 0 || !fault.Is(s.Decide(ctx, other.ID, ticket.ID, true, person("x"), ""), fault.NotFound) {
 			t.Error("another tenant reached it")
 		}
 	})
 
 	t.Run("neither a question nor an answer lasts", func(t *testing.T) {
 		unanswered, unused := ask(t, "unanswered"), ask(t, "unused")
-		must(t, s.Decide(ctx, acme.ID, unused.ID, true, "x", ""))
+		must(t, s.Decide(ctx, acme.ID, unused.ID, true, person("x"), ""))
 		ahead.Store(int64(2 * time.Hour))
-		if must(t, unanswered.Wait(ctx)); unanswered.Status != Expired || fault.From(s.Decide(ctx, acme.ID, unanswered.ID, true, "x", "")).Code != "approval_expired" {
+		if must(t, unanswered.Wait(ctx)); unanswered.Status != Expired || fault.From(s.Decide(ctx, acme.ID, unanswered.ID, true, person("x"), "")).Code != "approval_expired" {
 			t.Errorf("unanswered, it is %s", unanswered.Status)
 		}
 		if unused.Use(ctx) == nil || ask(t, "unused").Status != Pending {
@@ -105,7 +125,7 @@ func TestApprovals(t *testing.T) {
 	t.Run("limits", func(t *testing.T) {
 		large := request("large")
 		large.Arguments = strings.Repeat(" ", MaxArgumentsBytes+1)
-		if _, err := s.Ask(ctx, large, time.Hour); !fault.Is(err, fault.TooLarge) {
+		if _, err := s.Ask(ctx, key, large, time.Hour, admit); !fault.Is(err, fault.TooLarge) {
 			t.Errorf("large arguments: %v", err)
 		}
 		have, err := s.CountPending(ctx, acme.ID)
@@ -114,11 +134,11 @@ func TestApprovals(t *testing.T) {
 			ask(t, fmt.Sprint(i))
 		}
 		oneMore := request("one more")
-		if _, err := s.Ask(ctx, oneMore, time.Hour); !fault.Is(err, fault.Throttled) {
+		if _, err := s.Ask(ctx, key, oneMore, time.Hour, admit); !fault.Is(err, fault.Throttled) {
 			t.Errorf("past the limit: %v", err)
 		}
-		oneMore.KeyID = other.ID
-		_, err = s.Ask(ctx, oneMore, time.Hour)
+		key.ID = other.ID
+		_, err = s.Ask(ctx, key, oneMore, time.Hour, admit)
 		must(t, err)
 	})
 }

@@ -11,11 +11,15 @@ import (
 
 	"bulkhead/internal/fault"
 	"bulkhead/internal/plaintext"
+	"bulkhead/tenants"
 )
 
 // ErrSuperseded is what a call gets when the same request has been sent again. The
 // newer one is that whose client is surely still there.
 var ErrSuperseded = errors.New("a retry has taken the call's place")
+
+// ErrNotAdmitted is what Ask returns when its caller declines to ask.
+var ErrNotAdmitted = errors.New("the call was not admitted")
 
 // Ticket is one call's place in the wait for an approval. Release it.
 type Ticket struct {
@@ -28,7 +32,10 @@ type Ticket struct {
 
 // Ask returns a ticket for the open approval that has the request's digest, or else
 // for a new one that expires after patience. Of request, it reads what describes the call.
-func (s *Service) Ask(ctx context.Context, request Approval, patience time.Duration) (*Ticket, error) {
+// admit is asked once for each new approval, when nothing else stands in its way.
+func (s *Service) Ask(ctx context.Context, by tenants.Key, request Approval, patience time.Duration, admit func() bool) (*Ticket, error) {
+	request.TenantID, request.KeyID, request.KeyName, request.PersonalKey = by.TenantID, by.ID, by.Name, by.AccountID != nil
+	request.PersonID, request.Person = by.Person()
 	if len(request.Arguments) > MaxArgumentsBytes {
 		return nil, fault.New(fault.TooLarge, "too_large", "Its arguments are over %d KiB, which is the most that a person is asked to read.", MaxArgumentsBytes>>10)
 	}
@@ -37,7 +44,7 @@ func (s *Service) Ask(ctx context.Context, request Approval, patience time.Durat
 	// A caller who leaves must not leave an approval that nobody was told of.
 	err := s.config.DB.WithContext(context.WithoutCancel(ctx)).Transaction(func(tx *gorm.DB) error {
 		// The lock makes the counts hold, and two identical requests find each other.
-		if err := tx.Exec("SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", "approvals "+request.TenantID).Error; err != nil {
+		if err := lock(tx, request.TenantID); err != nil {
 			return err
 		}
 		open := tx.Model(&Approval{}).Where("tenant_id = ? AND NOT closed", request.TenantID).Session(&gorm.Session{})
@@ -53,6 +60,9 @@ func (s *Service) Ask(ctx context.Context, request Approval, patience time.Durat
 		}
 		if pending.Own >= MaxPendingPerKey || pending.Total >= MaxPending {
 			return fault.New(fault.Throttled, "too_many_approvals", "Too many calls wait for approval: the limits are %d for a key and %d for a tenant.", MaxPendingPerKey, MaxPending)
+		}
+		if !admit() {
+			return ErrNotAdmitted
 		}
 		t.Approval, fresh = request, true
 		t.ID, t.Status, t.CreatedAt, t.ExpiresAt = uuid.Must(uuid.NewV7()).String(), Pending, s.now(), s.now().Add(patience)
@@ -73,6 +83,10 @@ func (s *Service) Ask(ctx context.Context, request Approval, patience time.Durat
 		s.config.Asked(t.Approval)
 	}
 	return t, nil
+}
+
+func lock(tx *gorm.DB, tenantID string) error {
+	return tx.Exec("SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", "approvals "+tenantID).Error
 }
 
 func (t *Ticket) signal() {
@@ -134,6 +148,18 @@ func (t *Ticket) Use(ctx context.Context) error {
 		return ErrSuperseded
 	}
 	return nil
+}
+
+// GiveBack undoes Use, for a call that certainly reached no server. It does nothing if
+// the same request has asked for a new approval meanwhile.
+func (t *Ticket) GiveBack(ctx context.Context) error {
+	return t.service.config.DB.WithContext(ctx).Transaction(func(tx *gorm.DB) error {
+		if err := lock(tx, t.TenantID); err != nil {
+			return err
+		}
+		return tx.Exec(`UPDATE approvals AS a SET closed = false, used_at = NULL, arguments = ? WHERE tenant_id = ? AND id = ?
+			AND NOT EXISTS (SELECT FROM approvals WHERE tenant_id = a.tenant_id AND digest = a.digest AND NOT closed)`, t.Arguments, t.TenantID, t.ID).Error
+	})
 }
 
 // Release ends the wait. An approval that was not used stays open for a retry.

@@ -60,7 +60,7 @@ type Rule struct {
 	AppliesTo string `json:"applies_to,omitempty"`
 }
 
-// Document is a policy as people write it. In an edit, a nil list or a zero
+// Document is a policy as people write it. In an edit, a nil or a zero
 // leaves that part as it is.
 type Document struct {
 	Rules      []Rule      `json:"rules"`
@@ -68,6 +68,8 @@ type Document struct {
 	RateLimits []RateLimit `json:"rate_limits"`
 	// ApprovalSeconds is how long a call waits for a person.
 	ApprovalSeconds int `json:"approval_seconds"`
+	// SelfApproval lets people approve their own calls although the tenant has other approvers.
+	SelfApproval *bool `json:"self_approval"`
 }
 
 // Version is a document as it was saved. Version 0 is a tenant's before it saves any.
@@ -78,7 +80,12 @@ type Version struct {
 	CreatedAt time.Time `json:"created_at,omitzero"`
 }
 
-func blank() Document { return Document{[]Rule{}, []DataRule{}, []RateLimit{}, DefaultApprovalSeconds} }
+func blank() Document {
+	return Document{[]Rule{}, []DataRule{}, []RateLimit{}, DefaultApprovalSeconds, new(false)}
+}
+
+// AllowsSelfApproval is SelfApproval, which is off unless it is set.
+func (d Document) AllowsSelfApproval() bool { return d.SelfApproval != nil && *d.SelfApproval }
 
 // with returns the document after an edit.
 func (d Document) with(edit Document) Document {
@@ -91,7 +98,7 @@ func (d Document) with(edit Document) Document {
 	if edit.RateLimits != nil {
 		d.RateLimits = edit.RateLimits
 	}
-	d.ApprovalSeconds = cmp.Or(edit.ApprovalSeconds, d.ApprovalSeconds)
+	d.ApprovalSeconds, d.SelfApproval = cmp.Or(edit.ApprovalSeconds, d.ApprovalSeconds), cmp.Or(edit.SelfApproval, d.SelfApproval)
 	return d
 }
 

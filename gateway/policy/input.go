@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	methodCall = "tools/call"
+	methodCall, methodGetPrompt = "tools/call", "prompts/get"
 	// declaredAnnotations has a name that no condition can spell.
 	declaredAnnotations = "@annotations"
 )
@@ -49,9 +49,11 @@ func fact(of func(*activation) bool) variable {
 }
 
 var variables = map[string]variable{
-	"server": text(func(a *activation) string { return a.Route.Name }),
-	"tool":   text(func(a *activation) string { return a.Name }),
-	"method": text(func(a *activation) string { return a.Method }),
+	"server":      text(func(a *activation) string { return a.Route.Name }),
+	"tool":        text(func(a *activation) string { return a.Name }),
+	qualifiedTool: text(func(a *activation) string { return a.qualifiedName() }),
+	listedTool:    text(func(a *activation) string { return a.listedName() }),
+	"method":      text(func(a *activation) string { return a.Method }),
 	"args": {objectType, func(a *activation) ref.Val {
 		if a.args == nil {
 			a.args = decode(a.Args)

@@ -82,9 +82,11 @@ func shortDigest(text []byte) string {
 }
 
 // Take counts a call against every limit that covers it. If any is spent it counts
-// nothing, and returns the one with the longest wait.
-func (p *Policy) Take(in Input, now time.Time) (spent RateLimit, wait time.Duration) {
+// nothing, and returns the one with the longest wait. If none is, last has the last
+// word, and a call that it refuses counts nothing either.
+func (p *Policy) Take(in Input, now time.Time, last func() bool) (spent RateLimit, wait time.Duration) {
 	if len(p.limits) == 0 {
+		last()
 		return spent, 0
 	}
 	type charge struct {
@@ -111,7 +113,7 @@ func (p *Policy) Take(in Input, now time.Time) (spent RateLimit, wait time.Durat
 		}
 		charges = append(charges, charge{l.owner, bucket, now.Add(owed + interval)})
 	}
-	if wait == 0 {
+	if wait == 0 && last() {
 		for _, c := range charges {
 			book.Put(c.owner, c.bucket, marks.Mark{Until: c.fullAt}, now)
 		}

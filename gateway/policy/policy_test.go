@@ -224,7 +224,7 @@ func TestRateLimits(t *testing.T) {
 		t.Helper()
 		in := callWith("")
 		in.Key.ID, in.Name = key, tool
-		if spent, got := p.Take(in, start.Add(at)); spent.Name != name || got != wait {
+		if spent, got := p.Take(in, start.Add(at), func() bool { return true }); spent.Name != name || got != wait {
 			t.Errorf("%s calling %s at %v: got %q and %v, want %q and %v", key, tool, at, spent.Name, got, name, wait)
 		}
 	}

@@ -28,6 +28,8 @@ type Replay struct {
 	Skipped int `json:"skipped"`
 	// Changes are the newest of the changed calls.
 	Changes []Change `json:"changes"`
+	// Matches are those of the draft.
+	Matches []Entry `json:"matches"`
 }
 
 // Change is one recorded call, and the two decisions on it.
@@ -59,7 +61,7 @@ func (s *Service) Replay(ctx context.Context, tenantID string, edit Document) (R
 	if err != nil {
 		return Replay{}, err
 	}
-	result, deadline := Replay{Changes: []Change{}}, time.Now().Add(replayPatience)
+	result, deadline := Replay{Changes: []Change{}, Matches: s.Pinned(tenantID).Document(draft.Document)}, time.Now().Add(replayPatience)
 	keys, readPrivate := map[string]tenants.Key{}, map[string]time.Time{}
 	for _, r := range slices.Backward(records) {
 		// What was denied by no rule, such as for its key's scope, never came before the rules.

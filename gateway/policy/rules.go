@@ -43,7 +43,11 @@ var environment = sync.OnceValue(func() *cel.Env {
 
 type rule struct {
 	Rule
+	tree    *cel.Ast
 	program cel.Program
+	// mentions and arguments are the names that the condition spells out.
+	mentions  []mention
+	arguments []string
 	// patience is 0 for a rule without a loop.
 	patience time.Duration
 }
@@ -63,6 +67,7 @@ func compileRule(field string, r Rule) (rule, error) {
 	compiled := rule{Rule: r}
 	tree, issues := environment().Parse(r.When)
 	if issues.Err() == nil {
+		compiled.readNames(tree.NativeRep())
 		issues = compiled.prepare(tree)
 	}
 	if issues.Err() == nil {
@@ -76,11 +81,16 @@ func compileRule(field string, r Rule) (rule, error) {
 	if kind := tree.OutputType(); !kind.IsExactType(cel.BoolType) && !kind.IsExactType(cel.DynType) {
 		return rule{}, fault.BadField(field, "Rule %q, line 1, column 1: the condition must be true or false, and this one is of type %s.", r.Name, kind)
 	}
-	compiled.program, err = environment().Program(tree, cel.EvalOptions(cel.OptOptimize), cel.CostTracking(prices{}), cel.CostLimit(MaxCost), cel.InterruptCheckFrequency(1))
+	compiled.tree = tree
+	compiled.program, err = environment().Program(tree, append(boundedCost(), cel.EvalOptions(cel.OptOptimize))...)
 	if err != nil {
 		return rule{}, fault.BadField(field, "Rule %q can never be evaluated: %.300s.", r.Name, err.Error())
 	}
 	return compiled, nil
+}
+
+func boundedCost() []cel.ProgramOption {
+	return []cel.ProgramOption{cel.CostTracking(prices{}), cel.CostLimit(MaxCost), cel.InterruptCheckFrequency(1)}
 }
 
 // prepare finds the mistakes that types don't show, and edits the parsed condition
@@ -111,10 +121,7 @@ func (r *rule) prepare(tree *cel.Ast) *cel.Issues {
 				scale.weigh(e, 1)
 			}
 		case ast.CallKind:
-			operands := e.AsCall().Args()
-			if e.AsCall().IsMemberFunction() {
-				operands = append([]ast.Expr{e.AsCall().Target()}, operands...)
-			}
+			operands := operandsOf(e)
 			if len(operands) != 2 {
 				return
 			}
@@ -190,14 +197,17 @@ func (p *Policy) firstMatch(in Input) Decision {
 	return Decision{Effect: Allow}
 }
 
-func (r rule) evaluate(facts *activation) (matched bool, cost uint64, err error) {
-	evaluate := r.program.Eval
-	if r.patience > 0 {
-		ctx, cancel := context.WithTimeout(context.Background(), r.patience)
-		defer cancel()
-		evaluate = func(input any) (ref.Val, *cel.EvalDetails, error) { return r.program.ContextEval(ctx, input) }
+func (r rule) run(facts cel.Activation) (ref.Val, *cel.EvalDetails, error) {
+	if r.patience == 0 {
+		return r.program.Eval(facts)
 	}
-	value, details, err := evaluate(facts)
+	ctx, cancel := context.WithTimeout(context.Background(), r.patience)
+	defer cancel()
+	return r.program.ContextEval(ctx, facts)
+}
+
+func (r rule) evaluate(facts *activation) (matched bool, cost uint64, err error) {
+	value, details, err := r.run(facts)
 	if details != nil && details.ActualCost() != nil {
 		cost = *details.ActualCost()
 	}

@@ -165,6 +165,7 @@ func (s *Service) Save(ctx context.Context, tenantID string, edit Document, base
 }
 
 // Versions returns up to limit versions, newest first, from those below before if that is not 0.
+// Once any is saved, the last is version 0.
 func (s *Service) Versions(ctx context.Context, tenantID string, before, limit int) ([]Version, error) {
 	var rows []versionRow
 	err := s.config.DB.WithContext(ctx).Where("tenant_id = ? AND version < ?::bigint", tenantID, cmp.Or(before, math.MaxInt32)).Order("version DESC").Limit(limit).Find(&rows).Error
@@ -175,11 +176,17 @@ func (s *Service) Versions(ctx context.Context, tenantID string, before, limit i
 	if err != nil {
 		return nil, fmt.Errorf("list a policy's versions: %w", err)
 	}
+	if len(versions) < limit && before >= 0 && s.Current(tenantID).Version.Version > 0 {
+		versions = append(versions, Version{Document: blank()})
+	}
 	return versions, nil
 }
 
 // Version returns one that is kept, or a NotFound fault.
 func (s *Service) Version(ctx context.Context, tenantID string, number int) (Version, error) {
+	if number == 0 {
+		return Version{Document: blank()}, nil
+	}
 	var row versionRow
 	err := s.config.DB.WithContext(ctx).Where("tenant_id = ? AND version = ?::bigint", tenantID, number).Take(&row).Error
 	if errors.Is(err, gorm.ErrRecordNotFound) {

@@ -34,6 +34,13 @@ type Tool struct {
 	Digest string `json:"-"`
 
 	annotations *hints
+	// arguments are those that its definitions declare, and anyArgument says that one lists none.
+	arguments   []string
+	anyArgument bool
+}
+
+func (t Tool) mayTake(argument string) bool {
+	return t.anyArgument || slices.Contains(t.arguments, argument)
 }
 
 // hints are a tool's annotations as CEL values.
@@ -79,10 +86,18 @@ func (t *tenant) pinnedTools(route catalog.Route) map[string]Tool {
 	for name, forms := range definitions {
 		forms = slices.Compact(slices.Sorted(slices.Values(forms)))
 		digest, first := sha256.Sum256([]byte(strings.Join(forms, "\n"))), rawjson.Parse(rawjson.Value(forms[0]))
-		byName[name] = Tool{
+		tool := Tool{
 			Server: route.Name, Name: name, Description: rawjson.Text(first.Get("description")), Digest: hex.EncodeToString(digest[:]),
 			Claimed: rawjson.True(first.Get("annotations", "readOnlyHint")), annotations: newHints(first.Get("annotations")),
 		}
+		for _, form := range forms {
+			declared := rawjson.Get(rawjson.Value(form), "inputSchema", "properties")
+			tool.anyArgument = tool.anyArgument || declared == nil
+			for _, argument := range rawjson.Parse(declared) {
+				tool.arguments = append(tool.arguments, argument.Name)
+			}
+		}
+		byName[name] = tool
 	}
 	t.pinned.Store(route.Name, &pinnedTools{route.Pins, byName})
 	return byName
@@ -126,53 +141,66 @@ func (s *Service) loadConfirmations(ctx context.Context) error {
 	return nil
 }
 
-// SetReadOnly records a person's word on a server's tools. Each is named by the
-// digest of the definition that the person was shown: true confirms it, and false
-// takes that back. It returns the names of those that are now confirmed.
-func (s *Service) SetReadOnly(ctx context.Context, tenantID, server string, verdicts map[string]bool, person string) (confirmed []string, err error) {
-	route, err := s.config.Catalog.Route(tenantID, server)
-	if err != nil {
-		return nil, err
-	}
-	t, pinned := s.tenant(tenantID), map[string]bool{}
-	for _, tool := range t.pinnedTools(route) {
-		pinned[tool.Digest] = true
-	}
+// Verdicts are a person's word on tools, by server and then by the digest of the
+// definition that the person was shown: true confirms it, and false takes that back.
+type Verdicts map[string]map[string]bool
+
+// SetReadOnly records all of the verdicts or none. first, if not nil, is the rest of the
+// request: it runs once nothing can refuse the verdicts, and its error records none.
+func (s *Service) SetReadOnly(ctx context.Context, tenantID string, verdicts Verdicts, person string, first func() error) error {
+	t := s.tenant(tenantID)
 	t.writing.Lock()
 	defer t.writing.Unlock()
 	next := maps.Clone(*t.confirmed.Load())
 	var added []confirmationRow
-	var removed []string
-	for digest, confirm := range verdicts {
-		id := toolID{route.ServerID, digest}
-		switch _, have := next[id]; {
-		case confirm && !pinned[digest]:
-			return nil, fault.New(fault.Conflict, "tool_changed", "A tool of server %q has changed since it was shown. Look at it again.", server)
-		case confirm && !have:
-			next[id] = confirmationRow{tenantID, route.ServerID, digest, person, time.Now()}
-			added = append(added, next[id])
-		case !confirm && have:
-			delete(next, id)
-			removed = append(removed, digest)
+	removed := map[string][]string{}
+	for server, ofServer := range verdicts {
+		route, err := s.config.Catalog.Route(tenantID, server)
+		if err != nil {
+			return err
 		}
+		pinned := map[string]bool{}
+		for _, tool := range t.pinnedTools(route) {
+			pinned[tool.Digest] = true
+		}
+		for digest, confirm := range ofServer {
+			id := toolID{route.ServerID, digest}
+			switch _, have := next[id]; {
+			case confirm && !pinned[digest]:
+				return fault.New(fault.Conflict, "tool_changed", "A tool of server %q has changed since it was shown. Look at it again.", server)
+			case confirm && !have:
+				next[id] = confirmationRow{tenantID, route.ServerID, digest, person, time.Now()}
+				added = append(added, next[id])
+			case !confirm && have:
+				delete(next, id)
+				removed[route.ServerID] = append(removed[route.ServerID], digest)
+			}
+		}
+	}
+	if first != nil {
+		if err := first(); err != nil {
+			return err
+		}
+	}
+	if len(added)+len(removed) == 0 {
+		return nil
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
 	defer cancel()
-	err = s.config.DB.WithContext(ctx).Transaction(func(tx *gorm.DB) error {
-		err := tx.Where("tenant_id = ? AND server_id = ? AND digest IN ?", tenantID, route.ServerID, removed).Delete(&confirmationRow{}).Error
-		if err != nil || added == nil {
-			return err
+	err := s.config.DB.WithContext(ctx).Transaction(func(tx *gorm.DB) error {
+		for serverID, digests := range removed {
+			if err := tx.Where("tenant_id = ? AND server_id = ? AND digest IN ?", tenantID, serverID, digests).Delete(&confirmationRow{}).Error; err != nil {
+				return err
+			}
+		}
+		if added == nil {
+			return nil
 		}
 		return tx.CreateInBatches(added, 1000).Error
 	})
 	if err != nil {
-		return nil, fmt.Errorf("store the read-only tools: %w", err)
+		return fmt.Errorf("store the read-only tools: %w", err)
 	}
 	t.confirmed.Store(&next)
-	for _, tool := range s.Tools(route) {
-		if tool.Confirmed {
-			confirmed = append(confirmed, tool.Name)
-		}
-	}
-	return confirmed, nil
+	return nil
 }

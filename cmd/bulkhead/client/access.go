@@ -31,6 +31,11 @@ func keyCommands() *cobra.Command {
 		if err := a.Do(cmd.Context(), http.MethodPost, "/keys", request, &created); err != nil {
 			return err
 		}
+		var reply struct{ Matches match }
+		if json.Unmarshal(created, &reply) == nil && (servers != nil || tools != nil) {
+			say(cmd.ErrOrStderr(), "It may call %s", reply.Matches.covered())
+			reply.Matches.warn(cmd.ErrOrStderr())
+		}
 		return a.report(cmd, created, "%s", rawjson.Text(rawjson.Get(rawjson.Value(created), "key")))
 	}}
 	create.Flags().StringVar(&role, "role", string(tenants.RoleAgent), "agent or admin")

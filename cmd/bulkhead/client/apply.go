@@ -114,7 +114,8 @@ func (a *API) apply(cmd *cobra.Command, flags applyFlags) error {
 		changed := slices.ContainsFunc(changes, func(c change) bool { return c.Server == def.Name })
 		err = errors.Join(err, a.checkServing(cmd.Context(), out, def.Name, changed))
 	}
-	return err
+	// Only now are the tools of its new servers pinned.
+	return errors.Join(err, a.warnOfPolicy(cmd.Context(), cmd.ErrOrStderr()))
 }
 
 // checkServing fails for a server that doesn't serve what the file says: one whose change

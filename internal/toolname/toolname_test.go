@@ -1,4 +1,4 @@
-package gateway
+package toolname
 
 import (
 	"regexp"
@@ -14,14 +14,14 @@ func TestQualifiedNamesAreValidAndDistinct(t *testing.T) {
 	names := rapid.OneOf(rapid.StringMatching(`[ab_. 🙂-]{1,3}`), rapid.StringMatching(`x{50,70}[ab]`))
 	rapid.Check(t, func(t *rapid.T) {
 		server, name := servers.Draw(t, "server"), names.Draw(t, "name")
-		qualified := qualifyName(server, name)
-		owner, rest, _ := strings.Cut(qualified, separator)
+		qualified := Qualify(server, name)
+		owner, rest, _ := strings.Cut(qualified, Separator)
 		if !valid.MatchString(qualified) || owner != server {
 			t.Fatalf("%q of %q became %q", name, server, qualified)
 		}
 		// A server might name one tool as another is listed.
 		for _, other := range []string{names.Draw(t, "other"), rest} {
-			if other != name && qualifyName(server, other) == qualified {
+			if other != name && Qualify(server, other) == qualified {
 				t.Fatalf("%q and %q both became %q", name, other, qualified)
 			}
 		}
