@@ -49,6 +49,7 @@ var actions = byMethod(map[string][]string{
 	"Deleted the webhook":                     {"DELETE /webhook", "POST /webhook/delete"},
 	"Saved the budget":                        {"PUT /budget", "POST /budget"},
 	"Began a subscription":                    {"POST /checkout/:plan"},
+	"Switched the subscription's plan":        {"POST /subscription/:plan"},
 	"Opened the billing portal":               {"POST /portal"},
 	"Created a sandbox":                       {"POST /sandboxes"},
 	"Killed a sandbox":                        {"DELETE /sandboxes/:id", "POST /sandboxes/:id/kill"},
