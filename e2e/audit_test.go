@@ -15,12 +15,12 @@ import (
 	"github.com/chromedp/chromedp/kb"
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
+	"bulkhead/alert"
+	"bulkhead/audit"
 	"bulkhead/billing"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
-	"bulkhead/gateway/alert"
-	"bulkhead/gateway/audit"
 	"bulkhead/internal/postgres"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
-	"bulkhead/gateway/policy"
+	"bulkhead/policy"
 	"bulkhead/runtime/sandbox"
 )
 

@@ -6,9 +6,9 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"bulkhead/gateway/audit"
-	"bulkhead/gateway/policy"
+	"bulkhead/audit"
 	"bulkhead/internal/rawjson"
+	"bulkhead/policy"
 	"bulkhead/tenants"
 )
 

@@ -3,7 +3,7 @@ package gateway
 import (
 	"sync"
 
-	"bulkhead/gateway/audit"
+	"bulkhead/audit"
 )
 
 // departure is the step at which a request leaves for its server. It happens at most once, never

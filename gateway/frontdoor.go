@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"bulkhead/audit"
 	"bulkhead/catalog"
-	"bulkhead/gateway/audit"
 	"bulkhead/internal/fault"
 	"bulkhead/internal/rawjson"
 	"bulkhead/tenants"

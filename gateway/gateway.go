@@ -36,13 +36,13 @@ import (
 
 	otel "go.opentelemetry.io/otel/trace"
 
+	"bulkhead/approval"
+	"bulkhead/audit"
 	"bulkhead/billing"
 	"bulkhead/catalog"
-	"bulkhead/gateway/approval"
-	"bulkhead/gateway/audit"
-	"bulkhead/gateway/marks"
-	"bulkhead/gateway/policy"
 	"bulkhead/internal/fault"
+	"bulkhead/policy"
+	"bulkhead/policy/marks"
 	"bulkhead/sandboxes"
 	"bulkhead/tenants"
 )

@@ -10,8 +10,8 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"bulkhead/gateway/approval"
-	"bulkhead/gateway/audit"
+	"bulkhead/approval"
+	"bulkhead/audit"
 	"bulkhead/internal/contain"
 	"bulkhead/internal/fault"
 	"bulkhead/internal/rawjson"

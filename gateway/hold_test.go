@@ -8,12 +8,12 @@ import (
 	"strings"
 	"testing"
 
+	"bulkhead/approval"
+	"bulkhead/audit"
 	"bulkhead/billing"
 	"bulkhead/e2e/harness"
 	"bulkhead/gateway"
-	"bulkhead/gateway/approval"
-	"bulkhead/gateway/audit"
-	"bulkhead/gateway/policy"
+	"bulkhead/policy"
 	"bulkhead/tenants"
 )
 

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"time"
 
-	"bulkhead/gateway/policy"
 	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
+	"bulkhead/policy"
 )
 
 const (

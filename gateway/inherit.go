@@ -4,10 +4,10 @@ import (
 	"encoding/json"
 	"time"
 
-	"bulkhead/gateway/marks"
-	"bulkhead/gateway/policy"
 	"bulkhead/internal/fault"
 	"bulkhead/internal/rawjson"
+	"bulkhead/policy"
+	"bulkhead/policy/marks"
 	"bulkhead/sandboxes"
 )
 

@@ -9,11 +9,11 @@ import (
 	"strconv"
 	"time"
 
+	"bulkhead/audit"
 	"bulkhead/catalog"
-	"bulkhead/gateway/audit"
-	"bulkhead/gateway/policy"
 	"bulkhead/internal/fault"
 	"bulkhead/internal/rawjson"
+	"bulkhead/policy"
 	"bulkhead/tenants"
 )
 

@@ -9,12 +9,12 @@ import (
 	"testing"
 	"time"
 
+	"bulkhead/audit"
 	"bulkhead/catalog"
 	"bulkhead/gateway"
-	"bulkhead/gateway/audit"
-	"bulkhead/gateway/detect"
-	"bulkhead/gateway/policy"
 	"bulkhead/internal/postgres/pgtest"
+	"bulkhead/policy"
+	"bulkhead/policy/detect"
 	"bulkhead/tenants"
 )
 

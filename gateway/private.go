@@ -3,8 +3,8 @@ package gateway
 import (
 	"time"
 
-	"bulkhead/gateway/marks"
-	"bulkhead/gateway/policy"
+	"bulkhead/policy"
+	"bulkhead/policy/marks"
 )
 
 const (

@@ -6,8 +6,8 @@ import (
 	"crypto/rand"
 	"slices"
 
-	"bulkhead/gateway/policy"
 	"bulkhead/internal/rawjson"
+	"bulkhead/policy"
 )
 
 // maxQuestions bounds the servers' requests that wait for one client's answer.

@@ -5,9 +5,9 @@ import (
 	"strings"
 	"time"
 
-	"bulkhead/gateway/audit"
-	"bulkhead/gateway/policy"
+	"bulkhead/audit"
 	"bulkhead/internal/rawjson"
+	"bulkhead/policy"
 	"bulkhead/tenants"
 )
 

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"bulkhead/gateway/audit"
+	"bulkhead/audit"
 	"bulkhead/internal/contain"
 	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/plaintext"

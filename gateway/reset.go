@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"bulkhead/gateway/marks"
 	"bulkhead/internal/rawjson"
+	"bulkhead/policy/marks"
 )
 
 // A caller counts on what its sandbox remembers. So each caller has a mark with the

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
-	"bulkhead/gateway/policy"
 	"bulkhead/internal/rawjson"
+	"bulkhead/policy"
 )
 
 // The eras ask a client for input in opposite ways. With a handshake, the server

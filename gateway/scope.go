@@ -6,9 +6,9 @@ import (
 	"strings"
 
 	"bulkhead/catalog"
-	"bulkhead/gateway/policy"
 	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
+	"bulkhead/policy"
 	"bulkhead/tenants"
 )
 

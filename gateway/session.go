@@ -15,9 +15,9 @@ import (
 	"golang.org/x/time/rate"
 
 	"bulkhead/catalog"
-	"bulkhead/gateway/marks"
 	"bulkhead/internal/fault"
 	"bulkhead/internal/rawjson"
+	"bulkhead/policy/marks"
 	"bulkhead/sandboxes"
 )
 

@@ -10,9 +10,9 @@ import (
 	"golang.org/x/time/rate"
 
 	"bulkhead/catalog"
-	"bulkhead/gateway/marks"
 	"bulkhead/internal/fault"
 	"bulkhead/internal/mcpspec"
+	"bulkhead/policy/marks"
 	"bulkhead/tenants"
 )
 

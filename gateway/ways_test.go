@@ -7,10 +7,10 @@ import (
 	"strings"
 	"testing"
 
+	"bulkhead/audit"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/probe"
-	"bulkhead/gateway/audit"
-	"bulkhead/gateway/policy"
+	"bulkhead/policy"
 )
 
 // The servers of the tests of policy. "open" has a handshake and may reach the

@@ -14,7 +14,7 @@ import (
 	"net/url"
 	"slices"
 
-	"bulkhead/gateway/alert"
+	"bulkhead/alert"
 )
 
 // AlertsPage is a page of the inbox, and the webhook.

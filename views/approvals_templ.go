@@ -13,7 +13,7 @@ import (
 	"strconv"
 	"time"
 
-	"bulkhead/gateway/approval"
+	"bulkhead/approval"
 	"bulkhead/internal/rawjson"
 )
 

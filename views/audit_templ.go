@@ -18,7 +18,7 @@ import (
 	"strings"
 	"time"
 
-	"bulkhead/gateway/audit"
+	"bulkhead/audit"
 	"bulkhead/internal/rawjson"
 )
 

@@ -15,8 +15,8 @@ import (
 	"slices"
 	"strings"
 
-	"bulkhead/gateway/guardrail"
-	"bulkhead/gateway/policy"
+	"bulkhead/guardrail"
+	"bulkhead/policy"
 )
 
 // GuardrailsPage is the operator's three forms.

@@ -15,7 +15,7 @@ import (
 	"strings"
 	"time"
 
-	"bulkhead/gateway/policy"
+	"bulkhead/policy"
 	"bulkhead/tenants"
 )
 

@@ -9,7 +9,7 @@ package views
 import "github.com/a-h/templ"
 import templruntime "github.com/a-h/templ/runtime"
 
-import "bulkhead/gateway/policy"
+import "bulkhead/policy"
 
 // matches says, after lead, which pinned tools something covers, and which of its names match nothing.
 func matches(lead string, m policy.Match) templ.Component {

@@ -18,8 +18,8 @@ import (
 	"time"
 
 	"bulkhead/catalog"
-	"bulkhead/gateway/alert"
-	"bulkhead/gateway/audit"
+	"bulkhead/alert"
+	"bulkhead/audit"
 	"bulkhead/sandboxes"
 )
 

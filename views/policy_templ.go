@@ -15,8 +15,8 @@ import (
 	"strconv"
 	"strings"
 
-	"bulkhead/gateway/detect"
-	"bulkhead/gateway/policy"
+	"bulkhead/policy/detect"
+	"bulkhead/policy"
 	"bulkhead/internal/rawjson"
 )
 

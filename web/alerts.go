@@ -7,7 +7,7 @@ import (
 
 	"github.com/gofiber/fiber/v2"
 
-	"bulkhead/gateway/alert"
+	"bulkhead/alert"
 	"bulkhead/internal/fault"
 	"bulkhead/views"
 )

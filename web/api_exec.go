@@ -9,10 +9,10 @@ import (
 
 	"github.com/gofiber/fiber/v2"
 
+	"bulkhead/audit"
 	"bulkhead/gateway"
-	"bulkhead/gateway/audit"
-	"bulkhead/gateway/policy"
 	"bulkhead/internal/fault"
+	"bulkhead/policy"
 	"bulkhead/sandboxes/ondemand"
 )
 

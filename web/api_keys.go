@@ -6,7 +6,7 @@ import (
 
 	"github.com/gofiber/fiber/v2"
 
-	"bulkhead/gateway/policy"
+	"bulkhead/policy"
 	"bulkhead/tenants"
 )
 

@@ -8,8 +8,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/gofiber/fiber/v2"
 
-	"bulkhead/gateway/policy"
 	"bulkhead/internal/fault"
+	"bulkhead/policy"
 )
 
 // readPolicyEdit returns an edit, and the version that it says it began at.

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"bulkhead/catalog"
-	"bulkhead/gateway/guardrail"
+	"bulkhead/guardrail"
 	"bulkhead/internal/fault"
 	"bulkhead/sandboxes"
 	"bulkhead/tenants"

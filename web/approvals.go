@@ -5,7 +5,7 @@ import (
 
 	"github.com/gofiber/fiber/v2"
 
-	"bulkhead/gateway/approval"
+	"bulkhead/approval"
 	"bulkhead/views"
 )
 

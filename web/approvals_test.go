@@ -7,7 +7,7 @@ import (
 
 	"github.com/google/uuid"
 
-	"bulkhead/gateway/approval"
+	"bulkhead/approval"
 	"bulkhead/tenants"
 )
 

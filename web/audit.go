@@ -7,7 +7,7 @@ import (
 
 	"github.com/gofiber/fiber/v2"
 
-	"bulkhead/gateway/audit"
+	"bulkhead/audit"
 	"bulkhead/internal/fault"
 	"bulkhead/views"
 )

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"bulkhead/gateway/audit"
+	"bulkhead/audit"
 	"bulkhead/tenants"
 )
 

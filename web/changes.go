@@ -10,7 +10,7 @@ import (
 
 	"github.com/gofiber/fiber/v2"
 
-	"bulkhead/gateway/audit"
+	"bulkhead/audit"
 )
 
 // harmless are the fields of a request whose values go on record. Any other may hold

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/net/html"
 
 	"bulkhead/billing"
-	"bulkhead/gateway/guardrail"
-	"bulkhead/gateway/policy"
+	"bulkhead/guardrail"
+	"bulkhead/policy"
 	"bulkhead/tenants"
 )
 

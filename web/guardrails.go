@@ -10,9 +10,9 @@ import (
 
 	"github.com/gofiber/fiber/v2"
 
-	"bulkhead/gateway/guardrail"
-	"bulkhead/gateway/policy"
+	"bulkhead/guardrail"
 	"bulkhead/internal/fault"
+	"bulkhead/policy"
 	"bulkhead/views"
 )
 

@@ -13,8 +13,8 @@ import (
 	"github.com/gofiber/fiber/v2"
 
 	"bulkhead/gateway"
-	"bulkhead/gateway/policy"
 	"bulkhead/internal/fault"
+	"bulkhead/policy"
 	"bulkhead/tenants"
 	"bulkhead/views"
 )

@@ -11,8 +11,8 @@ import (
 
 	"github.com/gofiber/fiber/v2"
 
+	"bulkhead/audit"
 	"bulkhead/catalog/inventory"
-	"bulkhead/gateway/audit"
 	"bulkhead/internal/fault"
 	"bulkhead/views"
 )

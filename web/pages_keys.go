@@ -10,8 +10,8 @@ import (
 
 	"github.com/gofiber/fiber/v2"
 
-	"bulkhead/gateway/policy"
 	"bulkhead/internal/fault"
+	"bulkhead/policy"
 	"bulkhead/tenants"
 	"bulkhead/views"
 )

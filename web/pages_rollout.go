@@ -6,8 +6,8 @@ import (
 
 	"github.com/gofiber/fiber/v2"
 
+	"bulkhead/alert"
 	"bulkhead/catalog"
-	"bulkhead/gateway/alert"
 	"bulkhead/views"
 )
 

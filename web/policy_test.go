@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"bulkhead/gateway/approval"
-	"bulkhead/gateway/audit"
+	"bulkhead/approval"
+	"bulkhead/audit"
 	"bulkhead/tenants"
 )
 

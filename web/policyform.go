@@ -8,9 +8,9 @@ import (
 	"strconv"
 	"strings"
 
-	"bulkhead/gateway/detect"
-	"bulkhead/gateway/policy"
 	"bulkhead/internal/fault"
+	"bulkhead/policy"
+	"bulkhead/policy/detect"
 	"bulkhead/views"
 )
 

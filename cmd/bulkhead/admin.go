@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"bulkhead/gateway/audit"
+	"bulkhead/audit"
 	"bulkhead/internal/postgres"
 	"bulkhead/tenants"
 )

@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"bulkhead/audit"
 	"bulkhead/cmd/bulkhead/client"
-	"bulkhead/gateway/audit"
 	"bulkhead/internal/postgres"
 )
 

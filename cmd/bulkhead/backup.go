@@ -14,8 +14,8 @@ import (
 	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
 
+	"bulkhead/audit"
 	"bulkhead/backup"
-	"bulkhead/gateway/audit"
 	"bulkhead/internal/postgres"
 )
 

@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"bulkhead/alert"
 	"bulkhead/billing"
 	"bulkhead/billing/payments"
 	"bulkhead/catalog"
-	"bulkhead/gateway/alert"
 	"bulkhead/internal/postgres"
 	"bulkhead/runtime/pool"
 	"bulkhead/runtime/sandbox"

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"bulkhead/audit"
 	"bulkhead/catalog"
-	"bulkhead/gateway/audit"
 	"bulkhead/internal/postgres"
 	"bulkhead/tenants"
 )

@@ -17,9 +17,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
+	"bulkhead/audit"
 	"bulkhead/catalog"
-	"bulkhead/gateway/audit"
-	"bulkhead/gateway/guardrail"
+	"bulkhead/guardrail"
 	"bulkhead/internal/postgres"
 	"bulkhead/tenants"
 )

@@ -14,10 +14,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"bulkhead/audit"
 	"bulkhead/catalog/inventory"
 	"bulkhead/catalog/scan"
-	"bulkhead/gateway/audit"
-	"bulkhead/gateway/guardrail"
+	"bulkhead/guardrail"
 	"bulkhead/internal/postgres"
 	"bulkhead/tenants"
 )

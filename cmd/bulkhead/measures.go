@@ -11,8 +11,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"bulkhead/audit"
 	"bulkhead/gateway"
-	"bulkhead/gateway/audit"
 	"bulkhead/internal/certs"
 	"bulkhead/internal/postgres"
 	"bulkhead/runtime/sandbox"

@@ -3,9 +3,9 @@ package main
 import (
 	"context"
 
+	"bulkhead/alert"
+	"bulkhead/audit"
 	"bulkhead/catalog"
-	"bulkhead/gateway/alert"
-	"bulkhead/gateway/audit"
 	"bulkhead/internal/postgres"
 	"bulkhead/tenants"
 )

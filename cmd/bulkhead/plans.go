@@ -9,8 +9,8 @@ import (
 	strict "github.com/go-json-experiment/json"
 	"github.com/spf13/cobra"
 
+	"bulkhead/audit"
 	"bulkhead/billing"
-	"bulkhead/gateway/audit"
 	"bulkhead/internal/postgres"
 	"bulkhead/tenants"
 )

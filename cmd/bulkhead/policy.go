@@ -4,12 +4,12 @@ import (
 	"context"
 	"fmt"
 
+	"bulkhead/alert"
+	"bulkhead/approval"
 	"bulkhead/catalog"
-	"bulkhead/gateway/alert"
-	"bulkhead/gateway/approval"
-	"bulkhead/gateway/marks"
-	"bulkhead/gateway/policy"
 	"bulkhead/internal/postgres"
+	"bulkhead/policy"
+	"bulkhead/policy/marks"
 	"bulkhead/tenants"
 )
 

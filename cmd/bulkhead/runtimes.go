@@ -13,7 +13,7 @@ import (
 	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
 
-	"bulkhead/gateway/audit"
+	"bulkhead/audit"
 	"bulkhead/internal/postgres"
 	"bulkhead/runtime/firecracker"
 	"bulkhead/runtime/gvisor"

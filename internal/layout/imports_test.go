@@ -17,14 +17,20 @@ type rule struct {
 var (
 	drivers   = []string{"runtime/gvisor", "runtime/firecracker"}
 	domain    = []string{"tenants", "catalog", "sandboxes", "billing"}
+	oversight = []string{"policy", "approval", "audit", "alert", "guardrail"}
 	databases = []string{"database/sql", "gorm.io", "github.com/jackc", "github.com/riverqueue", "bulkhead/internal/postgres"}
 )
 
 var rules = map[string]rule{
-	"web":        {may: append([]string{"views", "static", "gateway"}, domain...), why: "pages reach sandboxes through the domain packages"},
-	"views":      {may: append([]string{"static", "gateway/alert", "gateway/approval", "gateway/audit", "gateway/detect", "gateway/guardrail", "gateway/policy"}, domain...), never: databases, why: "a view renders the typed values that it is given"},
+	"web":        {may: slices.Concat([]string{"views", "static", "gateway"}, oversight, domain), why: "pages reach sandboxes through the domain packages"},
+	"views":      {may: slices.Concat([]string{"static"}, oversight, domain), never: databases, why: "a view renders the typed values that it is given"},
 	"static":     {why: "it is only files"},
-	"gateway":    {may: append([]string{"runtime/pool", "runtime/sandbox"}, domain...), never: []string{"github.com/gofiber", "github.com/modelcontextprotocol"}, why: "the data path streams on net/http, owns its framing, and reaches a sandbox only through the pool"},
+	"gateway":    {may: slices.Concat([]string{"runtime/pool", "runtime/sandbox"}, oversight, domain), never: []string{"github.com/gofiber", "github.com/modelcontextprotocol"}, why: "the data path streams on net/http, owns its framing, and reaches a sandbox only through the pool"},
+	"policy":     {may: []string{"audit", "catalog", "tenants"}, why: "it judges a call, and knows nothing of how it came"},
+	"approval":   {may: []string{"tenants"}, why: "it keeps decisions for the gateway and the dashboard, which are above it"},
+	"audit":      {may: []string{"billing", "tenants"}, why: "all that is above it reports to it"},
+	"alert":      {may: []string{"audit", "tenants"}, why: "all that is above it reports to it"},
+	"guardrail":  {may: []string{"catalog", "policy"}, why: "it applies the operator's rules to servers and to policy"},
 	"catalog":    {may: []string{"tenants", "runtime"}, why: "it knows servers and how to build them, not who calls them"},
 	"sandboxes":  {may: []string{"tenants", "runtime", "billing"}, why: "it keeps records for the gateway, which is above it"},
 	"tenants":    {why: "everything else builds on it"},

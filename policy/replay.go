@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"bulkhead/gateway/audit"
+	"bulkhead/audit"
 	"bulkhead/internal/fault"
 	"bulkhead/internal/rawjson"
 	"bulkhead/tenants"

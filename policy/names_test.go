@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"bulkhead/catalog"
-	"bulkhead/gateway/marks"
 	"bulkhead/internal/fault"
+	"bulkhead/policy/marks"
 )
 
 func TestAToolHasTheNameThatClientsShow(t *testing.T) {

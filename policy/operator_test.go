@@ -3,7 +3,7 @@ package policy
 import (
 	"testing"
 
-	"bulkhead/gateway/marks"
+	"bulkhead/policy/marks"
 )
 
 func TestTheStricterOfOperatorAndTenantCounts(t *testing.T) {

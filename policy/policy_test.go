@@ -11,10 +11,10 @@ import (
 	"pgregory.net/rapid"
 
 	"bulkhead/catalog"
-	"bulkhead/gateway/detect"
-	"bulkhead/gateway/marks"
 	"bulkhead/internal/fault"
 	"bulkhead/internal/rawjson"
+	"bulkhead/policy/detect"
+	"bulkhead/policy/marks"
 	"bulkhead/tenants"
 )
 

@@ -11,9 +11,9 @@ import (
 
 	"bulkhead/catalog"
 	"bulkhead/catalog/inventory"
-	"bulkhead/gateway/policy"
 	"bulkhead/internal/netguard"
 	"bulkhead/internal/netrule"
+	"bulkhead/policy"
 )
 
 // pollEvery paces the look at the revision. Unlike a notification, that can't be

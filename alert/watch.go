@@ -10,7 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"bulkhead/gateway/audit"
+	"bulkhead/audit"
 )
 
 const (

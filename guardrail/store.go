@@ -18,9 +18,9 @@ import (
 	"gorm.io/gorm"
 
 	"bulkhead/catalog/inventory"
-	"bulkhead/gateway/policy"
 	"bulkhead/internal/fault"
 	"bulkhead/internal/netrule"
+	"bulkhead/policy"
 )
 
 // The limits of the lists.

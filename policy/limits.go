@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"bulkhead/gateway/marks"
 	"bulkhead/internal/fault"
+	"bulkhead/policy/marks"
 	"bulkhead/tenants"
 )
 

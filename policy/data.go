@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	"bulkhead/gateway/detect"
 	"bulkhead/internal/fault"
 	"bulkhead/internal/rawjson"
 	"bulkhead/internal/wildcard"
+	"bulkhead/policy/detect"
 	"bulkhead/tenants"
 )
 

@@ -15,11 +15,11 @@ import (
 
 	"gorm.io/gorm"
 
+	"bulkhead/audit"
 	"bulkhead/catalog"
-	"bulkhead/gateway/audit"
-	"bulkhead/gateway/detect"
-	"bulkhead/gateway/marks"
 	"bulkhead/internal/fault"
+	"bulkhead/policy/detect"
+	"bulkhead/policy/marks"
 	"bulkhead/tenants"
 )
 

@@ -18,7 +18,7 @@ import (
 
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
-	"bulkhead/gateway/audit"
+	"bulkhead/audit"
 	"bulkhead/internal/fault"
 	"bulkhead/internal/netguard"
 	"bulkhead/internal/postgres/pgtest"
