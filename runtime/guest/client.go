@@ -63,7 +63,11 @@ func (c *Client) open(ctx context.Context, req wire.Request, then func(*wire.Con
 	if err != nil {
 		return nil, fmt.Errorf("guest %s: %w", req.Op, err)
 	}
-	conn := wire.NewConn(raw)
+	frame := wire.NewConn
+	if req.Op == wire.OpAttach { // Its socket may be lent.
+		frame = wire.NewUnbuffered
+	}
+	conn := frame(raw)
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	if req.Identity.Entropy != nil { // Only now, since the dial may have waited for the guest.
 		req.Identity.UnixNano = time.Now().UnixNano()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"os"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -108,6 +109,21 @@ func (s *Server) Finish() { s.stdio.finish() }
 
 // Stdio is the server's standard input and output.
 func (s *Server) Stdio() io.ReadWriter { return s.stdio }
+
+// Lend returns a socket on which another process reads and writes the server's bare stdio.
+// The caller closes its copy after passing it on.
+//
+// It is a Unix stream socket, which must stay in non-blocking mode. The server never notices
+// that a borrower has gone. After the server's last byte a read gives EOF, or ECONNRESET
+// if the guest went with input unread.
+//
+// Lend waits while the server is detached, and Stdio waits until Returned. Without that, the next
+// Lend or Detach takes the borrower for dead, and bytes that were on their way may be lost.
+func (s *Server) Lend(ctx context.Context) (*os.File, error) { return s.stdio.lend(ctx, s.client) }
+
+// Returned says that the borrower has stopped using its socket, after reading and writing so many bytes on it.
+// It speaks of the latest Lend, and does nothing if that has been returned or ended.
+func (s *Server) Returned(read, written int64) { s.stdio.returned(read, written) }
 
 // Stderr is the end of the server's standard error.
 func (s *Server) Stderr() string { return s.stderr.String() }

@@ -44,7 +44,7 @@ const (
 // Conn reads and writes frames. One goroutine may read while any number write.
 type Conn struct {
 	net.Conn
-	in      *bufio.Reader
+	in      io.Reader
 	payload []byte
 
 	writing sync.Mutex
@@ -53,6 +53,9 @@ type Conn struct {
 
 // NewConn frames conn.
 func NewConn(conn net.Conn) *Conn { return &Conn{Conn: conn, in: bufio.NewReader(conn)} }
+
+// NewUnbuffered frames conn and never reads ahead, so that another reader can carry on after any frame.
+func NewUnbuffered(conn net.Conn) *Conn { return &Conn{Conn: conn, in: conn} }
 
 // Read reads unframed bytes, for an operation that ends in a raw stream.
 func (c *Conn) Read(p []byte) (int, error) { return c.in.Read(p) }
