@@ -55,7 +55,7 @@ func (a *account) stop(now time.Time) error {
 
 // dueForWeighing spares the database the tenants that are doing nothing. It needs Service.mu held.
 func (a *account) dueForWeighing(now time.Time) bool {
-	return a.Held.Sandboxes > 0 || now.Sub(a.calledAt) < 5*refreshEvery || now.Sub(a.weighedAt) >= storeEvery
+	return a.InUse.Sandboxes > 0 || now.Sub(a.calledAt) < 5*refreshEvery || now.Sub(a.weighedAt) >= storeEvery
 }
 
 // checkBudgets needs s.refreshing held.

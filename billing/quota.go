@@ -8,8 +8,8 @@ import (
 	"bulkhead/internal/fault"
 )
 
-// Held is what a tenant's sandboxes take of its limits now.
-type Held struct{ Sandboxes, MemoryMB int }
+// InUse is what a tenant's sandboxes take of its limits now.
+type InUse struct{ Sandboxes, MemoryMB int }
 
 // QuotaCode is the code of every refusal under a plan's limits.
 const QuotaCode = "quota_exceeded"
@@ -20,8 +20,8 @@ func overLimit(kind fault.Kind, plan Plan, name string, limit int, advice string
 	return err
 }
 
-// Tab is one sandbox's place within its tenant's limits, and then its usage.
-type Tab struct {
+// Reservation is one sandbox's place within its tenant's limits, and then its usage.
+type Reservation struct {
 	service *Service
 	user    User
 	rate    Usage
@@ -33,7 +33,7 @@ type Tab struct {
 
 // Open takes a place for a sandbox that someone is about to use, or says which limit it
 // would pass. Nothing is billed until Start. It makes no query.
-func (s *Service) Open(user User, cpus float64, memoryMB int) (*Tab, error) {
+func (s *Service) Open(user User, cpus float64, memoryMB int) (*Reservation, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	a := s.account(user.TenantID)
@@ -43,48 +43,48 @@ func (s *Service) Open(user User, cpus float64, memoryMB int) (*Tab, error) {
 	var refusal *fault.Error
 	if limit := a.Plan.Limits.MemoryMB; limit != nil && memoryMB > *limit {
 		return nil, overLimit(fault.Forbidden, a.Plan, "memory_mb", *limit, "This sandbox alone needs more. Lower its limits.memory_mb.")
-	} else if limit != nil && a.Held.MemoryMB+memoryMB > *limit {
+	} else if limit != nil && a.InUse.MemoryMB+memoryMB > *limit {
 		refusal = overLimit(fault.Throttled, a.Plan, "memory_mb", *limit, "Try again when a sandbox has ended or gone to sleep.")
 	}
-	if limit := a.Plan.Limits.Sandboxes; limit != nil && a.Held.Sandboxes >= *limit {
+	if limit := a.Plan.Limits.Sandboxes; limit != nil && a.InUse.Sandboxes >= *limit {
 		refusal = overLimit(fault.Throttled, a.Plan, "sandboxes", *limit, "Try again when one has ended or gone to sleep.")
 	}
 	if refusal != nil {
 		refusal.RetryAfter = time.Second
 		return nil, refusal
 	}
-	a.Held.Sandboxes++
-	a.Held.MemoryMB += memoryMB
-	return &Tab{service: s, user: user, rate: Usage{CPU: int64(math.Round(cpus * 1000)), Memory: int64(memoryMB)}}, nil
+	a.InUse.Sandboxes++
+	a.InUse.MemoryMB += memoryMB
+	return &Reservation{service: s, user: user, rate: Usage{CPU: int64(math.Round(cpus * 1000)), Memory: int64(memoryMB)}}, nil
 }
 
 // Start bills the sandbox from now on.
-func (t *Tab) Start() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if !t.closed && t.stop == nil {
-		t.stop = t.service.recorder.start(t.user, t.rate)
+func (r *Reservation) Start() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.closed && r.stop == nil {
+		r.stop = r.service.recorder.start(r.user, r.rate)
 	}
 }
 
 // Moved counts bytes that the sandbox sent or received.
-func (t *Tab) Moved(bytes int) { t.service.recorder.count(t.user, Usage{Egress: int64(bytes)}) }
+func (r *Reservation) Moved(bytes int) { r.service.recorder.count(r.user, Usage{Egress: int64(bytes)}) }
 
 // Close ends its billing and frees its place. It may be repeated.
-func (t *Tab) Close() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.closed {
+func (r *Reservation) Close() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.closed {
 		return
 	}
-	if t.closed = true; t.stop != nil {
-		t.stop()
+	if r.closed = true; r.stop != nil {
+		r.stop()
 	}
-	t.service.mu.Lock()
-	defer t.service.mu.Unlock()
-	held := &t.service.account(t.user.TenantID).Held
-	held.Sandboxes--
-	held.MemoryMB -= int(t.rate[Memory])
+	r.service.mu.Lock()
+	defer r.service.mu.Unlock()
+	used := &r.service.account(r.user.TenantID).InUse
+	used.Sandboxes--
+	used.MemoryMB -= int(r.rate[Memory])
 }
 
 // Keep bills a stored snapshot, by whole MiB, until release is called.

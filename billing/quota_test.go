@@ -33,21 +33,21 @@ func TestLimitsHoldUnderConcurrentRequests(t *testing.T) {
 	b := newBench(t, pgtest.New(t).Pool, t.TempDir(), "2027-04-01 00:00:00")
 	small, large, free := b.tenant(), b.tenant(), b.tenant()
 	b.put(Plan{Name: "team", Limits: Limits{Sandboxes: new(5), MemoryMB: new(1024), CallsPerMinute: new(30), Servers: new(2), WarmPool: new(1)}}, small, large)
-	tabs := make(chan *Tab, 200)
+	reservations := make(chan *Reservation, 200)
 	open := func(tenantID string, mb int) func() error {
 		return func() error {
-			tab, err := b.Open(User{TenantID: tenantID}, 1, mb)
+			reservation, err := b.Open(User{TenantID: tenantID}, 1, mb)
 			if err == nil && tenantID == small {
-				tabs <- tab
+				reservations <- reservation
 			}
 			return err
 		}
 	}
 	call := func() error { return b.Call(small) }
 	got := []int{admitted(t, "sandboxes to 5", open(small, 64)), admitted(t, "memory_mb to 1024", open(large, 500)), admitted(t, "", open(free, 4096)), admitted(t, "calls_per_minute to 30", call)}
-	tab := <-tabs
-	tab.Close()
-	tab.Close()
+	reservation := <-reservations
+	reservation.Close()
+	reservation.Close()
 	b.goTo("2027-04-01 00:00:30")
 	must(t, b.refresh(t.Context()))
 	got = append(got, admitted(t, "sandboxes", open(small, 64)), admitted(t, "calls_per_minute", call))
@@ -70,15 +70,15 @@ func TestABudgetWarnsAndStops(t *testing.T) {
 	user := User{TenantID: b.tenant()}
 	b.put(Plan{Name: "team", Pricing: Pricing{Prices: map[string]Price{"vcpu_seconds": {Price: 1}}}}, user.TenantID)
 	must(t, b.SetBudget(ctx, user.TenantID, Budget{Amount: 100}))
-	tab, err := b.Open(user, 1, 64)
+	reservation, err := b.Open(user, 1, 64)
 	must(t, err)
-	tab.Start()
+	reservation.Start()
 	for _, moment := range []string{"00:00:49", "00:00:50", "00:00:51", "00:01:20", "00:01:40"} {
 		b.goTo("2027-04-01 " + moment)
 		b.recorder.tick() // It is weighed before it reaches the ledger.
 		must(t, b.refresh(ctx))
 	}
-	tab.Close()
+	reservation.Close()
 	if len(b.warnings) != 3 || !strings.Contains(b.warnings[1].Text, "0.80 USD, which reaches 80% of the budget of 1.00 USD") || b.Call(user.TenantID) != nil {
 		t.Errorf("without a hard stop: %+v", b.warnings)
 	}

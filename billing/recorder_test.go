@@ -21,7 +21,7 @@ type stretch struct {
 	milliCPUs, mb int64
 	snapshotMB    int64
 	from, to      int64
-	tab           *Tab
+	reservation   *Reservation
 	stop          func()
 }
 
@@ -67,10 +67,10 @@ func TestUsageMatchesAnIndependentTotal(t *testing.T) {
 				} else {
 					s.milliCPUs, s.mb = rapid.Int64Range(100, 8000).Draw(rt, "cpus"), rapid.Int64Range(64, 8192).Draw(rt, "mb")
 					var err error
-					s.tab, err = b.Open(s.user, float64(s.milliCPUs)/1000, int(s.mb))
+					s.reservation, err = b.Open(s.user, float64(s.milliCPUs)/1000, int(s.mb))
 					must(rt, err)
-					s.tab.Start()
-					s.stop = s.tab.Close
+					s.reservation.Start()
+					s.stop = s.reservation.Close
 				}
 				awake = append(awake, s)
 			},
@@ -83,8 +83,8 @@ func TestUsageMatchesAnIndependentTotal(t *testing.T) {
 				save()
 			},
 			"send": func(rt *rapid.T) {
-				if s, n := awake[pick(rt)], rapid.IntRange(1, 1<<20).Draw(rt, "bytes"); s.tab != nil {
-					s.tab.Moved(n)
+				if s, n := awake[pick(rt)], rapid.IntRange(1, 1<<20).Draw(rt, "bytes"); s.reservation != nil {
+					s.reservation.Moved(n)
 					unsaved[b.now().Format("2006-01")] += int64(n)
 				}
 			},
@@ -152,13 +152,13 @@ func TestUsageWaitsOutAJournalThatCannotBeWritten(t *testing.T) {
 	t.Parallel()
 	b := newBench(t, pgtest.New(t).Pool, t.TempDir(), "2027-03-01 00:00:00")
 	user, folder := User{TenantID: b.tenant()}, filepath.Join(b.config.DataDir, Folder)
-	tab, err := b.Open(user, 2, 512)
+	reservation, err := b.Open(user, 2, 512)
 	must(t, err)
 	b.goTo("2027-03-01 00:01:00") // Its start is not billed.
-	tab.Start()
+	reservation.Start()
 	must(t, os.Remove(folder))
 	b.goTo("2027-03-01 00:01:10")
-	tab.Close()
+	reservation.Close()
 	if b.Settle(t.Context()) == nil {
 		t.Error("usage was settled while some was only in memory")
 	}

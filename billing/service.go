@@ -73,7 +73,7 @@ type Account struct {
 	// Customer says that Stripe knows the tenant, and Subscription is the status there, if any.
 	Customer, Subscribed bool
 	Subscription         string
-	Held                 Held
+	InUse                InUse
 	Stopped              bool
 }
 
@@ -88,7 +88,7 @@ type account struct {
 
 var unbilled = Account{Plan: Plan{Name: Unlimited}, Assigned: Unlimited}
 
-// Open stores what earlier runs left in the journal. Close it after all that holds a Tab.
+// Open stores what earlier runs left in the journal. Close it after all that holds a Reservation.
 func Open(ctx context.Context, config Config) (*Service, error) {
 	s, err := load(ctx, config)
 	if err != nil {
@@ -205,7 +205,7 @@ func (s *Service) refresh(ctx context.Context) error {
 	s.currency = currency
 	for tenantID, latest := range stored {
 		a := s.account(tenantID)
-		if latest.Held = a.Held; !latest.Budget.HardStop {
+		if latest.InUse = a.InUse; !latest.Budget.HardStop {
 			a.stoppedUntil = time.Time{}
 		}
 		if latest.Budget.Amount > 0 && (a.dueForWeighing(now) || latest.Budget != a.Budget || !reflect.DeepEqual(latest.Plan, a.Plan)) {

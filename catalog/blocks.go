@@ -12,47 +12,41 @@ import (
 	"bulkhead/catalog/install"
 	"bulkhead/catalog/inventory"
 	"bulkhead/internal/fault"
-	"bulkhead/runtime/sandbox"
 )
 
 // blockedBy starts each refusal, and so marks the builds to try again when a block is lifted.
 const blockedBy = "The operator has blocked "
 
-// Bars says which versions of one server hold a blocked package. It answers from memory,
-// and is safe for concurrent use. Nil bars nothing.
-type Bars struct{ byVersion atomic.Pointer[map[int]*bar] }
+// Blocks says which versions of one server hold a blocked package. It answers from memory,
+// and is safe for concurrent use. Nil blocks nothing.
+type Blocks struct {
+	byVersion atomic.Pointer[map[int]*blockedVersion]
+}
 
-type bar struct {
+type blockedVersion struct {
 	refusal *fault.Error
 	block   inventory.Block
 }
 
-func (b *Bars) of(version int) *bar {
+func (b *Blocks) of(version int) *blockedVersion {
 	if b != nil {
-		if barred := b.byVersion.Load(); barred != nil {
-			return (*barred)[version]
+		if blocked := b.byVersion.Load(); blocked != nil {
+			return (*blocked)[version]
 		}
 	}
 	return nil
 }
 
 // Of returns why a version may not run, or nil.
-func (b *Bars) Of(version int) error {
+func (b *Blocks) Of(version int) error {
 	if found := b.of(version); found != nil {
 		return found.refusal
 	}
 	return nil
 }
 
-// CutOff takes away a sandbox's network, until it next wakes.
-func (u *Upstream) CutOff() {
-	if u.box != nil {
-		u.box.SetEgress(sandbox.Egress{Block: []string{"*"}})
-	}
-}
-
-// barOf returns nil if a stored source and its lock hold nothing that is blocked.
-func (s *Service) barOf(source, lock []byte) (*bar, error) {
+// blockOf returns nil if a stored source and its lock hold nothing that is blocked.
+func (s *Service) blockOf(source, lock []byte) (*blockedVersion, error) {
 	blocks := s.blocks.Load()
 	if blocks == nil || len(*blocks) == 0 {
 		return nil, nil
@@ -67,7 +61,7 @@ func (s *Service) barOf(source, lock []byte) (*bar, error) {
 		if block.Reason != "" {
 			text += " The reason given: " + block.Reason
 		}
-		return &bar{fault.New(fault.Forbidden, "package_blocked", "%s", text), *block}, nil
+		return &blockedVersion{fault.New(fault.Forbidden, "package_blocked", "%s", text), *block}, nil
 	}
 	return nil, err
 }
@@ -75,7 +69,7 @@ func (s *Service) barOf(source, lock []byte) (*bar, error) {
 // refuseBlocked is for a source that has no lock yet.
 func (s *Service) refuseBlocked(source Source) error {
 	source.Files, source.FilesBase64, source.BundleBase64 = nil, nil, ""
-	found, err := s.barOf(encode(source), nil)
+	found, err := s.blockOf(encode(source), nil)
 	if found != nil {
 		return found.refusal
 	}
@@ -89,7 +83,7 @@ func (s *Service) failIfBlocked(ctx context.Context, tenantID string, sourceID i
 	if err := s.of(ctx, tenantID).Select("summary", "lock").Take(&row, sourceID).Error; err != nil {
 		return err
 	}
-	found, err := s.barOf(row.Summary, row.Lock)
+	found, err := s.blockOf(row.Summary, row.Lock)
 	if found != nil {
 		return &install.Failure{Reason: found.refusal.Message}
 	}
@@ -118,9 +112,9 @@ func (s *Service) SetBlocks(ctx context.Context, blocks inventory.Blocks) (err e
 	return err
 }
 
-// applyBlocks brings a server's bars and pool in line with the blocks. The tenant's lock is held.
+// applyBlocks brings a server's blocked versions and its pool in line with the blocks. The tenant's lock is held.
 func (s *Service) applyBlocks(ctx context.Context, server serverRow) error {
-	barred := map[int]*bar{}
+	blocked := map[int]*blockedVersion{}
 	if blocks := s.blocks.Load(); blocks != nil && len(*blocks) > 0 {
 		var rows []struct {
 			Numbers       []int `gorm:"serializer:json"`
@@ -130,9 +124,9 @@ func (s *Service) applyBlocks(ctx context.Context, server serverRow) error {
 			SELECT (SELECT coalesce(json_agg(number), '[]')::text FROM server_versions WHERE source_id = src.id) AS numbers, summary, lock
 			FROM server_sources src WHERE tenant_id = ? AND server_id = ?`, server.TenantID, server.ID).Scan(&rows).Error
 		for _, row := range rows {
-			found, failed := s.barOf(row.Summary, row.Lock)
+			found, failed := s.blockOf(row.Summary, row.Lock)
 			for _, number := range row.Numbers {
-				barred[number] = found
+				blocked[number] = found
 			}
 			err = errors.Join(err, failed)
 		}
@@ -141,17 +135,17 @@ func (s *Service) applyBlocks(ctx context.Context, server serverRow) error {
 		}
 	}
 	live := s.lookup(server.TenantID, server.Name)
-	before, now := live.route.Bars.of(server.ServingVersion), barred[server.ServingVersion]
-	live.route.Bars.byVersion.Store(&barred)
+	before, now := live.route.Blocks.of(server.ServingVersion), blocked[server.ServingVersion]
+	live.route.Blocks.byVersion.Store(&blocked)
 	if (before == nil) != (now == nil) || now != nil && now.block != before.block {
 		s.publish(live.row, func(*served) {})
 		s.tellBlocked(server, before, now)
 	}
-	s.cancelBlockedBuilds(server.ID, live.route.Bars)
+	s.cancelBlockedBuilds(server.ID, live.route.Blocks)
 	return nil
 }
 
-func (s *Service) tellBlocked(server serverRow, before, now *bar) {
+func (s *Service) tellBlocked(server serverRow, before, now *blockedVersion) {
 	switch {
 	case s.config.Notify == nil:
 	case now != nil:
@@ -164,11 +158,11 @@ func (s *Service) tellBlocked(server serverRow, before, now *bar) {
 	}
 }
 
-func (s *Service) cancelBlockedBuilds(serverID string, bars *Bars) {
+func (s *Service) cancelBlockedBuilds(serverID string, blocks *Blocks) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	for _, build := range s.running {
-		if found := bars.of(build.row.Version); found != nil && build.row.ServerID == serverID {
+		if found := blocks.of(build.row.Version); found != nil && build.row.ServerID == serverID {
 			build.cancel(&install.Failure{Reason: found.refusal.Message})
 		}
 	}
@@ -181,7 +175,7 @@ func (s *Service) retryUnblocked(ctx context.Context, server serverRow) error {
 	if err := errors.Join(s.of(ctx, server.TenantID).Select("failure").Take(&build, server.BuildID).Error, decode(build.Failure, &failure)); err != nil {
 		return err
 	}
-	if !strings.HasPrefix(failure.Reason, blockedBy) || s.lookup(server.TenantID, server.Name).route.Bars.Of(server.Version) != nil {
+	if !strings.HasPrefix(failure.Reason, blockedBy) || s.lookup(server.TenantID, server.Name).route.Blocks.Of(server.Version) != nil {
 		return nil
 	}
 	return s.commit(ctx, &server, func(tx *gorm.DB) error { return s.queueNewest(ctx, tx, &server, false) })

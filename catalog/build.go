@@ -11,6 +11,7 @@ import (
 
 	"bulkhead/catalog/install"
 	"bulkhead/runtime/pool"
+	"bulkhead/sandboxes/upstream"
 )
 
 // maxItemsBytes bounds the definitions that one version presents.
@@ -55,9 +56,8 @@ func (s *Service) build(ctx context.Context, build *runningBuild) (outcome, erro
 		}
 		log.step("Restoring a copy and asking for its tools")
 	}
-	launch := func(ctx context.Context) (*Upstream, error) {
-		route, how := Route{TenantID: tenantID, ServerID: build.row.ServerID}, Suspended{Endpoint: endpointOf(template, version.settings.Transport)}
-		return s.start(route, how, func() (*pool.Sandbox, error) { return s.runtime.Launch(ctx, tenantID, template) })
+	launch := func(ctx context.Context) (*upstream.Conn, error) {
+		return s.launch(ctx, tenantID, build.row.ServerID, template, version.settings.Transport)
 	}
 	inspector, began := inspector{launch, s.config.AnswerTimeout, log}, time.Now()
 	inspection, pins, err := inspector.inspect(ctx)

@@ -11,8 +11,10 @@ import (
 	"time"
 
 	"bulkhead/catalog/install"
-	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/plaintext"
+	"bulkhead/mcp"
+	"bulkhead/mcp/revisions"
+	"bulkhead/sandboxes/upstream"
 )
 
 const (
@@ -31,7 +33,7 @@ const (
 // inspector asks a version what it offers. Each conversation gets a new copy: a
 // server takes one handshake, and an older one may exit when it is probed.
 type inspector struct {
-	launch func(context.Context) (*Upstream, error)
+	launch func(context.Context) (*upstream.Conn, error)
 	// limit bounds each conversation.
 	limit time.Duration
 	log   *buildLog
@@ -147,8 +149,8 @@ func (v *interview) offer(stateless bool, capabilities string) (*Offer, error) {
 	if err := json.Unmarshal(hello, &described); err != nil {
 		return nil, err
 	}
-	if stateless && !slices.Contains(described.SupportedVersions, mcpspec.Stateless) ||
-		!stateless && !slices.Contains(mcpspec.WithHandshake, described.ProtocolVersion) {
+	if stateless && !slices.Contains(described.SupportedVersions, revisions.Stateless) ||
+		!stateless && !slices.Contains(revisions.WithHandshake, described.ProtocolVersion) {
 		return nil, &refusal{Message: fmt.Sprintf("it answered with the unsupported MCP revision %.32q", described.ProtocolVersion)}
 	}
 	lists, err := v.lists(described.Capabilities)
@@ -167,12 +169,12 @@ func summarize(pins *Pins) (Inspection, error) {
 	found := Inspection{
 		ServerInfo:      ServerInfo{plaintext.Head(info.Name, 256), plaintext.Head(info.Version, 256)},
 		ProtocolVersion: described.ProtocolVersion, Instructions: described.Instructions, Tools: []Tool{},
-		Prompts: offer.Lists[mcpspec.Prompts.Field], Resources: offer.Lists[mcpspec.Resources.Field],
+		Prompts: offer.Lists[mcp.Prompts.Field], Resources: offer.Lists[mcp.Resources.Field],
 	}
 	if pins.Stateless != nil {
-		found.ProtocolVersion = mcpspec.Stateless
+		found.ProtocolVersion = revisions.Stateless
 	}
-	for _, entry := range offer.Lists[mcpspec.Tools.Field] {
+	for _, entry := range offer.Lists[mcp.Tools.Field] {
 		var tool Tool
 		if err := json.Unmarshal(entry, &tool); err != nil {
 			return found, install.Failf("The server failed at tools/list: %v.", err)

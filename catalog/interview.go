@@ -11,9 +11,11 @@ import (
 	"strconv"
 	"unicode/utf8"
 
-	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
 	"bulkhead/internal/redact"
+	"bulkhead/mcp"
+	"bulkhead/mcp/revisions"
+	"bulkhead/sandboxes/upstream"
 )
 
 const (
@@ -62,9 +64,9 @@ func newInterview(stdio io.ReadWriter, log *buildLog, hidden *redact.Set) *inter
 func (v *interview) hello(stateless bool, capabilities json.RawMessage) (result json.RawMessage, err error) {
 	client := map[string]string{"name": "bulkhead", "version": "1"}
 	if stateless {
-		v.meta = map[string]any{mcpspec.MetaRevision: mcpspec.Stateless, mcpspec.MetaClient: client, mcpspec.MetaCapabilities: capabilities}
+		v.meta = map[string]any{revisions.MetaRevision: revisions.Stateless, revisions.MetaClient: client, revisions.MetaCapabilities: capabilities}
 		result, err = v.ask("server/discover", nil)
-	} else if result, err = v.ask("initialize", map[string]any{"protocolVersion": mcpspec.LastWithHandshake, "capabilities": capabilities, "clientInfo": client}); err == nil {
+	} else if result, err = v.ask("initialize", map[string]any{"protocolVersion": revisions.LastWithHandshake, "capabilities": capabilities, "clientInfo": client}); err == nil {
 		err = v.send(map[string]any{"method": "notifications/initialized"})
 	}
 	if err == nil && len(result) > maxHelloBytes {
@@ -76,7 +78,7 @@ func (v *interview) hello(stateless bool, capabilities json.RawMessage) (result 
 // lists reads every list that the server declares.
 func (v *interview) lists(declared map[string]json.RawMessage) (Lists, error) {
 	lists := Lists{}
-	for _, list := range mcpspec.Lists {
+	for _, list := range mcp.Lists {
 		if value := declared[list.Capability]; value == nil || string(value) == "null" {
 			continue
 		}
@@ -87,7 +89,7 @@ func (v *interview) lists(declared map[string]json.RawMessage) (Lists, error) {
 			lists[list.Field] = entries
 		// Prompts and resources often need a backend that a build can't reach, so a
 		// server may refuse to list them and still be useful.
-		case list != mcpspec.Tools && (refused || errors.Is(err, errTooManyItems)):
+		case list != mcp.Tools && (refused || errors.Is(err, errTooManyItems)):
 			v.log.step("%s is incomplete: %.500s", list.Method, err)
 		default:
 			return nil, err
@@ -96,7 +98,7 @@ func (v *interview) lists(declared map[string]json.RawMessage) (Lists, error) {
 	return lists, nil
 }
 
-func (v *interview) list(list mcpspec.List) ([]json.RawMessage, error) {
+func (v *interview) list(list mcp.List) ([]json.RawMessage, error) {
 	all := []json.RawMessage{}
 	for params := map[string]any{}; ; {
 		result, err := v.ask(list.Method, params)
@@ -159,7 +161,7 @@ func (v *interview) ask(method string, params map[string]any) (json.RawMessage, 
 			m.Error.Message = v.hidden.String(m.Error.Message)
 			return nil, m.Error
 		case bytes.HasPrefix(m.Result, []byte("{")):
-			result, _ := maskBody(rawjson.Value(m.Result), v.hidden)
+			result, _ := upstream.MaskBody(rawjson.Value(m.Result), v.hidden)
 			return json.RawMessage(result), nil
 		default:
 			return nil, errors.New("its result is not an object")

@@ -6,8 +6,8 @@ import (
 	"maps"
 	"slices"
 
-	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
+	"bulkhead/mcp"
 )
 
 // The pinning modes.
@@ -29,7 +29,7 @@ const (
 )
 
 // PinnedLists are the lists whose entries are pinned. Resources are data, and come and go.
-var PinnedLists = map[mcpspec.List]Kind{mcpspec.Tools: KindTool, mcpspec.Prompts: KindPrompt}
+var PinnedLists = map[mcp.List]Kind{mcp.Tools: KindTool, mcp.Prompts: KindPrompt}
 
 // Subject is what an Item defines. Instructions have no name.
 type Subject struct {
@@ -78,7 +78,7 @@ func (p *Pins) items() (items []Item) {
 		for _, name := range slices.Sorted(maps.Keys(offer.Variants)) {
 			all = append(all, offer.Variants[name])
 		}
-		for _, list := range []mcpspec.List{mcpspec.Tools, mcpspec.Prompts} {
+		for _, list := range []mcp.List{mcp.Tools, mcp.Prompts} {
 			for _, lists := range all {
 				for _, entry := range lists[list.Field] {
 					add(PinnedLists[list], entry)

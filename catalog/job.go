@@ -215,7 +215,7 @@ func (s *Service) finish(ctx context.Context, build *runningBuild, result outcom
 			return river.JobSnooze(0)
 		}
 		route, status := s.lookup(row.TenantID, server.Name).route, Ready
-		if err := route.Ledger.sync(ctx); err != nil {
+		if err := route.Items.sync(ctx); err != nil {
 			return err
 		}
 		vetted := s.vet(server, route, row.Version, result.items, result.pins)
@@ -237,7 +237,7 @@ func (s *Service) finish(ctx context.Context, build *runningBuild, result outcom
 				return err
 			}
 			if status != Failed {
-				if err := vetted.store(tx, route.Ledger, server); err != nil {
+				if err := vetted.store(tx, route.Items, server); err != nil {
 					return err
 				}
 			}
@@ -249,7 +249,7 @@ func (s *Service) finish(ctx context.Context, build *runningBuild, result outcom
 		if s.config.OnBuilt != nil {
 			s.config.OnBuilt(string(status), time.Since(row.CreatedAt))
 		}
-		news, err := route.Ledger.load(ctx, vetted.rows)
+		news, err := route.Items.load(ctx, vetted.rows)
 		s.publish(server, func(live *served) {
 			if live.building = pending > 0; row.ID == server.BuildID {
 				live.quarantined = status == Quarantined

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"sync"
 
-	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
+	"bulkhead/mcp"
 )
 
 // maxPinnedBytes bounds the lists of one era, which stay in memory. A list that
@@ -56,7 +56,7 @@ var listShapers = []string{"elicitation", "roots", "sampling"}
 
 // List returns the pinned list for a client with the given capabilities. exact
 // is false where options that were not inspected alone might add to it.
-func (o *Offer) List(list mcpspec.List, capabilities []byte) (entries []json.RawMessage, pinned, exact bool) {
+func (o *Offer) List(list mcp.List, capabilities []byte) (entries []json.RawMessage, pinned, exact bool) {
 	entries, pinned = o.Lists[list.Field]
 	if _, varies := o.Variants[everyCapability][list.Field]; !varies {
 		return entries, pinned, true
@@ -79,7 +79,7 @@ func (o *Offer) List(list mcpspec.List, capabilities []byte) (entries []json.Raw
 }
 
 // Entries yields the entries of a list that any client would be shown. Nil has none.
-func (p *Pins) Entries(list mcpspec.List) iter.Seq[rawjson.Value] {
+func (p *Pins) Entries(list mcp.List) iter.Seq[rawjson.Value] {
 	return func(yield func(rawjson.Value) bool) {
 		if p == nil {
 			return
@@ -103,7 +103,7 @@ func (p *Pins) Entries(list mcpspec.List) iter.Seq[rawjson.Value] {
 // any does. One that only the plain client got is kept as nil.
 func (o *Offer) addVariant(name string, lists Lists) bool {
 	differing := Lists{}
-	for _, list := range mcpspec.Lists {
+	for _, list := range mcp.Lists {
 		if !reflect.DeepEqual(lists[list.Field], o.Lists[list.Field]) {
 			differing[list.Field] = lists[list.Field]
 		}
@@ -124,7 +124,7 @@ func (o *Offer) trim() {
 	}
 	all := append([]Lists{o.Lists}, slices.Collect(maps.Values(o.Variants))...)
 	room := maxPinnedBytes
-	for _, list := range mcpspec.Lists {
+	for _, list := range mcp.Lists {
 		size := 0
 		for _, lists := range all {
 			for _, entry := range lists[list.Field] {

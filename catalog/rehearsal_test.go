@@ -29,7 +29,7 @@ require('readline').createInterface({ input: process.stdin }).on('line', (line) 
 });`
 
 func TestASpareRehearsesOnlyWhatDoesNoHarm(t *testing.T) {
-	service, _, tenant := newService(t)
+	service, config, tenant := newService(t)
 	ctx := harness.Context(t)
 	if err := service.Start(ctx); err != nil {
 		t.Fatal(err)
@@ -60,7 +60,7 @@ func TestASpareRehearsesOnlyWhatDoesNoHarm(t *testing.T) {
 		if err != nil {
 			t.Fatalf("%s got no spare: %+v", name, must(service.Get(ctx, tenant, name)).Error)
 		}
-		up := must(service.Open(ctx, must(service.Route(tenant, name)), ""))
+		up := must(config.Runtime.ClaimFor(ctx, tenant, name, ""))
 		must(fmt.Fprintln(up.Stdio(), `{"id":1,"method":"count"}`))
 		if got, want := must(bufio.NewReader(up.Stdio()).ReadString('\n')), fmt.Sprintf(`"asked":%d`, c.asked); !up.Warm() || !strings.Contains(got, want) {
 			t.Errorf("%s: warm: %v, and its first line is %q, want %s", name, up.Warm(), got, want)

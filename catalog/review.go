@@ -39,7 +39,7 @@ type Change struct {
 
 // Changes returns what waits for review, starting with what the scanner objects to.
 func (s *Service) Changes(ctx context.Context, tenantID, name string) (changes []Change, err error) {
-	err = s.withLedger(ctx, tenantID, name, func(ctx context.Context, _ serverRow, ledger *Ledger) error {
+	err = s.withItems(ctx, tenantID, name, func(ctx context.Context, _ serverRow, presented *Items) error {
 		var rows []struct {
 			Row    itemRow `gorm:"embedded"`
 			Before []byte
@@ -53,7 +53,7 @@ func (s *Service) Changes(ctx context.Context, tenantID, name string) (changes [
 				SELECT *, sum(length(body)) OVER shown - length(body) AS preceding_bytes, row_number() OVER shown AS place
 				FROM server_items WHERE tenant_id = ? AND server_id = ? AND accepted_at IS NULL
 				WINDOW shown AS (ORDER BY findings IS NULL, version DESC, kind DESC, name, seen_at, digest)) w
-			WHERE preceding_bytes < ? AND place <= ? ORDER BY place`, tenantID, ledger.serverID, maxChangesBytes, maxChanges).Scan(&rows).Error
+			WHERE preceding_bytes < ? AND place <= ? ORDER BY place`, tenantID, presented.serverID, maxChangesBytes, maxChanges).Scan(&rows).Error
 		if err != nil {
 			return fmt.Errorf("read changed definitions: %w", err)
 		}
@@ -79,13 +79,13 @@ func (s *Service) Changes(ctx context.Context, tenantID, name string) (changes [
 //
 // Only the dashboard may call it, for a person who is signed in.
 func (s *Service) Accept(ctx context.Context, tenantID, name, person string, digests []string) error {
-	return s.decide(ctx, tenantID, name, digests, func(ctx context.Context, tx *gorm.DB, server *serverRow, ledger *Ledger, chosen *gorm.DB) error {
+	return s.decide(ctx, tenantID, name, digests, func(ctx context.Context, tx *gorm.DB, server *serverRow, presented *Items, chosen *gorm.DB) error {
 		if err := chosen.Updates(map[string]any{"accepted_at": time.Now(), "accepted_by": person}).Error; err != nil {
 			return err
 		}
 		server.Trusted = true
 		var objections int64
-		err := ledger.in(tx).Where("accepted_at IS NULL AND findings IS NOT NULL AND version = ?", server.Version).Count(&objections).Error
+		err := presented.in(tx).Where("accepted_at IS NULL AND findings IS NOT NULL AND version = ?", server.Version).Count(&objections).Error
 		if live := s.lookup(tenantID, name); err != nil || objections > 0 || !live.quarantined || live.building {
 			return err
 		}
@@ -96,7 +96,7 @@ func (s *Service) Accept(ctx context.Context, tenantID, name, person string, dig
 // Dismiss takes changes off the list without accepting them. Each comes back if the
 // server presents it again. A quarantined version's own stay until it is replaced.
 func (s *Service) Dismiss(ctx context.Context, tenantID, name string, digests []string) error {
-	return s.decide(ctx, tenantID, name, digests, func(_ context.Context, _ *gorm.DB, server *serverRow, _ *Ledger, chosen *gorm.DB) error {
+	return s.decide(ctx, tenantID, name, digests, func(_ context.Context, _ *gorm.DB, server *serverRow, _ *Items, chosen *gorm.DB) error {
 		if s.lookup(tenantID, name).quarantined {
 			chosen = chosen.Where("version <> ?", server.Version)
 		}
@@ -104,42 +104,42 @@ func (s *Service) Dismiss(ctx context.Context, tenantID, name string, digests []
 	})
 }
 
-func (s *Service) decide(ctx context.Context, tenantID, name string, digests []string, apply func(ctx context.Context, tx *gorm.DB, server *serverRow, ledger *Ledger, chosen *gorm.DB) error) error {
+func (s *Service) decide(ctx context.Context, tenantID, name string, digests []string, apply func(ctx context.Context, tx *gorm.DB, server *serverRow, presented *Items, chosen *gorm.DB) error) error {
 	digests = slices.Compact(slices.Sorted(slices.Values(digests)))
 	if len(digests) == 0 || len(digests) > maxChanges || !isText(strings.Join(digests, "")) {
 		return fault.BadField("digest", "Choose between 1 and %d changes.", maxChanges)
 	}
 	defer s.notify(tenantID)
-	return s.withLedger(ctx, tenantID, name, func(ctx context.Context, server serverRow, ledger *Ledger) error {
+	return s.withItems(ctx, tenantID, name, func(ctx context.Context, server serverRow, presented *Items) error {
 		var known int64
-		if err := ledger.in(s.db.WithContext(ctx)).Where("digest IN ?", digests).Count(&known).Error; err != nil {
+		if err := presented.in(s.db.WithContext(ctx)).Where("digest IN ?", digests).Count(&known).Error; err != nil {
 			return fmt.Errorf("read changed definitions: %w", err)
 		}
 		if int(known) < len(digests) {
 			return fault.New(fault.Conflict, "review_outdated", "The server's changes are no longer those that this page shows, so nothing was decided. Reload it.")
 		}
 		err := s.commit(ctx, &server, func(tx *gorm.DB) error {
-			return apply(ctx, tx, &server, ledger, ledger.in(tx).Where("accepted_at IS NULL AND digest IN ?", digests))
+			return apply(ctx, tx, &server, presented, presented.in(tx).Where("accepted_at IS NULL AND digest IN ?", digests))
 		})
 		if err == nil {
-			_, err = ledger.load(ctx, nil)
+			_, err = presented.load(ctx, nil)
 			s.publish(server, func(live *served) { live.route.Reviews++ })
 		}
 		return err
 	})
 }
 
-// withLedger runs use under the tenant's lock, once all that was observed is stored.
-func (s *Service) withLedger(ctx context.Context, tenantID, name string, use func(context.Context, serverRow, *Ledger) error) error {
+// withItems runs use under the tenant's lock, once all that was observed is stored.
+func (s *Service) withItems(ctx context.Context, tenantID, name string, use func(context.Context, serverRow, *Items) error) error {
 	return s.locked(ctx, tenantID, func(ctx context.Context) error {
 		server, err := s.findServer(ctx, tenantID, name)
 		if err != nil {
 			return err
 		}
-		ledger := s.lookup(tenantID, name).route.Ledger
-		if err := ledger.sync(ctx); err != nil {
+		presented := s.lookup(tenantID, name).route.Items
+		if err := presented.sync(ctx); err != nil {
 			return err
 		}
-		return use(ctx, server, ledger)
+		return use(ctx, server, presented)
 	})
 }

@@ -214,7 +214,7 @@ func (s *Service) eachMember(ctx context.Context, id string, serverIDs []string,
 				return err
 			}
 			changed = append(changed, m)
-			_, err = s.lookup(m.TenantID, m.Server).route.Ledger.load(ctx, nil)
+			_, err = s.lookup(m.TenantID, m.Server).route.Items.load(ctx, nil)
 			return err
 		})
 		first = cmp.Or(first, err)
@@ -235,8 +235,8 @@ func (s *Service) upgradeSource(tx *gorm.DB, r rolloutRow, tenantID string, sour
 	if err != nil {
 		return 0, err
 	}
-	if found, err := s.barOf(row.Summary, row.Lock); found != nil || err != nil {
-		return 0, cmp.Or(err, error(cmp.Or(found, &bar{}).refusal))
+	if found, err := s.blockOf(row.Summary, row.Lock); found != nil || err != nil {
+		return 0, cmp.Or(err, error(cmp.Or(found, &blockedVersion{}).refusal))
 	}
 	row.ID, row.ResolvedVersion, row.Install = 0, r.ToVersion, nil
 	err = tx.Create(&row).Error
@@ -259,11 +259,11 @@ func (s *Service) acceptReviewed(tx *gorm.DB, r rolloutRow, server serverRow, pe
 	if err := decode(r.Items, &pins); err != nil || pins == nil {
 		return err
 	}
-	ledger := s.lookup(server.TenantID, server.Name).route.Ledger
+	presented := s.lookup(server.TenantID, server.Name).route.Items
 	var rows []itemRow
 	for _, item := range pins.items() {
-		if slices.Contains(r.Review.Digests, item.Digest) && !ledger.Accepts(item.Digest) {
-			row := ledger.rowOf(item, server.Version)
+		if slices.Contains(r.Review.Digests, item.Digest) && !presented.Accepts(item.Digest) {
+			row := presented.rowOf(item, server.Version)
 			row.AcceptedAt, row.AcceptedBy = new(time.Now()), person
 			rows = append(rows, row)
 		}

@@ -91,16 +91,16 @@ type Tool struct {
 	Withheld bool `json:"withheld,omitempty"`
 }
 
-// flag adds what the server's ledger knows.
+// flag adds what the server's Items know.
 func (s *Server) flag(route Route) {
-	if found := route.Bars.of(route.Version); found != nil {
+	if found := route.Blocks.of(route.Version); found != nil {
 		s.Blocked = found.refusal.Message
 	}
-	s.WaitingChanges = route.Ledger.countWaiting()
+	s.WaitingChanges = route.Items.countWaiting()
 	for i, tool := range s.Tools {
 		subject := Subject{KindTool, tool.Name}
 		s.Tools[i].RunsCode = route.RunsCode(tool.Name)
-		s.Tools[i].Withheld = route.Enforces && (route.Ledger.Disputes(subject, route.Version) || !route.Ledger.Accepts(route.Pins.Digests(subject)...))
+		s.Tools[i].Withheld = route.Enforces && (route.Items.Disputes(subject, route.Version) || !route.Items.Accepts(route.Pins.Digests(subject)...))
 	}
 }
 

@@ -83,7 +83,7 @@ func TestDefinitionsAreStored(t *testing.T) {
 }
 
 func TestAnEditTakesOverARunningBuild(t *testing.T) {
-	service, _, tenant := newService(t)
+	service, config, tenant := newService(t)
 	ctx := harness.Context(t)
 	if err := service.Start(ctx); err != nil {
 		t.Fatal(err)
@@ -94,7 +94,7 @@ func TestAnEditTakesOverARunningBuild(t *testing.T) {
 		}
 	})
 	must(service.Create(ctx, tenant, probe.Node("s", "setInterval(() => {}, 1000)")))
-	if _, err := service.Open(ctx, must(service.Route(tenant, "s")), ""); fault.From(err).Code != "server_building" {
+	if _, err := service.Serving(must(service.Route(tenant, "s"))); fault.From(err).Code != "server_building" {
 		t.Errorf("a claim during the first build: %v", err)
 	}
 
@@ -117,7 +117,7 @@ func TestAnEditTakesOverARunningBuild(t *testing.T) {
 	if stored := must(service.BuildLog(ctx, tenant, "s", 4)); stored.Text != logs[last.Build][4:] || !stored.Done {
 		t.Errorf("the stored log is %+v", stored)
 	}
-	must(service.Open(ctx, must(service.Route(tenant, "s")), "")).Destroy()
+	must(config.Runtime.ClaimFor(ctx, tenant, "s", "")).Destroy()
 }
 
 // with is an edit that replaces a whole definition.

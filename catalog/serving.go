@@ -15,6 +15,7 @@ import (
 	"bulkhead/internal/fault"
 	"bulkhead/runtime/pool"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/upstream"
 	"bulkhead/tenants"
 )
 
@@ -29,13 +30,13 @@ type Route struct {
 	// Isolation and Pins are that version's. Pins is nil while nothing serves.
 	Isolation string
 	Pins      *Pins
-	// Ledger says which definitions are accepted, and Enforces that the others are
+	// Items says which definitions are accepted, and Enforces that the others are
 	// withheld. Reviews counts the times that either was changed by a person.
-	Ledger   *Ledger
+	Items    *Items
 	Enforces bool
 	Reviews  int
-	// Bars says which of its versions the operator has blocked, and Blocked that Version was one.
-	Bars    *Bars
+	// Blocks says which of its versions the operator has blocked, and Blocked that Version was one.
+	Blocks  *Blocks
 	Blocked bool
 	// Previews are the published ports.
 	Previews []int
@@ -50,7 +51,16 @@ type Route struct {
 	CallTimeout time.Duration
 	// Deleted is closed when the server is deleted.
 	Deleted <-chan struct{}
+	// Endpoint is how to reach a copy of Version, and AnswerTimeout how long that may take over HTTP.
+	Endpoint      upstream.Endpoint
+	AnswerTimeout time.Duration
+	// offering is the version that the pool has, or is about to. It changes before the
+	// pool does, and so before the next Route is published.
+	offering *atomic.Int64
 }
+
+// Superseded reports whether the pool may by now hand out another version than the route's.
+func (r Route) Superseded() bool { return r.offering.Load() != int64(r.Version) }
 
 // served is a server as memory holds it. A published value never changes.
 type served struct {
@@ -70,9 +80,6 @@ type served struct {
 	access  access
 	rules   sandbox.Egress
 	deleted chan struct{}
-	// offering is the version that the pool has, or is about to. It changes before the
-	// pool does, and so before the next value is published.
-	offering *atomic.Int64
 }
 
 // Route finds a server without touching the database.
@@ -96,27 +103,22 @@ func (s *Service) Routes(tenantID string) []Route {
 	return routes
 }
 
-// Serving returns why no copy of the server can be had, or nil.
-func (s *Service) Serving(route Route) error {
-	_, err := s.serving(route)
-	return err
-}
-
-func (s *Service) serving(route Route) (*served, error) {
+// Serving returns the server's newest route, or why no copy of it can be had.
+func (s *Service) Serving(route Route) (Route, error) {
 	server := s.lookup(route.TenantID, route.Name)
 	switch {
 	case server == nil || server.route.ServerID != route.ServerID:
-		return nil, notFound(route.Name)
+		return route, notFound(route.Name)
 	case server.template == nil && server.building:
 		err := fault.New(fault.Unavailable, "server_building", "Server %q is being built. Try again shortly.", route.Name)
 		err.RetryAfter = 5 * time.Second
-		return nil, err
+		return route, err
 	case server.template == nil && server.quarantined:
-		return nil, fault.New(fault.Unavailable, "server_quarantined", "Server %q is quarantined. A person must review it in the dashboard before it serves.", route.Name)
+		return route, fault.New(fault.Unavailable, "server_quarantined", "Server %q is quarantined. A person must review it in the dashboard before it serves.", route.Name)
 	case server.template == nil:
-		return nil, fault.New(fault.Unavailable, "server_failed", "Server %q failed to build. Its page in the dashboard has the reason.", route.Name)
+		return route, fault.New(fault.Unavailable, "server_failed", "Server %q failed to build. Its page in the dashboard has the reason.", route.Name)
 	}
-	return server, server.unbound
+	return server.route, server.unbound
 }
 
 func (s *Service) lookup(tenantID, name string) *served {
@@ -130,7 +132,7 @@ func (s *Service) lookup(tenantID, name string) *served {
 func (s *Service) publish(row serverRow, adjust func(*served)) {
 	old := s.lookup(row.TenantID, row.Name)
 	if old == nil {
-		old = &served{deleted: make(chan struct{}), offering: new(atomic.Int64), route: Route{Ledger: s.newLedger(row), Bars: &Bars{}}}
+		old = &served{deleted: make(chan struct{}), route: Route{offering: new(atomic.Int64), Items: s.newItems(row), Blocks: &Blocks{}}}
 		s.names.Store(serverKey{row.TenantID, row.ID}, row.Name)
 	}
 	next := *old
@@ -139,8 +141,8 @@ func (s *Service) publish(row serverRow, adjust func(*served)) {
 		TenantID: row.TenantID, ServerID: row.ID, Name: row.Name, Version: row.ServingVersion, Driver: s.runtime.Driver().Name,
 		IdleTimeout: time.Duration(row.IdleSeconds) * time.Second, CallTimeout: time.Duration(row.CallSeconds) * time.Second,
 		SleepAfter: time.Duration(row.SleepSeconds) * time.Second, Isolation: old.route.Isolation, Pins: old.route.Pins, Deleted: next.deleted,
-		Ledger: old.route.Ledger, Enforces: row.Pinning != PinningReport, Reviews: old.route.Reviews, Sampling: row.Sampling, Private: row.Private,
-		Previews: row.Previews, Bars: old.route.Bars,
+		Items: old.route.Items, Enforces: row.Pinning != PinningReport, Reviews: old.route.Reviews, Sampling: row.Sampling, Private: row.Private,
+		Previews: row.Previews, Blocks: old.route.Blocks, AnswerTimeout: s.config.AnswerTimeout, offering: old.route.offering,
 	}
 	if next.route.Enforces != old.route.Enforces {
 		next.route.Reviews++
@@ -150,9 +152,11 @@ func (s *Service) publish(row serverRow, adjust func(*served)) {
 		// A version's number changes together with its template and its pins.
 		next.route.Version = old.route.Version
 	}
-	next.row, next.route.Blocked = row, next.route.Bars.of(next.route.Version) != nil
-	next.offering.Store(int64(next.route.Version))
-	s.offer(old, &next)
+	next.row, next.route.Blocked = row, next.route.Blocks.of(next.route.Version) != nil
+	next.route.offering.Store(int64(next.route.Version))
+	if s.offer(old, &next); next.offered != nil {
+		next.route.Endpoint = endpointOf(*next.offered, next.transport)
+	}
 	next.route.Remote = next.template != nil && next.template.Runtime == remoteRuntime
 	next.route.ReachesInternet = next.route.Remote || len(next.access.Egress.Allow) > 0
 	s.mu.Lock()
@@ -179,7 +183,7 @@ func (s *Service) offer(old, next *served) {
 		return
 	}
 	bound, err := s.bind(row.TenantID, row.ID, *next.template, next.secrets)
-	err = cmp.Or(next.route.Bars.Of(next.route.Version), err)
+	err = cmp.Or(next.route.Blocks.Of(next.route.Version), err)
 	if _, suspended := s.suspended.Load(row.TenantID); suspended {
 		err = tenants.ErrSuspended
 	}
@@ -237,7 +241,7 @@ func (s *Service) restoreServer(ctx context.Context, server serverRow) error {
 	if err := s.applyBlocks(ctx, server); err != nil {
 		return err
 	}
-	if _, err := s.lookup(server.TenantID, server.Name).route.Ledger.load(ctx, nil); err != nil || server.ServingVersion == 0 {
+	if _, err := s.lookup(server.TenantID, server.Name).route.Items.load(ctx, nil); err != nil || server.ServingVersion == 0 {
 		return err
 	}
 	serving, err := s.findVersion(ctx, server.TenantID, server.ID, server.ServingVersion)

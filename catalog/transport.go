@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"net/http"
@@ -14,6 +15,7 @@ import (
 	"bulkhead/catalog/install"
 	"bulkhead/internal/fault"
 	"bulkhead/runtime/pool"
+	"bulkhead/sandboxes/upstream"
 )
 
 // The transports.
@@ -111,19 +113,9 @@ func (s Source) asInstalled() install.Result {
 	return install.Result{Runtime: remoteRuntime, Argv: append([]string{SourceRemote}, s.request()...)}
 }
 
-// endpoint is how to speak HTTP to a version. The zero value is stdio. It is stored
-// with a sleeping session, and holds placeholders, never a secret.
-type endpoint struct {
-	URL string `json:"url,omitempty"`
-	SSE bool   `json:"sse,omitempty"`
-	// Port is in the sandbox, or 0 for a remote server.
-	Port    uint16   `json:"port,omitempty"`
-	Headers []string `json:"headers,omitempty"`
-}
-
 // endpointOf takes a template whose secrets are bound.
-func endpointOf(t pool.Template, transport Transport) endpoint {
-	e := endpoint{SSE: transport.Type == TransportSSE, Port: t.Port}
+func endpointOf(t pool.Template, transport Transport) upstream.Endpoint {
+	e := upstream.Endpoint{SSE: transport.Type == TransportSSE, Port: t.Port}
 	switch {
 	case t.Runtime == remoteRuntime:
 		e.URL, e.Headers = t.Process.Argv[1], t.Process.Argv[2:]
@@ -135,24 +127,13 @@ func endpointOf(t pool.Template, transport Transport) endpoint {
 	return e
 }
 
-func (e endpoint) remote() bool { return e.URL != "" && e.Port == 0 }
-
-// withHeaders adds a remote server's headers to each request.
-type withHeaders struct {
-	next  http.RoundTripper
-	lines []string
-}
-
-func (w withHeaders) RoundTrip(request *http.Request) (*http.Response, error) {
-	request = request.Clone(request.Context())
-	for _, line := range w.lines {
-		name, value, _ := strings.Cut(line, ": ")
-		request.Header.Set(name, value)
+// launch starts a copy of a template that does not serve yet, which the caller destroys.
+func (s *Service) launch(ctx context.Context, tenantID, serverID string, t pool.Template, transport Transport) (_ *upstream.Conn, err error) {
+	e, config := endpointOf(t, transport), upstream.Config{Patience: s.config.AnswerTimeout}
+	if e.Remote() {
+		config.Transport = s.runtime.Transport(tenantID, serverID)
+	} else if config.Sandbox, err = s.runtime.Launch(ctx, tenantID, t); err != nil {
+		return nil, err
 	}
-	return w.next.RoundTrip(request)
-}
-
-// CloseIdleConnections is what http.Client looks for.
-func (w withHeaders) CloseIdleConnections() {
-	(&http.Client{Transport: w.next}).CloseIdleConnections()
+	return upstream.Open(upstream.State{Endpoint: e}, config)
 }

@@ -17,6 +17,7 @@ import (
 	"bulkhead/internal/fault"
 	"bulkhead/internal/plaintext"
 	"bulkhead/runtime/pool"
+	"bulkhead/sandboxes/upstream"
 )
 
 // RolloutReview is what an upgrade changes. It is a stored format.
@@ -110,7 +111,7 @@ func (s *Service) try(ctx context.Context, r *rolloutRow) error {
 		Type: r.Ecosystem, Package: r.Package, Version: r.ToVersion, Bin: source.Bin,
 		SaveLock: func(lock install.Lock) error {
 			after, r.Lock, r.ToVersion = lock, encode(lock), lock.Version
-			found, err := s.barOf(stored.Summary, r.Lock)
+			found, err := s.blockOf(stored.Summary, r.Lock)
 			if found != nil {
 				return &install.Failure{Reason: found.refusal.Message}
 			}
@@ -151,10 +152,8 @@ func (s *Service) listTrial(ctx context.Context, tenantID string, v version, log
 			template.Process.Env[binding.Env] = madeUpSecret
 		}
 	}
-	launch := func(ctx context.Context) (*Upstream, error) {
-		return s.start(Route{TenantID: tenantID}, Suspended{Endpoint: endpointOf(template, v.settings.Transport)}, func() (*pool.Sandbox, error) {
-			return s.runtime.Launch(ctx, tenantID, template)
-		})
+	launch := func(ctx context.Context) (*upstream.Conn, error) {
+		return s.launch(ctx, tenantID, "", template, v.settings.Transport)
 	}
 	_, pins, err := inspector{launch, s.config.AnswerTimeout, log}.inspect(ctx)
 	if err != nil {

@@ -30,8 +30,8 @@ type verdict struct {
 // but for what the scanner objects to.
 func (s *Service) vet(server serverRow, route Route, version int, items []Item, pins *Pins) (v verdict) {
 	for _, item := range items {
-		if !route.Ledger.Accepts(item.Digest) {
-			v.rows = append(v.rows, route.Ledger.rowOf(item, version))
+		if !route.Items.Accepts(item.Digest) {
+			v.rows = append(v.rows, route.Items.rowOf(item, version))
 		}
 	}
 	if live := s.lookup(server.TenantID, server.Name); len(v.rows) > 0 && version > route.Version && live.offered != nil {
@@ -53,8 +53,8 @@ func (s *Service) vet(server serverRow, route Route, version int, items []Item, 
 func wouldLose(route Route, next *Pins) (lost []itemRow) {
 	seen := map[Subject]bool{}
 	for _, item := range route.Pins.items() {
-		serves := route.Ledger.Accepts(route.Pins.Digests(item.Subject)...) && !route.Ledger.Disputes(item.Subject, route.Version)
-		if digests := next.Digests(item.Subject); serves && !seen[item.Subject] && (digests == nil || !route.Ledger.Accepts(digests...)) {
+		serves := route.Items.Accepts(route.Pins.Digests(item.Subject)...) && !route.Items.Disputes(item.Subject, route.Version)
+		if digests := next.Digests(item.Subject); serves && !seen[item.Subject] && (digests == nil || !route.Items.Accepts(digests...)) {
 			lost, seen[item.Subject] = append(lost, itemRow{Kind: item.Kind, Name: []byte(item.Name)}), true
 		}
 	}
@@ -106,8 +106,8 @@ func (s *Service) scanRows(route Route, rows []itemRow) {
 }
 
 // store also forgets what waits from versions that neither serve nor are the newest.
-func (v verdict) store(tx *gorm.DB, ledger *Ledger, server serverRow) error {
-	err := ledger.in(tx).Where("accepted_at IS NULL AND version NOT IN (?, ?)", server.ServingVersion, server.Version).Delete(&itemRow{}).Error
+func (v verdict) store(tx *gorm.DB, presented *Items, server serverRow) error {
+	err := presented.in(tx).Where("accepted_at IS NULL AND version NOT IN (?, ?)", server.ServingVersion, server.Version).Delete(&itemRow{}).Error
 	if err != nil || len(v.rows) == 0 {
 		return err
 	}

@@ -15,7 +15,7 @@ import (
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
-	"bulkhead/internal/mcpspec"
+	"bulkhead/mcp/revisions"
 )
 
 // later makes a call in the background. It gives the result's text, or the error's.
@@ -99,7 +99,7 @@ func TestBrowserPolicyAndApprovals(t *testing.T) {
 	b.click("Approve")
 	b.see("#past", "not run")
 	b.look("approvals-past")
-	modern, err := instance.Connect(ctx, tenant.MCPURL(""), tenant.Key, mcpspec.Stateless, nil)
+	modern, err := instance.Connect(ctx, tenant.MCPURL(""), tenant.Key, revisions.Stateless, nil)
 	b.check(err)
 	contains(t, harness.Call(t, modern, "bank__echo", object{"pay": "after a crash"}), "after a crash")
 	b.check(modern.Close())

@@ -13,7 +13,7 @@ import (
 
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
-	"bulkhead/internal/mcpspec"
+	"bulkhead/mcp/revisions"
 )
 
 // terminal runs the command line as one tenant's admin.
@@ -106,7 +106,7 @@ func TestCommandLine(t *testing.T) {
 	contains(t, term.fails("", "policy", "check"), `Warning: rate_limits "slow"`)
 	contains(t, term.fails("", "keys", "list", "--api-key", agent), "needs an admin key")
 
-	for _, revision := range []string{mcpspec.LastWithHandshake, mcpspec.Stateless} {
+	for _, revision := range []string{revisions.LastWithHandshake, revisions.Stateless} {
 		t.Log("The bridge, at", revision)
 		connect := func(key string) (*mcp.ClientSession, error) {
 			bridge := &mcp.CommandTransport{Command: term.command("connect", tenant.MCPURL("shell"), "--api-key", key)}

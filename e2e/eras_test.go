@@ -10,13 +10,13 @@ import (
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
-	"bulkhead/internal/mcpspec"
+	"bulkhead/mcp/revisions"
 )
 
 // connectStateless returns the official client, which answers every elicitation.
 func connectStateless(t *testing.T, url, key string) *mcp.ClientSession {
 	t.Helper()
-	session, err := instance.Connect(harness.Context(t), url, key, mcpspec.Stateless, &mcp.ClientOptions{
+	session, err := instance.Connect(harness.Context(t), url, key, revisions.Stateless, &mcp.ClientOptions{
 		ElicitationHandler: func(context.Context, *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
 			return &mcp.ElicitResult{Action: "accept", Content: object{"name": "Albatross"}}, nil
 		},
@@ -25,7 +25,7 @@ func connectStateless(t *testing.T, url, key string) *mcp.ClientSession {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = session.Close() }) // It has nothing to close but its connections.
-	equal(t, "the revision", session.InitializeResult().ProtocolVersion, mcpspec.Stateless)
+	equal(t, "the revision", session.InitializeResult().ProtocolVersion, revisions.Stateless)
 	return session
 }
 
@@ -33,7 +33,7 @@ func TestAStatelessClientUsesAnOlderServer(t *testing.T) {
 	t.Parallel()
 	tenant := newTenant(t, "eras-old")
 	server := harness.Add(t, tenant, fromPackage("everything", "npm", "@modelcontextprotocol/server-everything", "2026.8.31"))
-	equal(t, "the server's revision", server.ProtocolVersion, mcpspec.LastWithHandshake)
+	equal(t, "the server's revision", server.ProtocolVersion, revisions.LastWithHandshake)
 	session := connectStateless(t, tenant.MCPURL("everything"), tenant.Key)
 
 	// The server has this tool only for a client that can be asked.
@@ -65,7 +65,7 @@ func TestEveryClientUsesAStatelessServer(t *testing.T) {
 	t.Parallel()
 	tenant := newTenant(t, "eras-new")
 	server := harness.Add(t, tenant, probe.Features("recent", probe.Stateless, "call"))
-	equal(t, "the server's revision", server.ProtocolVersion, mcpspec.Stateless)
+	equal(t, "the server's revision", server.ProtocolVersion, revisions.Stateless)
 	equal(t, "its name", server.ServerInfo.Name, "features")
 	for language, call := range harness.Clients {
 		equal(t, language, call(t, tenant.MCPURL("recent"), tenant.Key, "count", nil), "1")

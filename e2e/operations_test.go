@@ -27,8 +27,8 @@ import (
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
-	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/postgres/pgtest"
+	"bulkhead/mcp/revisions"
 	"bulkhead/runtime/egress/egresstest"
 )
 
@@ -108,7 +108,7 @@ func TestOperations(t *testing.T) {
 
 	t.Log("SIGTERM refuses new calls, and finishes one that needs its client's answer.")
 	asked, answer := make(chan struct{}), make(chan struct{})
-	session := orPanic(instance.Connect(harness.Context(t), tenant.MCPURL("probe"), agent.Key, mcpspec.LastWithHandshake, &mcp.ClientOptions{
+	session := orPanic(instance.Connect(harness.Context(t), tenant.MCPURL("probe"), agent.Key, revisions.LastWithHandshake, &mcp.ClientOptions{
 		ElicitationHandler: func(context.Context, *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
 			close(asked)
 			<-answer

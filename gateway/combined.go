@@ -8,9 +8,9 @@ import (
 
 	"bulkhead/catalog"
 	"bulkhead/internal/contain"
-	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
 	"bulkhead/internal/toolname"
+	"bulkhead/mcp"
 )
 
 // maxInstructions bounds the servers' instructions at the tenant's URL, together.
@@ -44,17 +44,17 @@ func (c *call) server(name string) (catalog.Route, bool) {
 func (c *call) resolve() (refusal *message) {
 	var path []string
 	var find func(string) (catalog.Route, string, bool)
-	named := func(list mcpspec.List) func(string) (catalog.Route, string, bool) {
+	named := func(list mcp.List) func(string) (catalog.Route, string, bool) {
 		return func(name string) (catalog.Route, string, bool) { return c.findNamed(list, name) }
 	}
 	what := "resource"
 	switch method := c.m.method; {
 	case method == methodCall:
-		what, path, find = "tool", []string{"name"}, named(mcpspec.Tools)
+		what, path, find = "tool", []string{"name"}, named(mcp.Tools)
 	case method == methodGetPrompt:
-		what, path, find = "prompt", []string{"name"}, named(mcpspec.Prompts)
+		what, path, find = "prompt", []string{"name"}, named(mcp.Prompts)
 	case method == methodComplete && rawjson.Text(c.params.Get("ref", "type")) == "ref/prompt":
-		what, path, find = "prompt", []string{"ref", "name"}, named(mcpspec.Prompts)
+		what, path, find = "prompt", []string{"ref", "name"}, named(mcp.Prompts)
 	case method == methodComplete:
 		path, find = []string{"ref", "uri"}, c.findResource
 	case method == methodRead || method == methodSubscribe || method == methodUnsubscribe:
@@ -89,7 +89,7 @@ func (c *call) findTask(name string) (catalog.Route, string, bool) {
 	return route, id, found && qualified
 }
 
-func (c *call) findNamed(list mcpspec.List, name string) (catalog.Route, string, bool) {
+func (c *call) findNamed(list mcp.List, name string) (catalog.Route, string, bool) {
 	route, own, found := c.findTask(name)
 	if !found || !toolname.EndsInDigest(own) {
 		// Only the name that is listed counts, so that each thing has one.
@@ -118,7 +118,7 @@ func (c *call) findResource(uri string) (route catalog.Route, own string, found 
 	}
 	claims := 0
 	for _, candidate := range c.servers() {
-		for entry := range candidate.Pins.Entries(mcpspec.Resources) {
+		for entry := range candidate.Pins.Entries(mcp.Resources) {
 			if rawjson.Text(rawjson.Get(entry, "uri")) == uri {
 				route, claims = candidate, claims+1
 				break
@@ -156,7 +156,7 @@ func (c *call) combinedHello() rawjson.Object {
 
 // combinedList returns the servers' lists in order of their names. A page ends
 // between two servers, and its cursor is the name of the next.
-func (c *call) combinedList(list mcpspec.List) *message {
+func (c *call) combinedList(list mcp.List) *message {
 	from := rawjson.Text(c.params.Get("cursor"))
 	routes := slices.DeleteFunc(c.listedServers(), func(route catalog.Route) bool { return route.Name < from })
 	lists := make([][]rawjson.Value, len(routes))

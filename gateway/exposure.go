@@ -1,11 +1,10 @@
 package gateway
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"maps"
 	"slices"
-
-	"bulkhead/catalog"
 )
 
 // secretChanged ends the sandboxes that hold a secret's old value, awake or asleep,
@@ -22,11 +21,11 @@ func (g *Gateway) secretChanged(tenantID, _ string) {
 
 // expose notes the secrets that a process holds. One may have changed since it was
 // given, when secretChanged could not yet know of it.
-func (p *process) expose(exposure catalog.Exposure) {
+func (p *process) expose(exposure map[string]string) {
 	p.mu.Lock()
 	p.exposure = exposure
 	p.mu.Unlock()
-	p.entry().Holds(slices.Collect(maps.Keys(exposure)))
+	p.entry().Exposes(slices.Collect(maps.Keys(exposure)))
 	p.endIfOverexposed()
 }
 
@@ -34,8 +33,8 @@ func (p *process) endIfOverexposed() bool {
 	p.mu.Lock()
 	exposure := p.exposure
 	p.mu.Unlock()
-	for name, digest := range exposure {
-		if !p.space.config.Vault.Exposes(p.space.tenantID, name, digest) {
+	for name, value := range exposure {
+		if !p.space.config.Vault.Exposes(p.space.tenantID, name, sha256.Sum256([]byte(value))) {
 			p.end(fmt.Sprintf("The secret %q, which the sandbox held, was replaced or deleted.", name))
 			return true
 		}

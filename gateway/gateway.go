@@ -43,6 +43,7 @@ import (
 	"bulkhead/internal/fault"
 	"bulkhead/policy"
 	"bulkhead/policy/marks"
+	"bulkhead/runtime/pool"
 	"bulkhead/sandboxes"
 	"bulkhead/tenants"
 )
@@ -66,6 +67,7 @@ type Config struct {
 	Web       http.Handler
 	Tenants   *tenants.Store
 	Catalog   *catalog.Service
+	Runtime   *pool.Manager
 	Sandboxes *sandboxes.Registry
 	Issuer    *tenants.Issuer
 	Vault     *tenants.Vault

@@ -4,10 +4,10 @@ import (
 	"time"
 )
 
-// applyBars stops a process whose version the operator has blocked, and starts the idle
+// applyBlocks stops a process whose version the operator has blocked, and starts the idle
 // time of one that is let go. It needs p.mu held.
-func (p *process) applyBars() {
-	why := p.route.Bars.Of(p.version)
+func (p *process) applyBlocks() {
+	why := p.route.Blocks.Of(p.version)
 	if why != nil && !p.halted {
 		go p.halt()
 	} else if why == nil && p.halted {
@@ -22,7 +22,7 @@ func (p *process) halt() {
 	g := p.space.gateway
 	for {
 		p.mu.Lock()
-		why, l, underWay := p.route.Bars.Of(p.version), p.link, p.change
+		why, l, underWay := p.route.Blocks.Of(p.version), p.link, p.change
 		var calls []*call
 		var others []*job
 		for _, j := range p.jobs {

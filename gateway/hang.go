@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"time"
 
-	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
+	"bulkhead/mcp"
 )
 
 // lastChance is the longest that a silent server gets to answer, once a call's whole time is up.
@@ -43,7 +43,7 @@ func (l *link) suspect(sent time.Time) {
 		if !l.staysSilent(max(time.Until(sent.Add(limit)), patience/2)) {
 			return
 		}
-		l.tell(compose(rawjson.Value(`"bulkhead-alive-2"`), mcpspec.Tools.Method, "params", params).raw)
+		l.tell(compose(rawjson.Value(`"bulkhead-alive-2"`), mcp.Tools.Method, "params", params).raw)
 		if l.staysSilent(patience) {
 			p.end(fmt.Sprintf("The server stopped answering: it left a request without a reply for %v, and then ignored Bulkhead's own.", limit))
 		}

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
+	"bulkhead/mcp/revisions"
 	"bulkhead/policy"
 )
 
@@ -113,7 +113,7 @@ func (l *link) receive(m *message) {
 	case m.method == methodUpdated || strings.HasSuffix(m.method, "/list_changed"):
 		p.noteChange(m.method)
 		if meta := rawjson.Parse(rawjson.Get(m.params, "_meta")); p.stateless && meta != nil {
-			m = m.withBody(rawjson.Set(m.params, meta.Without(mcpspec.MetaSubscription).Value(), "_meta"))
+			m = m.withBody(rawjson.Set(m.params, meta.Without(revisions.MetaSubscription).Value(), "_meta"))
 		}
 		for _, s := range p.space.audience(p) {
 			if p.verbatim {

@@ -44,7 +44,7 @@ func (g *Gateway) inherit() {
 		}
 	}
 	// A crash may leave a state whose record was never stored.
-	if err := g.config.Catalog.CollectSleeping(func(tenantID, stateID string) bool { return keep[[2]string{tenantID, stateID}] }); err != nil {
+	if err := g.config.Runtime.CollectSleeping(func(tenantID, stateID string) bool { return keep[[2]string{tenantID, stateID}] }); err != nil {
 		g.config.Log.Warn("Sleeping state that nothing needs was not removed", "error", err)
 	}
 	for _, sp := range g.allSpaces() {
@@ -63,7 +63,7 @@ func (g *Gateway) inherit() {
 			p.mu.Lock()
 			asleep := p.asleep
 			p.mu.Unlock()
-			p.expose(g.config.Catalog.ExposureAsleep(sp.tenantID, asleep.Upstream))
+			p.expose(g.config.Runtime.ExposedAsleep(sp.tenantID, asleep.Upstream.StateID))
 			p.retime(routes[p.scope.ServerID])
 		}
 	}

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
+	"bulkhead/mcp"
 )
 
 // job is a request as its server sees it. It usually lasts as long as its call,
@@ -265,5 +265,5 @@ func (j *job) explain(reply *message) *message {
 
 // isQuiet reports whether a method is one during which a server asks nothing.
 func isQuiet(method string) bool {
-	return method == methodPing || slices.ContainsFunc(mcpspec.Lists, func(list mcpspec.List) bool { return list.Method == method })
+	return method == methodPing || slices.ContainsFunc(mcp.Lists, func(list mcp.List) bool { return list.Method == method })
 }

@@ -59,7 +59,7 @@ func (p *process) attach(up upstream, record *sandboxes.Entry, rest []byte) *lin
 	p.mu.Lock()
 	p.link, p.record, p.asleep, p.failedWakes = l, record, nil, 0
 	p.mu.Unlock()
-	p.expose(up.Exposure())
+	p.expose(up.Exposed())
 	go l.write()
 	go l.read(io.MultiReader(bytes.NewReader(rest), up.Stdio()))
 	go l.watch()

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
+	"bulkhead/mcp"
 )
 
 const (
@@ -31,7 +31,7 @@ func (c *call) capabilities(to target) rawjson.Value {
 
 // pinned returns a list without asking the server. current says that there is no
 // reason to think that the server would give another.
-func (c *call) pinned(list mcpspec.List, to target) (entries []rawjson.Value, current bool) {
+func (c *call) pinned(list mcp.List, to target) (entries []rawjson.Value, current bool) {
 	offer := to.offer()
 	if offer == nil {
 		return nil, false
@@ -50,12 +50,12 @@ func (c *call) pinned(list mcpspec.List, to target) (entries []rawjson.Value, cu
 }
 
 // list answers a request for a list, or returns nil if its server must.
-func (c *call) list(list mcpspec.List, to target) *message {
+func (c *call) list(list mcp.List, to target) *message {
 	if c.combined {
 		return c.combinedList(list)
 	}
 	// Resources often come and go unannounced, such as files or rows.
-	if to.awake || list == mcpspec.Resources || rawjson.Text(c.params.Get("cursor")) != "" {
+	if to.awake || list == mcp.Resources || rawjson.Text(c.params.Get("cursor")) != "" {
 		return nil
 	}
 	entries, current := c.pinned(list, to)
@@ -67,10 +67,10 @@ func (c *call) list(list mcpspec.List, to target) *message {
 
 // entries returns a server's list for the tenant's URL. It starts no process, and
 // one that is slow or broken is stood in for by its pins.
-func (c *call) entries(list mcpspec.List, to target) []rawjson.Value {
+func (c *call) entries(list mcp.List, to target) []rawjson.Value {
 	pinned, current := c.pinned(list, to)
 	p := to.process
-	if p == nil || current && (list != mcpspec.Resources || !to.awake) || rawjson.Get(to.hello(), "capabilities", list.Capability) == nil {
+	if p == nil || current && (list != mcp.Resources || !to.awake) || rawjson.Get(to.hello(), "capabilities", list.Capability) == nil {
 		return pinned
 	}
 	p.mu.Lock()
@@ -116,7 +116,7 @@ func (c *call) entries(list mcpspec.List, to target) []rawjson.Value {
 func (p *process) noteChange(method string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, list := range mcpspec.Lists {
+	for _, list := range mcp.Lists {
 		if list.Changed() == method {
 			delete(p.listings, list.Field)
 			p.setChanged(list, true)
@@ -126,21 +126,21 @@ func (p *process) noteChange(method string) {
 }
 
 // setChanged needs p.mu held.
-func (p *process) setChanged(list mcpspec.List, changed bool) {
+func (p *process) setChanged(list mcp.List, changed bool) {
 	if p.Changed = slices.DeleteFunc(p.Changed, func(field string) bool { return field == list.Field }); changed {
 		p.Changed = append(p.Changed, list.Field)
 	}
 }
 
 func (p *process) noteListing(c *call, reply *message) {
-	for _, list := range mcpspec.Lists {
+	for _, list := range mcp.Lists {
 		if list.Method == c.m.method && reply.result != nil && rawjson.Text(c.params.Get("cursor")) == "" {
 			p.noteList(list, listing{reply.result, c.capabilities(target{process: p, stateless: p.stateless})})
 		}
 	}
 }
 
-func (p *process) noteList(list mcpspec.List, seen listing) {
+func (p *process) noteList(list mcp.List, seen listing) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.listings == nil {
@@ -158,7 +158,7 @@ func (p *process) noteList(list mcpspec.List, seen listing) {
 // end up as pinned, and some change without a word.
 func (p *process) compareLists() {
 	offer := target{route: p.route, stateless: p.stateless}.offer()
-	for _, list := range mcpspec.Lists {
+	for _, list := range mcp.Lists {
 		seen, listed := p.listings[list.Field]
 		if !listed || offer == nil {
 			continue

@@ -3,26 +3,26 @@ package gateway
 import (
 	"bytes"
 
-	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
 	"bulkhead/internal/toolname"
+	"bulkhead/mcp"
 )
 
 const separator, uriSeparator = toolname.Separator, toolname.URISeparator
 
 // nameField is the one by which a list's entries are asked for.
-func nameField(list mcpspec.List) string {
+func nameField(list mcp.List) string {
 	switch list {
-	case mcpspec.Resources:
+	case mcp.Resources:
 		return "uri"
-	case mcpspec.Templates:
+	case mcp.Templates:
 		return "uriTemplate"
 	}
 	return "name"
 }
 
 // qualifyEntry renames a list's entry. The name is "" for one that has none.
-func qualifyEntry(server string, list mcpspec.List, entry rawjson.Value) (_ rawjson.Value, name string) {
+func qualifyEntry(server string, list mcp.List, entry rawjson.Value) (_ rawjson.Value, name string) {
 	field := nameField(list)
 	own := rawjson.Text(rawjson.Get(entry, field))
 	if own == "" {

@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"bulkhead/e2e/harness"
-	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
+	"bulkhead/mcp/revisions"
 	"bulkhead/sandboxes"
 	"bulkhead/tenants"
 )
@@ -53,9 +53,9 @@ func (p peer) send(method, params string, headers ...string) reply {
 	p.t.Helper()
 	body := rawjson.Parse(rawjson.Value(params))
 	if p.stateless {
-		body = body.Set(rawjson.Quote(stateless), "_meta", mcpspec.MetaRevision).
-			Set(rawjson.Value(cmp.Or(p.capabilities, `{"elicitation":{}}`)), "_meta", mcpspec.MetaCapabilities)
-		name := mcpspec.EncodeHeader(rawjson.Text(body.Get(mcpspec.NameField(method))))
+		body = body.Set(rawjson.Quote(stateless), "_meta", revisions.MetaRevision).
+			Set(rawjson.Value(cmp.Or(p.capabilities, `{"elicitation":{}}`)), "_meta", revisions.MetaCapabilities)
+		name := revisions.EncodeHeader(rawjson.Text(body.Get(revisions.NameField(method))))
 		headers = append([]string{"Mcp-Protocol-Version", stateless, "Mcp-Method", method, "Mcp-Name", name, "Bulkhead-Session", p.label}, headers...)
 	}
 	return p.do(post, fmt.Sprintf(`{"jsonrpc":"2.0","id":1,"method":%q,"params":%s}`, method, []byte(body.Value())), headers...)

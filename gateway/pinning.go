@@ -6,8 +6,8 @@ import (
 	"sync"
 
 	"bulkhead/catalog"
-	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
+	"bulkhead/mcp"
 )
 
 // Pinning has two halves. No client is shown a tool, a prompt or instructions that
@@ -24,13 +24,13 @@ const (
 )
 
 // usedLists are the lists that name what a method uses.
-var usedLists = map[string]mcpspec.List{methodCall: mcpspec.Tools, methodGetPrompt: mcpspec.Prompts}
+var usedLists = map[string]mcp.List{methodCall: mcp.Tools, methodGetPrompt: mcp.Prompts}
 
 // presentation is what a process is known to present, where that may differ from its pins.
 type presentation struct {
 	mu sync.Mutex
 	// doubts counts, by list, the signs that it has changed.
-	doubts map[mcpspec.List]int
+	doubts map[mcp.List]int
 	// checked holds whole lists that were read since the last such sign.
 	checked map[checkKey]digestsByName
 	// checking is closed when the check that is under way ends.
@@ -38,7 +38,7 @@ type presentation struct {
 }
 
 type checkKey struct {
-	list mcpspec.List
+	list mcp.List
 	// capabilities are those of a stateless process's client.
 	capabilities string
 }
@@ -46,7 +46,7 @@ type checkKey struct {
 type digestsByName map[string][]string
 
 // doubt makes the next call wait until the list has been read again.
-func (a *presentation) doubt(list mcpspec.List) {
+func (a *presentation) doubt(list mcp.List) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.doubtLocked(list)
@@ -54,7 +54,7 @@ func (a *presentation) doubt(list mcpspec.List) {
 
 // saw doubts a list in which a client was to get a definition that isn't accepted,
 // unless that is known. A tool that stays withheld then costs the others nothing.
-func (a *presentation) saw(list mcpspec.List, item catalog.Item) {
+func (a *presentation) saw(list mcp.List, item catalog.Item) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	news := a.doubts[list] == 0
@@ -66,9 +66,9 @@ func (a *presentation) saw(list mcpspec.List, item catalog.Item) {
 	}
 }
 
-func (a *presentation) doubtLocked(list mcpspec.List) {
+func (a *presentation) doubtLocked(list mcp.List) {
 	if a.doubts == nil {
-		a.doubts = map[mcpspec.List]int{}
+		a.doubts = map[mcp.List]int{}
 	}
 	a.doubts[list]++
 	for key := range a.checked {
@@ -79,7 +79,7 @@ func (a *presentation) doubtLocked(list mcpspec.List) {
 }
 
 // shown returns the entries that a client may see. They come from the pins if l is nil.
-func shown(route catalog.Route, l *link, list mcpspec.List, entries []rawjson.Value) []rawjson.Value {
+func shown(route catalog.Route, l *link, list mcp.List, entries []rawjson.Value) []rawjson.Value {
 	kind, pinned := catalog.PinnedLists[list]
 	if !pinned {
 		return entries
@@ -98,7 +98,7 @@ func observe(route catalog.Route, l *link, kind catalog.Kind, body rawjson.Value
 	if l != nil {
 		version = l.process.runs()
 	}
-	return item, !route.Ledger.Observe(item, version) && route.Enforces
+	return item, !route.Items.Observe(item, version) && route.Enforces
 }
 
 // shownHello returns a server's description of itself, without instructions that are withheld.
@@ -158,7 +158,7 @@ func (p *process) checkDefinition(c *call, l *link) (refusal *message) {
 	p.mu.Unlock()
 	// A remote server changes when its owner likes, with no new version here.
 	digests := route.Pins.Digests(subject)
-	if !doubted && !route.Remote && p.runs() == route.Version && digests != nil && route.Ledger.Accepts(digests...) && !route.Ledger.Disputes(subject, route.Version) {
+	if !doubted && !route.Remote && p.runs() == route.Version && digests != nil && route.Items.Accepts(digests...) && !route.Items.Disputes(subject, route.Version) {
 		return nil
 	}
 	if p.stateless {
@@ -170,7 +170,7 @@ func (p *process) checkDefinition(c *call, l *link) (refusal *message) {
 	switch {
 	case digests == nil:
 		return failf(codeInvalidParams, "Server %q lists no %s %.200q.", p.server, subject.Kind, subject.Name)
-	case !route.Ledger.Accepts(digests...):
+	case !route.Items.Accepts(digests...):
 		return failf(codeInvalidParams, "The %s %.200q of server %q is withheld, because it is new or its definition has changed. A person can accept it on the server's Review page in the dashboard.",
 			subject.Kind, subject.Name, p.server)
 	}
@@ -223,7 +223,7 @@ func (p *process) presented(c *call, l *link, key checkKey, name string) (digest
 }
 
 // readList asks for every page of a list, and shows each entry to the ledger.
-func (p *process) readList(c *call, l *link, list mcpspec.List) (digestsByName, *message) {
+func (p *process) readList(c *call, l *link, list mcp.List) (digestsByName, *message) {
 	var params rawjson.Object
 	if p.stateless {
 		params = params.Set(c.client.describe(nil).Value(), "_meta")
@@ -237,7 +237,7 @@ func (p *process) readList(c *call, l *link, list mcpspec.List) (digestsByName, 
 		}
 		for _, entry := range rawjson.Elements(rawjson.Get(reply.result, list.Field)) {
 			item := catalog.NewItem(catalog.PinnedLists[list], entry)
-			c.route.Ledger.Observe(item, p.runs())
+			c.route.Items.Observe(item, p.runs())
 			listed[item.Name] = append(listed[item.Name], item.Digest)
 		}
 		cursor := rawjson.Get(reply.result, "nextCursor")
@@ -257,7 +257,7 @@ func (sp *space) announceReview(sessions []*session, route catalog.Route) {
 		sp.mu.Lock()
 		reached := s.serverID == route.ServerID || sp.reaches(s, route.ServerID, route.Name)
 		sp.mu.Unlock()
-		for _, list := range []mcpspec.List{mcpspec.Tools, mcpspec.Prompts} {
+		for _, list := range []mcp.List{mcp.Tools, mcp.Prompts} {
 			if reached {
 				s.notify(route.Name, notice(list.Changed(), emptyObject))
 			}

@@ -12,8 +12,8 @@ import (
 	"bulkhead/catalog"
 	"bulkhead/internal/contain"
 	"bulkhead/internal/fault"
-	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
+	"bulkhead/mcp/revisions"
 	"bulkhead/runtime/pool"
 	"bulkhead/sandboxes"
 )
@@ -68,7 +68,7 @@ type process struct {
 	// version is the one that it runs, and until it has started the one that it should.
 	version int
 	// exposure is the secrets that it was given.
-	exposure catalog.Exposure
+	exposure map[string]string
 	// record is nil until it has started.
 	record *sandboxes.Entry
 	// link is set while it is awake, and asleep while it isn't.
@@ -171,7 +171,7 @@ func (p *process) begin(work func() error) *change {
 func (p *process) ready(giveUp <-chan struct{}) (*link, error) {
 	for {
 		p.mu.Lock()
-		if blocked := p.route.Bars.Of(p.version); blocked != nil {
+		if blocked := p.route.Blocks.Of(p.version); blocked != nil {
 			p.mu.Unlock()
 			return nil, blocked
 		}
@@ -259,7 +259,7 @@ func (p *process) start() error {
 	case p.verbatim:
 		return nil
 	case p.stateless:
-		p.recordHandshake(mcpspec.Stateless)
+		p.recordHandshake(revisions.Stateless)
 		if !p.single {
 			p.openListen(l, nil)
 		}
@@ -387,7 +387,7 @@ func (p *process) endWith(failure *message) {
 			l.upstream.Destroy()
 		}
 		if asleep != nil {
-			discardUpstream(p.space.config.Catalog, p.space.tenantID, asleep.Upstream)
+			p.space.config.Runtime.Discard(p.space.tenantID, asleep.Upstream.StateID)
 		}
 	}()
 }

@@ -8,9 +8,9 @@ import (
 
 	"bulkhead/audit"
 	"bulkhead/internal/contain"
-	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/plaintext"
 	"bulkhead/internal/rawjson"
+	"bulkhead/mcp/revisions"
 )
 
 // These bound the requests in flight of a session, and of a key's stateless ones.
@@ -54,7 +54,7 @@ func (s *session) forward(ctx context.Context, from caller, body *post, m *messa
 	defer contain.Panic(c.fail)
 	if s.stateless() {
 		meta := rawjson.Parse(c.params.Get("_meta"))
-		c.client = client{mcpspec.Stateless, meta.Get(mcpspec.MetaCapabilities), meta.Get(mcpspec.MetaClient), rawjson.Text(meta.Get(mcpspec.MetaLogLevel))}
+		c.client = client{revisions.Stateless, meta.Get(revisions.MetaCapabilities), meta.Get(revisions.MetaClient), rawjson.Text(meta.Get(revisions.MetaLogLevel))}
 	}
 	c.startSpans(ctx)
 	refusal := c.begin(ctx)
@@ -224,7 +224,7 @@ func (c *call) finish(reply *message) (out outgoing, first bool) {
 	if c.m.method == methodInitialize && reply != nil && reply.result != nil {
 		s.client.revision = plaintext.Head(rawjson.Text(rawjson.Get(reply.result, "protocolVersion")), 32)
 		if s.client.revision == "" {
-			s.client.revision = mcpspec.LastWithBatches // What the specification says to assume.
+			s.client.revision = revisions.LastWithBatches // What the specification says to assume.
 		}
 		s.save()
 	}

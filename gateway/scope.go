@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"bulkhead/catalog"
-	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
+	"bulkhead/mcp"
 	"bulkhead/policy"
 	"bulkhead/tenants"
 )
@@ -96,7 +96,7 @@ func (c *call) mayWatch(route catalog.Route, uri string) bool {
 }
 
 // inScope returns the entries of a server's list that the caller may use.
-func (from caller) inScope(route catalog.Route, list mcpspec.List, entries []rawjson.Value) []rawjson.Value {
+func (from caller) inScope(route catalog.Route, list mcp.List, entries []rawjson.Value) []rawjson.Value {
 	if !from.grant.Partial() {
 		return entries
 	}
@@ -111,7 +111,7 @@ func (from caller) mayBeInstructed(route catalog.Route) bool {
 	if !from.grant.Partial() {
 		return true
 	}
-	for _, list := range mcpspec.Lists {
+	for _, list := range mcp.Lists {
 		kind := tenants.Kind(list.Capability)
 		for entry := range route.Pins.Entries(list) {
 			if (kind == tenants.Tools || from.grant.Limits(kind)) && from.may(route, kind, rawjson.Text(rawjson.Get(entry, nameField(list)))) {
@@ -132,11 +132,11 @@ func (c *call) scopeHello(reply *message) *message {
 
 // scopeList takes out of a list at a server's own URL what the caller may not use.
 func (c *call) scopeList(reply *message) *message {
-	i := slices.IndexFunc(mcpspec.Lists, func(list mcpspec.List) bool { return list.Method == c.m.method })
+	i := slices.IndexFunc(mcp.Lists, func(list mcp.List) bool { return list.Method == c.m.method })
 	if i < 0 || reply.result == nil || c.combined || !c.grant.Partial() {
 		return reply
 	}
-	list, result := mcpspec.Lists[i], rawjson.Parse(reply.result)
+	list, result := mcp.Lists[i], rawjson.Parse(reply.result)
 	if result.Get("cacheScope") != nil {
 		result = result.Set(rawjson.Quote("private"), "cacheScope") // It is no longer the same for every key.
 	}

@@ -4,8 +4,9 @@ import (
 	"slices"
 
 	"bulkhead/catalog"
-	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
+	"bulkhead/mcp"
+	"bulkhead/mcp/revisions"
 )
 
 // The methods that only one of the eras has.
@@ -27,15 +28,15 @@ func (c *call) serve() *message {
 	var to target
 	if c.route.ServerID != "" {
 		if to = c.target(c.route); to.process == nil {
-			if err := c.space.config.Catalog.Serving(c.route); err != nil {
+			if _, err := c.space.config.Catalog.Serving(c.route); err != nil {
 				return failWith(err)
 			}
-		} else if err := c.route.Bars.Of(to.process.runs()); err != nil && method != methodPing {
+		} else if err := c.route.Blocks.Of(to.process.runs()); err != nil && method != methodPing {
 			return failWith(err)
 		}
 	}
-	if i := slices.IndexFunc(mcpspec.Lists, func(list mcpspec.List) bool { return list.Method == method }); i >= 0 {
-		if reply := c.list(mcpspec.Lists[i], to); reply != nil {
+	if i := slices.IndexFunc(mcp.Lists, func(list mcp.List) bool { return list.Method == method }); i >= 0 {
+		if reply := c.list(mcp.Lists[i], to); reply != nil {
 			return reply
 		}
 	}
@@ -95,8 +96,8 @@ func (c *call) hello(to target) *message {
 		return c.complete(result.Without("protocolVersion", "serverInfo").Set(supportedRevisions, "supportedVersions"), info)
 	}
 	revision := rawjson.Text(c.params.Get("protocolVersion"))
-	if !slices.Contains(mcpspec.WithHandshake, revision) {
-		revision = mcpspec.LastWithHandshake
+	if !slices.Contains(revisions.WithHandshake, revision) {
+		revision = revisions.LastWithHandshake
 	}
 	result = result.Without("supportedVersions", "resultType", "ttlMs", "cacheScope")
 	return resultReply(result.Set(rawjson.Quote(revision), "protocolVersion").Set(info, "serverInfo").Value())

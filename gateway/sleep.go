@@ -10,6 +10,7 @@ import (
 	"bulkhead/billing"
 	"bulkhead/catalog"
 	"bulkhead/internal/fault"
+	"bulkhead/runtime/pool"
 )
 
 const (
@@ -44,7 +45,7 @@ func (p *process) retime(route catalog.Route) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.route = route
-	p.applyBars()
+	p.applyBlocks()
 	p.schedule()
 }
 
@@ -170,7 +171,11 @@ func (p *process) wake() error {
 	p.mu.Lock()
 	route, asleep, record := p.route, p.asleep, p.record
 	p.mu.Unlock()
-	up, err := p.withRoom(func() (upstream, error) { return p.space.config.Catalog.Resume(p.billed(), route, asleep.Upstream) })
+	up, err := p.withRoom(func() (upstream, error) {
+		return p.connect(route, asleep.Upstream, func() (*pool.Sandbox, error) {
+			return p.space.config.Runtime.Wake(p.billed(), route.TenantID, route.Name, asleep.Upstream.StateID)
+		})
+	})
 	if err == nil {
 		p.attach(up, record, asleep.Rest)
 		record.Wake()

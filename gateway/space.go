@@ -11,7 +11,7 @@ import (
 
 	"bulkhead/catalog"
 	"bulkhead/internal/fault"
-	"bulkhead/internal/mcpspec"
+	"bulkhead/mcp"
 	"bulkhead/policy/marks"
 	"bulkhead/tenants"
 )
@@ -258,7 +258,7 @@ func (sp *space) announce(sessions []*session, route catalog.Route) {
 		sp.mu.Lock()
 		reached := sp.reaches(s, route.ServerID, route.Name)
 		sp.mu.Unlock()
-		for _, list := range []mcpspec.List{mcpspec.Tools, mcpspec.Prompts, mcpspec.Resources} {
+		for _, list := range []mcp.List{mcp.Tools, mcp.Prompts, mcp.Resources} {
 			if reached {
 				s.notify(route.Name, notice(list.Changed(), emptyObject))
 			}

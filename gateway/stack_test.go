@@ -59,7 +59,8 @@ func newBareStack(t *testing.T) *stack {
 	t.Cleanup(store.Close)
 	vault := must(tenants.OpenVault(ctx, db.Gorm, t.TempDir(), &netguard.Dialer{}, nil))
 	t.Cleanup(vault.Close)
-	servers := must(catalog.New(catalog.Config{DB: db, Vault: vault, Runtime: runtimetest.New(t, func(c *pool.Config) { c.Secrets = vault })}))
+	runtime := runtimetest.New(t, func(c *pool.Config) { c.Secrets = vault })
+	servers := must(catalog.New(catalog.Config{DB: db, Vault: vault, Runtime: runtime}))
 	if err := servers.Start(ctx); err != nil {
 		t.Fatal(err)
 	}
@@ -73,7 +74,7 @@ func newBareStack(t *testing.T) *stack {
 	t.Cleanup(approvals.Close)
 	return &stack{
 		config: gateway.Config{
-			Domain: "bulkhead.localhost", Web: http.NotFoundHandler(), Tenants: store, Catalog: servers, Sandboxes: records,
+			Domain: "bulkhead.localhost", Web: http.NotFoundHandler(), Tenants: store, Catalog: servers, Runtime: runtime, Sandboxes: records,
 			Issuer: must(tenants.NewIssuer(store, t.TempDir())), Vault: vault, Audit: trail, Marks: marked, Approvals: approvals,
 			Policy: must(policy.Open(ctx, policy.Config{DB: db.Gorm, Catalog: servers, Marks: marked, Tenants: store, Audit: trail})),
 		},
@@ -121,7 +122,7 @@ func (s *stack) stopAll() {
 func (s *stack) untilNothingSleeps(t *testing.T) {
 	harness.Until(t, "no sleeping state is on disk", func() bool {
 		found := false
-		err := s.config.Catalog.CollectSleeping(func(string, string) bool { found = true; return true })
+		err := s.config.Runtime.CollectSleeping(func(string, string) bool { found = true; return true })
 		return err == nil && !found
 	})
 }

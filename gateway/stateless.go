@@ -5,8 +5,9 @@ import (
 	"slices"
 
 	"bulkhead/catalog"
-	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
+	"bulkhead/mcp"
+	"bulkhead/mcp/revisions"
 )
 
 const (
@@ -17,8 +18,8 @@ const (
 
 // supportedRevisions is every revision that a URL serves, newest first.
 var supportedRevisions = func() rawjson.Value {
-	quoted := []rawjson.Value{rawjson.Quote(mcpspec.Stateless)}
-	for _, revision := range slices.Backward(mcpspec.WithHandshake) {
+	quoted := []rawjson.Value{rawjson.Quote(revisions.Stateless)}
+	for _, revision := range slices.Backward(revisions.WithHandshake) {
 		quoted = append(quoted, rawjson.Quote(revision))
 	}
 	return rawjson.Array(quoted)
@@ -27,9 +28,9 @@ var supportedRevisions = func() rawjson.Value {
 // isStateless reports whether a message that names no session belongs to the
 // stateless revision, or to a later one.
 func isStateless(header http.Header, m *message) bool {
-	named := header.Get(mcpspec.HeaderRevision)
-	return rawjson.Get(m.params, "_meta", mcpspec.MetaRevision) != nil ||
-		m.method != methodInitialize && named != "" && !slices.Contains(mcpspec.WithHandshake, named)
+	named := header.Get(revisions.HeaderRevision)
+	return rawjson.Get(m.params, "_meta", revisions.MetaRevision) != nil ||
+		m.method != methodInitialize && named != "" && !slices.Contains(revisions.WithHandshake, named)
 }
 
 // postStateless serves a POST of the stateless revision.
@@ -38,7 +39,7 @@ func (g *Gateway) postStateless(w http.ResponseWriter, r *http.Request, from cal
 	var refused *rejection
 	switch {
 	case body.batch || m.kind == response:
-		return reject(codeInvalidRequest, "A POST of MCP revision %s holds one request or one notification.", mcpspec.Stateless)
+		return reject(codeInvalidRequest, "A POST of MCP revision %s holds one request or one notification.", revisions.Stateless)
 	case len(label) > maxLabelBytes:
 		refused = reject(codeInvalidRequest, "%s may be at most %d bytes.", labelHeader, maxLabelBytes)
 	case m.kind == request:
@@ -83,29 +84,29 @@ func (g *Gateway) postStateless(w http.ResponseWriter, r *http.Request, from cal
 func checkStateless(header http.Header, m *message) *rejection {
 	params := rawjson.Parse(m.params)
 	meta := params.Get("_meta")
-	revision, field := rawjson.Get(meta, mcpspec.MetaRevision), mcpspec.NameField(m.method)
+	revision, field := rawjson.Get(meta, revisions.MetaRevision), revisions.NameField(m.method)
 	switch {
-	case revision.Kind() != '"' || rawjson.Get(meta, mcpspec.MetaCapabilities).Kind() != '{':
-		return reject(codeInvalidParams, "A request's _meta must have %q and %q.", mcpspec.MetaRevision, mcpspec.MetaCapabilities)
-	case len(rawjson.Get(meta, mcpspec.MetaCapabilities))+len(rawjson.Get(meta, mcpspec.MetaClient)) > maxHelloBytes:
+	case revision.Kind() != '"' || rawjson.Get(meta, revisions.MetaCapabilities).Kind() != '{':
+		return reject(codeInvalidParams, "A request's _meta must have %q and %q.", revisions.MetaRevision, revisions.MetaCapabilities)
+	case len(rawjson.Get(meta, revisions.MetaCapabilities))+len(rawjson.Get(meta, revisions.MetaClient)) > maxHelloBytes:
 		return reject(codeInvalidParams, "A client's name and capabilities may be at most %d bytes.", maxHelloBytes)
-	case !mirrors(header, mcpspec.HeaderRevision, revision):
-		return mismatch(mcpspec.HeaderRevision)
-	case rawjson.Text(revision) != mcpspec.Stateless:
+	case !mirrors(header, revisions.HeaderRevision, revision):
+		return mismatch(revisions.HeaderRevision)
+	case rawjson.Text(revision) != revisions.Stateless:
 		refused := reject(codeNoRevision, "MCP revision %.32q is not supported without a handshake.", rawjson.Text(revision))
 		refused.data = rawjson.Object{}.Set(supportedRevisions, "supported").Set(revision, "requested").Value()
 		return refused
-	case !mirrors(header, mcpspec.HeaderMethod, rawjson.Quote(m.method)):
-		return mismatch(mcpspec.HeaderMethod)
-	case field != "" && params.Get(field) != nil && !mirrors(header, mcpspec.HeaderName, params.Get(field)):
-		return mismatch(mcpspec.HeaderName)
+	case !mirrors(header, revisions.HeaderMethod, rawjson.Quote(m.method)):
+		return mismatch(revisions.HeaderMethod)
+	case field != "" && params.Get(field) != nil && !mirrors(header, revisions.HeaderName, params.Get(field)):
+		return mismatch(revisions.HeaderName)
 	}
 	return nil
 }
 
 func mirrors(header http.Header, name string, value rawjson.Value) bool {
 	values := header.Values(name)
-	return len(values) == 1 && mcpspec.Mirrors(values[0], value)
+	return len(values) == 1 && revisions.Mirrors(values[0], value)
 }
 
 func mismatch(header string) *rejection {
@@ -115,7 +116,7 @@ func mismatch(header string) *rejection {
 // mirroredParams are the arguments that a version's tools want in headers.
 type mirroredParams struct {
 	pins   *catalog.Pins
-	byTool map[string][]mcpspec.Param
+	byTool map[string][]revisions.Param
 }
 
 // checkMirroredParams is the part of checkStateless that needs the tool.
@@ -124,9 +125,9 @@ func (c *call) checkMirroredParams() *message {
 	cached, _ := sp.mirrored.Load(c.route.ServerID)
 	known, _ := cached.(mirroredParams)
 	if known.pins != c.route.Pins {
-		known = mirroredParams{c.route.Pins, map[string][]mcpspec.Param{}}
-		for tool := range c.route.Pins.Entries(mcpspec.Tools) {
-			if params := mcpspec.Params(tool); params != nil {
+		known = mirroredParams{c.route.Pins, map[string][]revisions.Param{}}
+		for tool := range c.route.Pins.Entries(mcp.Tools) {
+			if params := revisions.Params(tool); params != nil {
 				known.byTool[rawjson.Text(rawjson.Get(tool, "name"))] = params
 			}
 		}
@@ -134,7 +135,7 @@ func (c *call) checkMirroredParams() *message {
 	}
 	for _, param := range known.byTool[rawjson.Text(c.params.Get("name"))] {
 		value := c.params.Get("arguments", param.Path...)
-		if _, expected := mcpspec.HeaderText(value); (expected || c.body.header.Get(param.Header) != "") && !mirrors(c.body.header, param.Header, value) {
+		if _, expected := revisions.HeaderText(value); (expected || c.body.header.Get(param.Header) != "") && !mirrors(c.body.header, param.Header, value) {
 			return errorReply(nil, codeHeaderMismatch, mismatch(param.Header).text)
 		}
 	}

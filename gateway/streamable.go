@@ -6,15 +6,15 @@ import (
 	"strings"
 	"sync"
 
-	"bulkhead/internal/mcpspec"
+	"bulkhead/mcp/revisions"
 )
 
 // serveMCP tells the three transports apart. It returns an error only when it has
 // written nothing.
 func (g *Gateway) serveMCP(w http.ResponseWriter, r *http.Request, from caller) error {
-	id, revision := r.Header.Get(mcpspec.HeaderSession), r.Header.Get(mcpspec.HeaderRevision)
+	id, revision := r.Header.Get(revisions.HeaderSession), r.Header.Get(revisions.HeaderRevision)
 	switch {
-	case r.Method != http.MethodPost && revision == mcpspec.Stateless && id == "":
+	case r.Method != http.MethodPost && revision == revisions.Stateless && id == "":
 		w.Header().Set("Allow", http.MethodPost)
 		return &rejection{status: http.StatusMethodNotAllowed, code: codeConnection, text: "MCP revision " + revision + " has only POST."}
 	case r.Method != http.MethodPost && r.Method != http.MethodGet && r.Method != http.MethodDelete:
@@ -27,23 +27,23 @@ func (g *Gateway) serveMCP(w http.ResponseWriter, r *http.Request, from caller) 
 		return &rejection{status: http.StatusNotAcceptable, code: codeConnection, text: "A GET must accept text/event-stream, and a POST that or application/json."}
 	}
 	var s *session
-	if id != "" && revision != mcpspec.Stateless {
+	if id != "" && revision != revisions.Stateless {
 		var err error
 		if s, err = from.findSession(id, overStreamable); err != nil {
 			return err
 		}
-		if revision != "" && !slices.Contains(mcpspec.WithHandshake, revision) && revision != s.revision() {
-			return reject(codeConnection, "MCP revision %.32q is not supported in a session. Use one of %s.", revision, strings.Join(mcpspec.WithHandshake, ", "))
+		if revision != "" && !slices.Contains(revisions.WithHandshake, revision) && revision != s.revision() {
+			return reject(codeConnection, "MCP revision %.32q is not supported in a session. Use one of %s.", revision, strings.Join(revisions.WithHandshake, ", "))
 		}
 	}
 	switch {
 	case r.Method == http.MethodPost:
 		return g.post(w, r, from, s)
 	// A client of 2024-11-05 knows no header for the revision.
-	case s == nil && r.Method == http.MethodGet && id == "" && revision < mcpspec.LastWithBatches:
+	case s == nil && r.Method == http.MethodGet && id == "" && revision < revisions.LastWithBatches:
 		return g.serveSSE(w, r, from)
 	case s == nil:
-		return reject(codeConnection, "%s needs an %s header. POST an initialize request to get one.", r.Method, mcpspec.HeaderSession)
+		return reject(codeConnection, "%s needs an %s header. POST an initialize request to get one.", r.Method, revisions.HeaderSession)
 	case r.Method == http.MethodDelete:
 		s.end("The client closed the session.")
 		w.WriteHeader(http.StatusNoContent)
@@ -72,7 +72,7 @@ func (g *Gateway) post(w http.ResponseWriter, r *http.Request, from caller, s *s
 	case opening && isStateless(r.Header, first):
 		return g.postStateless(w, r, from, body)
 	case opening && (body.batch || first.kind != request || first.method != methodInitialize):
-		refused := reject(codeConnection, "There is no session. Send an initialize request by itself, then its reply's %s header with every message.", mcpspec.HeaderSession)
+		refused := reject(codeConnection, "There is no session. Send an initialize request by itself, then its reply's %s header with every message.", revisions.HeaderSession)
 		if !body.batch && first.kind == request {
 			refused.id = first.id
 		}
@@ -82,7 +82,7 @@ func (g *Gateway) post(w http.ResponseWriter, r *http.Request, from caller, s *s
 			return err
 		}
 	default:
-		if revision = s.revision(); body.batch && revision > mcpspec.LastWithBatches {
+		if revision = s.revision(); body.batch && revision > revisions.LastWithBatches {
 			return reject(codeInvalidRequest, "MCP revision %s has no batches. Send each message by itself.", revision)
 		}
 	}
@@ -90,7 +90,7 @@ func (g *Gateway) post(w http.ResponseWriter, r *http.Request, from caller, s *s
 	takesJSON, takesEvents := accepts(r)
 	// Whether a session's id is sent depends on the reply, so nothing may precede it.
 	takesEvents = takesEvents && !opening
-	replies := &stream{takesEvents: takesEvents, resumable: takesEvents, primes: takesEvents && revision >= mcpspec.LastWithHandshake}
+	replies := &stream{takesEvents: takesEvents, resumable: takesEvents, primes: takesEvents && revision >= revisions.LastWithHandshake}
 	for _, m := range body.messages {
 		if m.kind == request {
 			replies.awaited++
@@ -119,7 +119,7 @@ func (g *Gateway) post(w http.ResponseWriter, r *http.Request, from caller, s *s
 	s.pump(r.Context(), events, out, func(message outgoing) {
 		if opening && message.isResult {
 			established = true
-			w.Header().Set(mcpspec.HeaderSession, id)
+			w.Header().Set(revisions.HeaderSession, id)
 		}
 		switch {
 		case opening && message.cause != nil:

@@ -8,8 +8,9 @@ import (
 
 	"bulkhead/catalog"
 	"bulkhead/internal/contain"
-	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
+	"bulkhead/mcp"
+	"bulkhead/mcp/revisions"
 )
 
 const (
@@ -23,9 +24,9 @@ const (
 
 // listFlags are the fields of a filter, by the list that each is for.
 var listFlags = []struct {
-	list mcpspec.List
+	list mcp.List
 	name string
-}{{mcpspec.Tools, "toolsListChanged"}, {mcpspec.Prompts, "promptsListChanged"}, {mcpspec.Resources, "resourcesListChanged"}}
+}{{mcp.Tools, "toolsListChanged"}, {mcp.Prompts, "promptsListChanged"}, {mcp.Resources, "resourcesListChanged"}}
 
 // subscription is a client's interest in a resource, by its server's own URI.
 type subscription struct {
@@ -60,7 +61,7 @@ func (s *session) notify(server string, m *message) {
 	for _, c := range s.calls {
 		if c.filter != nil && slices.Contains(c.filter.methods, m.method) && covered(c.filter.resources) && (c.combined || c.route.Name == server) {
 			named := s.qualified(c, server, m)
-			s.deliverLocked(c, named.withBody(rawjson.Set(named.params, c.m.id, "_meta", mcpspec.MetaSubscription)))
+			s.deliverLocked(c, named.withBody(rawjson.Set(named.params, c.m.id, "_meta", revisions.MetaSubscription)))
 		}
 	}
 }
@@ -165,7 +166,7 @@ func (c *call) listen() *message {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	c.filter.methods = methods
-	s.deliverLocked(c, notice(methodAcknowledged, rawjson.Object{}.Set(granted.Value(), "notifications").Set(c.m.id, "_meta", mcpspec.MetaSubscription).Value()))
+	s.deliverLocked(c, notice(methodAcknowledged, rawjson.Object{}.Set(granted.Value(), "notifications").Set(c.m.id, "_meta", revisions.MetaSubscription).Value()))
 	return nil
 }
 

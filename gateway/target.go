@@ -6,8 +6,8 @@ import (
 
 	"bulkhead/catalog"
 	"bulkhead/internal/fault"
-	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
+	"bulkhead/mcp/revisions"
 )
 
 const reasonReplaced = "A newer version of the server replaced it."
@@ -98,7 +98,7 @@ func (to target) hello() rawjson.Value {
 // info is what the server calls itself.
 func (to target) info() rawjson.Value {
 	hello := rawjson.Parse(to.hello())
-	for _, info := range []rawjson.Value{hello.Get("serverInfo"), hello.Get("_meta", mcpspec.MetaServer)} {
+	for _, info := range []rawjson.Value{hello.Get("serverInfo"), hello.Get("_meta", revisions.MetaServer)} {
 		if info.Kind() == '{' {
 			return info
 		}
@@ -172,7 +172,7 @@ func (sp *space) forget(p *process) {
 // sharedGreeting is what a shared server is told of its clients. It leaves out
 // roots and elicitation by URL, since a server holds on to what those give it,
 // and would use one caller's for another.
-const sharedGreeting = `{"protocolVersion":"` + mcpspec.LastWithHandshake + `","capabilities":{"elicitation":{},"sampling":{}},"clientInfo":` + gatewayInfo + `}`
+const sharedGreeting = `{"protocolVersion":"` + revisions.LastWithHandshake + `","capabilities":{"elicitation":{},"sampling":{}},"clientInfo":` + gatewayInfo + `}`
 
 const gatewayInfo = `{"name":"bulkhead","version":"1"}`
 
@@ -193,7 +193,7 @@ func (c *call) greeting(to target) rawjson.Value {
 		if to.verbatim {
 			return s.hello
 		}
-		greeting = rawjson.Parse(s.hello).Set(rawjson.Quote(cmp.Or(s.client.revision, mcpspec.LastWithHandshake)), "protocolVersion")
+		greeting = rawjson.Parse(s.hello).Set(rawjson.Quote(cmp.Or(s.client.revision, revisions.LastWithHandshake)), "protocolVersion")
 	} else if capabilities = withoutTasks(capabilities); !to.single && !s.labelled {
 		// The key's next request may come from another client.
 		for _, name := range []string{"elicitation", "sampling"} {

@@ -4,12 +4,13 @@ import (
 	"slices"
 	"strconv"
 
-	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
+	"bulkhead/mcp"
+	"bulkhead/mcp/revisions"
 )
 
 // describingKeys are those with which a stateless request describes its client.
-var describingKeys = []string{mcpspec.MetaRevision, mcpspec.MetaClient, mcpspec.MetaCapabilities, mcpspec.MetaLogLevel}
+var describingKeys = []string{revisions.MetaRevision, revisions.MetaClient, revisions.MetaCapabilities, revisions.MetaLogLevel}
 
 // translateRequest puts a request's _meta in the process's era.
 func (p *process) translateRequest(c *call, params rawjson.Object) (_ rawjson.Object, differs bool) {
@@ -36,10 +37,10 @@ func (p *process) translateRequest(c *call, params rawjson.Object) (_ rawjson.Ob
 
 // describe adds a client to _meta. It takes no tasks, which could not be followed up.
 func (c client) describe(meta rawjson.Object) rawjson.Object {
-	meta = meta.Without(describingKeys...).Set(rawjson.Quote(mcpspec.Stateless), mcpspec.MetaRevision).
-		Set(withoutTasks(rawjson.Parse(c.capabilities)).Value(), mcpspec.MetaCapabilities).Set(c.infoOrOurs(), mcpspec.MetaClient)
+	meta = meta.Without(describingKeys...).Set(rawjson.Quote(revisions.Stateless), revisions.MetaRevision).
+		Set(withoutTasks(rawjson.Parse(c.capabilities)).Value(), revisions.MetaCapabilities).Set(c.infoOrOurs(), revisions.MetaClient)
 	if c.level != "" {
-		meta = meta.Set(rawjson.Quote(c.level), mcpspec.MetaLogLevel)
+		meta = meta.Set(rawjson.Quote(c.level), revisions.MetaLogLevel)
 	}
 	return meta
 }
@@ -76,8 +77,8 @@ func asStateless(result rawjson.Object, method string, info rawjson.Value) rawjs
 		}
 	}
 	fill(rawjson.Quote("complete"), "resultType")
-	fill(info, "_meta", mcpspec.MetaServer)
-	isList := slices.ContainsFunc(mcpspec.Lists, func(list mcpspec.List) bool { return list.Method == method })
+	fill(info, "_meta", revisions.MetaServer)
+	isList := slices.ContainsFunc(mcp.Lists, func(list mcp.List) bool { return list.Method == method })
 	if (isList || method == methodRead || method == methodDiscover) && result.Get("inputRequests") == nil {
 		fill(rawjson.Value("0"), "ttlMs")
 		result = result.Set(rawjson.Quote("private"), "cacheScope")

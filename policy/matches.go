@@ -11,10 +11,10 @@ import (
 
 	"bulkhead/catalog"
 	"bulkhead/catalog/scan"
-	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
 	"bulkhead/internal/toolname"
 	"bulkhead/internal/wildcard"
+	"bulkhead/mcp"
 	"bulkhead/tenants"
 )
 
@@ -70,7 +70,7 @@ func (s *Service) pinnedOf(routes []catalog.Route) *Pinned {
 		for _, tool := range s.Tools(route) {
 			p.offered[tenants.Tools] = append(p.offered[tenants.Tools], Input{Route: route, Method: methodCall, Name: tool.Name, Tool: tool})
 		}
-		for entry := range route.Pins.Entries(mcpspec.Prompts) {
+		for entry := range route.Pins.Entries(mcp.Prompts) {
 			p.offered[tenants.Prompts] = append(p.offered[tenants.Prompts], Input{Route: route, Method: methodGetPrompt, Name: rawjson.Text(rawjson.Get(entry, "name"))})
 		}
 	}

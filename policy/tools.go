@@ -16,8 +16,8 @@ import (
 
 	"bulkhead/catalog"
 	"bulkhead/internal/fault"
-	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
+	"bulkhead/mcp"
 )
 
 // Tool is what is known of a pinned tool. One that is not pinned is the zero value.
@@ -78,7 +78,7 @@ func (t *tenant) pinnedTools(route catalog.Route) map[string]Tool {
 		return cached.(*pinnedTools).byName
 	}
 	definitions := map[string][]string{}
-	for entry := range route.Pins.Entries(mcpspec.Tools) {
+	for entry := range route.Pins.Entries(mcp.Tools) {
 		name := rawjson.Text(rawjson.Get(entry, "name"))
 		definitions[name] = append(definitions[name], rawjson.Canonical(entry))
 	}

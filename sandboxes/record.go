@@ -107,8 +107,8 @@ func (e *Entry) Handshake(client, revision string) {
 	e.registry.changed(e)
 }
 
-// Holds records which exposed secrets the sandbox was given.
-func (e *Entry) Holds(secrets []string) {
+// Exposes records which exposed secrets the sandbox was given.
+func (e *Entry) Exposes(secrets []string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.record.Secrets = secrets

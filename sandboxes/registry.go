@@ -119,8 +119,8 @@ func (r *Registry) Live(tenantID, serverID string) []Record {
 	return live
 }
 
-// Holding counts the running and sleeping sandboxes that hold each exposed secret.
-func (r *Registry) Holding(tenantID string) map[string]int {
+// Exposed counts the running and sleeping sandboxes that hold each exposed secret.
+func (r *Registry) Exposed(tenantID string) map[string]int {
 	counts := map[string]int{}
 	for _, record := range r.Live(tenantID, "") {
 		for _, secret := range record.Secrets {

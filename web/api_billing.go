@@ -37,7 +37,7 @@ type planReply struct {
 
 func (s *site) inUse(tenantID string, account billing.Account) map[string]int {
 	fleet := s.Catalog.Fleet(tenantID)
-	return map[string]int{"sandboxes": account.Held.Sandboxes, "memory_mb": account.Held.MemoryMB, "servers": fleet.Servers, "warm_pool": fleet.WarmPool}
+	return map[string]int{"sandboxes": account.InUse.Sandboxes, "memory_mb": account.InUse.MemoryMB, "servers": fleet.Servers, "warm_pool": fleet.WarmPool}
 }
 
 func (s *site) apiPlan(c *fiber.Ctx) error {

@@ -17,7 +17,7 @@ type secretReply struct {
 }
 
 func (s *site) describeSecrets(v *visit, secrets ...tenants.Secret) (described []secretReply) {
-	holding := s.Sandboxes.Holding(v.tenantID())
+	holding := s.Sandboxes.Exposed(v.tenantID())
 	for _, secret := range secrets {
 		described = append(described, secretReply{secret, s.Catalog.UsersOf(v.tenantID(), secret.Name), holding[secret.Name]})
 	}

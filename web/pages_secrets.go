@@ -36,7 +36,7 @@ func (s *site) secretPage(c *fiber.Ctx) error {
 		form.Replaces, form.Form = true, editForm(secretValues(secret))
 		form.Values["value"] = ""
 	}
-	form.Sandboxes = s.Sandboxes.Holding(v.tenantID())[form.Values["name"]]
+	form.Sandboxes = s.Sandboxes.Exposed(v.tenantID())[form.Values["name"]]
 	return render(c, views.EditSecret(v.frame, form))
 }
 
@@ -105,7 +105,7 @@ func (s *site) saveSecret(c *fiber.Ctx) error {
 		_, err = s.Vault.Put(v.Context(), v.tenantID(), name, spec)
 	}
 	if err != nil {
-		form := views.SecretForm{Form: typed(values, secretInputs...), Replaces: replaces, Sandboxes: s.Sandboxes.Holding(v.tenantID())[name]}
+		form := views.SecretForm{Form: typed(values, secretInputs...), Replaces: replaces, Sandboxes: s.Sandboxes.Exposed(v.tenantID())[name]}
 		form.Values["value"] = ""
 		s.refuse(c, &form.Form, besideInput(err))
 		return render(c, views.EditSecret(v.frame, form))

@@ -14,23 +14,23 @@ func TestOnlyWhatWasShownIsAccepted(t *testing.T) {
 	route, err := f.Catalog.Route(acme.ID, "one")
 	must(t, err)
 	shown, later := catalog.NewItem(catalog.KindTool, []byte(`{"name":"<i>a"}`)), catalog.NewItem(catalog.KindTool, []byte(`{"name":"<i>a","description":"later"}`))
-	route.Ledger.Observe(shown, 1)
+	route.Items.Observe(shown, 1)
 	browser.get("/t/acme/servers/one/review").want(200, shown.Digest, "&lt;i&gt;a").lacks("<i>")
-	route.Ledger.Observe(later, 1)
+	route.Items.Observe(later, 1)
 
 	api.do(http.MethodPost, "/t/acme/servers/one/accept", "digest="+shown.Digest).leadsTo("/sign-in")
 	browser.post("/t/acme/servers/one/accept", "digest", shown.Digest, "digest", "unknown").want(409)
-	if route.Ledger.Accepts(shown.Digest) {
+	if route.Items.Accepts(shown.Digest) {
 		t.Fatal("a refused decision took effect")
 	}
 	browser.post("/t/acme/servers/one/accept", "digest", shown.Digest).want(303)
-	if !route.Ledger.Accepts(shown.Digest) || route.Ledger.Accepts(later.Digest) {
+	if !route.Items.Accepts(shown.Digest) || route.Items.Accepts(later.Digest) {
 		t.Error("the decision did not cover exactly what was shown")
 	}
 	api.get("/api/v1/servers/one/changes").want(200, later.Digest, `+description: later`).lacks(shown.Digest)
 	browser.post("/t/acme/servers/one/dismiss", "digest", later.Digest).want(303)
 	api.get("/api/v1/servers/one/changes").want(200).lacks(later.Digest)
-	if route.Ledger.Observe(later, 1) {
+	if route.Items.Observe(later, 1) {
 		t.Error("a dismissed change is accepted")
 	}
 	api.get("/api/v1/servers/one/changes").want(200, later.Digest)

@@ -273,7 +273,8 @@ func (p *platform) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 		return nil, err
 	}
 	return gateway.New(gateway.Config{
-		Domain: p.domain, HTTPS: p.https, Web: site, Tenants: store, Catalog: servers, Sandboxes: records, Log: p.log,
+		Runtime: p.runtime,
+		Domain:  p.domain, HTTPS: p.https, Web: site, Tenants: store, Catalog: servers, Sandboxes: records, Log: p.log,
 		Issuer: p.issuer, Vault: p.vault, Policy: p.policy, Marks: p.marks, Approvals: p.approvals, Audit: p.trail, Billing: p.billing,
 		Tracer: p.tracer, StopTimeout: p.sleepTimeout,
 	}), nil

@@ -22,8 +22,8 @@ import (
 	"bulkhead/e2e/githost"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
-	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/postgres/pgtest"
+	"bulkhead/mcp/revisions"
 )
 
 //go:embed servers.yaml
@@ -149,7 +149,7 @@ func awaitSpare(ctx context.Context, tenant *instance.Tenant) error {
 // call, the list is still from one: the build's inspection restores a copy to read it.
 func use(t *testing.T, tenant *instance.Tenant, e entry) (tools int, err error) {
 	ctx := harness.Context(t)
-	session, err := instance.Connect(ctx, tenant.MCPURL("server"), tenant.Key, mcpspec.LastWithHandshake, nil)
+	session, err := instance.Connect(ctx, tenant.MCPURL("server"), tenant.Key, revisions.LastWithHandshake, nil)
 	if err != nil {
 		return 0, err
 	}

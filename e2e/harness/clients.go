@@ -11,7 +11,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"bulkhead/e2e/instance"
-	"bulkhead/internal/mcpspec"
+	"bulkhead/mcp/revisions"
 	"bulkhead/runtime/runtimetest"
 )
 
@@ -26,7 +26,7 @@ var Clients = map[string]Client{"go": CallGo, "typescript": CallTypeScript, "pyt
 // asks for the last revision that has sessions.
 func Connect(t testing.TB, url, key string) *mcp.ClientSession {
 	t.Helper()
-	session, err := instance.Connect(Context(t), url, key, mcpspec.LastWithHandshake, nil)
+	session, err := instance.Connect(Context(t), url, key, revisions.LastWithHandshake, nil)
 	if err != nil {
 		t.Fatalf("connecting to %s: %v", url, err)
 	}

@@ -8,7 +8,7 @@ import (
 )
 
 // rule says what the packages under a folder may import of ours, besides each
-// other and internal/, and what they may not import of others'.
+// other, internal/ and mcp/, and what they may not import of others'.
 type rule struct {
 	may, never []string
 	why        string
@@ -31,7 +31,8 @@ var rules = map[string]rule{
 	"audit":      {may: []string{"billing", "tenants"}, why: "all that is above it reports to it"},
 	"alert":      {may: []string{"audit", "tenants"}, why: "all that is above it reports to it"},
 	"guardrail":  {may: []string{"catalog", "policy"}, why: "it applies the operator's rules to servers and to policy"},
-	"catalog":    {may: []string{"tenants", "runtime"}, why: "it knows servers and how to build them, not who calls them"},
+	"mcp":        {never: databases, why: "it is the protocol, and knows nothing of Bulkhead"},
+	"catalog":    {may: []string{"tenants", "runtime", "sandboxes/upstream"}, why: "it knows servers and how to build them, not who calls them"},
 	"sandboxes":  {may: []string{"tenants", "runtime", "billing"}, why: "it keeps records for the gateway, which is above it"},
 	"tenants":    {why: "everything else builds on it"},
 	"billing":    {may: []string{"tenants"}, why: "usage is reported to it"},
@@ -57,7 +58,7 @@ func violation(pkg, imported string) string {
 		return "its folder has no rule in this test"
 	case ours && under(target, drivers...) && !under(pkg, drivers...):
 		return "only cmd/ names a driver"
-	case under(imported, r.never...), ours && !under(target, top, "internal") && !under(target, r.may...):
+	case under(imported, r.never...), ours && !under(target, top, "internal", "mcp") && !under(target, r.may...):
 		return r.why
 	}
 	return ""

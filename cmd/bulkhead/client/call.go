@@ -9,8 +9,8 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/spf13/cobra"
 
-	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
+	"bulkhead/mcp/revisions"
 )
 
 func callCommand() *cobra.Command {
@@ -27,7 +27,7 @@ func callCommand() *cobra.Command {
 		}
 		session, err := mcp.NewClient(&mcp.Implementation{Name: "bulkhead call", Version: cmd.Root().Version}, nil).Connect(cmd.Context(),
 			&mcp.StreamableClientTransport{Endpoint: s.URL, HTTPClient: &http.Client{Transport: keyed{key: a.key}}, DisableStandaloneSSE: true},
-			&mcp.ClientSessionOptions{ProtocolVersion: mcpspec.LastWithHandshake})
+			&mcp.ClientSessionOptions{ProtocolVersion: revisions.LastWithHandshake})
 		if err != nil {
 			return err
 		}

@@ -16,8 +16,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"bulkhead/internal/fault"
-	"bulkhead/internal/mcphttp"
 	"bulkhead/internal/rawjson"
+	"bulkhead/mcp/mcphttp"
 )
 
 const maxLineBytes = 33 << 20

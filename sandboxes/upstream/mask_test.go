@@ -1,4 +1,4 @@
-package catalog
+package upstream
 
 import (
 	"encoding/base64"
@@ -20,7 +20,7 @@ func TestMaskingKeepsAMessageUsable(t *testing.T) {
 		`{"content":[{"text":"p\u00e4ssw\u00f6rd"},{"text":"{\"a\": \"p\\u00e4ssw\\u00f6rd\"}"}]}`:   `{"content":[{"text":"*"},{"text":"{\"a\": \"*\"}"}]}`,
 		`{"contents":[{"blob":"` + encoded("pin=4821;") + `"},{"blob":"AAAA4821"}]}`:                 `{"contents":[{"blob":"` + encoded("pin=*;") + `"},{"blob":"AAAA4821"}]}`,
 	} {
-		if got, _ := maskBody([]byte(body), &hidden); string(got) != want {
+		if got, _ := MaskBody([]byte(body), &hidden); string(got) != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}

@@ -1,4 +1,10 @@
-package catalog
+// Package upstream is the connection to one running copy of a server: in a sandbox, over
+// stdio or HTTP, or a session with a remote one. The gateway calls through it, and a
+// build inspects through it.
+//
+// Whatever the transport, it carries one message on each line. It promises that its
+// State holds no secret, and that what it says of a server's end is masked.
+package upstream
 
 import (
 	"bytes"
@@ -15,28 +21,36 @@ import (
 	"sync"
 	"time"
 
-	"bulkhead/internal/fault"
-	"bulkhead/internal/mcphttp"
-	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
 	"bulkhead/internal/redact"
+	"bulkhead/mcp/mcphttp"
 	"bulkhead/runtime/egress/broker"
 	"bulkhead/runtime/pool"
+	"bulkhead/runtime/sandbox"
 )
 
-// Upstream is one running copy of a server, or one session with a remote one.
-// Whatever its transport, it carries one message on each line.
-type Upstream struct {
-	// Route is what it was opened or woken with.
-	Route Route
+// exitGrace is how long after a connection fails a server's exit is awaited.
+const exitGrace = time.Second
 
+// Config says how to reach the server.
+type Config struct {
+	// Sandbox is where it runs. It is nil for a remote server, which Transport reaches.
+	Sandbox   *pool.Sandbox
+	Transport http.RoundTripper
+	// Tools and Patience are as in mcphttp.Config.
+	Tools    []json.RawMessage
+	Patience time.Duration
+}
+
+// Conn is the connection. One goroutine may read from it while another sends.
+type Conn struct {
 	id  string
 	box *pool.Sandbox // nil for a remote server
 	// decoders bounds the memory that reading its previews' responses takes.
 	decoders func() chan struct{}
 
 	// The rest is for a server that speaks HTTP.
-	endpoint endpoint
+	endpoint Endpoint
 	config   mcphttp.Config
 	// switching is held while conn is replaced, and holds up Read and Write.
 	switching sync.RWMutex
@@ -47,12 +61,12 @@ type Upstream struct {
 	end     context.CancelCauseFunc
 }
 
-// Suspended is what wakes an Upstream. It is a stored format.
-type Suspended struct {
+// State is what wakes a Conn. It is a stored format.
+type State struct {
 	// StateID names the sleeping sandbox. A remote server has an ID instead.
 	StateID  string        `json:"state_id,omitempty"`
 	ID       string        `json:"id,omitempty"`
-	Endpoint endpoint      `json:"endpoint,omitzero"`
+	Endpoint Endpoint      `json:"endpoint,omitzero"`
 	HTTP     mcphttp.State `json:"http,omitzero"`
 }
 
@@ -61,54 +75,20 @@ type reason string
 
 func (r reason) Error() string { return string(r) }
 
-// Open starts a copy of the server, which the caller destroys. scope names the
-// data folder that it gets, if the server keeps any. The copy is of the version that
-// serves by then, which its Route names.
-func (s *Service) Open(ctx context.Context, route Route, scope string) (*Upstream, error) {
-	for {
-		server, err := s.serving(route)
-		if err != nil {
-			return nil, err
-		}
-		if server.route.Isolation != route.Isolation {
-			return nil, ErrUpgraded
-		}
-		up, err := s.start(server.route, Suspended{Endpoint: endpointOf(*server.offered, server.transport)}, func() (*pool.Sandbox, error) {
-			return s.runtime.ClaimFor(ctx, route.TenantID, route.Name, scope)
-		})
-		if err != nil || server.offering.Load() == int64(server.route.Version) {
-			return up, err
-		}
-		up.Destroy() // The pool changed meanwhile, so it could be of either version.
-	}
-}
-
-// ErrUpgraded fails a request that was routed for a version which no longer serves.
-var ErrUpgraded = &fault.Error{
-	Kind: fault.Unavailable, Code: "server_upgraded", RetryAfter: time.Second,
-	Message: "The server got a new version while this request was on its way, and the request did not run. Send it again.",
-}
-
-// Resume brings back an Upstream that slept, whichever version it is of. A NotFound
-// error means that it can never wake.
-func (s *Service) Resume(ctx context.Context, route Route, state Suspended) (*Upstream, error) {
-	return s.start(route, state, func() (*pool.Sandbox, error) {
-		return s.runtime.Wake(ctx, route.TenantID, route.Name, state.StateID)
-	})
-}
-
-func (s *Service) start(route Route, state Suspended, sandbox func() (*pool.Sandbox, error)) (_ *Upstream, err error) {
+// Open connects to a copy, or with the State of one that slept carries on with it. The
+// Conn owns the sandbox from then on, even after an error.
+func Open(state State, config Config) (*Conn, error) {
 	e := state.Endpoint
-	u := &Upstream{Route: route, decoders: sync.OnceValue(broker.NewDecoders), id: state.ID, endpoint: e, config: mcphttp.Config{URL: e.URL, SSE: e.SSE, Tools: pinnedTools(route.Pins), Patience: s.config.AnswerTimeout}}
-	if e.remote() {
-		u.config.Transport = withHeaders{s.Transport(route), e.Headers}
+	u := &Conn{
+		id: state.ID, box: config.Sandbox, decoders: sync.OnceValue(broker.NewDecoders), endpoint: e,
+		config: mcphttp.Config{URL: e.URL, SSE: e.SSE, Tools: config.Tools, Patience: config.Patience},
+	}
+	if e.Remote() {
+		u.config.Transport = withHeaders{config.Transport, e.Headers}
 		if u.id == "" {
 			u.id = "rm" + strings.ToLower(rand.Text()[:18])
 		}
 	} else {
-		if u.box, err = sandbox(); err != nil {
-			return nil, err
-		}
 		if u.id = u.box.ID(); e.URL == "" {
 			return u, nil
 		}
@@ -122,15 +102,8 @@ func (s *Service) start(route Route, state Suspended, sandbox func() (*pool.Sand
 	return u, nil
 }
 
-func pinnedTools(pins *Pins) []json.RawMessage {
-	if pins == nil || pins.Stateless == nil {
-		return nil
-	}
-	return pins.Stateless.Lists[mcpspec.Tools.Field]
-}
-
 // connect needs switching held, or nobody else to know u yet.
-func (u *Upstream) connect(state mcphttp.State, again bool) error {
+func (u *Conn) connect(state mcphttp.State, again bool) error {
 	u.config.State = state
 	conn, err := mcphttp.Open(u.config)
 	if err != nil {
@@ -155,7 +128,7 @@ func (u *Upstream) connect(state mcphttp.State, again bool) error {
 				select {
 				case <-boxDone:
 					u.end(reason(u.box.Ended().Reason))
-				case <-time.After(exitGrace / 2):
+				case <-time.After(exitGrace):
 				}
 			}
 			u.end(reason(u.Mask(fmt.Sprintf("The server %v.", conn.Err()))))
@@ -165,13 +138,13 @@ func (u *Upstream) connect(state mcphttp.State, again bool) error {
 }
 
 // ID names it in records.
-func (u *Upstream) ID() string { return u.id }
+func (u *Conn) ID() string { return u.id }
 
 // Warm reports whether it was started ahead of demand.
-func (u *Upstream) Warm() bool { return u.box != nil && u.box.Warm() }
+func (u *Conn) Warm() bool { return u.box != nil && u.box.Warm() }
 
 // Stdio carries its messages both ways, and ends when it does.
-func (u *Upstream) Stdio() io.ReadWriter {
+func (u *Conn) Stdio() io.ReadWriter {
 	if u.life == nil {
 		return u.box.Stdio()
 	}
@@ -181,7 +154,7 @@ func (u *Upstream) Stdio() io.ReadWriter {
 // Send writes one line, in pieces, as Stdio would. If leaving is not nil, it is asked at the last
 // moment whether the line may go, and not at all if the line can't: over HTTP, that is after Send
 // has returned and a connection is made.
-func (u *Upstream) Send(line [][]byte, leaving func() bool) error {
+func (u *Conn) Send(line [][]byte, leaving func() bool) error {
 	if u.life != nil {
 		return lines{u}.current().Send(bytes.TrimSuffix(slices.Concat(line...), []byte("\n")), leaving)
 	}
@@ -197,7 +170,7 @@ func (u *Upstream) Send(line [][]byte, leaving func() bool) error {
 }
 
 // lines outlasts the connection that a failed Sleep replaces.
-type lines struct{ *Upstream }
+type lines struct{ *Conn }
 
 func (l lines) current() *mcphttp.Conn {
 	l.switching.RLock()
@@ -223,7 +196,7 @@ func (l lines) Read(p []byte) (int, error) {
 }
 
 // Done is closed when it has ended.
-func (u *Upstream) Done() <-chan struct{} {
+func (u *Conn) Done() <-chan struct{} {
 	if u.life == nil {
 		return u.box.Done()
 	}
@@ -231,7 +204,7 @@ func (u *Upstream) Done() <-chan struct{} {
 }
 
 // Reason is a sentence on why it ended. It may be called once Done is closed.
-func (u *Upstream) Reason() string {
+func (u *Conn) Reason() string {
 	if u.life == nil {
 		return u.box.Ended().Reason
 	}
@@ -239,7 +212,7 @@ func (u *Upstream) Reason() string {
 }
 
 // Stderr is the end of what the server logged, masked.
-func (u *Upstream) Stderr() string {
+func (u *Conn) Stderr() string {
 	if u.box == nil {
 		return ""
 	}
@@ -247,14 +220,14 @@ func (u *Upstream) Stderr() string {
 }
 
 // EndLog waits until Stderr has all that the server has logged. Destroy must follow.
-func (u *Upstream) EndLog(ctx context.Context) {
+func (u *Conn) EndLog(ctx context.Context) {
 	if u.box != nil {
 		u.box.EndLog(ctx)
 	}
 }
 
 // Hidden replaces the server's exposed secrets. It is nil if there are none.
-func (u *Upstream) Hidden() *redact.Set {
+func (u *Conn) Hidden() *redact.Set {
 	if u.box == nil {
 		return nil
 	}
@@ -262,23 +235,38 @@ func (u *Upstream) Hidden() *redact.Set {
 }
 
 // Mask hides those secrets in text.
-func (u *Upstream) Mask(text string) string { return u.Hidden().String(text) }
+func (u *Conn) Mask(text string) string { return u.Hidden().String(text) }
 
 // MaskBody is Mask for a message's params, result or error, which stays valid.
-func (u *Upstream) MaskBody(body rawjson.Value) (_ rawjson.Value, changed bool) {
-	return maskBody(body, u.Hidden())
+func (u *Conn) MaskBody(body rawjson.Value) (_ rawjson.Value, changed bool) {
+	return MaskBody(body, u.Hidden())
 }
 
 // BlockedSince lists the hosts that its sandbox has been refused since t.
-func (u *Upstream) BlockedSince(t time.Time) []string {
+func (u *Conn) BlockedSince(t time.Time) []string {
 	if u.box == nil {
 		return nil
 	}
 	return u.box.BlockedSince(t)
 }
 
-// Sleep ends it in a way that Resume undoes. After an error it runs on.
-func (u *Upstream) Sleep(ctx context.Context) (state Suspended, err error) {
+// Exposed returns the values of the exposed secrets that its sandbox was given, by name.
+func (u *Conn) Exposed() map[string]string {
+	if u.box == nil {
+		return nil
+	}
+	return u.box.Exposed()
+}
+
+// CutOff takes away a sandbox's network, until it next wakes.
+func (u *Conn) CutOff() {
+	if u.box != nil {
+		u.box.SetEgress(sandbox.Egress{Block: []string{"*"}})
+	}
+}
+
+// Sleep ends it in a way that Open undoes. After an error it runs on.
+func (u *Conn) Sleep(ctx context.Context) (state State, err error) {
 	if u.life == nil {
 		state.StateID, err = u.box.Sleep(ctx)
 		return state, err
@@ -288,18 +276,18 @@ func (u *Upstream) Sleep(ctx context.Context) (state Suspended, err error) {
 	if u.life.Err() != nil {
 		return state, context.Cause(u.life)
 	}
-	state = Suspended{Endpoint: u.endpoint, HTTP: u.conn.Suspend()}
+	state = State{Endpoint: u.endpoint, HTTP: u.conn.Suspend()}
 	if u.box == nil {
 		state.ID = u.id
 	} else if state.StateID, err = u.box.Sleep(ctx); err != nil {
-		return Suspended{}, errors.Join(err, u.connect(state.HTTP, true))
+		return State{}, errors.Join(err, u.connect(state.HTTP, true))
 	}
 	u.end(reason("The session went to sleep."))
 	return state, nil
 }
 
 // Destroy ends it, and returns when the host is rid of it. It may be repeated.
-func (u *Upstream) Destroy() {
+func (u *Conn) Destroy() {
 	if u.box != nil {
 		defer u.box.Destroy()
 	}
@@ -314,10 +302,4 @@ func (u *Upstream) Destroy() {
 	default:
 		conn.Suspend()
 	}
-}
-
-// Transport is for Bulkhead's own requests on a server's behalf. It refuses the
-// addresses that sandboxes are refused, and brokers the secrets bound to the server.
-func (s *Service) Transport(route Route) http.RoundTripper {
-	return s.runtime.Transport(route.TenantID, route.ServerID)
 }

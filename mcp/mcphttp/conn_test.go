@@ -206,8 +206,8 @@ func TestHostileServers(t *testing.T) {
 			p := open(t, config)
 			p.send(`"id":7,"method":"ping"`)
 			p.expect(`"id":7`, c.want)
-			if p.Suspend(); p.held.Load() != 0 {
-				t.Errorf("%d bytes are still counted", p.held.Load())
+			if p.Suspend(); p.buffered.Load() != 0 {
+				t.Errorf("%d bytes are still counted", p.buffered.Load())
 			}
 		})
 	}
@@ -220,7 +220,7 @@ func TestHostileServers(t *testing.T) {
 }
 
 func eventsOf(stream io.Reader, limit int) (all []string) {
-	data := &payload{limit: limit, held: new(atomic.Int64)}
+	data := &payload{limit: limit, buffered: new(atomic.Int64)}
 	readEvents(stream, &position{}, data, func(name string) bool {
 		all = append(all, name+"="+string(data.data))
 		return true

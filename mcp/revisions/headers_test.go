@@ -1,4 +1,4 @@
-package mcpspec
+package revisions
 
 import (
 	"fmt"

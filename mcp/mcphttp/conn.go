@@ -34,16 +34,16 @@ import (
 	"time"
 
 	"bulkhead/internal/contain"
-	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
+	"bulkhead/mcp/revisions"
 )
 
 const (
 	// maxInFlight bounds the requests that await the server.
 	maxInFlight = 1024
-	// heldMessages is how many messages of the largest size may be in memory.
-	heldMessages = 3
-	maxRedirects = 3
+	// bufferedMessages is how many messages of the largest size may be in memory.
+	bufferedMessages = 3
+	maxRedirects     = 3
 )
 
 // Config says how to reach a server. URL and Transport are required.
@@ -84,8 +84,8 @@ type Conn struct {
 	life   context.Context
 	end    context.CancelCauseFunc
 	work   sync.WaitGroup
-	// held counts the bytes of messages that are being received.
-	held atomic.Int64
+	// buffered counts the bytes of messages that are being received.
+	buffered atomic.Int64
 
 	lines *io.PipeReader
 	// emitting keeps lines whole.
@@ -101,7 +101,7 @@ type Conn struct {
 	mu       sync.Mutex
 	state    State
 	inFlight map[string]context.CancelFunc
-	params   map[string][]mcpspec.Param
+	params   map[string][]revisions.Param
 }
 
 // Over returns a transport whose every connection comes from dial.
@@ -123,7 +123,7 @@ func Open(config Config) (*Conn, error) {
 	config.MaxMessageBytes, config.Patience = cmp.Or(config.MaxMessageBytes, 32<<20), cmp.Or(config.Patience, 30*time.Second)
 	c := &Conn{
 		config: config, url: target, state: config.State, ready: make(chan struct{}), replayed: make(chan struct{}, 1),
-		inFlight: map[string]context.CancelFunc{}, params: map[string][]mcpspec.Param{},
+		inFlight: map[string]context.CancelFunc{}, params: map[string][]revisions.Param{},
 	}
 	c.client = &http.Client{Transport: config.Transport, CheckRedirect: c.checkRedirect}
 	c.life, c.end = context.WithCancelCause(context.Background())

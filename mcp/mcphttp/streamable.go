@@ -9,8 +9,9 @@ import (
 	"slices"
 	"time"
 
-	"bulkhead/internal/mcpspec"
 	"bulkhead/internal/rawjson"
+	"bulkhead/mcp"
+	"bulkhead/mcp/revisions"
 )
 
 const (
@@ -29,10 +30,10 @@ func (c *Conn) sessionHeaders() http.Header {
 	defer c.mu.Unlock()
 	header := http.Header{}
 	if c.state.Session != "" {
-		header.Set(mcpspec.HeaderSession, c.state.Session)
+		header.Set(revisions.HeaderSession, c.state.Session)
 	}
 	if c.state.Revision != "" {
-		header.Set(mcpspec.HeaderRevision, c.state.Revision)
+		header.Set(revisions.HeaderRevision, c.state.Revision)
 	}
 	return header
 }
@@ -40,25 +41,25 @@ func (c *Conn) sessionHeaders() http.Header {
 // headers returns those of the session, or those that mirror a stateless request.
 func (c *Conn) headers(m message) http.Header {
 	params := rawjson.Parse(m.members.Get("params"))
-	revision := rawjson.Text(params.Get("_meta", mcpspec.MetaRevision))
+	revision := rawjson.Text(params.Get("_meta", revisions.MetaRevision))
 	if revision == "" {
 		return c.sessionHeaders()
 	}
 	header := http.Header{}
-	header.Set(mcpspec.HeaderRevision, mcpspec.EncodeHeader(revision))
-	header.Set(mcpspec.HeaderMethod, mcpspec.EncodeHeader(m.method))
-	field := mcpspec.NameField(m.method)
+	header.Set(revisions.HeaderRevision, revisions.EncodeHeader(revision))
+	header.Set(revisions.HeaderMethod, revisions.EncodeHeader(m.method))
+	field := revisions.NameField(m.method)
 	if field == "" {
 		return header
 	}
 	name := rawjson.Text(params.Get(field))
-	if header.Set(mcpspec.HeaderName, mcpspec.EncodeHeader(name)); m.method == "tools/call" {
+	if header.Set(revisions.HeaderName, revisions.EncodeHeader(name)); m.method == "tools/call" {
 		c.mu.Lock()
 		mirrored := c.params[name]
 		c.mu.Unlock()
 		for _, param := range mirrored {
-			if text, ok := mcpspec.HeaderText(params.Get("arguments", param.Path...)); ok {
-				header.Set(param.Header, mcpspec.EncodeHeader(text))
+			if text, ok := revisions.HeaderText(params.Get("arguments", param.Path...)); ok {
+				header.Set(param.Header, revisions.EncodeHeader(text))
 			}
 		}
 	}
@@ -66,7 +67,7 @@ func (c *Conn) headers(m message) http.Header {
 }
 
 func (c *Conn) learn(tool rawjson.Value) {
-	name, params := rawjson.Text(rawjson.Get(tool, "name")), mcpspec.Params(tool)
+	name, params := rawjson.Text(rawjson.Get(tool, "name")), revisions.Params(tool)
 	size := len(name)
 	for _, param := range params {
 		for _, step := range param.Path {
@@ -108,7 +109,7 @@ func (c *Conn) sendStreamable(m message) {
 func (c *Conn) send(ctx context.Context, method string, m message, header http.Header) (*http.Response, error) {
 	response, err := c.do(ctx, method, c.url, m, header)
 	// Many servers have no route for a GET, so only a POST's 404 is believed.
-	if err == nil && response.StatusCode == http.StatusNotFound && method == http.MethodPost && header.Get(mcpspec.HeaderSession) != "" {
+	if err == nil && response.StatusCode == http.StatusNotFound && method == http.MethodPost && header.Get(revisions.HeaderSession) != "" {
 		_ = response.Body.Close()
 		c.end(errSessionGone)
 		return nil, errSessionGone
@@ -153,7 +154,7 @@ func (c *Conn) exchange(ctx context.Context, m message) error {
 	if err != nil {
 		return err
 	}
-	if session := response.Header.Get(mcpspec.HeaderSession); m.method == "initialize" && isVisible(session) {
+	if session := response.Header.Get(revisions.HeaderSession); m.method == "initialize" && isVisible(session) {
 		c.mu.Lock()
 		c.state.Session = session
 		c.mu.Unlock()
@@ -180,7 +181,7 @@ func (c *Conn) exchange(ctx context.Context, m message) error {
 		switch {
 		case answered:
 			return nil
-		case at.lastID == "" || header.Get(mcpspec.HeaderMethod) != "" || barren == maxResumes || !pause(ctx, at.retry):
+		case at.lastID == "" || header.Get(revisions.HeaderMethod) != "" || barren == maxResumes || !pause(ctx, at.retry):
 			return errors.New("closed the stream before it answered")
 		}
 		response, err = c.resume(ctx, at) //nolint:bodyclose // The next turn of the loop does.
@@ -257,8 +258,8 @@ func (c *Conn) observe(request, reply message) {
 			c.state.Revision = revision
 			c.mu.Unlock()
 		}
-	case mcpspec.Tools.Method:
-		for _, tool := range rawjson.Elements(reply.members.Get("result", mcpspec.Tools.Field)) {
+	case mcp.Tools.Method:
+		for _, tool := range rawjson.Elements(reply.members.Get("result", mcp.Tools.Field)) {
 			c.learn(tool)
 		}
 	}

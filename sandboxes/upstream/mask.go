@@ -1,4 +1,4 @@
-package catalog
+package upstream
 
 import (
 	"encoding/base64"
@@ -17,10 +17,10 @@ var identifying = []string{
 	"method", "resultType", "requestState", "requestId", "progressToken", "taskId", "role", "level", "status", "mode", "cacheScope",
 }
 
-// maskBody takes exposed secrets out of the params, the result or the error that a
+// MaskBody takes exposed secrets out of the params, the result or the error that a
 // server wrote. A short password, such as "text", is left where it would be a part
 // of the protocol's own names and numbers.
-func maskBody(body rawjson.Value, hidden *redact.Set) (_ rawjson.Value, changed bool) {
+func MaskBody(body rawjson.Value, hidden *redact.Set) (_ rawjson.Value, changed bool) {
 	if hidden == nil {
 		return body, false
 	}

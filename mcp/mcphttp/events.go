@@ -29,18 +29,20 @@ func isEventStream(response *http.Response) bool {
 // payload gathers one message. Past its own limit, or that of all that a Conn
 // holds, it keeps only an outline.
 type payload struct {
-	limit   int
-	held    *atomic.Int64
-	data    []byte
-	outline *rawjson.Outline
+	limit    int
+	buffered *atomic.Int64
+	data     []byte
+	outline  *rawjson.Outline
 }
 
-func (c *Conn) newPayload() *payload { return &payload{limit: c.config.MaxMessageBytes, held: &c.held} }
+func (c *Conn) newPayload() *payload {
+	return &payload{limit: c.config.MaxMessageBytes, buffered: &c.buffered}
+}
 
 func (p *payload) Write(piece []byte) (int, error) {
 	if p.outline == nil {
 		p.data = append(p.data, piece...)
-		if p.held.Add(int64(len(piece))) > heldMessages*int64(p.limit) || len(p.data) > p.limit {
+		if p.buffered.Add(int64(len(piece))) > bufferedMessages*int64(p.limit) || len(p.data) > p.limit {
 			outline := &rawjson.Outline{}
 			outline.Add(p.data)
 			p.reset()
@@ -53,7 +55,7 @@ func (p *payload) Write(piece []byte) (int, error) {
 }
 
 func (p *payload) reset() {
-	p.held.Add(-int64(len(p.data)))
+	p.buffered.Add(-int64(len(p.data)))
 	p.data, p.outline = nil, nil
 }
 

@@ -42,9 +42,9 @@ func (itemRow) TableName() string { return "server_items" }
 
 func (r itemRow) subject() Subject { return Subject{r.Kind, string(r.Name)} }
 
-// Ledger is the definitions that one server has presented, and which of them are
+// Items is the definitions that one server has presented, and which of them are
 // accepted. It answers from memory, and is safe for concurrent use.
-type Ledger struct {
+type Items struct {
 	service *Service
 	serverKey
 	server string
@@ -59,20 +59,20 @@ type Ledger struct {
 	unsaved []itemRow
 }
 
-func (s *Service) newLedger(row serverRow) *Ledger {
-	l := &Ledger{service: s, serverKey: serverKey{row.TenantID, row.ID}, server: row.Name}
+func (s *Service) newItems(row serverRow) *Items {
+	l := &Items{service: s, serverKey: serverKey{row.TenantID, row.ID}, server: row.Name}
 	l.clear()
 	return l
 }
 
 // clear needs l.mu held.
-func (l *Ledger) clear() {
+func (l *Items) clear() {
 	l.accepted, l.waiting, l.runsCode = map[string]bool{}, map[Subject][]int{}, map[string]bool{}
 	l.waitingCount, l.waitingBytes = 0, 0
 }
 
 // enter needs l.mu held.
-func (l *Ledger) enter(row itemRow, size int) {
+func (l *Items) enter(row itemRow, size int) {
 	if _, known := l.accepted[row.Digest]; known {
 		return
 	}
@@ -86,20 +86,20 @@ func (l *Ledger) enter(row itemRow, size int) {
 }
 
 // Accepts reports whether every one of the digests is accepted.
-func (l *Ledger) Accepts(digests ...string) bool {
+func (l *Items) Accepts(digests ...string) bool {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	return !slices.ContainsFunc(digests, func(digest string) bool { return !l.accepted[digest] })
 }
 
 // Disputes reports whether a version has presented a definition of the subject that waits.
-func (l *Ledger) Disputes(subject Subject, version int) bool {
+func (l *Items) Disputes(subject Subject, version int) bool {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	return slices.Contains(l.waiting[subject], version)
 }
 
-func (l *Ledger) countWaiting() int {
+func (l *Items) countWaiting() int {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	return l.waitingCount
@@ -107,7 +107,7 @@ func (l *Ledger) countWaiting() int {
 
 // Observe takes a definition that a running copy of a version presented, and
 // reports whether it is accepted. A new one is stored for review in the background.
-func (l *Ledger) Observe(item Item, version int) (accepted bool) {
+func (l *Items) Observe(item Item, version int) (accepted bool) {
 	if l.Accepts(item.Digest) {
 		return true
 	}
@@ -130,27 +130,27 @@ func (l *Ledger) Observe(item Item, version int) (accepted bool) {
 	return false
 }
 
-func (l *Ledger) rowOf(item Item, version int) itemRow {
+func (l *Items) rowOf(item Item, version int) itemRow {
 	return itemRow{
 		TenantID: l.tenantID, ServerID: l.serverID, Digest: item.Digest, Kind: item.Kind, Name: []byte(item.Name), Body: item.Body.Clone(),
 		RunsCode: item.Kind == KindTool && scan.RunsCode(item.Body), Version: version, SeenAt: time.Now(),
 	}
 }
 
-// in scopes a query to the ledger's rows.
-func (l *Ledger) in(db *gorm.DB) *gorm.DB {
+// in scopes a query to the server's rows.
+func (l *Items) in(db *gorm.DB) *gorm.DB {
 	return db.Model(&itemRow{}).Where("tenant_id = ? AND server_id = ?", l.tenantID, l.serverID)
 }
 
-// sync stores what was observed, and reads the ledger anew. The tenant's lock is held.
-func (l *Ledger) sync(ctx context.Context) error {
+// sync stores what was observed, and reads all anew. The tenant's lock is held.
+func (l *Items) sync(ctx context.Context) error {
 	s := l.service
 	l.mu.Lock()
 	rows := l.unsaved
 	l.unsaved = nil
 	l.mu.Unlock()
 	live := s.lookup(l.tenantID, l.server)
-	if live == nil || live.route.Ledger != l {
+	if live == nil || live.route.Items != l {
 		return nil
 	}
 	if len(rows) > 0 {
@@ -168,7 +168,7 @@ func (l *Ledger) sync(ctx context.Context) error {
 }
 
 // forget lets rows that could not be stored be observed again.
-func (l *Ledger) forget(rows []itemRow) {
+func (l *Items) forget(rows []itemRow) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, row := range rows {
@@ -178,9 +178,9 @@ func (l *Ledger) forget(rows []itemRow) {
 	}
 }
 
-// load reads the ledger, and returns those of added whose subject had nothing waiting
+// load reads the items, and returns those of added whose subject had nothing waiting
 // before: a description that holds the time would otherwise be news for ever.
-func (l *Ledger) load(ctx context.Context, added []itemRow) (news []itemRow, err error) {
+func (l *Items) load(ctx context.Context, added []itemRow) (news []itemRow, err error) {
 	var stored []struct {
 		Row  itemRow `gorm:"embedded"`
 		Size int
@@ -241,7 +241,7 @@ func nameRows(rows []itemRow) string {
 // presented is judged by its name.
 func (r Route) RunsCode(tool string) bool {
 	flagged := false
-	if l := r.Ledger; l != nil {
+	if l := r.Items; l != nil {
 		l.mu.RLock()
 		flagged = l.runsCode[tool]
 		l.mu.RUnlock()

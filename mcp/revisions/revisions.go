@@ -1,9 +1,9 @@
-// Package mcpspec names what MCP's specification fixes, for the packages that
-// speak it as raw JSON: revisions, lists, reserved keys and mirrored headers.
+// Package revisions names what differs between MCP's revisions: their dates, and the
+// reserved keys and mirrored headers of the stateless one. Of the product, only mcp/ imports it.
 //
 // MCP has two eras. Up to 2025-11-25 a session opens with a handshake. From
 // 2026-07-28 it is stateless, and each request describes its client in _meta.
-package mcpspec
+package revisions
 
 // The revisions that the code has to tell apart. They sort as strings.
 const (
@@ -27,24 +27,3 @@ const (
 	MetaServer       = "io.modelcontextprotocol/serverInfo"
 	MetaSubscription = "io.modelcontextprotocol/subscriptionId"
 )
-
-// List is one of the lists that a server pages through.
-type List struct {
-	Method string
-	// Field holds the entries in a result.
-	Field string
-	// Capability is the one that a server declares if it has the list.
-	Capability string
-}
-
-// The lists.
-var (
-	Tools     = List{"tools/list", "tools", "tools"}
-	Prompts   = List{"prompts/list", "prompts", "prompts"}
-	Resources = List{"resources/list", "resources", "resources"}
-	Templates = List{"resources/templates/list", "resourceTemplates", "resources"}
-	Lists     = []List{Tools, Prompts, Resources, Templates}
-)
-
-// Changed is the notification with which a server says that the list changed.
-func (l List) Changed() string { return "notifications/" + l.Capability + "/list_changed" }
