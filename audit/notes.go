@@ -7,6 +7,8 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"bulkhead/internal/owner"
 )
 
 const notesFolder = "notes"
@@ -16,15 +18,42 @@ const notesFolder = "notes"
 func Leave(dataDir, tenantID, command, detail string) error {
 	now := time.Now().UTC()
 	r := Record{TenantID: tenantID, At: now, Kind: Change, ActorType: ByOperator, Method: command, Detail: detail}
-	dir := filepath.Join(dataDir, Folder, notesFolder)
 	line, err := entry{Tenant: tenantID, Record: r}.line()
-	if err = errors.Join(err, os.MkdirAll(dir, 0o700)); err == nil {
-		err = replaceFile(filepath.Join(dir, fmt.Sprintf("%d-%s.json", now.UnixNano(), rand.Text())), line)
+	if err == nil {
+		err = writeNote(filepath.Join(dataDir, Folder), fmt.Sprintf("%d-%s.json", now.UnixNano(), rand.Text()), line)
 	}
 	if err != nil {
 		return fmt.Errorf("leave an audit record: %w", err)
 	}
 	return nil
+}
+
+// writeNote runs as root in a folder that is the front's, so it follows no link out of that, and
+// gives what it makes to the folder's owner.
+func writeNote(dir, name string, line []byte) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = root.Close() }()
+	info, err := root.Stat(".")
+	if err = errors.Join(err, root.MkdirAll(notesFolder, 0o700)); err != nil {
+		return err
+	}
+	name = filepath.Join(notesFolder, name)
+	draft, err := root.OpenFile(name+".draft", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	uid, gid := owner.Of(info)
+	_, err = draft.Write(line)
+	if err := errors.Join(err, draft.Chown(uid, gid), draft.Sync(), draft.Close(), root.Lchown(notesFolder, uid, gid)); err != nil {
+		return err
+	}
+	return root.Rename(name+".draft", name)
 }
 
 // collectNotes may record a note twice after a crash, and never loses one.

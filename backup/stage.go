@@ -43,7 +43,7 @@ func walk(root, dir string, skip []string, visit func(name string, info fs.FileI
 			if link, _ := os.Readlink(path); link == "" {
 				return filepath.SkipDir
 			}
-		case skipped:
+		case skipped, isFrontsLink(path):
 		case info.IsDir() || info.Mode().IsRegular():
 			if link, _ := os.Readlink(path); link != "" && info.IsDir() {
 				return fmt.Errorf("%s is a link to a folder, and the data folder must be one filesystem", path)
@@ -55,6 +55,13 @@ func walk(root, dir string, skip []string, visit func(name string, info fs.FileI
 		}
 		return err
 	})
+}
+
+// isFrontsLink reports whether path is a link that the front made, which must not put a file that
+// only root can read into a backup.
+func isFrontsLink(path string) bool {
+	info, err := os.Lstat(path)
+	return err == nil && info.Mode().Type() == fs.ModeSymlink && int(info.Sys().(*syscall.Stat_t).Uid) != os.Geteuid()
 }
 
 func inode(info fs.FileInfo) uint64 { return info.Sys().(*syscall.Stat_t).Ino }

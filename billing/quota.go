@@ -53,9 +53,22 @@ func (s *Service) Open(user User, cpus float64, memoryMB int) (*Reservation, err
 		refusal.RetryAfter = time.Second
 		return nil, refusal
 	}
+	return s.open(user, cpus, memoryMB), nil
+}
+
+// Reopen is Open for a sandbox that is running already, which no limit ends.
+func (s *Service) Reopen(user User, cpus float64, memoryMB int) *Reservation {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.open(user, cpus, memoryMB)
+}
+
+// open needs s.mu held.
+func (s *Service) open(user User, cpus float64, memoryMB int) *Reservation {
+	a := s.account(user.TenantID)
 	a.InUse.Sandboxes++
 	a.InUse.MemoryMB += memoryMB
-	return &Reservation{service: s, user: user, rate: Usage{CPU: int64(math.Round(cpus * 1000)), Memory: int64(memoryMB)}}, nil
+	return &Reservation{service: s, user: user, rate: Usage{CPU: int64(math.Round(cpus * 1000)), Memory: int64(memoryMB)}}
 }
 
 // Start bills the sandbox from now on.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"bulkhead/catalog/install"
-	"bulkhead/runtime/pool"
+	"bulkhead/sandboxes/nodes"
 	"bulkhead/sandboxes/upstream"
 )
 
@@ -21,7 +21,7 @@ const maxItemsBytes = 32 << 20
 // restored copy, which is also the trial of the snapshot.
 func (s *Service) build(ctx context.Context, build *runningBuild) (outcome, error) {
 	tenantID, log := build.row.TenantID, build.log
-	log.step("Building version %d on %s", build.row.Version, s.runtime.Driver().Name)
+	log.step("Building version %d on %s", build.row.Version, s.runtime.Info().Driver.Name)
 	version, err := s.findVersion(ctx, tenantID, build.row.ServerID, build.row.Version)
 	if err != nil {
 		return outcome{}, err
@@ -44,7 +44,7 @@ func (s *Service) build(ctx context.Context, build *runningBuild) (outcome, erro
 		log.step("Asking the remote server for its tools")
 	} else {
 		log.step("Starting the server and taking its snapshot")
-		baked, err := s.runtime.Bake(ctx, tenantID, template)
+		baked, err := s.runtime.Bake(ctx, tenantID, template, build.whom)
 		if err != nil {
 			return outcome{}, err
 		}
@@ -57,7 +57,7 @@ func (s *Service) build(ctx context.Context, build *runningBuild) (outcome, erro
 		log.step("Restoring a copy and asking for its tools")
 	}
 	launch := func(ctx context.Context) (*upstream.Conn, error) {
-		return s.launch(ctx, tenantID, build.row.ServerID, template, version.settings.Transport)
+		return s.launch(ctx, tenantID, build.row.ServerID, template, version.settings.Transport, build.whom)
 	}
 	inspector, began := inspector{launch, s.config.AnswerTimeout, log}, time.Now()
 	inspection, pins, err := inspector.inspect(ctx)
@@ -89,8 +89,8 @@ func (s *Service) installSource(ctx context.Context, job install.Job, source Sou
 		result = source.asInstalled()
 	case SourceSnapshot:
 		job.Step("Restoring the snapshot %s", source.Snapshot)
-		var box *pool.Sandbox
-		if box, err = s.config.OpenSnapshot(ctx, tenantID, source.Snapshot); err == nil {
+		var box *nodes.Sandbox
+		if box, err = s.config.OpenSnapshot(ctx, tenantID, source.Snapshot, job.For); err == nil {
 			result, err = s.installer.Promote(ctx, job, box, source.Command)
 		}
 	case SourceFiles:

@@ -45,5 +45,5 @@ func (s *Service) WipeData(ctx context.Context, tenantID, name string) error {
 	if err != nil {
 		return err
 	}
-	return s.runtime.WipeData(ctx, tenantID, route.ServerID)
+	return s.runtime.Data.Wipe(ctx, tenantID, route.ServerID)
 }

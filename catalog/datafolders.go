@@ -5,8 +5,8 @@ import (
 	"context"
 	"io"
 
-	"bulkhead/runtime/pool"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
 )
 
 // A data folder lasts until someone deletes it, whatever became of its key and of the
@@ -20,7 +20,10 @@ func (s *Service) DataFolders(ctx context.Context, tenantID, name string, keyIDs
 	if err != nil {
 		return nil, err
 	}
-	sizes := s.runtime.DataFolders(tenantID, server.ID, append([]string{TenantScope}, keyIDs...))
+	sizes, err := s.runtime.Data.Sizes(ctx, tenantID, server.ID, append([]string{TenantScope}, keyIDs...)...)
+	if err != nil {
+		return nil, err
+	}
 	if size, found := sizes[TenantScope]; found {
 		sizes[""] = size
 		delete(sizes, TenantScope)
@@ -35,10 +38,14 @@ func (s *Service) DownloadFolder(ctx context.Context, tenantID, name, keyID stri
 		return err
 	}
 	scope := cmp.Or(keyID, TenantScope)
-	if _, unused := s.dataFolder(ctx, tenantID, name, keyID); unused == nil || len(s.runtime.DataFolders(tenantID, server.ID, []string{scope})) == 0 {
+	sizes, err := s.runtime.Data.Sizes(ctx, tenantID, server.ID, scope)
+	if err != nil {
+		return err
+	}
+	if _, unused := s.dataFolder(ctx, tenantID, name, keyID); unused == nil || len(sizes) == 0 {
 		return s.DownloadData(ctx, tenantID, name, keyID, w)
 	}
-	return explainTransfer(s.runtime.ExportData(ctx, pool.DataFolder{Tenant: tenantID, Owner: server.ID, Scope: scope, User: sandbox.Process{}.RunsAs()}, w))
+	return explainTransfer(s.runtime.Data.Export(ctx, nodes.DataFolder{Tenant: tenantID, Owner: server.ID, Scope: scope, User: sandbox.Process{}.RunsAs()}, w))
 }
 
 // MoveFolder gives one key's folder to another that has none, and for which the server would use one.
@@ -48,7 +55,7 @@ func (s *Service) MoveFolder(ctx context.Context, tenantID, name, fromKeyID, toK
 		if err != nil {
 			return err
 		}
-		return s.runtime.MoveDataFolder(ctx, tenantID, target.Owner, cmp.Or(fromKeyID, TenantScope), target.Scope)
+		return s.runtime.Data.Move(ctx, tenantID, target.Owner, cmp.Or(fromKeyID, TenantScope), target.Scope)
 	})
 }
 
@@ -58,5 +65,5 @@ func (s *Service) DeleteFolder(ctx context.Context, tenantID, name, keyID string
 	if err != nil {
 		return err
 	}
-	return s.runtime.DeleteDataFolder(ctx, tenantID, server.ID, cmp.Or(keyID, TenantScope))
+	return s.runtime.Data.Delete(ctx, tenantID, server.ID, cmp.Or(keyID, TenantScope))
 }

@@ -8,8 +8,8 @@ import (
 
 	"bulkhead/catalog/archive"
 	"bulkhead/internal/fault"
-	"bulkhead/runtime/pool"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
 )
 
 // TenantScope is the scope of the one data folder of a server with tenant isolation.
@@ -20,10 +20,10 @@ const maxDataFiles = 1_000_000
 
 // dataFolder finds the folder that the serving version, or else the newest, gives a key. The
 // caller has checked that keyID, if there is one, is the tenant's.
-func (s *Service) dataFolder(ctx context.Context, tenantID, name, keyID string) (pool.DataFolder, error) {
+func (s *Service) dataFolder(ctx context.Context, tenantID, name, keyID string) (nodes.DataFolder, error) {
 	server, err := s.findServer(ctx, tenantID, name)
 	if err != nil {
-		return pool.DataFolder{}, err
+		return nodes.DataFolder{}, err
 	}
 	v, err := s.findVersion(ctx, tenantID, server.ID, cmp.Or(server.ServingVersion, server.Version))
 	switch {
@@ -36,7 +36,7 @@ func (s *Service) dataFolder(ctx context.Context, tenantID, name, keyID string) 
 		err = fault.BadField("key", "Server %q has one data folder for the whole tenant, so leave the key out.", name)
 	}
 	user := sandbox.Process{User: v.installed.User}.RunsAs()
-	return pool.DataFolder{Tenant: tenantID, Owner: server.ID, Scope: cmp.Or(keyID, TenantScope), SizeMB: v.settings.Data.sizeMB(), User: user}, err
+	return nodes.DataFolder{Tenant: tenantID, Owner: server.ID, Scope: cmp.Or(keyID, TenantScope), SizeMB: v.settings.Data.sizeMB(), User: user}, err
 }
 
 // DownloadData writes a data folder as a gzipped tar. Its bytes are a guest's.
@@ -45,7 +45,7 @@ func (s *Service) DownloadData(ctx context.Context, tenantID, name, keyID string
 	if err != nil {
 		return err
 	}
-	return explainTransfer(s.runtime.ExportData(ctx, folder, w))
+	return explainTransfer(s.runtime.Data.Export(ctx, folder, w))
 }
 
 // UploadData replaces a data folder with an archive's files, whole or not at all.
@@ -54,11 +54,11 @@ func (s *Service) UploadData(ctx context.Context, tenantID, name, keyID string, 
 	if err != nil {
 		return err
 	}
-	err = s.runtime.ImportData(ctx, folder, func(w io.Writer) error {
+	err = s.runtime.Data.Import(ctx, folder, func(w io.Writer) error {
 		return archive.ToTar(w, r, archive.Limits{Files: maxDataFiles, Bytes: int64(folder.SizeMB) << 20})
 	})
 	if route, gone := s.Route(tenantID, name); gone != nil || route.ServerID != folder.Owner { // It was deleted meanwhile.
-		return errors.Join(notFound(name), s.runtime.WipeData(context.WithoutCancel(ctx), tenantID, folder.Owner))
+		return errors.Join(notFound(name), s.runtime.Data.Wipe(context.WithoutCancel(ctx), tenantID, folder.Owner))
 	}
 	return explainTransfer(err)
 }

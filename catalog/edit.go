@@ -197,7 +197,7 @@ func (s *Service) Delete(ctx context.Context, tenantID, name string) error {
 		}
 		s.retire(server)
 		s.cancelBuilds(func(build buildRow) bool { return build.ServerID == server.ID })
-		return s.runtime.WipeData(ctx, tenantID, server.ID)
+		return s.runtime.Data.Wipe(ctx, tenantID, server.ID)
 	})
 }
 

@@ -31,10 +31,21 @@ type HostFolder struct {
 
 // Folders keeps the approved host folders. It holds nothing in memory, so that the
 // operator's commands take effect while Bulkhead serves.
-type Folders struct{ DB *gorm.DB }
+type Folders struct {
+	DB *gorm.DB
+	// Files is needed only to read the folders.
+	Files HostFiles
+}
+
+// HostFiles reads approved folders. The front may have no right to, so another process can.
+type HostFiles interface {
+	// Copy is archive.FromHost.
+	Copy(ctx context.Context, w io.Writer, approved, name, as string, limits archive.Limits) error
+	Exists(ctx context.Context, approved, name string) bool
+}
 
 // Folders returns the service's.
-func (s *Service) Folders() Folders { return Folders{s.db} }
+func (s *Service) Folders() Folders { return Folders{s.db, s.config.HostFiles} }
 
 // Approve adds a folder for a tenant. dataDir is Bulkhead's own, which holds every tenant's secrets.
 func (f Folders) Approve(ctx context.Context, tenantID, folder, dataDir string) error {
@@ -71,6 +82,12 @@ func (f Folders) List(ctx context.Context, tenantID string) (folders []HostFolde
 		return nil, fmt.Errorf("read the approved folders: %w", err)
 	}
 	return folders, nil
+}
+
+// Paths returns every tenant's folders.
+func (f Folders) Paths(ctx context.Context) (paths []string, err error) {
+	err = f.DB.WithContext(ctx).Model(&HostFolder{}).Distinct().Pluck("path", &paths).Error
+	return paths, err
 }
 
 // containing returns the approved folder that a path is in. It never looks at the disk,
@@ -110,28 +127,20 @@ func (f Folders) OrEmpty(ctx context.Context, tenantID string, mounts []Mount) (
 		if mount.Host == "" {
 			continue
 		}
-		_, err := f.containing(ctx, tenantID, mount.Host)
+		approved, err := f.containing(ctx, tenantID, mount.Host)
 		if err != nil && !fault.Is(err, fault.Forbidden) {
 			return nil, err
 		}
-		if err == nil {
-			_, err = os.Lstat(mount.Host)
-		}
-		if err != nil {
+		if err != nil || !f.Files.Exists(ctx, approved, mount.Host) {
 			mounts[i].Host = ""
 		}
 	}
 	return mounts, nil
 }
 
-// copyFromHost writes a tar of name, and reads nothing outside the approved folder.
-func copyFromHost(w io.Writer, approved, name, as string) error {
-	root, err := os.OpenRoot(approved)
-	if err == nil {
-		defer func() { _ = root.Close() }()       // It is only read.
-		inside, _ := filepath.Rel(approved, name) // Both are absolute.
-		err = archive.FromFolder(w, root, inside, as, install.MountLimits)
-	}
+// copy writes a tar of name, and reads nothing outside the approved folder.
+func (f Folders) copy(ctx context.Context, w io.Writer, approved, name, as string) error {
+	err := f.Files.Copy(ctx, w, approved, name, as, install.MountLimits)
 	if unread, ok := errors.AsType[*fs.PathError](err); ok {
 		return install.Failf("The host's %s could not be copied: %.300s: %v.", name, unread.Path, unread.Err)
 	}

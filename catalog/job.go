@@ -13,8 +13,8 @@ import (
 	"bulkhead/catalog/install"
 	"bulkhead/internal/fault"
 	"bulkhead/internal/plaintext"
-	"bulkhead/runtime/pool"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
 )
 
 const (
@@ -41,13 +41,14 @@ type runningBuild struct {
 	row    buildRow
 	log    *buildLog
 	cancel context.CancelCauseFunc
-	// lackedSecret is set by its worker if it failed for that reason.
+	// These belong to its worker. lackedSecret is set if it failed for that reason.
+	whom         nodes.For
 	lackedSecret bool
 }
 
 // outcome is what a successful build hands over.
 type outcome struct {
-	template   pool.Template
+	template   sandbox.Template
 	inspection Inspection
 	settings   settings
 	pins       *Pins
@@ -72,8 +73,9 @@ func (s *Service) workBuild(jobCtx context.Context, job *river.Job[buildArgs]) e
 
 	ctx, stop := context.WithTimeoutCause(ctx, s.config.BuildTimeout, install.Failf("The build took longer than %v.", s.config.BuildTimeout))
 	defer stop()
-	ctx, leave := pool.ForBuild(ctx)
+	ctx, whom, leave := s.runtime.Events.BeginBuild(ctx)
 	defer leave()
+	build.whom = whom
 	saved := make(chan struct{})
 	go func() {
 		defer close(saved)

@@ -49,7 +49,7 @@ func (s *Service) install(ctx context.Context, build *runningBuild, version vers
 			}
 			// If the first install then fails, the next try has the packages already.
 			if result.Layer == "" {
-				err = s.saveInstall(ctx, row, install.Result{SystemLayer: system.Layer, Base: s.runtime.BaseID()})
+				err = s.saveInstall(ctx, row, install.Result{SystemLayer: system.Layer, Base: s.runtime.Info().BaseID})
 			}
 		}
 		if job.Setup.System = system.Layer; err == nil {
@@ -70,7 +70,7 @@ func (s *Service) install(ctx context.Context, build *runningBuild, version vers
 }
 
 func (b *runningBuild) job() install.Job {
-	return install.Job{Tenant: b.row.TenantID, Owner: b.row.ServerID, Output: b.log, Step: b.log.step}
+	return install.Job{Tenant: b.row.TenantID, Owner: b.row.ServerID, For: b.whom, Output: b.log, Step: b.log.step}
 }
 
 // openSource reads a source with its files, and its lock.
@@ -154,7 +154,7 @@ func (s *Service) mountsOf(ctx context.Context, tenantID string, mounts []Mount)
 			if err != nil {
 				return nil, err
 			}
-			all[i].TarAs = func(w io.Writer, name string) error { return copyFromHost(w, approved, mount.Host, name) }
+			all[i].TarAs = func(w io.Writer, name string) error { return s.Folders().copy(ctx, w, approved, mount.Host, name) }
 		default:
 			all[i].Tar = mount.writeTar
 		}

@@ -108,7 +108,7 @@ func (s *Service) Pools(tenantID string) []PoolStatus {
 	}
 	s.mu.RUnlock()
 	slices.SortFunc(pools, func(a, b PoolStatus) int { return cmp.Compare(a.Server, b.Server) })
-	for _, stats := range s.runtime.Pools(tenantID) {
+	for _, stats := range s.runtime.Pools.Stats(tenantID) {
 		if i, ok := slices.BinarySearchFunc(pools, stats.Name, func(p PoolStatus, name string) int { return cmp.Compare(p.Server, name) }); ok {
 			p := &pools[i]
 			p.Spare, p.Starting, p.InUse = stats.Spare, stats.Starting, stats.InUse

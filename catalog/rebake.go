@@ -2,13 +2,13 @@ package catalog
 
 import (
 	"context"
-	"reflect"
 	"time"
 
-	"bulkhead/runtime/pool"
+	"bulkhead/runtime/node"
+	"bulkhead/runtime/sandbox"
 )
 
-func snapshotTaken(baked pool.Baked) string {
+func snapshotTaken(baked sandbox.Baked) string {
 	if baked.BeforeStart {
 		return SnapshotBeforeStart
 	}
@@ -17,11 +17,12 @@ func snapshotTaken(baked pool.Baked) string {
 
 // rebaked keeps what a server says of its snapshot true when that is baked again, as after
 // an upgrade, and so perhaps at another moment.
-func (s *Service) rebaked(tenantID string, t pool.Template, baked pool.Baked) {
+func (s *Service) rebaked(event node.Rebaked) {
+	tenantID, t, baked := event.Tenant, event.Template, event.Baked
 	stored, _ := s.names.Load(serverKey{tenantID, t.Owner})
 	name, _ := stored.(string)
 	server := s.lookup(tenantID, name)
-	if server == nil || !reflect.DeepEqual(server.offered, &t) {
+	if server == nil || server.offered == nil || !server.offered.Equal(t) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)

@@ -6,7 +6,7 @@ import (
 	"reflect"
 	"time"
 
-	"bulkhead/runtime/pool"
+	"bulkhead/runtime/sandbox"
 )
 
 // rehearsal is what a spare may be asked before it has a client. None of it opens a session, and
@@ -61,7 +61,7 @@ func (n inspector) offerAfter(ctx context.Context, steps int, capabilities strin
 	defer box.Destroy()
 	defer time.AfterFunc(limit, box.Destroy).Stop()
 	defer context.AfterFunc(ctx, box.Destroy)()
-	answers, err := pool.Rehearse(box.Stdio(), rehearsalOf(steps))
+	answers, err := sandbox.Rehearse(box.Stdio(), rehearsalOf(steps))
 	if err != nil {
 		return nil
 	}

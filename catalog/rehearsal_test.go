@@ -10,6 +10,7 @@ import (
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
+	"bulkhead/sandboxes/nodes"
 )
 
 // rehearsed counts the requests that it gets, and runs HABIT at each. A client with roots has one more tool.
@@ -60,7 +61,7 @@ func TestASpareRehearsesOnlyWhatDoesNoHarm(t *testing.T) {
 		if err != nil {
 			t.Fatalf("%s got no spare: %+v", name, must(service.Get(ctx, tenant, name)).Error)
 		}
-		up := must(config.Runtime.ClaimFor(ctx, tenant, name, ""))
+		up := must(config.Runtime.Claim(ctx, tenant, name, "", nodes.For{}))
 		must(fmt.Fprintln(up.Stdio(), `{"id":1,"method":"count"}`))
 		if got, want := must(bufio.NewReader(up.Stdio()).ReadString('\n')), fmt.Sprintf(`"asked":%d`, c.asked); !up.Warm() || !strings.Contains(got, want) {
 			t.Errorf("%s: warm: %v, and its first line is %q, want %s", name, up.Warm(), got, want)

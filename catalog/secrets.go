@@ -11,7 +11,6 @@ import (
 	"gorm.io/gorm"
 
 	"bulkhead/internal/fault"
-	"bulkhead/runtime/pool"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/tenants"
 )
@@ -100,7 +99,7 @@ func (s *Service) missingSecrets(tenantID string, bindings []Binding) (names []s
 
 // bind completes a version's template with its secrets as they are now. It puts
 // in placeholders and names, and never a value.
-func (s *Service) bind(tenantID, serverID string, t pool.Template, bindings []Binding) (pool.Template, error) {
+func (s *Service) bind(tenantID, serverID string, t sandbox.Template, bindings []Binding) (sandbox.Template, error) {
 	if names := s.missingSecrets(tenantID, bindings); len(names) > 0 {
 		return t, fault.New(fault.Unavailable, secretMissing, "The server can't start without the secret %s. Add it under Secrets, or with PUT /api/v1/secrets/%s.", strings.Join(names, ", "), names[0])
 	}
@@ -165,7 +164,7 @@ func (s *Service) secretChanged(tenantID, name string) {
 			live := s.lookup(tenantID, user)
 			s.publish(live.row, func(*served) {})
 			if secret.Expose {
-				s.runtime.Recycle(tenantID, live.row.ID)
+				s.runtime.Pools.Recycle(tenantID, live.row.ID)
 			}
 		}
 		for _, user := range users {

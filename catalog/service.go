@@ -30,15 +30,15 @@ import (
 	"bulkhead/internal/netguard"
 	"bulkhead/internal/postgres"
 	"bulkhead/runtime/host"
-	"bulkhead/runtime/pool"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
 	"bulkhead/tenants"
 )
 
 // Config is what a Service needs. Only DB and Runtime are required.
 type Config struct {
 	DB      *postgres.DB
-	Runtime *pool.Manager
+	Runtime *nodes.Node
 	Log     *slog.Logger
 
 	// Vault has the secrets that servers name. It must be the runtime's too.
@@ -47,6 +47,9 @@ type Config struct {
 	Dialer *netguard.Dialer
 	// Trust is certificates in PEM that builds and servers trust for outside hosts.
 	Trust string
+
+	// HostFiles is needed once a host folder is approved.
+	HostFiles HostFiles
 
 	// Registries defaults to the host's npm and pip settings.
 	Registries *install.Registries
@@ -76,7 +79,7 @@ type Config struct {
 	// PermitBuild may refuse what a definition adds to that source.
 	PermitBuild func(context.Context, Source, Build) error
 	// OpenSnapshot starts a copy of a snapshot of the sandbox API. A source of that type needs it.
-	OpenSnapshot func(ctx context.Context, tenantID, id string) (*pool.Sandbox, error)
+	OpenSnapshot func(ctx context.Context, tenantID, id string, whom nodes.For) (*nodes.Sandbox, error)
 	// Notify hears of a quarantine, a failed build and a definition that newly waits
 	// for review. It is called under the tenant's lock, so it must not edit a server.
 	Notify func(tenantID string, n Notice)
@@ -91,7 +94,7 @@ type Config struct {
 type Service struct {
 	config    Config
 	db        *gorm.DB
-	runtime   *pool.Manager
+	runtime   *nodes.Node
 	installer *install.Installer
 	jobs      *river.Client[*sql.Tx]
 	// tenantLocks holds a *sync.Mutex for each tenant. It keeps a change to the
@@ -120,7 +123,7 @@ func New(config Config) (*Service, error) {
 	}
 	config.Log = cmp.Or(config.Log, slog.Default())
 	config.Builds = cmp.Or(config.Builds, 4)
-	config.BuildLimits = cmp.Or(config.BuildLimits, sandbox.Limits{MemoryMB: min(2048, memory/3, config.Runtime.Capacity().MemoryMB/2), CPUs: 2, Processes: 1024, DiskMB: 4096})
+	config.BuildLimits = cmp.Or(config.BuildLimits, sandbox.Limits{MemoryMB: min(2048, memory/3, config.Runtime.Info().MemoryMB/2), CPUs: 2, Processes: 1024, DiskMB: 4096})
 	config.BuildTimeout = cmp.Or(config.BuildTimeout, 20*time.Minute)
 	config.AnswerTimeout = cmp.Or(config.AnswerTimeout, 30*time.Second)
 	config.MaxServers = cmp.Or(config.MaxServers, 500)
@@ -142,8 +145,8 @@ func New(config Config) (*Service, error) {
 		running:    map[int64]*runningBuild{},
 		watchers:   map[string]chan struct{}{},
 	}
-	config.Runtime.OnEgress(s.egressEvent)
-	config.Runtime.OnRebaked(s.rebaked)
+	config.Runtime.Events.OnEgress(s.egressEvent)
+	config.Runtime.Events.OnRebaked(s.rebaked)
 	if config.Vault != nil {
 		config.Vault.OnChange(s.secretChanged)
 	}

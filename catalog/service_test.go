@@ -13,6 +13,7 @@ import (
 	"bulkhead/internal/fault"
 	"bulkhead/internal/postgres/pgtest"
 	"bulkhead/runtime/runtimetest"
+	"bulkhead/sandboxes/nodes"
 	"bulkhead/tenants"
 )
 
@@ -117,7 +118,7 @@ func TestAnEditTakesOverARunningBuild(t *testing.T) {
 	if stored := must(service.BuildLog(ctx, tenant, "s", 4)); stored.Text != logs[last.Build][4:] || !stored.Done {
 		t.Errorf("the stored log is %+v", stored)
 	}
-	must(config.Runtime.ClaimFor(ctx, tenant, "s", "")).Destroy()
+	must(config.Runtime.Claim(ctx, tenant, "s", "", nodes.For{})).Destroy()
 }
 
 // with is an edit that replaces a whole definition.

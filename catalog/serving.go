@@ -13,7 +13,7 @@ import (
 	"gorm.io/gorm"
 
 	"bulkhead/internal/fault"
-	"bulkhead/runtime/pool"
+	"bulkhead/runtime/node"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/sandboxes/upstream"
 	"bulkhead/tenants"
@@ -69,12 +69,12 @@ type served struct {
 	building    bool
 	quarantined bool
 	// template is nil while there is nothing to make copies of.
-	template *pool.Template
+	template *sandbox.Template
 	// secrets and transport are those of template's version.
 	secrets   []Binding
 	transport Transport
 	// offered is template with its secrets bound, unless unbound says why they can't be.
-	offered *pool.Template
+	offered *sandbox.Template
 	unbound error
 	row     serverRow
 	access  access
@@ -138,7 +138,7 @@ func (s *Service) publish(row serverRow, adjust func(*served)) {
 	next := *old
 	next.pool = Pool{row.PoolWarm, row.PoolMin}
 	next.route = Route{
-		TenantID: row.TenantID, ServerID: row.ID, Name: row.Name, Version: row.ServingVersion, Driver: s.runtime.Driver().Name,
+		TenantID: row.TenantID, ServerID: row.ID, Name: row.Name, Version: row.ServingVersion, Driver: s.runtime.Info().Driver.Name,
 		IdleTimeout: time.Duration(row.IdleSeconds) * time.Second, CallTimeout: time.Duration(row.CallSeconds) * time.Second,
 		SleepAfter: time.Duration(row.SleepSeconds) * time.Second, Isolation: old.route.Isolation, Pins: old.route.Pins, Deleted: next.deleted,
 		Items: old.route.Items, Enforces: row.Pinning != PinningReport, Reviews: old.route.Reviews, Sampling: row.Sampling, Private: row.Private,
@@ -177,7 +177,7 @@ func (s *Service) offer(old, next *served) {
 		s.config.Log.Error("A server's egress rules can't be read, so it reaches nothing", "server", row.ID, "error", err)
 	}
 	if next.rules = s.rules(row.TenantID, next.access, next.secrets); !reflect.DeepEqual(next.rules, old.rules) {
-		s.runtime.SetEgress(row.TenantID, row.ID, next.rules)
+		s.runtime.Pools.SetEgress(row.TenantID, row.ID, next.rules)
 	}
 	if next.template == nil {
 		return
@@ -189,11 +189,11 @@ func (s *Service) offer(old, next *served) {
 	}
 	if next.offered, next.unbound = &bound, err; err != nil {
 		next.offered = nil
-		s.runtime.Withdraw(row.TenantID, row.Name)
+		s.runtime.Pools.Withdraw(row.TenantID, row.Name)
 	} else if bound.Runtime == remoteRuntime {
-		s.runtime.Withdraw(row.TenantID, row.Name)
+		s.runtime.Pools.Withdraw(row.TenantID, row.Name)
 	} else if next.template != old.template || next.pool != old.pool || !reflect.DeepEqual(next.offered, old.offered) {
-		s.runtime.Offer(row.TenantID, row.Name, bound, pool.Size{Warm: next.pool.Warm, Min: next.pool.Min})
+		s.runtime.Pools.Offer(row.TenantID, row.Name, bound, node.Size{Warm: next.pool.Warm, Min: next.pool.Min})
 	}
 }
 
@@ -202,8 +202,8 @@ func (s *Service) retire(row serverRow) {
 	server := s.servers[row.TenantID][row.Name]
 	delete(s.servers[row.TenantID], row.Name)
 	s.mu.Unlock()
-	s.runtime.Withdraw(row.TenantID, row.Name)
-	s.runtime.SetEgress(row.TenantID, row.ID, sandbox.Egress{})
+	s.runtime.Pools.Withdraw(row.TenantID, row.Name)
+	s.runtime.Pools.SetEgress(row.TenantID, row.ID, sandbox.Egress{})
 	s.traffic.forget(serverKey{row.TenantID, row.ID})
 	s.names.Delete(serverKey{row.TenantID, row.ID})
 	if server != nil {
@@ -276,6 +276,8 @@ func (s *Service) restoreServer(ctx context.Context, server serverRow) error {
 const (
 	upkeepQueue     = "upkeep"
 	collectInterval = 15 * time.Minute
+	// collectAfter protects a layer or snapshot that a build has made but not yet recorded.
+	collectAfter = time.Hour
 )
 
 type collectArgs struct{}
@@ -293,7 +295,7 @@ func (s *Service) workCollect(ctx context.Context, _ *river.Job[collectArgs]) er
 	if err := s.db.WithContext(ctx).Find(&rows).Error; err != nil {
 		return err
 	}
-	keep := map[string][]pool.Template{}
+	keep := map[string][]sandbox.Template{}
 	for _, row := range rows {
 		newest, err := s.findVersion(ctx, row.TenantID, row.ID, row.Version)
 		if err != nil {
@@ -308,5 +310,5 @@ func (s *Service) workCollect(ctx context.Context, _ *river.Job[collectArgs]) er
 			keep[row.TenantID] = append(keep[row.TenantID], *cmp.Or(live.offered, live.template))
 		}
 	}
-	return s.runtime.Collect(keep)
+	return s.runtime.Cache.Collect(ctx, keep, collectAfter)
 }

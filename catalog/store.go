@@ -15,7 +15,6 @@ import (
 
 	"bulkhead/catalog/install"
 	"bulkhead/internal/fault"
-	"bulkhead/runtime/pool"
 	"bulkhead/runtime/sandbox"
 )
 
@@ -125,7 +124,7 @@ type version struct {
 
 // template is what the runtime needs to make copies of the version, once bind
 // has added its secrets.
-func (v version) template() pool.Template {
+func (v version) template() sandbox.Template {
 	env := map[string]string{}
 	for _, set := range []map[string]string{v.installed.Env, v.settings.Env} {
 		for name, value := range set {
@@ -140,7 +139,7 @@ func (v version) template() pool.Template {
 	if v.pins != nil {
 		rehearsed = v.pins.Rehearsed
 	}
-	return pool.Template{
+	return sandbox.Template{
 		Rehearsal: rehearsalOf(rehearsed),
 		OwnRoot:   v.installed.OwnRoot,
 		Layers:    v.installed.Layers(),
@@ -222,7 +221,7 @@ func (s *Service) describe(ctx context.Context, tenantID, condition, value strin
 	for i, joined := range rows {
 		row := joined.Row
 		server := Server{
-			ID: row.ID, Definition: NewDefinition(), Status: joined.Status, Driver: s.runtime.Driver().Name,
+			ID: row.ID, Definition: NewDefinition(), Status: joined.Status, Driver: s.runtime.Info().Driver.Name,
 			Version: row.Version, ServingVersion: row.ServingVersion, ResolvedVersion: joined.ResolvedVersion,
 			Inspection: Inspection{Tools: []Tool{}}, CreatedAt: row.CreatedAt.UTC(), UpdatedAt: row.UpdatedAt.UTC(),
 		}
@@ -244,7 +243,7 @@ func (s *Service) describe(ctx context.Context, tenantID, condition, value strin
 			server.flag(live.route)
 		}
 		server.Egress, server.MissingSecrets = reach.Egress.normal(), s.missingSecrets(tenantID, server.Secrets)
-		server.DataUsage.Folders, server.DataUsage.Bytes = s.runtime.DataUsage(tenantID, row.ID)
+		server.DataUsage.Folders, server.DataUsage.Bytes = s.runtime.Data.Usage(tenantID, row.ID)
 		server.Error, server.Stderr, server.BlockedHosts = failure.Reason, failure.Stderr, failure.Blocked
 		if (server.Status == Failed || server.Status == Quarantined) && row.ServingVersion != 0 {
 			server.Error += fmt.Sprintf(" Version %d is still serving.", row.ServingVersion)

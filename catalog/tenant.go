@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 
-	"bulkhead/runtime/pool"
+	"bulkhead/runtime/node"
 )
 
 // Capacity is how much of the host is in use.
-type Capacity = pool.Capacity
+type Capacity = node.Capacity
 
 // Capacity is for the operator: it covers every tenant.
 func (s *Service) Capacity() Capacity { return s.runtime.Capacity() }

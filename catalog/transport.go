@@ -14,7 +14,8 @@ import (
 
 	"bulkhead/catalog/install"
 	"bulkhead/internal/fault"
-	"bulkhead/runtime/pool"
+	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
 	"bulkhead/sandboxes/upstream"
 )
 
@@ -114,7 +115,7 @@ func (s Source) asInstalled() install.Result {
 }
 
 // endpointOf takes a template whose secrets are bound.
-func endpointOf(t pool.Template, transport Transport) upstream.Endpoint {
+func endpointOf(t sandbox.Template, transport Transport) upstream.Endpoint {
 	e := upstream.Endpoint{SSE: transport.Type == TransportSSE, Port: t.Port}
 	switch {
 	case t.Runtime == remoteRuntime:
@@ -128,11 +129,11 @@ func endpointOf(t pool.Template, transport Transport) upstream.Endpoint {
 }
 
 // launch starts a copy of a template that does not serve yet, which the caller destroys.
-func (s *Service) launch(ctx context.Context, tenantID, serverID string, t pool.Template, transport Transport) (_ *upstream.Conn, err error) {
+func (s *Service) launch(ctx context.Context, tenantID, serverID string, t sandbox.Template, transport Transport, whom nodes.For) (_ *upstream.Conn, err error) {
 	e, config := endpointOf(t, transport), upstream.Config{Patience: s.config.AnswerTimeout}
 	if e.Remote() {
 		config.Transport = s.runtime.Transport(tenantID, serverID)
-	} else if config.Sandbox, err = s.runtime.Launch(ctx, tenantID, t); err != nil {
+	} else if config.Sandbox, err = s.runtime.Launch(ctx, tenantID, t, whom); err != nil {
 		return nil, err
 	}
 	return upstream.Open(upstream.State{Endpoint: e}, config)

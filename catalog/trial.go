@@ -16,7 +16,7 @@ import (
 	"bulkhead/catalog/scan"
 	"bulkhead/internal/fault"
 	"bulkhead/internal/plaintext"
-	"bulkhead/runtime/pool"
+	"bulkhead/sandboxes/nodes"
 	"bulkhead/sandboxes/upstream"
 )
 
@@ -57,11 +57,11 @@ func (s *Service) workTrial(jobCtx context.Context, job *river.Job[trialArgs]) e
 	}
 	ctx, stop := context.WithTimeoutCause(jobCtx, s.config.BuildTimeout, install.Failf("The trial took longer than %v.", s.config.BuildTimeout))
 	defer stop()
-	ctx, leave := pool.ForBuild(ctx)
+	ctx, whom, leave := s.runtime.Events.BeginBuild(ctx)
 	defer leave()
 	row.Status, err = Ready, install.Failf("The trial was interrupted %d times.", maxAttempts)
 	if job.Attempt <= maxAttempts {
-		err = s.try(ctx, &row)
+		err = s.try(ctx, &row, whom)
 	}
 	if jobCtx.Err() != nil {
 		return river.JobSnooze(0)
@@ -85,7 +85,7 @@ func (s *Service) trialFailure(ctx context.Context, err error) string {
 
 // try installs the new version, and starts it as one of its servers would be. Nobody has
 // reviewed it yet, so it gets no secret, no mount, no data folder and no network.
-func (s *Service) try(ctx context.Context, r *rolloutRow) error {
+func (s *Service) try(ctx context.Context, r *rolloutRow, whom nodes.For) error {
 	members, err := s.Members(ctx, r.Rollout)
 	if err != nil {
 		return err
@@ -107,7 +107,7 @@ func (s *Service) try(ctx context.Context, r *rolloutRow) error {
 	}
 	log := newBuildLog(buildRow{})
 	next := version{settings: old.settings}
-	next.installed, err = s.installer.Package(ctx, install.Job{Tenant: sample.TenantID, Output: log, Step: log.step}, install.Request{
+	next.installed, err = s.installer.Package(ctx, install.Job{Tenant: sample.TenantID, For: whom, Output: log, Step: log.step}, install.Request{
 		Type: r.Ecosystem, Package: r.Package, Version: r.ToVersion, Bin: source.Bin,
 		SaveLock: func(lock install.Lock) error {
 			after, r.Lock, r.ToVersion = lock, encode(lock), lock.Version
@@ -122,7 +122,7 @@ func (s *Service) try(ctx context.Context, r *rolloutRow) error {
 		return err
 	}
 	r.Review = RolloutReview{Sample: sample.Tenant + "/" + sample.Server, Dependencies: difference(packageLines(before), packageLines(after), 0)}
-	pins, err := s.listTrial(ctx, sample.TenantID, next, log)
+	pins, err := s.listTrial(ctx, sample.TenantID, next, log, whom)
 	if err != nil && fault.From(cmp.Or(context.Cause(ctx), err)).RetryAfter > 0 { // The host had no room.
 		return err
 	}
@@ -144,7 +144,7 @@ func packageLines(lock install.Lock) string {
 	return scan.Visible(strings.Join(lines, ""))
 }
 
-func (s *Service) listTrial(ctx context.Context, tenantID string, v version, log *buildLog) (*Pins, error) {
+func (s *Service) listTrial(ctx context.Context, tenantID string, v version, log *buildLog, whom nodes.For) (*Pins, error) {
 	template := v.template()
 	template.BeforeStart, template.Process.Env = true, maps.Clone(template.Process.Env)
 	for _, binding := range v.settings.Secrets {
@@ -153,7 +153,7 @@ func (s *Service) listTrial(ctx context.Context, tenantID string, v version, log
 		}
 	}
 	launch := func(ctx context.Context) (*upstream.Conn, error) {
-		return s.launch(ctx, tenantID, "", template, v.settings.Transport)
+		return s.launch(ctx, tenantID, "", template, v.settings.Transport, whom)
 	}
 	_, pins, err := inspector{launch, s.config.AnswerTimeout, log}.inspect(ctx)
 	if err != nil {

@@ -107,7 +107,7 @@ func TestParsingStaysWithinAGigabyte(t *testing.T) {
 			})
 		}
 		all.Wait()
-		status, err := os.ReadFile(fmt.Sprint("/proc/", running.PID(), "/status"))
+		status, err := os.ReadFile(fmt.Sprint("/proc/", running.Role(instance.Front), "/status"))
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -69,7 +69,7 @@ func TestTheWorstMessagesFitInAGigabyte(t *testing.T) {
 			calling.Go(func() { contains(t, c.ask(kind.body), kind.reply) })
 		}
 		calling.Wait()
-		status := orPanic(os.ReadFile(fmt.Sprintf("/proc/%d/status", running.PID())))
+		status := orPanic(os.ReadFile(fmt.Sprintf("/proc/%d/status", running.Role(instance.Front))))
 		peakMB := orPanic(strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]))) >> 10
 		if t.Logf("after %s, the peak is %d MB", kind.name, peakMB); peakMB > 900 {
 			t.Fatal("that is too much")

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -75,8 +76,12 @@ func TestCallsAreCountedAsTheirServerCountsThem(t *testing.T) {
 	var box struct{ ID string }
 	harness.Do(t, tenant, http.MethodPost, "/sandboxes", object{}, &box)
 	limitFiles := func(bytes uint64) {
-		if err := unix.Prlimit(running.PID(), unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: bytes, Max: unix.RLIM_INFINITY}, nil); err != nil {
-			t.Fatal(err)
+		// As the front's own user, for which root needs no further capability.
+		front := running.Role(instance.Front)
+		limit := exec.CommandContext(t.Context(), "prlimit", fmt.Sprint("--pid=", front), fmt.Sprint("--fsize=", bytes, ":"))
+		limit.Dir, limit.SysProcAttr = "/", &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: idOf(front, "Uid"), Gid: idOf(front, "Gid")}}
+		if printed, err := limit.CombinedOutput(); err != nil {
+			t.Fatalf("%v: %s", err, printed)
 		}
 	}
 	before := reached.Load()

@@ -43,8 +43,8 @@ import (
 	"bulkhead/internal/fault"
 	"bulkhead/policy"
 	"bulkhead/policy/marks"
-	"bulkhead/runtime/pool"
 	"bulkhead/sandboxes"
+	"bulkhead/sandboxes/nodes"
 	"bulkhead/tenants"
 )
 
@@ -67,7 +67,7 @@ type Config struct {
 	Web       http.Handler
 	Tenants   *tenants.Store
 	Catalog   *catalog.Service
-	Runtime   *pool.Manager
+	Runtime   *nodes.Node
 	Sandboxes *sandboxes.Registry
 	Issuer    *tenants.Issuer
 	Vault     *tenants.Vault

@@ -8,6 +8,7 @@ import (
 	"bulkhead/internal/rawjson"
 	"bulkhead/policy"
 	"bulkhead/policy/marks"
+	"bulkhead/runtime/node"
 	"bulkhead/sandboxes"
 )
 
@@ -44,7 +45,7 @@ func (g *Gateway) inherit() {
 		}
 	}
 	// A crash may leave a state whose record was never stored.
-	if err := g.config.Runtime.CollectSleeping(func(tenantID, stateID string) bool { return keep[[2]string{tenantID, stateID}] }); err != nil {
+	if err := g.config.Runtime.States.Collect(g.open, func(state node.State) bool { return state.Bare || keep[[2]string{state.Tenant, state.ID}] }); err != nil {
 		g.config.Log.Warn("Sleeping state that nothing needs was not removed", "error", err)
 	}
 	for _, sp := range g.allSpaces() {
@@ -63,7 +64,8 @@ func (g *Gateway) inherit() {
 			p.mu.Lock()
 			asleep := p.asleep
 			p.mu.Unlock()
-			p.expose(g.config.Runtime.ExposedAsleep(sp.tenantID, asleep.Upstream.StateID))
+			state, _ := g.config.Runtime.States.Find(g.open, sp.tenantID, asleep.Upstream.StateID) // Its wake checks again.
+			p.expose(state.Exposed)
 			p.retime(routes[p.scope.ServerID])
 		}
 	}

@@ -14,8 +14,8 @@ import (
 	"bulkhead/internal/fault"
 	"bulkhead/internal/rawjson"
 	"bulkhead/mcp/revisions"
-	"bulkhead/runtime/pool"
 	"bulkhead/sandboxes"
+	"bulkhead/sandboxes/nodes"
 )
 
 const (
@@ -274,13 +274,12 @@ func (p *process) start() error {
 	return nil
 }
 
-// billed is its life, as the context of a start or a wake. A shared process is put down to no key.
-func (p *process) billed() context.Context {
-	user := pool.User{Server: p.server}
+// payer is whom a start or a wake is billed to. A shared process is put down to no key.
+func (p *process) payer() nodes.For {
 	if p.owner != nil || p.scope.KeyID != "" {
-		user.Key = p.keyID
+		return nodes.Payer(p.server, p.keyID)
 	}
-	return pool.For(p.life, user)
+	return nodes.Payer(p.server, "")
 }
 
 func (p *process) failToStart(err error) error {
@@ -387,7 +386,7 @@ func (p *process) endWith(failure *message) {
 			l.upstream.Destroy()
 		}
 		if asleep != nil {
-			p.space.config.Runtime.Discard(p.space.tenantID, asleep.Upstream.StateID)
+			p.space.config.Runtime.States.Discard(p.space.tenantID, asleep.Upstream.StateID)
 		}
 	}()
 }

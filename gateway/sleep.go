@@ -10,7 +10,9 @@ import (
 	"bulkhead/billing"
 	"bulkhead/catalog"
 	"bulkhead/internal/fault"
-	"bulkhead/runtime/pool"
+	"bulkhead/runtime/node"
+	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
 )
 
 const (
@@ -172,8 +174,8 @@ func (p *process) wake() error {
 	route, asleep, record := p.route, p.asleep, p.record
 	p.mu.Unlock()
 	up, err := p.withRoom(func() (upstream, error) {
-		return p.connect(route, asleep.Upstream, func() (*pool.Sandbox, error) {
-			return p.space.config.Runtime.Wake(p.billed(), route.TenantID, route.Name, asleep.Upstream.StateID)
+		return p.connect(route, asleep.Upstream, func() (*nodes.Sandbox, error) {
+			return p.space.config.Runtime.Wake(p.life, route.TenantID, node.Wake{State: asleep.Upstream.StateID, Pool: route.Name, ID: record.ID()}, sandbox.Egress{}, p.payer())
 		})
 	})
 	if err == nil {

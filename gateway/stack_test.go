@@ -24,7 +24,7 @@ import (
 	"bulkhead/internal/postgres/pgtest"
 	"bulkhead/policy"
 	"bulkhead/policy/marks"
-	"bulkhead/runtime/pool"
+	"bulkhead/runtime/node"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/sandboxes"
 	"bulkhead/tenants"
@@ -59,7 +59,7 @@ func newBareStack(t *testing.T) *stack {
 	t.Cleanup(store.Close)
 	vault := must(tenants.OpenVault(ctx, db.Gorm, t.TempDir(), &netguard.Dialer{}, nil))
 	t.Cleanup(vault.Close)
-	runtime := runtimetest.New(t, func(c *pool.Config) { c.Secrets = vault })
+	runtime := runtimetest.New(t, func(c *runtimetest.Config) { c.Front.Secrets = vault })
 	servers := must(catalog.New(catalog.Config{DB: db, Vault: vault, Runtime: runtime}))
 	if err := servers.Start(ctx); err != nil {
 		t.Fatal(err)
@@ -122,7 +122,7 @@ func (s *stack) stopAll() {
 func (s *stack) untilNothingSleeps(t *testing.T) {
 	harness.Until(t, "no sleeping state is on disk", func() bool {
 		found := false
-		err := s.config.Runtime.CollectSleeping(func(string, string) bool { found = true; return true })
+		err := s.config.Runtime.States.Collect(t.Context(), func(node.State) bool { found = true; return true })
 		return err == nil && !found
 	})
 }

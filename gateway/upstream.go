@@ -8,8 +8,8 @@ import (
 	"bulkhead/catalog"
 	"bulkhead/internal/fault"
 	"bulkhead/mcp"
-	"bulkhead/runtime/pool"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
 	upstreams "bulkhead/sandboxes/upstream"
 )
 
@@ -25,7 +25,7 @@ var errUpgraded = &fault.Error{
 	Message: "The server got a new version while this request was on its way, and the request did not run. Send it again.",
 }
 
-func (p *process) connect(route catalog.Route, state suspended, box func() (*pool.Sandbox, error)) (_ upstream, err error) {
+func (p *process) connect(route catalog.Route, state suspended, box func() (*nodes.Sandbox, error)) (_ upstream, err error) {
 	config := upstreams.Config{Patience: route.AnswerTimeout}
 	if route.Pins != nil && route.Pins.Stateless != nil {
 		config.Tools = route.Pins.Stateless.Lists[mcp.Tools.Field]
@@ -47,8 +47,8 @@ func (p *process) claim() (upstream, catalog.Route, error) {
 		if route.Isolation != routed.Isolation {
 			return nil, route, errUpgraded
 		}
-		up, err := p.connect(route, suspended{Endpoint: route.Endpoint}, func() (*pool.Sandbox, error) {
-			return p.space.config.Runtime.ClaimFor(p.billed(), route.TenantID, route.Name, cmp.Or(p.scope.KeyID, catalog.TenantScope))
+		up, err := p.connect(route, suspended{Endpoint: route.Endpoint}, func() (*nodes.Sandbox, error) {
+			return p.space.config.Runtime.Claim(p.life, route.TenantID, route.Name, cmp.Or(p.scope.KeyID, catalog.TenantScope), p.payer())
 		})
 		if err != nil || !route.Superseded() {
 			return up, route, err

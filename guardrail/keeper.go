@@ -11,8 +11,6 @@ import (
 
 	"bulkhead/catalog"
 	"bulkhead/catalog/inventory"
-	"bulkhead/internal/netguard"
-	"bulkhead/internal/netrule"
 	"bulkhead/policy"
 )
 
@@ -23,10 +21,10 @@ const pollEvery = 500 * time.Millisecond
 // Keeper puts the stored guardrails in force. All but Log are required.
 type Keeper struct {
 	*Store
-	Rails   *netguard.Rails
-	Catalog *catalog.Service
-	Policy  *policy.Service
-	Log     *slog.Logger
+	SetRails func(block []string, private map[string][]netip.Prefix)
+	Catalog  *catalog.Service
+	Policy   *policy.Service
+	Log      *slog.Logger
 
 	mu       sync.Mutex
 	revision int64
@@ -53,7 +51,7 @@ func (k *Keeper) setRails(state State) {
 			}
 		}
 	}
-	k.Rails.Set(netrule.ParseList(state.EgressBlock), private)
+	k.SetRails(state.EgressBlock, private)
 }
 
 // Apply returns once all that is stored is in force.

@@ -139,7 +139,7 @@ func TestSigningKeyIsPrivateAndKept(t *testing.T) {
 	must(t, err)
 	second, err := loadSigningKey(dir)
 	must(t, err)
-	path := filepath.Join(dir, signingKeyFile)
+	path := filepath.Join(dir, SigningKeyFile)
 	info, err := os.Stat(path)
 	must(t, err)
 	if string(first) != string(second) || info.Mode().Perm() != 0o600 {

@@ -11,6 +11,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"net"
 	"time"
 
 	"gorm.io/gorm"
@@ -21,18 +22,32 @@ const (
 	// authorityYears is long because snapshots hold the certificate, and only the
 	// tenant's own sandboxes trust it.
 	authorityYears = 30
+	leafLifetime   = 2 * time.Hour
 )
 
-// Authority returns the CA that signs for the hosts of a tenant's brokered
-// secrets. It is made with the first of them.
-func (v *Vault) Authority(_ context.Context, tenantID string) (tls.Certificate, error) {
+// Certify signs a certificate for a host of a tenant's brokered secrets, with the tenant's CA,
+// which is made with the first of them. Both it and the public key are in DER.
+func (v *Vault) Certify(_ context.Context, tenantID, host string, publicKey []byte) ([]byte, error) {
 	v.mu.Lock()
-	defer v.mu.Unlock()
 	authority, ok := v.authorities[tenantID]
+	v.mu.Unlock()
 	if !ok {
-		return authority, errors.New("the tenant has no certificate authority")
+		return nil, errors.New("the tenant has no certificate authority")
 	}
-	return authority, nil
+	key, err := x509.ParsePKIXPublicKey(publicKey)
+	if err != nil {
+		return nil, err
+	}
+	template := &x509.Certificate{
+		Subject: pkix.Name{Organization: []string{"Bulkhead"}}, NotBefore: time.Now().AddDate(0, 0, -1), NotAfter: time.Now().Add(leafLifetime),
+		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}, BasicConstraintsValid: true,
+	}
+	if address := net.ParseIP(host); address != nil {
+		template.IPAddresses = []net.IP{address}
+	} else {
+		template.DNSNames = []string{host}
+	}
+	return x509.CreateCertificate(rand.Reader, template, authority.Leaf, key, authority.PrivateKey)
 }
 
 // AuthorityPEM returns the CA's certificate, without its key, or "" if there is none.

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"bulkhead/internal/owner"
+
 	"github.com/google/renameio/v2"
 	"golang.org/x/crypto/chacha20poly1305"
 	"golang.org/x/sys/unix"
@@ -97,13 +99,38 @@ func withKeyring(dataDir string, use func(keyring) error) error {
 	return use(keys)
 }
 
-// save replaces the file in one step that survives a power cut.
-func (k keyring) save(dataDir string) error {
-	var text []byte
+func (k keyring) text() (text []byte) {
 	for _, key := range k {
 		text = append(hex.AppendEncode(text, key), '\n')
 	}
-	err := renameio.WriteFile(filepath.Join(dataDir, MasterKeyFile), text, 0o600, renameio.WithTempDir(dataDir), renameio.IgnoreUmask(), renameio.WithStaticPermissions(0o600))
+	return text
+}
+
+// saveFirst fills a file that is missing or empty. The front may write to that file, and not to its folder.
+func (k keyring) saveFirst(dataDir string) error {
+	file, err := os.OpenFile(filepath.Join(dataDir, MasterKeyFile), os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(k.text())
+	return errors.Join(err, file.Sync(), file.Close())
+}
+
+// save replaces the file in one step that survives a power cut. It keeps its owner.
+func (k keyring) save(dataDir string) error {
+	path := filepath.Join(dataDir, MasterKeyFile)
+	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(dataDir), renameio.WithStaticPermissions(0o600))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Cleanup() }()
+	_, err = file.Write(k.text())
+	if info, missing := os.Stat(path); missing == nil && err == nil {
+		err = file.Chown(owner.Of(info))
+	}
+	if err == nil {
+		err = file.CloseAtomicallyReplace()
+	}
 	if err != nil {
 		return err
 	}

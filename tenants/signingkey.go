@@ -8,10 +8,11 @@ import (
 	"bulkhead/internal/keyfile"
 )
 
-const signingKeyFile = "sign-in.key"
+// SigningKeyFile is in the data folder.
+const SigningKeyFile = "sign-in.key"
 
 func loadSigningKey(dataDir string) ([]byte, error) {
-	path := filepath.Join(dataDir, signingKeyFile)
+	path := filepath.Join(dataDir, SigningKeyFile)
 	key, err := keyfile.ReadOrCreate(path)
 	if errors.Is(err, keyfile.ErrDamaged) {
 		return nil, fmt.Errorf("%s is damaged: delete it to get a new key, which signs everyone out", path)

@@ -91,7 +91,7 @@ func OpenVault(ctx context.Context, db *gorm.DB, dataDir string, dialer *netguar
 		if err := cmp.Or(v.loadSecrets(ctx, keys), v.loadAuthorities(ctx, keys)); err != nil || len(keys) > 0 {
 			return err
 		}
-		return keyring{randomBytes(chacha20poly1305.KeySize)}.save(dataDir)
+		return keyring{randomBytes(chacha20poly1305.KeySize)}.saveFirst(dataDir)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("read the secrets: %w", err)

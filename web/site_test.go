@@ -117,7 +117,7 @@ func newFixture(t *testing.T, change ...func(*Config)) *fixture {
 	must(t, err)
 	f.Policy, err = policy.Open(t.Context(), policy.Config{DB: db.Gorm, Marks: marked, Catalog: f.Catalog, Tenants: f.Tenants, Audit: f.Audit})
 	must(t, err)
-	f.Guardrails = &guardrail.Keeper{Store: guardrail.NewStore(db.Gorm), Rails: &netguard.Rails{}, Catalog: f.Catalog, Policy: f.Policy}
+	f.Guardrails = &guardrail.Keeper{Store: guardrail.NewStore(db.Gorm), SetRails: runtime.Pools.SetRails, Catalog: f.Catalog, Policy: f.Policy}
 	f.Approvals = approval.New(approval.Config{DB: db.Gorm})
 	t.Cleanup(f.Approvals.Close)
 	f.Machines, err = ondemand.New(t.Context(), ondemand.Config{DB: db.Gorm, Runtime: runtime, Packages: f.Catalog.PackageAccess(), Log: f.Log})

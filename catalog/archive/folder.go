@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"path/filepath"
 	"syscall"
 )
 
@@ -61,4 +62,18 @@ func FromFolder(w io.Writer, root *os.Root, name, as string, limits Limits) erro
 		return err
 	}
 	return out.Close()
+}
+
+// FromHost is FromFolder for an absolute path in the folder dir.
+func FromHost(w io.Writer, dir, name, as string, limits Limits) error {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = root.Close() }() // It is only read.
+	inside, err := filepath.Rel(dir, name)
+	if err != nil {
+		return err
+	}
+	return FromFolder(w, root, inside, as, limits)
 }

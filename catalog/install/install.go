@@ -18,8 +18,8 @@ import (
 	"sync"
 
 	"bulkhead/internal/netguard"
-	"bulkhead/runtime/pool"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
 )
 
 // Package is one pinned package.
@@ -100,6 +100,7 @@ func Failf(format string, args ...any) *Failure {
 // Job is whom an install is for and where it reports.
 type Job struct {
 	Tenant string
+	For    nodes.For
 	// Owner names the egress rules that the install follows, beside reaching the registries.
 	Owner string
 	// Output takes the package manager's output, from several goroutines.
@@ -122,7 +123,7 @@ type Request struct {
 
 // Installer installs sources. It is safe for concurrent use.
 type Installer struct {
-	runtime *pool.Manager
+	runtime *nodes.Node
 	limits  sandbox.Limits
 	host    Registries
 	index   *indexClient
@@ -136,7 +137,7 @@ type Installer struct {
 }
 
 // New returns an Installer whose sandboxes have the given limits.
-func New(runtime *pool.Manager, registries Registries, limits sandbox.Limits, dialer *netguard.Dialer) *Installer {
+func New(runtime *nodes.Node, registries Registries, limits sandbox.Limits, dialer *netguard.Dialer) *Installer {
 	in := &Installer{runtime: runtime, limits: limits, host: registries, dialer: dialer, index: newIndexClient(registries.CABundle, dialer), defaults: map[string]*url.URL{}}
 	in.access = in.Access()
 	return in
@@ -144,8 +145,8 @@ func New(runtime *pool.Manager, registries Registries, limits sandbox.Limits, di
 
 // Usable reports whether an earlier install can still be run.
 func (in *Installer) Usable(tenant string, result Result) bool {
-	return result.Layer != "" && (result.OwnRoot || result.Base == in.runtime.BaseID()) &&
-		!slices.ContainsFunc(result.Layers(), func(id string) bool { return !in.runtime.HasLayer(tenant, id) })
+	return result.Layer != "" && (result.OwnRoot || result.Base == in.runtime.Info().BaseID) &&
+		in.runtime.Cache.HasLayers(tenant, result.Layers()...)
 }
 
 // Package installs an npm or PyPI package.

@@ -9,8 +9,8 @@ import (
 
 	"bulkhead/catalog/archive"
 	"bulkhead/runtime/guest/wire"
-	"bulkhead/runtime/pool"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
 )
 
 // MountLimits bound one mount's files.
@@ -36,7 +36,7 @@ func (in *Installer) Mounts(ctx context.Context, job Job, mounts []Mount, user *
 	shop.root = true
 	for i, mount := range mounts {
 		job.Step("Attaching %s", mount.Path)
-		err := shop.fill(ctx, pool.StagedMount(i), mount, locker)
+		err := shop.fill(ctx, nodes.StagedMount(i), mount, locker)
 		if err == nil {
 			var removed string
 			removed, err = shop.box.SealMount(ctx, i, sandbox.Process{User: user}.RunsAs())

@@ -19,8 +19,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
 	"bulkhead/internal/redact"
-	"bulkhead/runtime/pool"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
 )
 
 const (
@@ -166,7 +166,7 @@ func (p *puller) describe(image v1.Image, ref name.Reference) (lock Lock, config
 }
 
 // unpack streams a layer, whose digest is checked as its last byte is read.
-func (p *puller) unpack(ctx context.Context, box *pool.Sandbox, layer v1.Layer) error {
+func (p *puller) unpack(ctx context.Context, box *nodes.Sandbox, layer v1.Layer) error {
 	content, err := layer.Uncompressed()
 	if err != nil {
 		return p.explain(err)

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"bulkhead/runtime/pool"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
 )
 
 // handOver makes the folder where commands ran the server's own.
@@ -16,8 +16,8 @@ mkdir -p %[1]s && chown -hR %[3]d:%[3]d %[1]s
 rm -rf %[2]s && ln -s %[1]s %[2]s`, sandbox.WorkDir, sandbox.ServerDir, sandbox.ServerUID)
 
 // Promote saves the files of a copy of a snapshot as a layer, and destroys the copy.
-func (in *Installer) Promote(ctx context.Context, job Job, box *pool.Sandbox, command []string) (Result, error) {
-	shop := &workshop{job: job, box: box, base: in.runtime.BaseID()}
+func (in *Installer) Promote(ctx context.Context, job Job, box *nodes.Sandbox, command []string) (Result, error) {
+	shop := &workshop{job: job, box: box, base: in.runtime.Info().BaseID}
 	defer shop.close()
 	var output tail
 	exit, err := box.Exec(ctx, sandbox.Process{Argv: []string{"sh", "-c", handOver}, Dir: "/", Root: true}, nil, &output, &output)

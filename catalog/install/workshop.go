@@ -14,8 +14,9 @@ import (
 	"sync"
 
 	"bulkhead/internal/plaintext"
-	"bulkhead/runtime/pool"
+	"bulkhead/runtime/node"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
 )
 
 const (
@@ -30,7 +31,7 @@ const (
 type workshop struct {
 	installer *Installer
 	job       Job
-	box       *pool.Sandbox
+	box       *nodes.Sandbox
 	base      string
 	rules     sandbox.Egress
 	// authority is the tenant's CA, once a login needs it.
@@ -51,11 +52,11 @@ func (in *Installer) open(ctx context.Context, job Job, hosts []string, env map[
 }
 
 func (in *Installer) openWithin(ctx context.Context, limits sandbox.Limits, job Job, hosts []string, env map[string]string) (*workshop, error) {
-	box, err := in.runtime.Boot(ctx, job.Tenant, pool.BootSpec{Layers: Result{SystemLayer: job.Setup.System}.Layers(), Limits: limits, Owner: job.Owner})
+	box, err := in.runtime.Boot(ctx, job.Tenant, node.Boot{Layers: Result{SystemLayer: job.Setup.System}.Layers(), Limits: limits, Owner: job.Owner}, sandbox.Egress{}, job.For)
 	if err != nil {
 		return nil, err
 	}
-	shop := &workshop{installer: in, job: job, box: box, base: in.runtime.BaseID(), env: map[string]string{"HOME": "/tmp"}}
+	shop := &workshop{installer: in, job: job, box: box, base: in.runtime.Info().BaseID, env: map[string]string{"HOME": "/tmp"}}
 	maps.Copy(shop.env, env)
 	if len(hosts) > 0 {
 		err = errors.Join(shop.reach(ctx, hosts, nil), shop.usePrivateRegistries(ctx))

@@ -46,7 +46,10 @@ func (b *bench) large(ctx context.Context) error {
 	}
 	const resetPeak = "5"
 	before, err := o.status("VmRSS")
-	err = errors.Join(err, os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", o.running.PID()), []byte(resetPeak), 0), fetch(10e6))
+	for _, pid := range o.processes() {
+		err = errors.Join(err, os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", pid), []byte(resetPeak), 0))
+	}
+	err = errors.Join(err, fetch(10e6))
 	peak, peakErr := o.status("VmHWM")
 	if err := errors.Join(err, peakErr); err != nil {
 		return err

@@ -119,14 +119,23 @@ func (b *bench) hostTrivial(ctx context.Context, v variant) (*ours, subject, *co
 	return o, s, hosted[0], nil
 }
 
-// status returns a figure of Bulkhead's /proc/PID/status, in MB.
-func (o *ours) status(field string) (float64, error) {
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", o.running.PID()))
-	var kB float64
-	if _, rest, _ := strings.Cut(string(text), field+":"); err == nil {
-		_, err = fmt.Sscan(rest, &kB)
+// status returns a figure of /proc/PID/status, in MB, added up over Bulkhead's four processes.
+func (o *ours) status(field string) (total float64, _ error) {
+	for _, pid := range o.processes() {
+		text, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+		var kB float64
+		if _, rest, _ := strings.Cut(string(text), field+":"); err == nil {
+			_, err = fmt.Sscan(rest, &kB)
+		}
+		if total += kB * 1024 / 1e6; err != nil {
+			return 0, err
+		}
 	}
-	return kB * 1024 / 1e6, err
+	return total, nil
+}
+
+func (o *ours) processes() []int {
+	return []int{o.running.PID(), o.running.Role(instance.Front), o.running.Role(instance.Worker), o.running.Role(instance.Egress)}
 }
 
 // borrowImages links to the images that the tests have built, if there are any.

@@ -43,7 +43,7 @@ func newBackupCommand() *cobra.Command {
 			source.DataDir = where.dataDir
 			source.Describe = func(path string) string { return describeDrive(cmd.Context(), source.DB, path) }
 			source.Hold = func(ctx context.Context) ([]string, func(), error) {
-				return holdData(ctx, where.dataDir, source.Describe)
+				return freezeData(ctx, where.dataDir, source.Describe)
 			}
 			return errors.Join(writeBackup(cmd, source, args[0]), source.DB.Close())
 		},

@@ -13,8 +13,8 @@ import (
 	"bulkhead/billing/payments"
 	"bulkhead/catalog"
 	"bulkhead/internal/postgres"
-	"bulkhead/runtime/pool"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
 )
 
 type billingFlags struct {
@@ -37,7 +37,7 @@ func (b *billingFlags) checkStripe() error {
 }
 
 // startBilling comes after the audit trail, and before anything that starts a sandbox for someone.
-func (p *platform) startBilling(ctx context.Context, db *postgres.DB) (err error) {
+func (p *front) startBilling(ctx context.Context, db *postgres.DB) (err error) {
 	p.billing, err = billing.Open(ctx, billing.Config{
 		DB: db.Pool, DataDir: p.dataDir, Issuer: cmp.Or(p.invoiceIssuer, p.domain), FlushCalls: p.trail.Flush, Log: p.log,
 		Warn: func(tenantID string, w billing.Warning) {
@@ -58,19 +58,19 @@ func (p *platform) startBilling(ctx context.Context, db *postgres.DB) (err error
 }
 
 // meter is for the runtime, which is made before billing and meters nothing until after.
-func (p *platform) meter(tenantID string, user pool.User, limits sandbox.Limits) (pool.Tab, error) {
-	tab, err := p.billing.Open(billing.User{TenantID: tenantID, Server: user.Server, KeyID: user.Key}, limits.CPUs, limits.MemoryMB)
-	if err != nil {
-		return nil, err
+func (p *front) meter(tenantID string, whom nodes.For, limits sandbox.Limits, running bool) (nodes.Charge, error) {
+	user := billing.User{TenantID: tenantID, Server: whom.Server, KeyID: whom.Key}
+	if running {
+		return p.billing.Reopen(user, limits.CPUs, limits.MemoryMB), nil
 	}
-	return tab, nil
+	return p.billing.Open(user, limits.CPUs, limits.MemoryMB)
 }
 
-func (p *platform) permitFleet(tenantID string, from, to catalog.Fleet) error {
+func (p *front) permitFleet(tenantID string, from, to catalog.Fleet) error {
 	return p.billing.Grow(tenantID, billing.Fleet(from), billing.Fleet(to))
 }
 
-func (p *platform) planRoom(tenantID string) catalog.Room {
+func (p *front) planRoom(tenantID string) catalog.Room {
 	limits := p.billing.Account(tenantID).Plan.Limits
 	return catalog.Room{WarmPool: limits.WarmPool, MemoryMB: limits.MemoryMB}
 }

@@ -12,6 +12,7 @@ import (
 
 	"bulkhead/backup"
 	"bulkhead/internal/postgres"
+	"bulkhead/internal/undo"
 	"bulkhead/migrations"
 	"bulkhead/runtime/host"
 )
@@ -23,32 +24,32 @@ const (
 )
 
 // claimDataDir makes the data folder, and keeps a second serve out of it.
-func (p *platform) claimDataDir() (host.Instance, error) {
-	if err := os.MkdirAll(p.dataDir, 0o700); err != nil {
+func (s storage) claimDataDir(stop *undo.Stack) (host.Instance, error) {
+	if err := os.MkdirAll(s.dataDir, 0o700); err != nil {
 		return host.Instance{}, fmt.Errorf("create the data folder: %w", err)
 	}
-	path := filepath.Join(p.dataDir, lockName)
+	path := filepath.Join(s.dataDir, lockName)
 	lock, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
 		return host.Instance{}, err
 	}
-	p.stop.Push(lock.Close)
+	stop.Push(lock.Close)
 	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		return host.Instance{}, fmt.Errorf("another Bulkhead is serving from %s; stop it, or choose another folder with --data-dir", p.dataDir)
+		return host.Instance{}, fmt.Errorf("another Bulkhead is serving from %s; stop it, or choose another folder with --data-dir", s.dataDir)
 	}
 	var content []byte
-	if p.databaseURL != "" {
+	if s.databaseURL != "" {
 		content = []byte(outsideDatabase)
 	}
 	if err := os.WriteFile(path, content, 0o600); err != nil {
 		return host.Instance{}, err
 	}
-	return host.NewInstance(p.dataDir)
+	return host.NewInstance(s.dataDir)
 }
 
 // claimDatabase keeps a serve with another data folder out of an outside database,
 // where each would take the other's builds and sessions for a crash's leftovers.
-func (p *platform) claimDatabase(ctx context.Context, db *postgres.DB) error {
+func (p *front) claimDatabase(ctx context.Context, db *postgres.DB) error {
 	if p.databaseURL == "" {
 		return nil
 	}

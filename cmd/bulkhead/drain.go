@@ -1,7 +1,6 @@
 package main
 
 import (
-	"net"
 	"net/http"
 	"os"
 	"os/signal"
@@ -10,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"bulkhead/cmd/bulkhead/supervisor"
 	"bulkhead/gateway"
 	"bulkhead/internal/fault"
 )
@@ -23,15 +23,16 @@ const (
 
 // drainer lets the work in flight finish before a stop.
 type drainer struct {
-	door       *gateway.Gateway
-	terminated chan os.Signal
-	draining   atomic.Bool
+	door                *gateway.Gateway
+	terminated, replace chan os.Signal
+	draining            atomic.Bool
 	// changes counts the REST requests in flight that are not reads.
 	changes atomic.Int64
 }
 
 func newDrainer(door *gateway.Gateway) *drainer {
-	d := &drainer{door: door, terminated: make(chan os.Signal, 1)}
+	d := &drainer{door: door, terminated: make(chan os.Signal, 1), replace: make(chan os.Signal, 1)}
+	signal.Notify(d.replace, supervisor.Replace)
 	signal.Notify(d.terminated, syscall.SIGTERM)
 	return d
 }
@@ -55,9 +56,9 @@ func (d *drainer) wrap(next http.Handler) http.Handler {
 
 // drain returns when nothing is in flight, the time is up or another signal comes.
 // It reports how much was left.
-func (d *drainer) drain(patience time.Duration) (left int) {
+func (d *drainer) drain(patience time.Duration, replaced bool) (left int) {
 	signal.Stop(d.terminated) // This waits for a signal that is being delivered.
-	if len(d.terminated) == 0 {
+	if len(d.terminated) == 0 && !replaced {
 		patience = min(patience, interruptPatience)
 	}
 	again := make(chan os.Signal, 1)
@@ -84,14 +85,4 @@ func (d *drainer) drain(patience time.Duration) (left int) {
 		}
 	}
 	return 0
-}
-
-// tellSystemd sends a line of the sd_notify protocol, if systemd waits for one.
-func tellSystemd(state string) {
-	if path := os.Getenv("NOTIFY_SOCKET"); path != "" {
-		if conn, err := net.DialUnix("unixgram", nil, &net.UnixAddr{Name: path}); err == nil {
-			_, _ = conn.Write([]byte(state)) // systemd reports a start that it never heard of.
-			_ = conn.Close()
-		}
-	}
 }

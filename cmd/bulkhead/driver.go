@@ -54,7 +54,7 @@ func (f *firecrackerFlags) config() (firecracker.Config, error) {
 
 // openDriver returns the driver, and a sentence for tenants on why it is that one.
 // The details, which name host paths, are printed for the operator.
-func (p *platform) openDriver(ctx context.Context, instance host.Instance, images *image.Store) (sandbox.Driver, string, error) {
+func (p *workerRole) openDriver(ctx context.Context, instance host.Instance, images *image.Store) (sandbox.Driver, string, error) {
 	config, err := p.config()
 	if err != nil {
 		return nil, "", err
@@ -62,7 +62,7 @@ func (p *platform) openDriver(ctx context.Context, instance host.Instance, image
 	reason := "gVisor was chosen with --driver."
 	switch p.driver {
 	case firecracker.Name:
-		driver, err := openFirecracker(ctx, instance, config, images, p.startTimeout)
+		driver, err := openFirecracker(ctx, instance, config, images, p.limits.StartTimeout)
 		if err != nil {
 			return nil, "", fmt.Errorf("--driver firecracker can't be used: %w\nRun `bulkhead doctor`, or use --driver gvisor", err)
 		}

@@ -1,20 +1,27 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"golang.org/x/net/http/httpproxy"
 
+	"bulkhead/cmd/bulkhead/supervisor"
 	"bulkhead/internal/netguard"
 	"bulkhead/internal/netrule"
 	"bulkhead/runtime/egress"
+	"bulkhead/runtime/rpc"
 )
 
 // egressFlags say how sandboxes, and URLs that tenants give, reach the network.
@@ -93,4 +100,55 @@ func (f *egressFlags) loadTrust() (err error) {
 		f.dialer.Roots.AppendCertsFromPEM([]byte(f.trust))
 	}
 	return nil
+}
+
+// egressVariables are all that the egress process gets of the environment, in either case.
+var egressVariables = []string{"HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR", "GODEBUG", "GOMAXPROCS", "TZ"}
+
+// ordersFD is the listener on which the egress process takes its worker's orders.
+const ordersFD = 3
+
+// egressRunner is worker.Config's RunEgress. It runs the worker's own program, whatever has been installed since.
+func egressRunner(flags *pflag.FlagSet, as account) func(context.Context, *net.UnixListener, rpc.Socket) error {
+	env := slices.DeleteFunc(os.Environ(), func(pair string) bool {
+		name, _, _ := strings.Cut(pair, "=")
+		return !slices.Contains(egressVariables, strings.ToUpper(name))
+	})
+	return func(ctx context.Context, orders *net.UnixListener, worker rpc.Socket) error {
+		file, err := orders.File()
+		if err != nil {
+			return err
+		}
+		args := append(argsFor("egress", flags, new(egressFlags).addFlags, isSet), "--worker="+string(worker), fmt.Sprint("--uid=", as.uid), fmt.Sprint("--gid=", as.gid))
+		child, err := supervisor.StartChild("/proc/self/exe", args, env, true, file)
+		if _ = file.Close(); err != nil {
+			return err
+		}
+		defer context.AfterFunc(ctx, func() { child.Signal(os.Kill) })()
+		return child.Wait()
+	}
+}
+
+func newEgressCommand() *cobra.Command {
+	var flags egressFlags
+	var as account
+	var worker string
+	cmd := &cobra.Command{
+		Use: "egress", Short: "The role that is sandboxes' way out, which the worker starts", Args: cobra.NoArgs, Hidden: true,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			supervisor.EndWithParent()
+			file := os.NewFile(ordersFD, "orders")
+			orders, err := net.FileListener(file)
+			if err := cmp.Or(err, file.Close(), flags.load(), as.become()); err != nil {
+				return err
+			}
+			egress.Run(cmd.Context(), orders, rpc.Socket(worker), flags.dialer, flags.limits())
+			return nil
+		},
+	}
+	flags.addFlags(cmd.Flags())
+	cmd.Flags().StringVar(&worker, "worker", "", "the worker's socket")
+	cmd.Flags().IntVar(&as.uid, "uid", firstRoleUID, "the user to become")
+	cmd.Flags().IntVar(&as.gid, "gid", firstRoleUID, "the group to become")
+	return cmd
 }

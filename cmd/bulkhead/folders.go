@@ -1,15 +1,18 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"log/slog"
 	"path/filepath"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"bulkhead/audit"
 	"bulkhead/catalog"
+	"bulkhead/cmd/bulkhead/supervisor"
 	"bulkhead/internal/postgres"
 	"bulkhead/tenants"
 )
@@ -25,7 +28,7 @@ func newFoldersCommand(where *storage) *cobra.Command {
 				tenant, err := store.TenantBySlug(ctx, args[0])
 				if err == nil && change != nil {
 					path := filepath.Clean(args[1])
-					if err = change(ctx, folders, tenant.ID, path); err == nil {
+					if err = changeFolders(ctx, folders, where.dataDir, path, func() error { return change(ctx, folders, tenant.ID, path) }); err == nil {
 						err = audit.Leave(where.dataDir, tenant.ID, "admin folders "+cmd.Name(), "The host folder "+path)
 					}
 				}
@@ -48,4 +51,17 @@ func newFoldersCommand(where *storage) *cobra.Command {
 		return f.Revoke(ctx, tenantID, path)
 	})
 	return group
+}
+
+// changeFolders makes a change to one path in the database, and then to the supervisor's own list.
+func changeFolders(ctx context.Context, folders catalog.Folders, dataDir, path string, change func() error) error {
+	if err := change(); err != nil {
+		return err
+	}
+	list := supervisor.Folders(dataDir)
+	stored, err := folders.Paths(ctx)
+	if err != nil {
+		return err
+	}
+	return cmp.Or(list.Seed(stored), list.Set(path, slices.Contains(stored, path)))
 }

@@ -27,12 +27,12 @@ import (
 const applyPatience = time.Minute
 
 // primeGuardrails comes before the catalog's start, and keepGuardrails after the policy's.
-func (p *platform) primeGuardrails(ctx context.Context, db *postgres.DB, servers *catalog.Service) error {
-	p.guardrails = &guardrail.Keeper{Store: guardrail.NewStore(db.Gorm), Rails: p.egress.dialer.Rails, Catalog: servers, Log: p.log}
+func (p *front) primeGuardrails(ctx context.Context, db *postgres.DB, servers *catalog.Service) error {
+	p.guardrails = &guardrail.Keeper{Store: guardrail.NewStore(db.Gorm), SetRails: p.runtime.Pools.SetRails, Catalog: servers, Log: p.log}
 	return p.guardrails.Prime(ctx)
 }
 
-func (p *platform) keepGuardrails(ctx context.Context) error {
+func (p *front) keepGuardrails(ctx context.Context) error {
 	p.guardrails.Policy = p.policy
 	if err := p.guardrails.Apply(ctx); err != nil {
 		return err

@@ -9,13 +9,13 @@ import (
 	"bulkhead/gateway"
 	"bulkhead/gateway/preview"
 	"bulkhead/internal/postgres"
-	"bulkhead/runtime/pool"
+	"bulkhead/sandboxes/nodes"
 	"bulkhead/sandboxes/ondemand"
 	"bulkhead/tenants"
 )
 
 // startMachines starts the sandbox API.
-func (p *platform) startMachines(ctx context.Context, db *postgres.DB, servers *catalog.Service) (err error) {
+func (p *front) startMachines(ctx context.Context, db *postgres.DB, servers *catalog.Service) (err error) {
 	if p.previews, err = preview.NewSigner(p.dataDir); err != nil {
 		return err
 	}
@@ -28,18 +28,24 @@ func (p *platform) startMachines(ctx context.Context, db *postgres.DB, servers *
 		},
 	})
 	if err == nil {
-		p.stop.Do(p.machines.Close)
+		p.stop.Do(func() {
+			if p.replaced {
+				p.machines.Leave()
+			} else {
+				p.machines.Close()
+			}
+		})
 	}
 	return err
 }
 
 // openSnapshot is for the catalog, which is made before the sandbox API and started after.
-func (p *platform) openSnapshot(ctx context.Context, tenantID, id string) (*pool.Sandbox, error) {
-	return p.machines.Open(ctx, tenantID, id)
+func (p *front) openSnapshot(ctx context.Context, tenantID, id string, whom nodes.For) (*nodes.Sandbox, error) {
+	return p.machines.Open(ctx, tenantID, id, whom)
 }
 
 // withPreviews serves the preview hosts of both kinds of sandbox, and leaves the rest to next.
-func (p *platform) withPreviews(next http.Handler, door *gateway.Gateway) http.Handler {
+func (p *front) withPreviews(next http.Handler, door *gateway.Gateway) http.Handler {
 	return preview.New(preview.Config{
 		Domain: p.domain, HTTPS: p.https, Signer: p.previews, Authenticate: p.issuer.Authenticate, OpenLink: p.issuer.OpenLink, Next: next, Log: p.log,
 		Dial: func(ctx context.Context, tenantID string, grant *tenants.Grant, to preview.Target) (net.Conn, error) {

@@ -47,7 +47,7 @@ func newCommand() *cobra.Command {
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return flagsFromEnvironment(cmd.Flags(), os.LookupEnv) },
 	}
 	root.AddCommand(newServeCommand(), newAdminCommand(), newAuditCommand(), newDoctorCommand(), newInstallCommand(), newImportCommand())
-	root.AddCommand(newBackupCommand(), newRestoreCommand())
+	root.AddCommand(newBackupCommand(), newRestoreCommand(), newFrontCommand(), newWorkerCommand(), newEgressCommand())
 	root.AddCommand(client.Commands()...)
 	return root
 }

@@ -23,11 +23,11 @@ import (
 
 const scrapePatience = 5 * time.Second
 
-func (p *platform) counter(name, help string, labels ...string) *prometheus.CounterVec {
+func (p *front) counter(name, help string, labels ...string) *prometheus.CounterVec {
 	return promauto.With(p.metrics).NewCounterVec(prometheus.CounterOpts{Name: "bulkhead_" + name, Help: help}, labels)
 }
 
-func (p *platform) countReplies() func(status int) {
+func (p *front) countReplies() func(status int) {
 	replies := p.counter("http_requests_total", "HTTP requests, by the class of their status.", "status")
 	var classes [5]prometheus.Counter
 	for i := range classes {
@@ -37,7 +37,7 @@ func (p *platform) countReplies() func(status int) {
 }
 
 // countCalls reads the audit trail's batches, so that a call does no work for it.
-func (p *platform) countCalls(next func([]audit.Record)) func([]audit.Record) {
+func (p *front) countCalls(next func([]audit.Record)) func([]audit.Record) {
 	calls := p.counter("calls_total", "Audited MCP calls.", "tenant_id", "outcome")
 	seconds := promauto.With(p.metrics).NewHistogramVec(prometheus.HistogramOpts{
 		Name: "bulkhead_call_seconds", Help: "The time from a call's arrival to its reply.", Buckets: prometheus.ExponentialBuckets(0.00025, 2, 20),
@@ -53,24 +53,24 @@ func (p *platform) countCalls(next func([]audit.Record)) func([]audit.Record) {
 	}
 }
 
-func (p *platform) countBuilds() func(status string, took time.Duration) {
+func (p *front) countBuilds() func(status string, took time.Duration) {
 	seconds := promauto.With(p.metrics).NewHistogramVec(prometheus.HistogramOpts{
 		Name: "bulkhead_build_seconds", Help: "The time from a build's request to its result.", Buckets: prometheus.ExponentialBuckets(1, 2, 12),
 	}, []string{"status"})
 	return func(status string, took time.Duration) { seconds.WithLabelValues(status).Observe(took.Seconds()) }
 }
 
-func (p *platform) countEgress() {
+func (p *front) countEgress() {
 	connections := p.counter("egress_connections_total", "Sandboxes' connections: allowed, or why they were refused.", "tenant_id", "result")
 	bytes := p.counter("egress_bytes_total", "What sandboxes sent and received.", "tenant_id", "direction")
-	p.runtime.OnEgress(func(e sandbox.EgressEvent) {
+	p.runtime.Events.OnEgress(func(e sandbox.EgressEvent) {
 		connections.WithLabelValues(e.Tenant, cmp.Or(string(e.Refusal), "allowed")).Add(float64(e.Connections))
 		bytes.WithLabelValues(e.Tenant, "sent").Add(float64(e.Sent))
 		bytes.WithLabelValues(e.Tenant, "received").Add(float64(e.Received))
 	})
 }
 
-func (p *platform) watchExpiry(source certs.Source) {
+func (p *front) watchExpiry(source certs.Source) {
 	p.metrics.MustRegister(gauges(func(gauge gaugeFunc) {
 		// certmagic looks at the connection, and at what its client supports.
 		conn, other := net.Pipe()
@@ -84,12 +84,17 @@ func (p *platform) watchExpiry(source certs.Source) {
 }
 
 // watchLoad adds what is read at each scrape.
-func (p *platform) watchLoad(db *postgres.DB, door *gateway.Gateway) {
+func (p *front) watchLoad(db *postgres.DB, door *gateway.Gateway) {
 	p.metrics.MustRegister(gauges(func(gauge gaugeFunc) {
 		capacity := p.runtime.Capacity()
-		gauge("info", "The release and the sandbox driver.", 1, "version", version, "driver", p.runtime.Driver().Name)
+		gauge("info", "The release and the sandbox driver.", 1, "version", version, "driver", p.runtime.Info().Driver.Name)
 		gauge("sandbox_memory_budget_bytes", "What sandboxes' memory limits may add up to.", int64(capacity.MemoryMB)<<20)
 		gauge("disk_free_bytes", "What is free on the data folder's filesystem.", int64(capacity.FreeDiskMB)<<20)
+		gauge("worker_up", "1 if the worker answered this scrape.", min(int64(capacity.CPUs), 1))
+		gauge("disk_over_budget_bytes", "What the disk budget asked for, and could not be removed.", capacity.OverBudget)
+		for part, bytes := range capacity.DiskBytes {
+			gauge("disk_bytes", "What each part of the data folder takes.", bytes, "part", part)
+		}
 		gauge("database_connections", "The connections to PostgreSQL that are in use.", int64(db.Pool.Stat().AcquiredConns()))
 		for id, mb := range capacity.HeldByTenant {
 			gauge("sandbox_memory_bytes", "What a tenant's sandboxes' memory limits add up to.", int64(mb)<<20, "tenant_id", id)
@@ -113,7 +118,7 @@ func (p *platform) watchLoad(db *postgres.DB, door *gateway.Gateway) {
 		for _, tenant := range rows {
 			gauge("tenant_info", "Each tenant's name.", 1, "tenant_id", tenant.ID, "tenant", tenant.Slug)
 			gauge("builds_pending", "Builds that are queued or running.", tenant.Building, "tenant_id", tenant.ID)
-			for _, pool := range p.runtime.Pools(tenant.ID) {
+			for _, pool := range p.runtime.Pools.Stats(tenant.ID) {
 				for state, n := range map[string]int{"spare": pool.Spare, "starting": pool.Starting, "in_use": pool.InUse} {
 					gauge("pool_sandboxes", "A pool's sandboxes.", int64(n), "tenant_id", tenant.ID, "server", pool.Name, "state", state)
 				}

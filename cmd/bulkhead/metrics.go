@@ -12,16 +12,13 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/google/renameio/v2"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"bulkhead/internal/fault"
-	"bulkhead/runtime/sandbox"
 )
 
 const metricsTokenFile = "metrics.token"
@@ -32,13 +29,12 @@ func newRegistry() *prometheus.Registry {
 	return registry
 }
 
-func observeSteps(registry *prometheus.Registry, driver string) sandbox.Observer {
-	steps := promauto.With(registry).NewHistogramVec(prometheus.HistogramOpts{
+func newStepMetric(registry *prometheus.Registry) *prometheus.HistogramVec {
+	return promauto.With(registry).NewHistogramVec(prometheus.HistogramOpts{
 		Name:    "bulkhead_sandbox_step_seconds",
 		Help:    "The time of each step of preparing, booting, snapshotting and restoring a sandbox.",
 		Buckets: prometheus.ExponentialBuckets(0.0005, 2, 18),
 	}, []string{"driver", "step"})
-	return func(step string, took time.Duration) { steps.WithLabelValues(driver, step).Observe(took.Seconds()) }
 }
 
 // withMetrics adds /metrics, and Go's profiles under it, to the main host. It is the operator's, so it takes
@@ -48,7 +44,7 @@ func withMetrics(site http.Handler, registry *prometheus.Registry, dataDir strin
 	token, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && strings.TrimSpace(string(token)) == "" {
 		token = []byte(rand.Text() + "\n")
-		err = renameio.WriteFile(path, token, 0o600)
+		err = os.WriteFile(path, token, 0o600)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read the token for /metrics: %w", err)

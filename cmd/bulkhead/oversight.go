@@ -11,7 +11,7 @@ import (
 )
 
 // startOversight starts the alerts and the audit trail, which all else reports to.
-func (p *platform) startOversight(ctx context.Context, db *postgres.DB, store *tenants.Store) (err error) {
+func (p *front) startOversight(ctx context.Context, db *postgres.DB, store *tenants.Store) (err error) {
 	p.alerts, err = alert.New(ctx, alert.Config{DB: db.Pool, Tenants: store, Vault: p.vault, Dialer: p.egress.dialer, DashboardURL: p.dashboard, Log: p.log})
 	if err != nil {
 		return err
@@ -29,10 +29,10 @@ var alertKinds = map[string]string{
 	catalog.NoticeBlocked: alert.KindBlocked, catalog.NoticeUnblocked: alert.KindUnblocked,
 }
 
-func (p *platform) alertAbout(tenantID string, n catalog.Notice) {
+func (p *front) alertAbout(tenantID string, n catalog.Notice) {
 	p.alerts.Raise(tenantID, alert.Alert{Kind: alertKinds[n.Kind], Subject: n.Server, Text: n.Text, Path: "/servers/" + n.Server, Occasion: n.Occasion})
 }
 
-func (p *platform) recordDenial(tenantID, server, sandboxID, destination, reason string) {
+func (p *front) recordDenial(tenantID, server, sandboxID, destination, reason string) {
 	p.trail.Denied(audit.Denial{TenantID: tenantID, Server: server, Sandbox: sandboxID, Destination: destination, Reason: reason})
 }

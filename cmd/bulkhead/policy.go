@@ -14,7 +14,7 @@ import (
 )
 
 // startPolicy starts what decides on calls.
-func (p *platform) startPolicy(ctx context.Context, db *postgres.DB, store *tenants.Store, servers *catalog.Service) (err error) {
+func (p *front) startPolicy(ctx context.Context, db *postgres.DB, store *tenants.Store, servers *catalog.Service) (err error) {
 	if p.issuer, err = tenants.NewIssuer(store, p.dataDir); err != nil {
 		return err
 	}

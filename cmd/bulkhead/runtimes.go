@@ -17,8 +17,8 @@ import (
 	"bulkhead/internal/postgres"
 	"bulkhead/runtime/firecracker"
 	"bulkhead/runtime/gvisor"
-	"bulkhead/runtime/pool"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/runtime/state"
 )
 
 var (
@@ -26,7 +26,9 @@ var (
 	recoverers     = map[string]sandbox.Recover{gvisor.Name: gvisor.Recover, firecracker.Name: firecracker.Recover}
 )
 
-func (s storage) trust() pool.Trust { return pool.Trust{StateDir: s.dataDir, Drivers: driverVersions} }
+func (s storage) trust() state.Trust {
+	return state.Trust{StateDir: s.dataDir, Drivers: driverVersions}
+}
 
 // newRuntimesCommand is about the state that older runtimes made. Each subcommand prints all of it.
 func newRuntimesCommand(where *storage) *cobra.Command {
@@ -95,13 +97,13 @@ type runtimesReport struct {
 }
 
 type olderState struct {
-	pool.State
+	state.Older
 	Slug string `json:"tenant"`
 	// Of is a server's name, or the ID of a sandbox or a snapshot of the API's.
 	Of string `json:"of"`
 }
 
-func reportRuntimes(ctx context.Context, db *postgres.DB, trust pool.Trust) (report runtimesReport, err error) {
+func reportRuntimes(ctx context.Context, db *postgres.DB, trust state.Trust) (report runtimesReport, err error) {
 	report = runtimesReport{map[string]string{}, []olderState{}}
 	for driver := range trust.Drivers {
 		if report.LowestTrusted[driver], err = trust.Lowest(driver); err != nil {
@@ -109,22 +111,22 @@ func reportRuntimes(ctx context.Context, db *postgres.DB, trust pool.Trust) (rep
 		}
 	}
 	states, err := trust.Untrusted()
-	for _, state := range states {
-		older := olderState{State: state}
+	for _, found := range states {
+		older := olderState{Older: found}
 		err = errors.Join(err, db.Pool.QueryRow(ctx, `SELECT coalesce((SELECT slug FROM tenants WHERE id = $1), ''), coalesce(
 			(SELECT name FROM servers WHERE tenant_id = $1 AND id::text = $2),
 			(SELECT id FROM api_sandboxes WHERE tenant_id = $1 AND state_id = $3),
-			(SELECT id FROM sandbox_snapshots WHERE tenant_id = $1 AND state_id = $3), '')`, state.Tenant, state.Owner, state.ID).Scan(&older.Slug, &older.Of))
+			(SELECT id FROM sandbox_snapshots WHERE tenant_id = $1 AND state_id = $3), '')`, found.Tenant, found.Owner, found.ID).Scan(&older.Slug, &older.Of))
 		report.Older = append(report.Older, older)
 	}
 	return report, err
 }
 
 // warnOfUntrusted tells the operator what waits for their word, as after an upgrade.
-func (p *platform) warnOfUntrusted() {
-	driver := p.runtime.Driver()
-	if lowest, err := p.trust().Lowest(driver.Name); err != nil || lowest != driver.Versions.First {
-		if older, err := p.trust().Untrusted(); len(older) > 0 || err != nil {
+func (p *workerRole) warnOfUntrusted(driver sandbox.DriverInfo) {
+	trust := storage{dataDir: p.dir}.trust()
+	if lowest, err := trust.Lowest(driver.Name); err != nil || lowest != driver.Versions.First {
+		if older, err := trust.Untrusted(); len(older) > 0 || err != nil {
 			p.log.Warn("Some sleeping state was made by a runtime that is no longer trusted. Run `bulkhead admin runtimes list`", "states", len(older), "error", err)
 		}
 	}

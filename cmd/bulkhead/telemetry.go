@@ -23,17 +23,32 @@ import (
 
 const exportPatience = 5 * time.Second
 
-// telemetryFlags say what is logged and traced.
+// logFlags say how every role logs.
+type logFlags struct{ format, level string }
+
+func (f *logFlags) addFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&f.format, "log-format", "text", "text or json")
+	flags.StringVar(&f.level, "log-level", "info", "debug, info, warn or error")
+}
+
+func (f *logFlags) check() error {
+	switch {
+	case f.format != "text" && f.format != "json":
+		return fmt.Errorf("--log-format must be text or json, not %q", f.format)
+	case new(slog.Level).UnmarshalText([]byte(f.level)) != nil:
+		return fmt.Errorf("--log-level must be debug, info, warn or error, not %q", f.level)
+	}
+	return nil
+}
+
+// telemetryFlags say which requests are logged and traced.
 type telemetryFlags struct {
-	format, level string
-	requests      bool
-	collector     string
-	sample        float64
+	requests  bool
+	collector string
+	sample    float64
 }
 
 func (f *telemetryFlags) addFlags(flags *pflag.FlagSet) {
-	flags.StringVar(&f.format, "log-format", "text", "text or json")
-	flags.StringVar(&f.level, "log-level", "info", "debug, info, warn or error")
 	flags.BoolVar(&f.requests, "log-requests", false, "log a line for each HTTP request")
 	flags.StringVar(&f.collector, "otlp-endpoint", "", "send traces to this OTLP/HTTP collector, such as http://127.0.0.1:4318")
 	flags.Float64Var(&f.sample, "trace-sample", 1, "the share of traces to keep, from 0 to 1")
@@ -42,10 +57,6 @@ func (f *telemetryFlags) addFlags(flags *pflag.FlagSet) {
 func (f *telemetryFlags) check() error {
 	collector, err := url.Parse(f.collector)
 	switch {
-	case f.format != "text" && f.format != "json":
-		return fmt.Errorf("--log-format must be text or json, not %q", f.format)
-	case new(slog.Level).UnmarshalText([]byte(f.level)) != nil:
-		return fmt.Errorf("--log-level must be debug, info, warn or error, not %q", f.level)
 	case f.collector != "" && (err != nil || collector.Host == "" || collector.Scheme != "http" && collector.Scheme != "https"):
 		return errors.New("--otlp-endpoint must be an http or https URL")
 	case f.sample >= 0 && f.sample <= 1:
@@ -54,7 +65,7 @@ func (f *telemetryFlags) check() error {
 	return errors.New("--trace-sample must be from 0 to 1")
 }
 
-func (f *telemetryFlags) logger(out io.Writer) *slog.Logger {
+func (f *logFlags) logger(out io.Writer) *slog.Logger {
 	var level slog.Level
 	_ = level.UnmarshalText([]byte(f.level)) // It was checked.
 	options := &slog.HandlerOptions{Level: level}
@@ -65,7 +76,7 @@ func (f *telemetryFlags) logger(out io.Writer) *slog.Logger {
 }
 
 // startTracing leaves p.tracer nil without a collector, so that no request pays for it.
-func (p *platform) startTracing(ctx context.Context) error {
+func (p *front) startTracing(ctx context.Context) error {
 	if p.telemetry.collector == "" {
 		return nil
 	}
@@ -95,7 +106,7 @@ func (p *platform) startTracing(ctx context.Context) error {
 	return nil
 }
 
-func (p *platform) withEdge(next http.Handler) http.Handler {
+func (p *front) withEdge(next http.Handler) http.Handler {
 	// A browser would hold on to HSTS for localhost, and apply it to every other port.
 	handler := &edge.Handler{Next: next, Proxies: p.tls.proxies, HSTS: (p.https || p.tls.own()) && !isLocal(p.domain), Count: p.countReplies(), Tracer: p.tracer}
 	if p.telemetry.requests {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -13,10 +14,14 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/miekg/dns"
 	"github.com/spf13/pflag"
 
+	"bulkhead/cmd/bulkhead/supervisor"
 	"bulkhead/internal/certs"
 )
+
+const acmeFolder = "acme"
 
 // tlsFlags say who ends TLS, and with what certificate.
 type tlsFlags struct {
@@ -26,6 +31,8 @@ type tlsFlags struct {
 	trustedProxies      []string
 	acme                certs.ACME
 
+	// proveDomain runs the program of --acme-dns.
+	proveDomain func(context.Context, certs.Challenge) error
 	// proxies is set by check.
 	proxies []netip.Prefix
 }
@@ -76,7 +83,7 @@ func (f *tlsFlags) check(domain string) (err error) {
 	case f.eab != "" && (f.acme.AccountID == "" || f.acme.AccountKey == ""):
 		return errors.New("--acme-eab is not KEY_ID:HMAC_KEY")
 	}
-	if f.acme.DNS, err = certs.NewProvider(f.dns, f.dnsSecret); err != nil {
+	if f.acme.DNS, err = certs.NewProvider(f.dns, f.dnsSecret, f.proveDomain); err != nil {
 		return fmt.Errorf("--acme-dns: %w", err)
 	}
 	return nil
@@ -85,24 +92,26 @@ func (f *tlsFlags) check(domain string) (err error) {
 func isLocal(domain string) bool { return strings.HasSuffix("."+domain, ".localhost") }
 
 // secure puts TLS on the listener, if Bulkhead ends it.
-func (p *platform) secure(ctx context.Context, listener net.Listener) (net.Listener, error) {
+func (p *front) secure(ctx context.Context, listener, redirect net.Listener) (net.Listener, error) {
 	if !p.tls.own() {
 		return listener, nil
 	}
 	source, err := p.certificates(ctx)
-	if err == nil && p.tls.redirect != "" {
-		err = p.redirectToTLS(ctx, listener.Addr().(*net.TCPAddr).Port)
-	}
 	if err != nil {
 		return nil, err
+	}
+	if redirect != nil {
+		server := &http.Server{ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, Handler: redirector(p.domain, listener.Addr().(*net.TCPAddr).Port)}
+		p.stop.Push(server.Close)
+		go func() { _ = server.Serve(redirect) }() // It ends with Close.
 	}
 	p.watchExpiry(source)
 	return tls.NewListener(listener, &tls.Config{GetCertificate: source, MinVersion: tls.VersionTLS12, NextProtos: []string{"h2", "http/1.1"}}), nil
 }
 
-func (p *platform) certificates(ctx context.Context) (certs.Source, error) {
+func (p *front) certificates(ctx context.Context) (certs.Source, error) {
 	if p.tls.certFile != "" {
-		source, err := certs.FromFiles(p.tls.certFile, p.tls.keyFile, p.log)
+		source, err := certs.FromFiles(p.tls.certFile, p.tls.keyFile, p.errands.OpenFile, p.log)
 		if err != nil {
 			return nil, fmt.Errorf("--tls-cert: %w", err)
 		}
@@ -115,7 +124,7 @@ func (p *platform) certificates(ctx context.Context) (certs.Source, error) {
 		return source, nil
 	}
 	config := p.tls.acme
-	config.Domain, config.Dir, config.Roots, config.Log = p.domain, filepath.Join(p.dataDir, "acme"), p.egress.dialer.Roots, p.log
+	config.Domain, config.Dir, config.Roots, config.Log = p.domain, filepath.Join(p.dataDir, acmeFolder), p.egress.dialer.Roots, p.log
 	source, stop, err := config.Open(ctx)
 	if err == nil {
 		p.stop.Do(stop)
@@ -123,15 +132,27 @@ func (p *platform) certificates(ctx context.Context) (certs.Source, error) {
 	return source, err
 }
 
-func (p *platform) redirectToTLS(ctx context.Context, port int) error {
+// listenForRedirects returns nil without --redirect-listen.
+func (p *front) listenForRedirects(ctx context.Context) (net.Listener, error) {
+	if p.tls.redirect == "" {
+		return nil, nil
+	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", p.tls.redirect)
 	if err != nil {
-		return fmt.Errorf("--redirect-listen: %w", err)
+		return nil, fmt.Errorf("--redirect-listen: %w", err)
 	}
-	server := &http.Server{ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, Handler: redirector(p.domain, port)}
-	p.stop.Push(server.Close)
-	go func() { _ = server.Serve(listener) }() // It ends with Close.
-	return nil
+	return listener, nil
+}
+
+// errands are those that TLS needs of root.
+func (f *tlsFlags) errands(domain string) (errands supervisor.Errands) {
+	if f.certFile != "" {
+		errands.Files = []string{f.certFile, f.keyFile}
+	}
+	if program, found := strings.CutPrefix(f.dns, "command:"); found {
+		errands.DNSCommand, errands.DNSNames = program, []string{dns.CanonicalName(cmp.Or(f.acme.Delegate, "_acme-challenge."+domain))}
+	}
+	return errands
 }
 
 // redirector sends only pages on. A client that followed a redirect with its key

@@ -11,7 +11,9 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -113,8 +115,60 @@ func (i *Instance) SetupLink(ctx context.Context) (string, error) {
 	}
 }
 
-// PID is the process's id.
+// PID is the id of serve's own process.
 func (i *Instance) PID() int { return i.process.Process.Pid }
+
+// The roles, as their processes' first argument.
+const (
+	Front  = "front"
+	Worker = "worker"
+	Egress = "egress"
+)
+
+// Role returns the id of a role's process, or 0 while it has none.
+func (i *Instance) Role(name string) int {
+	if name == Egress {
+		return childOf(childOf(i.PID(), Worker), name)
+	}
+	return childOf(i.PID(), name)
+}
+
+func childOf(parent int, role string) int {
+	paths, _ := filepath.Glob("/proc/[0-9]*")
+	for _, path := range paths {
+		// Either may have just gone.
+		if args, _ := os.ReadFile(path + "/cmdline"); bytes.HasPrefix(args, []byte("bulkhead\x00"+role+"\x00")) {
+			if status, _ := os.ReadFile(path + "/status"); bytes.Contains(status, fmt.Appendf(nil, "\nPPid:\t%d\n", parent)) {
+				pid, _ := strconv.Atoi(filepath.Base(path))
+				return pid
+			}
+		}
+	}
+	return 0
+}
+
+// Restart signals a role, and waits until its successor is at work.
+func (i *Instance) Restart(ctx context.Context, role string, signal syscall.Signal) error {
+	old := i.Role(role)
+	if old == 0 {
+		return fmt.Errorf("there is no %s", role)
+	}
+	if err := syscall.Kill(old, signal); err != nil {
+		return err
+	}
+	return i.AwaitSuccessor(ctx, role, old)
+}
+
+// AwaitSuccessor waits until a role has another process than old, and the front and the worker have met.
+func (i *Instance) AwaitSuccessor(ctx context.Context, role string, old int) error {
+	return Until(ctx, func() (bool, error) {
+		if pid := i.Role(role); pid == 0 || pid == old {
+			return false, nil
+		}
+		metrics, err := i.Metrics(ctx) // The front may not listen yet.
+		return err == nil && metrics["bulkhead_worker_up"].GetMetric()[0].GetGauge().GetValue() == 1, nil
+	})
+}
 
 // Output is all that the process has printed.
 func (i *Instance) Output() string { return i.output.String() }
@@ -146,7 +200,7 @@ func (i *Instance) stop(pid int, signal syscall.Signal) error {
 	}
 }
 
-// Kill does what kill -9 does. The process's children are left as they are.
+// Kill does what kill -9 does. The roles end with serve, and their sandboxes are left as they are.
 func (i *Instance) Kill() error {
 	err := i.process.Process.Kill()
 	<-i.exited

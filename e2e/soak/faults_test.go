@@ -47,6 +47,10 @@ var faults = []fault{
 	{"kill mid-restore", bulkhead, (*rig).killDuringRestore},
 	{"kill mid-sleep", bulkhead, (*rig).killDuringSleep},
 	{"a killed sandbox", aSandbox, (*rig).killSandbox},
+	{"a killed front", bulkhead, func(r *rig) { r.keepingSandboxes(instance.Front, syscall.SIGKILL) }},
+	{"a replaced front", nobody, func(r *rig) { r.keepingSandboxes(instance.Front, syscall.SIGUSR2) }},
+	{"a killed egress process", nobody, func(r *rig) { r.keepingSandboxes(instance.Egress, syscall.SIGKILL) }},
+	{"a killed worker", aSandbox, func(r *rig) { r.must(r.running.Restart(r.ctx(), instance.Worker, syscall.SIGKILL)) }},
 	{"a PostgreSQL restart", nobody, (*rig).stopPostgres},
 	{"a full disk", nobody, (*rig).fillDisk},
 	{"a corrupted snapshot", nobody, (*rig).corruptSnapshot},
@@ -106,6 +110,21 @@ func (r *rig) killDuringSleep() {
 		r.t.Errorf("a session that was falling asleep neither woke nor is gone: %q, %v", got, err)
 	}
 	_ = victim.Close(r.ctx())
+}
+
+// keepingSandboxes ends a role, which must cost no session the memory of its awake sandbox.
+func (r *rig) keepingSandboxes(role string, signal syscall.Signal) {
+	tm, text := r.anyTeam(), fmt.Sprint("round ", r.round)
+	session, err := instance.Open(r.ctx(), tm.MCPURL("work"), tm.Key)
+	r.must(err)
+	_, err = session.Call(r.ctx(), "remember", `{"text":"`+text+`"}`)
+	r.must(err)
+	r.moment(20 * time.Millisecond)
+	r.must(r.running.Restart(r.ctx(), role, signal))
+	if got, err := session.Call(r.ctx(), "recall", "{}"); got != text {
+		r.t.Errorf("after the %s's end, a session recalls %q: %v", role, got, err)
+	}
+	r.must(session.Close(r.ctx()))
 }
 
 func (r *rig) killSandbox() {

@@ -12,6 +12,8 @@ import (
 	"github.com/vishvananda/netns"
 
 	"bulkhead/e2e/instance"
+	"bulkhead/runtime/host"
+	"bulkhead/runtime/rpc"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/sandboxes"
 )
@@ -19,8 +21,8 @@ import (
 // holdings counts what Bulkhead has of the host, by kind.
 type holdings map[string]int
 
-// slack is for the database's pool, which has up to 20 connections, and idle pollers.
-var slack = holdings{"sockets": 20, "goroutines": 10}
+// slack is for the database's pool, which has up to 20 connections, the idle ones between the roles, and idle pollers.
+var slack = holdings{"sockets": 20 + 3*2*rpc.MaxIdle, "goroutines": 10 + 2*rpc.MaxIdle}
 
 func count(pattern string) int {
 	found, _ := filepath.Glob(pattern)
@@ -28,7 +30,7 @@ func count(pattern string) int {
 }
 
 func (r *rig) holdings() (holdings, error) {
-	proc, data := fmt.Sprint("/proc/", r.running.PID()), r.running.DataDir
+	data := r.running.DataDir
 	h := holdings{
 		"cgroups":  count("/sys/fs/cgroup/*/"+r.self.Name+"/sb*") + count("/sys/fs/cgroup/"+r.self.Name+"/sb*"),
 		"machines": count(r.self.RunDir() + "/m/*"), "overlays": count(data + "/machines/sb*"),
@@ -43,13 +45,26 @@ func (r *rig) holdings() (holdings, error) {
 		groups[group] = true
 	}
 	h["sandboxes with processes"] = len(groups)
+	h.addProcess(r.running.PID(), r.self)
+	for _, role := range []string{instance.Front, instance.Worker, instance.Egress} {
+		h.addProcess(r.running.Role(role), r.self)
+	}
+	metrics, err := r.running.Metrics(r.ctx())
+	if err == nil {
+		h["goroutines"] = int(metrics["go_goroutines"].GetMetric()[0].GetGauge().GetValue())
+	}
+	return h, err
+}
+
+func (h holdings) addProcess(pid int, self host.Instance) {
+	proc := fmt.Sprint("/proc/", pid)
 	tasks, _ := filepath.Glob(proc + "/task/*/children")
 	for _, task := range tasks {
 		children, _ := os.ReadFile(task)
 		h["children"] += len(strings.Fields(string(children)))
 	}
 	mounts, _ := os.ReadFile(proc + "/mounts")
-	h["mounts"] = strings.Count(string(mounts), r.self.Name) + strings.Count(string(mounts), data)
+	h["mounts"] += strings.Count(string(mounts), self.Name) + strings.Count(string(mounts), self.DataDir)
 	descriptors, _ := filepath.Glob(proc + "/fd/*")
 	for _, fd := range descriptors {
 		switch target, _ := os.Readlink(fd); {
@@ -62,11 +77,6 @@ func (r *rig) holdings() (holdings, error) {
 			h["other descriptors"]++
 		}
 	}
-	metrics, err := r.running.Metrics(r.ctx())
-	if err == nil {
-		h["goroutines"] = int(metrics["go_goroutines"].GetMetric()[0].GetGauge().GetValue())
-	}
-	return h, err
 }
 
 func links(namespace string) int {

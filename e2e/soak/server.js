@@ -16,11 +16,17 @@ function pour(fd, text) {
   }
 }
 
-const tell = (tool, id = "-") =>
+const tellOnce = (line) =>
   new Promise((resolve, reject) => {
-    const socket = net.connect(Number(process.env.WITNESS), "witness.test", () => socket.write(`${process.env.TENANT} ${tool} ${id}\n`));
+    const socket = net.connect(Number(process.env.WITNESS), "witness.test", () => socket.write(line));
     socket.on("data", () => (socket.destroy(), resolve())).on("error", reject).on("end", () => reject(new Error("no witness")));
   });
+
+// The way out may be down for a moment. The witness knows a repeat by its number.
+async function tell(tool, id = "-") {
+  const line = `${crypto.randomUUID()} ${process.env.TENANT} ${tool} ${id}\n`;
+  while (await tellOnce(line).catch(() => true)) await new Promise((resolve) => setTimeout(resolve, 50));
+}
 
 const tools = {
   work: ({ id }) => id,

@@ -13,7 +13,8 @@ import (
 type witness struct {
 	port string
 
-	mu sync.Mutex
+	mu    sync.Mutex
+	heard map[string]bool
 	// calls counts all of a tenant's, and runs those of the tool "work" by their ids.
 	calls map[string]int
 	runs  map[string]map[string]int
@@ -25,13 +26,13 @@ func newWitness(t *testing.T) *witness {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = listener.Close() })
-	w := &witness{port: strconv.Itoa(listener.Addr().(*net.TCPAddr).Port), calls: map[string]int{}, runs: map[string]map[string]int{}}
+	w := &witness{port: strconv.Itoa(listener.Addr().(*net.TCPAddr).Port), heard: map[string]bool{}, calls: map[string]int{}, runs: map[string]map[string]int{}}
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 			go func() {
-				var tenant, tool, id string
-				if _, err := fmt.Fscanln(conn, &tenant, &tool, &id); err == nil {
-					w.hear(tenant, tool, id)
+				var arrival, tenant, tool, id string
+				if _, err := fmt.Fscanln(conn, &arrival, &tenant, &tool, &id); err == nil {
+					w.hear(arrival, tenant, tool, id)
 					_, _ = conn.Write([]byte("seen"))
 				}
 				_ = conn.Close()
@@ -41,9 +42,13 @@ func newWitness(t *testing.T) *witness {
 	return w
 }
 
-func (w *witness) hear(tenant, tool, id string) {
+func (w *witness) hear(arrival, tenant, tool, id string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if w.heard[arrival] {
+		return
+	}
+	w.heard[arrival] = true
 	if w.calls[tenant]++; w.runs[tenant] == nil {
 		w.runs[tenant] = map[string]int{}
 	}

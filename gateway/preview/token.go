@@ -35,9 +35,12 @@ func (t Target) Label() string { return fmt.Sprintf("%d-%s", t.Port, t.Sandbox) 
 // Signer makes and checks the tokens of signed URLs. Each names a stored link, which can be revoked.
 type Signer struct{ key []byte }
 
+// KeyFile is in the data folder.
+const KeyFile = "preview.key"
+
 // NewSigner returns a signer with the key in dataDir, which it creates on first use.
 func NewSigner(dataDir string) (*Signer, error) {
-	key, err := keyfile.ReadOrCreate(filepath.Join(dataDir, "preview.key"))
+	key, err := keyfile.ReadOrCreate(filepath.Join(dataDir, KeyFile))
 	if err != nil {
 		return nil, fmt.Errorf("load the key that signs preview URLs: %w", err)
 	}

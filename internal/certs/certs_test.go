@@ -1,6 +1,7 @@
 package certs_test
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"io"
@@ -109,7 +110,7 @@ func TestAWildcardByDNSChallenge(t *testing.T) {
 	roots := x509.NewCertPool()
 	roots.AddCert(authority.GetRootCert(0).Cert)
 	open := func(key string) (err error) {
-		if config.DNS, err = certs.NewProvider("rfc2136:"+z.address, key); err != nil {
+		if config.DNS, err = certs.NewProvider("rfc2136:"+z.address, key, nil); err != nil {
 			t.Fatal(err)
 		}
 		source, stop, err := config.Open(t.Context())
@@ -147,7 +148,7 @@ func TestACommandSetsRecords(t *testing.T) {
 	if err := os.WriteFile(program, []byte("#!/bin/sh\n[ \"$3\" = bad ] && echo no such zone && exit 1\necho \"$@\" >>\"$0.log\"\n"), 0o700); err != nil {
 		t.Fatal(err)
 	}
-	provider, err := certs.NewProvider("command:"+program, "")
+	provider, err := certs.NewProvider("command:"+program, "", func(ctx context.Context, c certs.Challenge) error { return certs.RunCommand(ctx, program, c) })
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -164,7 +165,7 @@ func TestACommandSetsRecords(t *testing.T) {
 
 func TestBadProvidersAreRefusedWithoutTheirSecrets(t *testing.T) {
 	for spec, secret := range map[string]string{"route": "hush", "cloudflare": "", "rfc2136:ns.test": "hush", "rfc2136:ns.test:53": "hmac-md5:key:hush", "command:/no/such": "hush"} {
-		if _, err := certs.NewProvider(spec, secret); err == nil || strings.Contains(err.Error(), "hush") {
+		if _, err := certs.NewProvider(spec, secret, nil); err == nil || strings.Contains(err.Error(), "hush") {
 			t.Errorf("%s gave %v", spec, err)
 		}
 	}

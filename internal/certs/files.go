@@ -4,8 +4,11 @@
 package certs
 
 import (
+	"cmp"
 	"crypto/tls"
+	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"sync"
@@ -16,6 +19,7 @@ type Source func(*tls.ClientHelloInfo) (*tls.Certificate, error)
 
 type files struct {
 	certPath, keyPath string
+	open              func(path string) (*os.File, error)
 	log               *slog.Logger
 
 	mu      sync.Mutex
@@ -25,8 +29,8 @@ type files struct {
 
 // FromFiles serves a chain and its key, both in PEM. They are read again at the
 // first handshake after either changes.
-func FromFiles(certPath, keyPath string, log *slog.Logger) (Source, error) {
-	f := &files{certPath: certPath, keyPath: keyPath, log: log}
+func FromFiles(certPath, keyPath string, open func(path string) (*os.File, error), log *slog.Logger) (Source, error) {
+	f := &files{certPath: certPath, keyPath: keyPath, open: open, log: log}
 	if err := f.refresh(); err != nil {
 		return nil, err
 	}
@@ -45,23 +49,27 @@ func (f *files) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 
 // refresh fails only once for each state of the files.
 func (f *files) refresh() error {
-	stamp := stampOf(f.certPath) + stampOf(f.keyPath)
+	chain, unreadChain := f.read(f.certPath)
+	key, unreadKey := f.read(f.keyPath)
+	err := errors.Join(unreadChain, unreadKey)
+	stamp := fmt.Sprintf("%s%s%v", chain, key, err)
 	if stamp == f.stamp {
 		return nil
 	}
 	f.stamp = stamp
-	pair, err := tls.LoadX509KeyPair(f.certPath, f.keyPath)
-	if err != nil {
+	pair, unusable := tls.X509KeyPair(chain, key)
+	if err = cmp.Or(err, unusable); err != nil {
 		return fmt.Errorf("load %s and %s: %w", f.certPath, f.keyPath, err)
 	}
 	f.current = &pair
 	return nil
 }
 
-func stampOf(path string) string {
-	info, err := os.Stat(path)
+func (f *files) read(path string) ([]byte, error) {
+	file, err := f.open(path)
 	if err != nil {
-		return err.Error()
+		return nil, err
 	}
-	return fmt.Sprintln(info.Size(), info.ModTime().UnixNano())
+	defer func() { _ = file.Close() }() // It is only read.
+	return io.ReadAll(file)
 }

@@ -26,8 +26,8 @@ const (
 )
 
 // NewProvider reads "cloudflare", "rfc2136:HOST[:PORT]" or "command:PROGRAM". No
-// error quotes the secret.
-func NewProvider(spec, secret string) (Provider, error) {
+// error quotes the secret. run stands for RunCommand, which may be another process's to do.
+func NewProvider(spec, secret string, run func(context.Context, Challenge) error) (Provider, error) {
 	switch kind, where, _ := strings.Cut(spec, ":"); {
 	case spec == "cloudflare" && secret == "":
 		return nil, errors.New("cloudflare needs an API token as its secret")
@@ -36,8 +36,10 @@ func NewProvider(spec, secret string) (Provider, error) {
 	case kind == "rfc2136" && where != "":
 		return newUpdater(where, secret)
 	case kind == "command" && where != "":
-		program, err := exec.LookPath(where)
-		return command(program), err
+		_, err := exec.LookPath(where)
+		return changer(func(ctx context.Context, add bool, _ string, record libdns.RR) error {
+			return run(ctx, Challenge{Present: add, Name: record.Name, Value: record.Data})
+		}), err
 	}
 	return nil, fmt.Errorf("%q is not cloudflare, rfc2136:HOST[:PORT] or command:PROGRAM", spec)
 }
@@ -97,20 +99,24 @@ func newUpdater(server, key string) (Provider, error) {
 	}), nil
 }
 
-// command runs `PROGRAM present|cleanup NAME VALUE`.
-func command(program string) Provider {
-	return changer(func(ctx context.Context, add bool, _ string, record libdns.RR) error {
-		action := "cleanup"
-		if add {
-			action = "present"
-		}
-		ctx, cancel := context.WithTimeout(ctx, commandTimeout)
-		defer cancel()
-		run := exec.CommandContext(ctx, program, action, record.Name, record.Data)
-		run.WaitDelay = time.Second
-		if out, err := run.CombinedOutput(); err != nil {
-			return fmt.Errorf("%s %s: %w: %s", program, action, err, plaintext.Tail(string(out), 1024))
-		}
-		return nil
-	})
+// Challenge is a TXT record that proves a domain, to be presented or cleaned up.
+type Challenge struct {
+	Present     bool
+	Name, Value string
+}
+
+// RunCommand runs `PROGRAM present|cleanup NAME VALUE`.
+func RunCommand(ctx context.Context, program string, c Challenge) error {
+	action := "cleanup"
+	if c.Present {
+		action = "present"
+	}
+	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
+	defer cancel()
+	run := exec.CommandContext(ctx, program, action, c.Name, c.Value)
+	run.WaitDelay = time.Second
+	if out, err := run.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s %s: %w: %s", program, action, err, plaintext.Tail(string(out), 1024))
+	}
+	return nil
 }

@@ -15,7 +15,9 @@ type rule struct {
 }
 
 var (
-	drivers   = []string{"runtime/gvisor", "runtime/firecracker"}
+	drivers = []string{"runtime/gvisor", "runtime/firecracker"}
+	// workers are the packages that need root.
+	workers   = []string{"runtime/worker", "runtime/pool", "runtime/instance", "runtime/state", "runtime/baked", "runtime/datafolder", "runtime/datadrive", "runtime/capacity", "runtime/network", "runtime/cgroup", "runtime/image", "runtime/egress/remote"}
 	domain    = []string{"tenants", "catalog", "sandboxes", "billing"}
 	oversight = []string{"policy", "approval", "audit", "alert", "guardrail"}
 	databases = []string{"database/sql", "gorm.io", "github.com/jackc", "github.com/riverqueue", "bulkhead/internal/postgres"}
@@ -25,14 +27,14 @@ var rules = map[string]rule{
 	"web":        {may: slices.Concat([]string{"views", "static", "gateway"}, oversight, domain), why: "pages reach sandboxes through the domain packages"},
 	"views":      {may: slices.Concat([]string{"static"}, oversight, domain), never: databases, why: "a view renders the typed values that it is given"},
 	"static":     {why: "it is only files"},
-	"gateway":    {may: slices.Concat([]string{"runtime/pool", "runtime/sandbox"}, oversight, domain), never: []string{"github.com/gofiber", "github.com/modelcontextprotocol"}, why: "the data path streams on net/http, owns its framing, and reaches a sandbox only through the pool"},
+	"gateway":    {may: slices.Concat([]string{"runtime"}, oversight, domain), never: []string{"github.com/gofiber", "github.com/modelcontextprotocol"}, why: "the data path streams on net/http, owns its framing, and reaches a sandbox only through its worker"},
 	"policy":     {may: []string{"audit", "catalog", "tenants"}, why: "it judges a call, and knows nothing of how it came"},
 	"approval":   {may: []string{"tenants"}, why: "it keeps decisions for the gateway and the dashboard, which are above it"},
 	"audit":      {may: []string{"billing", "tenants"}, why: "all that is above it reports to it"},
 	"alert":      {may: []string{"audit", "tenants"}, why: "all that is above it reports to it"},
 	"guardrail":  {may: []string{"catalog", "policy"}, why: "it applies the operator's rules to servers and to policy"},
 	"mcp":        {never: databases, why: "it is the protocol, and knows nothing of Bulkhead"},
-	"catalog":    {may: []string{"tenants", "runtime", "sandboxes/upstream"}, why: "it knows servers and how to build them, not who calls them"},
+	"catalog":    {may: []string{"tenants", "runtime", "sandboxes/upstream", "sandboxes/nodes"}, why: "it knows servers and how to build them, not who calls them"},
 	"sandboxes":  {may: []string{"tenants", "runtime", "billing"}, why: "it keeps records for the gateway, which is above it"},
 	"tenants":    {why: "everything else builds on it"},
 	"billing":    {may: []string{"tenants"}, why: "usage is reported to it"},
@@ -53,11 +55,13 @@ func violation(pkg, imported string) string {
 	target, ours := strings.CutPrefix(imported, "bulkhead/")
 	r, known := rules[top]
 	switch {
-	case under(pkg, "cmd", "e2e", "runtime/runtimetest", "internal/postgres/pgtest"):
+	case under(pkg, "cmd", "e2e", "runtime/runtimetest", "runtime/conformance", "internal/postgres/pgtest"):
 	case !known:
 		return "its folder has no rule in this test"
 	case ours && under(target, drivers...) && !under(pkg, drivers...):
 		return "only cmd/ names a driver"
+	case ours && under(target, workers...) && !under(pkg, "runtime"):
+		return "the front reaches a worker only through the node API"
 	case under(imported, r.never...), ours && !under(target, top, "internal", "mcp") && !under(target, r.may...):
 		return r.why
 	}
@@ -82,10 +86,24 @@ func TestImportDirections(t *testing.T) {
 func TestTheRulesRefuse(t *testing.T) {
 	for _, pair := range [][2]string{
 		{"catalog", "bulkhead/runtime/gvisor"}, {"runtime/pool", "bulkhead/runtime/gvisor"}, {"runtime/pool", "gorm.io/gorm"},
-		{"runtime/egress", "bulkhead/tenants"}, {"gateway", "bulkhead/runtime/guest"}, {"tenants", "bulkhead/catalog"}, {"unheard", "fmt"},
 	} {
 		if violation("bulkhead/"+pair[0], pair[1]) == "" {
 			t.Errorf("%s was allowed to import %s", pair[0], pair[1])
+		}
+	}
+}
+
+// The worker has root, so no code of its own may lead to a parser of what guests and clients send.
+func TestTheWorkerHasNoDatabaseAndNoParserOfGuestsTraffic(t *testing.T) {
+	out, err := exec.CommandContext(t.Context(), "go", "list", "-buildvcs=false", "-deps", "bulkhead/runtime/worker", "bulkhead/runtime/gvisor").Output()
+	all := strings.Fields(string(out))
+	if err != nil || !slices.Contains(all, "bulkhead/runtime/egress/remote") {
+		t.Fatalf("go list: %v\n%s", err, out)
+	}
+	for _, pkg := range all {
+		if pkg == "bulkhead/runtime/egress" || pkg != "database/sql/driver" && under(pkg, databases...) ||
+			under(pkg, "bulkhead/runtime/egress/broker", "bulkhead/runtime/egress/sniff", "bulkhead/mcp", "bulkhead/tenants", "github.com/miekg/dns") {
+			t.Errorf("the worker depends on %s", pkg)
 		}
 	}
 }

@@ -138,7 +138,7 @@ func (c *cluster) dial(ctx context.Context) (net.Conn, error) {
 }
 
 // dialOrRestart brings back a server that died, say at the hands of the OOM killer.
-func (c *cluster) dialOrRestart(ctx context.Context, _, _ string) (net.Conn, error) {
+func (c *cluster) dialOrRestart(ctx context.Context) (net.Conn, error) {
 	conn, err := c.dial(ctx)
 	if !errors.Is(err, unix.ECONNREFUSED) && !errors.Is(err, unix.ENOENT) {
 		return conn, err
@@ -150,7 +150,10 @@ func (c *cluster) dialOrRestart(ctx context.Context, _, _ string) (net.Conn, err
 	return c.dial(ctx)
 }
 
-func (c *cluster) poolConfig() (*pgxpool.Config, error) {
+func (c *cluster) poolConfig() (*pgxpool.Config, error) { return ownConfig(c.dialOrRestart) }
+
+// ownConfig is for Bulkhead's own cluster, which dial reaches.
+func ownConfig(dial func(context.Context) (net.Conn, error)) (*pgxpool.Config, error) {
 	// Each setting is spelled out so that the operator's PG* variables don't apply.
 	cfg, err := pgxpool.ParseConfig("host=/bulkhead port=5432 dbname=postgres sslmode=disable target_session_attrs=any user=" + superuser)
 	if err != nil {
@@ -158,7 +161,7 @@ func (c *cluster) poolConfig() (*pgxpool.Config, error) {
 	}
 	cfg.MaxConns = maxConns
 	cfg.ConnConfig.RuntimeParams = map[string]string{}
-	cfg.ConnConfig.DialFunc = c.dialOrRestart
+	cfg.ConnConfig.DialFunc = func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) }
 	return cfg, nil
 }
 

@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"strings"
 	"sync"
 	"time"
@@ -58,7 +59,11 @@ func Open(ctx context.Context, cfg Config) (*DB, error) {
 		cfg.Log = slog.Default()
 	}
 	if cfg.URL != "" {
-		return openOutside(ctx, cfg.URL)
+		open, err := Prepare(cfg.URL, nil)
+		if err != nil {
+			return nil, err
+		}
+		return open(ctx)
 	}
 	own, err := joinCluster(ctx, cfg)
 	if err != nil {
@@ -76,7 +81,42 @@ func Open(ctx context.Context, cfg Config) (*DB, error) {
 	return db, nil
 }
 
-func openOutside(ctx context.Context, url string) (*DB, error) {
+// Prepare reads a URL and the files that it names, and returns what connects later, perhaps with fewer
+// rights. With no URL, that is to the cluster of another process's Server, which dial reaches.
+func Prepare(url string, dial func(context.Context) (net.Conn, error)) (open func(context.Context) (*DB, error), err error) {
+	var pool *pgxpool.Config
+	where := "the PostgreSQL server in the database URL"
+	if url != "" {
+		pool, err = outsideConfig(url)
+	} else {
+		where = "PostgreSQL in the data folder"
+		pool, err = ownConfig(dial)
+	}
+	return func(ctx context.Context) (*DB, error) {
+		db, err := connect(ctx, pool)
+		if err != nil {
+			return nil, fmt.Errorf("connect to %s: %w", where, err)
+		}
+		return db, nil
+	}, err
+}
+
+// Server keeps the cluster of a data folder running for another process, and has no connection to it.
+type Server struct{ cluster *cluster }
+
+// Keep creates and starts the cluster if needed.
+func Keep(ctx context.Context, dataDir string, log *slog.Logger) (Server, error) {
+	own, err := joinCluster(ctx, Config{DataDir: dataDir, Log: log})
+	return Server{own}, err
+}
+
+// Dial opens a socket to the server, which it starts again if that has died.
+func (s Server) Dial(ctx context.Context) (net.Conn, error) { return s.cluster.dialOrRestart(ctx) }
+
+// Close stops the cluster unless another process has it open.
+func (s Server) Close() error { return s.cluster.leave() }
+
+func outsideConfig(url string) (*pgxpool.Config, error) {
 	pool, err := pgxpool.ParseConfig(url)
 	if err != nil {
 		// The parser quotes its input, and can't find the password in text that it can't parse.
@@ -92,11 +132,7 @@ func openOutside(ctx context.Context, url string) (*DB, error) {
 	if pool.ConnConfig.ConnectTimeout == 0 {
 		pool.ConnConfig.ConnectTimeout = connectTimeout
 	}
-	db, err := connect(ctx, pool)
-	if err != nil {
-		return nil, fmt.Errorf("connect to the PostgreSQL server in the database URL: %w", err)
-	}
-	return db, nil
+	return pool, nil
 }
 
 func connect(ctx context.Context, cfg *pgxpool.Config) (*DB, error) {

@@ -4,13 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
 	"syscall"
+
+	"bulkhead/internal/owner"
 
 	"golang.org/x/sys/unix"
 )
@@ -125,32 +126,10 @@ func (c *cluster) initdb(ctx context.Context, draft string) error {
 // handOver gives dir to the server's user. A cluster that was copied from
 // another host arrives with another owner.
 func (c *cluster) handOver(dir string) error {
-	info, err := os.Stat(dir)
-	if err != nil {
+	if err := os.Chmod(dir, 0o700); err != nil || c.user == nil {
 		return err
 	}
-	if err := os.Chmod(dir, 0o700); err != nil {
-		return err
-	}
-	if c.user == nil || info.Sys().(*syscall.Stat_t).Uid == c.user.Uid {
-		return nil
-	}
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = root.Close() }()
-	give := func(name string) error { return root.Lchown(name, int(c.user.Uid), int(c.user.Gid)) }
-	err = fs.WalkDir(root.FS(), ".", func(name string, _ fs.DirEntry, err error) error {
-		if err != nil || name == "." {
-			return err
-		}
-		return give(name)
-	})
-	if err != nil {
-		return err
-	}
-	return give(".") // Last, because its owner marks the work as done.
+	return owner.GiveFolder(dir, int(c.user.Uid), int(c.user.Gid))
 }
 
 // startIfStopped starts the server and returns a channel for its end, or nil

@@ -1,8 +1,10 @@
 package redact
 
 import (
+	"maps"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -31,4 +33,17 @@ func (s *Set) AddWithParts(value, to string) {
 	for _, part := range keyMaterial.FindAllString(strings.ReplaceAll(value, `\n`, "\n"), maxParts) {
 		s.AddExact(part, to)
 	}
+}
+
+// OfSecrets returns a set that replaces each value, and its parts, with "[secret NAME]". It is
+// nil if there are none.
+func OfSecrets(values map[string]string) *Set {
+	if len(values) == 0 {
+		return nil
+	}
+	set := &Set{}
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		set.AddWithParts(values[name], "[secret "+name+"]")
+	}
+	return set
 }

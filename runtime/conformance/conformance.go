@@ -13,9 +13,10 @@ import (
 	"strings"
 	"testing"
 
-	"bulkhead/runtime/pool"
+	"bulkhead/runtime/node"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
 )
 
 //go:embed testdata
@@ -62,7 +63,7 @@ func (s Suite) Run(t *testing.T) {
 
 const tenant = "acme"
 
-func (s Suite) runtime(t *testing.T, change ...func(*pool.Config)) *pool.Manager {
+func (s Suite) runtime(t *testing.T, change ...func(*runtimetest.Config)) *runtimetest.Runtime {
 	t.Helper()
 	return runtimetest.NewOn(t, s.Open, change...)
 }
@@ -82,12 +83,12 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func boot(t *testing.T, m *pool.Manager) *pool.Sandbox {
+func boot(t *testing.T, m *runtimetest.Runtime) *nodes.Sandbox {
 	t.Helper()
-	return must(m.Boot(t.Context(), tenant, pool.BootSpec{Limits: runtimetest.Limits}))(t)
+	return must(m.Boot(t.Context(), tenant, node.Boot{Limits: runtimetest.Limits}, sandbox.Egress{}, nodes.For{}))(t)
 }
 
-// executor is a pool.Sandbox or a guest.Client.
+// executor is a nodes.Sandbox or a guest.Client.
 type executor interface {
 	Exec(ctx context.Context, process sandbox.Process, stdin io.Reader, stdout, stderr io.Writer) (sandbox.Exit, error)
 }

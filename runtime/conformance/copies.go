@@ -9,13 +9,13 @@ import (
 	"testing"
 	"time"
 
-	"bulkhead/runtime/pool"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
 )
 
-func template(runtime sandbox.Runtime, argv ...string) pool.Template {
-	return pool.Template{Limits: runtimetest.Limits, Runtime: runtime, Process: sandbox.Process{Argv: argv}}
+func template(runtime sandbox.Runtime, argv ...string) sandbox.Template {
+	return sandbox.Template{Limits: runtimetest.Limits, Runtime: runtime, Process: sandbox.Process{Argv: argv}}
 }
 
 // draws is what the servers in testdata answer to a line.
@@ -56,7 +56,7 @@ func (s Suite) pythonCopies(t *testing.T) {
 
 // copiesDiffer is invariant 4, for a server that draws nothing as it starts, and for one
 // whose first draw is from each of the generators.
-func (s Suite) copiesDiffer(t *testing.T, server pool.Template, generators ...string) {
+func (s Suite) copiesDiffer(t *testing.T, server sandbox.Template, generators ...string) {
 	m := s.runtime(t)
 	if runtimetest.Emulated() {
 		generators = generators[:1]
@@ -64,12 +64,12 @@ func (s Suite) copiesDiffer(t *testing.T, server pool.Template, generators ...st
 	for _, first := range generators {
 		t.Run(first, func(t *testing.T) {
 			server.Process.Env = map[string]string{"DRAW": first}
-			if baked := must(m.Bake(t.Context(), tenant, server))(t); baked.BeforeStart || !strings.Contains(baked.Why, "while it starts") {
+			if baked := must(m.Bake(t.Context(), tenant, server, nodes.For{}))(t); baked.BeforeStart || !strings.Contains(baked.Why, "while it starts") {
 				t.Errorf("got %+v, want a snapshot partway through the start", baked)
 			}
 			var got [2]draws
 			for i := range got {
-				box := must(m.Launch(t.Context(), tenant, server))(t)
+				box := must(m.Launch(t.Context(), tenant, server, nodes.For{}))(t)
 				talk(box.Stdio()).askJSON(t, &got[i])
 				box.Destroy()
 			}
@@ -82,17 +82,17 @@ func (s Suite) copiesDiffer(t *testing.T, server pool.Template, generators ...st
 	}
 
 	server.Process.Env = map[string]string{"DRAW": ""}
-	if baked := must(m.Bake(t.Context(), tenant, server))(t); baked != (pool.Baked{}) {
+	if baked := must(m.Bake(t.Context(), tenant, server, nodes.For{}))(t); baked != (sandbox.Baked{}) {
 		t.Fatalf("the snapshot was taken early, because %s", baked.Why)
 	}
 	// Long enough that a clock which stood still since the snapshot is plainly wrong.
 	const tolerance = 1.0
 	time.Sleep(2 * tolerance * time.Second)
 
-	var boxes [2]*pool.Sandbox
+	var boxes [2]*nodes.Sandbox
 	var got [2]draws
 	for i := range boxes {
-		boxes[i] = must(m.Launch(t.Context(), tenant, server))(t)
+		boxes[i] = must(m.Launch(t.Context(), tenant, server, nodes.For{}))(t)
 		asked := time.Now()
 		talk(boxes[i].Stdio()).askJSON(t, &got[i])
 		if now := got[i].UnixTime; now < float64(asked.UnixMilli())/1000-tolerance || now > float64(time.Now().UnixMilli())/1000+tolerance {
@@ -121,7 +121,7 @@ func (s Suite) beforeStart(t *testing.T) {
 	asked := template(sandbox.Python, "python3", "-c", python)
 	asked.BeforeStart = true
 	for name, c := range map[string]struct {
-		server pool.Template
+		server sandbox.Template
 		why    string
 	}{
 		"asked for":                {asked, ""},
@@ -133,12 +133,12 @@ func (s Suite) beforeStart(t *testing.T) {
 		"it chokes after its draw": {template(sandbox.Python, "python3", "-c", "import os; value = os.urandom(8).hex()\nwhile os.read(0, 99) != b' ': print(value, flush=True)"), "white space"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if baked := must(m.Bake(t.Context(), tenant, c.server))(t); !baked.BeforeStart || !strings.Contains(baked.Why, c.why) {
+			if baked := must(m.Bake(t.Context(), tenant, c.server, nodes.For{}))(t); !baked.BeforeStart || !strings.Contains(baked.Why, c.why) {
 				t.Fatalf("got %+v, want a snapshot before the start because of %s", baked, c.why)
 			}
 			var values [2]string
 			for i := range values {
-				box := must(m.Launch(t.Context(), tenant, c.server))(t)
+				box := must(m.Launch(t.Context(), tenant, c.server, nodes.For{}))(t)
 				values[i] = talk(box.Stdio()).ask(t, "")
 				box.Destroy()
 			}
@@ -152,14 +152,14 @@ func (s Suite) beforeStart(t *testing.T) {
 func (s Suite) failingServers(t *testing.T) {
 	m := s.runtime(t)
 	for _, c := range []struct {
-		server         pool.Template
+		server         sandbox.Template
 		reason, stderr string
 	}{
 		{template(sandbox.Python, "sh", "-c", "echo no config >&2"), "exited with status 0", "no config"},
 		{template(sandbox.Python, "python3", "-c", "import os; os.urandom(8); exit('after its draw')"), "exited with status 1", "after its draw"},
 		{template(sandbox.Python, "no-such-program"), `no program "no-such-program"`, ""},
 	} {
-		_, err := m.Bake(t.Context(), tenant, c.server)
+		_, err := m.Bake(t.Context(), tenant, c.server, nodes.For{})
 		if ended, ok := errors.AsType[*sandbox.Ended](err); !ok || !strings.Contains(ended.Reason, c.reason) || !strings.Contains(ended.Stderr, c.stderr) {
 			t.Errorf("%q gave %v", c.server.Process.Argv, err)
 		}
@@ -167,7 +167,7 @@ func (s Suite) failingServers(t *testing.T) {
 
 	// Its last words arrive, though it floods stderr and leaves a child holding the pipes.
 	box := must(m.Launch(t.Context(), tenant, template(sandbox.Binary, "sh", "-c",
-		`read -r _; sleep 3600 & head -c 4M /dev/zero >&2; printf '\377 the end' >&2; echo bye; exit 7`)))(t)
+		`read -r _; sleep 3600 & head -c 4M /dev/zero >&2; printf '\377 the end' >&2; echo bye; exit 7`), nodes.For{}))(t)
 	must(io.WriteString(box.Stdio(), "\n"))(t)
 	if output := must(io.ReadAll(box.Stdio()))(t); string(output) != "bye\n" {
 		t.Errorf("its output was %q", output)
@@ -180,10 +180,10 @@ func (s Suite) failingServers(t *testing.T) {
 
 func (s Suite) damagedSnapshot(t *testing.T) {
 	var dir string
-	m := s.runtime(t, func(cfg *pool.Config) { dir = cfg.SnapshotDir })
+	m := s.runtime(t, func(cfg *runtimetest.Config) { dir = cfg.Instance.DataDir + "/snapshots" })
 	server := template(sandbox.Python, "python3", "-c", "import sys, time; value = time.time_ns()\nfor _ in sys.stdin: print(value, flush=True)")
 	bakedValue := func() string {
-		box := must(m.Launch(t.Context(), tenant, server))(t)
+		box := must(m.Launch(t.Context(), tenant, server, nodes.For{}))(t)
 		defer box.Destroy()
 		return talk(box.Stdio()).ask(t, "")
 	}

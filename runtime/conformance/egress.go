@@ -9,9 +9,10 @@ import (
 	"testing"
 	"time"
 
-	"bulkhead/runtime/pool"
+	"bulkhead/runtime/node"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
 )
 
 func (o *outside) neverAsked(t *testing.T, names ...string) {
@@ -31,13 +32,13 @@ func (s Suite) egress(t *testing.T) {
 	// The dialer records this address, and connects to its own echo server in its place.
 	const address = "203.0.113.7"
 	world := newOutside(t)
-	m := s.runtime(t, func(cfg *pool.Config) { cfg.Dialer = world.dialer() })
-	box := must(m.Boot(t.Context(), tenant, pool.BootSpec{Limits: runtimetest.Limits, Owner: "server"}))(t)
+	m := s.runtime(t, func(cfg *runtimetest.Config) { cfg.Front.Dialer = world.dialer() })
+	box := must(m.Boot(t.Context(), tenant, node.Boot{Limits: runtimetest.Limits, Owner: "server"}, sandbox.Egress{}, nodes.For{}))(t)
 
 	t.Run("a rule applies to a running sandbox", func(t *testing.T) {
 		refused(t, box, exchange("db.test", 5432), "Connection reset")
 		allowed := time.Now()
-		m.SetEgress(tenant, "server", sandbox.Egress{Allow: []string{"db.test:5432", "*.wild.test:*", address + ":*"}, Block: []string{"bad.wild.test"}})
+		m.Pools.SetEgress(tenant, "server", sandbox.Egress{Allow: []string{"db.test:5432", "*.wild.test:*", address + ":*"}, Block: []string{"bad.wild.test"}})
 		for _, host := range []string{"db.test", "a.b.wild.test", address} {
 			expect(t, box, exchange(host, 5432), "hello")
 		}
@@ -76,7 +77,7 @@ func (s Suite) egress(t *testing.T) {
 		if got := must(lines.ReadString('\n'))(t); got != "hello\n" {
 			t.Fatalf("got %q", got)
 		}
-		m.SetEgress(tenant, "server", sandbox.Egress{})
+		m.Pools.SetEgress(tenant, "server", sandbox.Egress{})
 		if rest := must(io.ReadAll(lines))(t); !strings.Contains(string(rest), "Connection reset") {
 			t.Errorf("the connection ended with %q", rest)
 		}

@@ -8,14 +8,14 @@ import (
 	"testing"
 	"time"
 
-	"bulkhead/runtime/pool"
 	"bulkhead/runtime/runtimetest"
+	"bulkhead/sandboxes/nodes"
 )
 
 // signal reaches every host process of a sandbox.
-func signal(t *testing.T, box *pool.Sandbox, which syscall.Signal) {
+func signal(t *testing.T, box *nodes.Sandbox, which syscall.Signal) {
 	t.Helper()
-	pids := runtimetest.ProcessesOf(box.ID())
+	pids := runtimetest.ProcessesOf(box.Machine())
 	if len(pids) == 0 {
 		t.Fatal("the sandbox has no process on the host")
 	}
@@ -24,14 +24,14 @@ func signal(t *testing.T, box *pool.Sandbox, which syscall.Signal) {
 	}
 }
 
-func kill(t *testing.T, box *pool.Sandbox) {
+func kill(t *testing.T, box *nodes.Sandbox) {
 	t.Helper()
 	signal(t, box, syscall.SIGKILL)
 	<-box.Done()
 }
 
 func (s Suite) failingMachines(t *testing.T) {
-	m := s.runtime(t, func(cfg *pool.Config) { cfg.HangTimeout = max(3*time.Second, cfg.StartTimeout/30) })
+	m := s.runtime(t, func(cfg *runtimetest.Config) { cfg.HangTimeout = max(3*time.Second, cfg.StartTimeout/30) })
 	healthy := boot(t, m)
 	for reason, which := range map[string]syscall.Signal{"did not respond": syscall.SIGSTOP, "stopped unexpectedly": syscall.SIGKILL} {
 		box := boot(t, m)
@@ -42,7 +42,7 @@ func (s Suite) failingMachines(t *testing.T) {
 			t.Errorf("after %v it ended with %q, want %q", which, box.Ended(), reason)
 		}
 		box.Destroy()
-		if left := runtimetest.ProcessesOf(box.ID()); len(left) > 0 {
+		if left := runtimetest.ProcessesOf(box.Machine()); len(left) > 0 {
 			t.Errorf("the processes %v are left", left)
 		}
 	}

@@ -7,22 +7,23 @@ import (
 	"testing"
 	"time"
 
-	"bulkhead/runtime/pool"
+	"bulkhead/runtime/node"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
 )
 
 // forks has a bare sandbox's copies start with its memory and files, and then go their own ways.
 func (s Suite) forks(t *testing.T) {
 	m := s.runtime(t)
-	parent := must(m.Launch(t.Context(), tenant, pool.Template{Bare: true, Limits: runtimetest.Limits}))(t)
+	parent := must(m.Launch(t.Context(), tenant, sandbox.Template{Bare: true, Limits: runtimetest.Limits}, nodes.For{}))(t)
 	// The count is only in the memory of a process that outlives the command.
 	sh(t, parent, `mkfifo ask answer; setsid sh -c 'n=0; while read -r _ <ask; do n=$((n+1)); echo $n >answer; done' >/dev/null 2>&1 </dev/null &`)
 	const count, random = "echo >ask; cat answer", "od -An -N16 -tx8 /dev/urandom"
 	expect(t, parent, count, "1")
 	check(t, parent.PutFile(t.Context(), "/workspace/a/note", 0, strings.NewReader("inherited")))
 
-	copies := must(parent.Fork(t.Context(), 2, sandbox.Egress{}))(t)
+	copies := must(parent.Fork(t.Context(), 2, sandbox.Egress{}, nodes.For{}))(t)
 	state := must(parent.Save(t.Context()))(t)
 	check(t, parent.Remove(t.Context(), "/workspace/a"))
 	expect(t, parent, count, "2")
@@ -30,10 +31,10 @@ func (s Suite) forks(t *testing.T) {
 	drawn := map[string]bool{sh(t, parent, random): true}
 	parent.Destroy()
 
-	restored := must(m.Restore(t.Context(), tenant, state, sandbox.Egress{}))(t)
-	m.Discard(tenant, state)
+	restored := must(m.Restore(t.Context(), tenant, state, sandbox.Egress{}, nodes.For{}))(t)
+	m.States.Discard(tenant, state)
 	// It can still sleep, though what it came from is gone.
-	restored = must(m.Wake(t.Context(), tenant, "", must(restored.Sleep(t.Context()))(t)))(t)
+	restored = must(m.Wake(t.Context(), tenant, node.Wake{State: must(restored.Sleep(t.Context()))(t)}, sandbox.Egress{}, nodes.For{}))(t)
 	for _, c := range append(copies, restored) {
 		expect(t, c, count+"; cat /workspace/a/note", "2\ninherited")
 		drawn[sh(t, c, random)] = true
@@ -55,8 +56,8 @@ func (s Suite) forks(t *testing.T) {
 	}
 	expect(t, restored, "for i in $(seq 100); do pgrep -x sleep >/dev/null || { echo none; break; }; done", "none")
 
-	server := must(m.Launch(t.Context(), tenant, template(sandbox.Binary, "cat")))(t)
-	if _, err := server.Fork(t.Context(), 1, sandbox.Egress{}); err == nil {
+	server := must(m.Launch(t.Context(), tenant, template(sandbox.Binary, "cat"), nodes.For{}))(t)
+	if _, err := server.Fork(t.Context(), 1, sandbox.Egress{}, nodes.For{}); err == nil {
 		t.Error("a server's sandbox was forked")
 	}
 }
@@ -64,7 +65,7 @@ func (s Suite) forks(t *testing.T) {
 // forksReseed has running programs keep what they drew, and draw their own from then on.
 func (s Suite) forksReseed(t *testing.T) {
 	m := s.runtime(t)
-	parent := must(m.Launch(t.Context(), tenant, pool.Template{Bare: true, Limits: runtimetest.Limits}))(t)
+	parent := must(m.Launch(t.Context(), tenant, sandbox.Template{Bare: true, Limits: runtimetest.Limits}, nodes.For{}))(t)
 	programs := map[string]struct{ command, source string }{
 		"draws.mjs": {"node", fixture(t, "draws.mjs")},
 		"draws.py":  {"PYTHONPATH=. DRAW_LATER='(?!authkey).*' python3", fixture(t, "draws.py")},
@@ -73,7 +74,7 @@ func (s Suite) forksReseed(t *testing.T) {
 			while (fs.readSync(0, Buffer.alloc(1))) fs.writeSync(1, JSON.stringify({ at_start, now: draw() }) + '\n');`},
 		"seeded.py": {"python3", "import random, sys\nrandom.seed(7)\nfor _ in sys.stdin: print(random.getrandbits(32), flush=True)"},
 	}
-	ask := func(box *pool.Sandbox, name string) string {
+	ask := func(box *nodes.Sandbox, name string) string {
 		return sh(t, box, fmt.Sprintf("echo >%[1]s.in; head -1 %[1]s.out", name))
 	}
 	for name, program := range programs {
@@ -83,12 +84,12 @@ func (s Suite) forksReseed(t *testing.T) {
 	}
 	sh(t, parent, `python3 -c 'import signal; open("paused", "w"); signal.pause()' >/dev/null 2>&1 & until [ -e paused ]; do sleep 0.01; done`)
 
-	boxes := append(must(parent.Fork(t.Context(), 2, sandbox.Egress{}))(t), parent)
+	boxes := append(must(parent.Fork(t.Context(), 2, sandbox.Egress{}, nodes.For{}))(t), parent)
 	state := must(parent.Save(t.Context()))(t)
 	for range 2 {
-		boxes = append(boxes, must(m.Restore(t.Context(), tenant, state, sandbox.Egress{}))(t))
+		boxes = append(boxes, must(m.Restore(t.Context(), tenant, state, sandbox.Egress{}, nodes.For{}))(t))
 	}
-	boxes = append(boxes, must(boxes[0].Fork(t.Context(), 1, sandbox.Egress{}))(t)...)
+	boxes = append(boxes, must(boxes[0].Fork(t.Context(), 1, sandbox.Egress{}, nodes.For{}))(t)...)
 	for _, name := range []string{"draws.mjs", "draws.py", "busy.cjs"} {
 		var now []map[string]string
 		kept := map[string]bool{}

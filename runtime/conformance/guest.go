@@ -16,9 +16,10 @@ import (
 
 	"bulkhead/internal/fault"
 	"bulkhead/runtime/guest"
-	"bulkhead/runtime/pool"
+	"bulkhead/runtime/node"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
 )
 
 func noise(size int) []byte {
@@ -91,7 +92,7 @@ func (s Suite) processes(t *testing.T) {
 }
 
 // listen leaves a server on port 8000 that answers a line in capitals.
-func listen(t *testing.T, box *pool.Sandbox, address string) {
+func listen(t *testing.T, box *nodes.Sandbox, address string) {
 	t.Helper()
 	check(t, box.WriteFile(t.Context(), "/tmp/shout.py", 0o644, strings.NewReader(fixture(t, "shout.py"))))
 	expect(t, box, "read -r line < <(setsid python3 -S /tmp/shout.py "+address+" 2>/dev/null); echo $line", "listening")
@@ -142,10 +143,10 @@ func (s Suite) files(t *testing.T) {
 		sh(t, box, "ln -s a/b/data link")
 		layer := must(box.SaveLayer(t.Context()))(t)
 		box.Destroy()
-		spec := pool.BootSpec{Layers: []string{layer}, Limits: runtimetest.Limits}
-		layered := must(m.Boot(t.Context(), tenant, spec))(t)
+		spec := node.Boot{Layers: []string{layer}, Limits: runtimetest.Limits}
+		layered := must(m.Boot(t.Context(), tenant, spec, sandbox.Egress{}, nodes.For{}))(t)
 		expect(t, layered, "sha256sum <link; ls -A /tmp; echo more >>a/b/data && rm -r a && ls", digest+"\nlink\nmine")
-		if _, err := m.Boot(t.Context(), "other", spec); !fault.Is(err, fault.Unavailable) || m.HasLayer("other", layer) {
+		if _, err := m.Boot(t.Context(), "other", spec, sandbox.Egress{}, nodes.For{}); !fault.Is(err, fault.Unavailable) || m.Cache.HasLayers("other", layer) {
 			t.Errorf("another tenant's use of the layer gave %v", err)
 		}
 	})

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"bulkhead/runtime/pool"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
 )
 
 // layerOf makes a layer of root's files, each given as "path/", "path=content",
@@ -35,7 +35,7 @@ func layerOf(t *testing.T, mode int64, entries ...string) *bytes.Buffer {
 
 func (s Suite) ownImage(t *testing.T) {
 	m := s.runtime(t)
-	build := func(t *testing.T, user string) (pool.Template, error) {
+	build := func(t *testing.T, user string) (sandbox.Template, error) {
 		box := boot(t, m)
 		defer box.Destroy()
 		// The image's only program is the base image's shell.
@@ -52,7 +52,7 @@ func (s Suite) ownImage(t *testing.T) {
 		}
 		layer, runsAs, err := box.SaveImage(t.Context(), user, "/work")
 		process := sandbox.Process{Argv: []string{"dash", "-c", `while read -r line; do eval "$line" 2>&1; done`}, Dir: "/work", User: runsAs}
-		return pool.Template{OwnRoot: true, Layers: []string{layer}, Limits: runtimetest.Limits, Runtime: sandbox.Binary, Process: process, Trust: "added"}, err
+		return sandbox.Template{OwnRoot: true, Layers: []string{layer}, Limits: runtimetest.Limits, Runtime: sandbox.Binary, Process: process, Trust: "added"}, err
 	}
 	const ids = `while read -r key id _; do case $key in [UG]id:) printf '%s ' $id;; esac; done </proc/self/status; echo`
 	for user, own := range map[string]map[string]string{
@@ -60,7 +60,7 @@ func (s Suite) ownImage(t *testing.T) {
 		"":    {ids: "1000 1000", "true >here && echo ok": "ok", "read -r text </root/private; echo $text": "root's"},
 	} {
 		t.Run("as "+user, func(t *testing.T) {
-			box := must(m.Launch(t.Context(), tenant, must(build(t, user))(t)))(t)
+			box := must(m.Launch(t.Context(), tenant, must(build(t, user))(t), nodes.For{}))(t)
 			defer box.Destroy()
 			server := talk(box.Stdio())
 			for _, checks := range []map[string]string{own, {

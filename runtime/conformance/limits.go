@@ -7,9 +7,10 @@ import (
 	"testing"
 	"time"
 
-	"bulkhead/runtime/pool"
+	"bulkhead/runtime/node"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
 )
 
 func (s Suite) limits(t *testing.T) {
@@ -48,10 +49,10 @@ func (s Suite) limits(t *testing.T) {
 	})
 
 	t.Run("memory", func(t *testing.T) {
-		template := pool.Template{Limits: limits, Runtime: sandbox.Binary, Process: sandbox.Process{Argv: []string{
+		template := sandbox.Template{Limits: limits, Runtime: sandbox.Binary, Process: sandbox.Process{Argv: []string{
 			"perl", "-e", `$| = 1; while (<STDIN>) { push @kept, "x" x 2**20 for 1..$_; print scalar(@kept), "\n" }`,
 		}}}
-		hog := must(m.Launch(t.Context(), tenant, template))(t)
+		hog := must(m.Launch(t.Context(), tenant, template, nodes.For{}))(t)
 		c := talk(hog.Stdio())
 		if half := strconv.Itoa(limits.MemoryMB / 2); c.ask(t, half) != half {
 			t.Fatal("it could not use half of its memory")
@@ -73,12 +74,12 @@ func (s Suite) limits(t *testing.T) {
 	t.Run("processor", func(t *testing.T) {
 		limits := limits
 		limits.CPUs = 0.25
-		box := must(m.Boot(t.Context(), tenant, pool.BootSpec{Limits: limits}))(t)
+		box := must(m.Boot(t.Context(), tenant, node.Boot{Limits: limits}, sandbox.Egress{}, nodes.For{}))(t)
 		defer box.Destroy()
 		// A busy host can only lower the share, so this is no test of speed.
-		before, start := runtimetest.ProcessorTime(box.ID()), time.Now()
+		before, start := runtimetest.ProcessorTime(box.Machine()), time.Now()
 		sh(t, box, `for i in 1 2; do timeout 2 sh -c 'while :; do :; done' & done; wait`)
-		share := float64(runtimetest.ProcessorTime(box.ID())-before) / float64(time.Since(start))
+		share := float64(runtimetest.ProcessorTime(box.Machine())-before) / float64(time.Since(start))
 		if share <= 0 || share > limits.CPUs*1.3 {
 			t.Errorf("it used %.2f cores under a limit of %.2f", share, limits.CPUs)
 		}

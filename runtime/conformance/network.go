@@ -13,9 +13,10 @@ import (
 
 	"bulkhead/internal/netguard"
 	"bulkhead/runtime/network"
-	"bulkhead/runtime/pool"
+	"bulkhead/runtime/node"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
 )
 
 // outside stands for the world beyond the host. It records what the egress proxy
@@ -79,9 +80,9 @@ func addressOf(t *testing.T, in executor) netip.Addr {
 
 func (s Suite) network(t *testing.T) {
 	world := newOutside(t)
-	m := s.runtime(t, func(cfg *pool.Config) { cfg.Dialer = world.dialer() })
+	m := s.runtime(t, func(cfg *runtimetest.Config) { cfg.Front.Dialer = world.dialer() })
 	policy := sandbox.Egress{Registries: []string{"registry.test:4873"}}
-	builder := must(m.Boot(t.Context(), tenant, pool.BootSpec{Limits: runtimetest.Limits, Egress: policy}))(t)
+	builder := must(m.Boot(t.Context(), tenant, node.Boot{Limits: runtimetest.Limits}, policy, nodes.For{}))(t)
 	neighbour := boot(t, m)
 	own, other := addressOf(t, builder), addressOf(t, neighbour)
 	if !network.Range.Contains(own) || netip.PrefixFrom(own, 30).Masked().Contains(other) {

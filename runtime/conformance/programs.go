@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
 )
 
 func (s Suite) noSubprocesses(t *testing.T) {
@@ -20,10 +21,10 @@ func (s Suite) noSubprocesses(t *testing.T) {
 			server := template(sandbox.Python, "python3", "-c", fixture(t, "starter.py"))
 			server.Process.NoSubprocesses = c.forbidden
 			// The filter has to come through the snapshot.
-			if baked := must(m.Bake(t.Context(), tenant, server))(t); baked.BeforeStart {
+			if baked := must(m.Bake(t.Context(), tenant, server, nodes.For{}))(t); baked.BeforeStart {
 				t.Fatalf("the snapshot was taken before the start, because %s", baked.Why)
 			}
-			box := must(m.Launch(t.Context(), tenant, server))(t)
+			box := must(m.Launch(t.Context(), tenant, server, nodes.For{}))(t)
 			defer box.Destroy()
 			var got map[string]string
 			if talk(box.Stdio()).askJSON(t, &got); !maps.Equal(got, c.want) {

@@ -15,8 +15,9 @@ import (
 
 	"bulkhead/internal/sparse"
 	"bulkhead/runtime/egress/egresstest"
-	"bulkhead/runtime/pool"
+	"bulkhead/runtime/runtimetest"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
 )
 
 // inSnapshots reports whether any baked snapshot holds text.
@@ -54,20 +55,20 @@ func (s Suite) brokeredSecret(t *testing.T) {
 	}), "api.test", "other.test", "denied.test")
 	world := &outside{echo: hosts.Listener}
 	var snapshots string
-	m := s.runtime(t, func(cfg *pool.Config) {
-		cfg.Dialer, cfg.Secrets, snapshots = world.dialer(), secrets, cfg.SnapshotDir
-		cfg.Dialer.Roots = egresstest.Roots(internet)
+	m := s.runtime(t, func(cfg *runtimetest.Config) {
+		cfg.Front.Dialer, cfg.Front.Secrets, snapshots = world.dialer(), secrets, cfg.Instance.DataDir+"/snapshots"
+		cfg.Front.Dialer.Roots = egresstest.Roots(internet)
 	})
 	server := template(sandbox.Node, "node", "--input-type=module", "-e", fixture(t, "fetcher.mjs"))
 	server.Owner, server.Trust, server.Process.Env = "server", internet.PEM()+secrets.CA.PEM(), map[string]string{"TOKEN": placeholder}
-	m.SetEgress(tenant, "server", sandbox.Egress{
+	m.Pools.SetEgress(tenant, "server", sandbox.Egress{
 		Allow:       []string{"api.test:443", "other.test:443"},
 		Credentials: []sandbox.Credential{{Secret: "api", Placeholder: placeholder, Hosts: []string{"api.test:443"}}},
 	})
-	if baked := must(m.Bake(t.Context(), tenant, server))(t); baked.BeforeStart {
+	if baked := must(m.Bake(t.Context(), tenant, server, nodes.For{}))(t); baked.BeforeStart {
 		t.Fatalf("the snapshot was taken before the start, because %s", baked.Why)
 	}
-	box := must(m.Launch(t.Context(), tenant, server))(t)
+	box := must(m.Launch(t.Context(), tenant, server, nodes.For{}))(t)
 	client := talk(box.Stdio())
 	for host, want := range map[string]string{"api.test": token, "other.test": placeholder} {
 		if got := client.ask(t, "https://"+host); got != host+" got Bearer "+placeholder {
@@ -95,13 +96,15 @@ func (s Suite) exposedSecret(t *testing.T) {
 	first, second := "first"+rand.Text(), "second"+rand.Text()
 	secrets := &egresstest.Secrets{}
 	var snapshots string
-	m := s.runtime(t, func(cfg *pool.Config) { cfg.Secrets, snapshots = secrets, cfg.SnapshotDir })
+	m := s.runtime(t, func(cfg *runtimetest.Config) {
+		cfg.Front.Secrets, snapshots = secrets, cfg.Instance.DataDir+"/snapshots"
+	})
 	// It claims a runtime that could be snapshotted after its start.
 	server := template(sandbox.Python, "sh", "-c", `read -r _; echo "$PASSWORD $0 $(cat /run/secrets/db)"; read -r _; echo "bad password $PASSWORD" >&2`, "--password={db}")
 	server.Exposed = []sandbox.Exposure{{Secret: "db", Env: "PASSWORD"}, {Secret: "db", Arg: "{db}"}, {Secret: "db", File: "/run/secrets/db"}}
 	for _, value := range []string{first, second} {
 		secrets.Set("db", value)
-		box := must(m.Launch(t.Context(), tenant, server))(t)
+		box := must(m.Launch(t.Context(), tenant, server, nodes.For{}))(t)
 		if got := talk(box.Stdio()).ask(t, ""); got != value+" --password="+value+" "+value {
 			t.Errorf("the server was given %q", got)
 		}

@@ -16,17 +16,17 @@ const (
 
 // answerQuery returns a function that answers one query. Answers need no I/O,
 // so one goroutine serves a tenant, and a flood slows only that tenant.
-func (g *Gate) answerQuery() func() error {
+func (g *gate) answerQuery() func() error {
 	packet := make([]byte, maxQuery)
 	return func() error {
-		n, from, err := g.tenant.DNS.ReadFrom(packet)
+		n, from, err := g.dns.ReadFrom(packet)
 		if err != nil {
 			return err
 		}
 		defer contain.Panic(func(error) {}) // The query gets no answer.
 		if p := g.passOf(from.(*net.UDPAddr).AddrPort()); p != nil {
 			if reply := p.answer(packet[:n]); reply != nil {
-				_, _ = g.tenant.DNS.WriteTo(reply, from) // The sandbox may be gone.
+				_, _ = g.dns.WriteTo(reply, from) // The sandbox may be gone.
 			}
 		}
 		return nil

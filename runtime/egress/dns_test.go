@@ -11,7 +11,7 @@ import (
 	"bulkhead/runtime/sandbox"
 )
 
-func idlePass() *Pass { return newPass(Config{Limits: Limits{1, 1}}, "", "") }
+func idlePass() *Pass { return newPass(Config{Limits: Limits{1, 1}}) }
 
 func FuzzAnswer(f *testing.F) {
 	for _, name := range []string{"registry.test.", "REGISTRY.test.", "evil.registry.test.", `registry\.test.`, "1.2.3.4.", "."} {

@@ -5,10 +5,12 @@
 // connects, and only then is an allowed name resolved and dialled, from the host.
 // Everything else is reset at once. TLS is ended here only for the hosts of
 // brokered secrets.
+//
+// It runs in a process of its own, without root, since it parses what guests send. Run is that process.
 package egress
 
 import (
-	"cmp"
+	"context"
 	"errors"
 	"net"
 	"net/netip"
@@ -17,6 +19,7 @@ import (
 
 	"bulkhead/internal/contain"
 	"bulkhead/internal/netguard"
+	"bulkhead/runtime/egress/broker"
 	"bulkhead/runtime/network"
 	"bulkhead/runtime/sandbox"
 )
@@ -34,32 +37,36 @@ type Limits struct {
 	BytesPerSecond int
 }
 
-// Config is what the sandboxes of one tenant share.
+// Config is what one pass needs.
 type Config struct {
-	Tenant string
 	Dialer *netguard.Dialer
 	// Secrets is needed only if a policy has credentials.
-	Secrets sandbox.Secrets
+	Secrets Secrets
 	Limits  Limits
-	// Report is called on the path of a connection, and must not block.
+	// Report is called on the path of a connection. It hears of a refusal before the guest does.
 	Report func(sandbox.EgressEvent)
 }
 
-// Gate serves the sandboxes of one tenant's namespace.
-type Gate struct {
-	cfg     Config
-	tenant  *network.Tenant
+// Secrets is where one pass gets values, each time that it needs one.
+type Secrets interface {
+	broker.Secrets
+	// Certify is that of sandbox.Secrets, for a host:port.
+	Certify(ctx context.Context, target string, publicKey []byte) ([]byte, error)
+}
+
+// gate serves the sandboxes of one tenant's namespace.
+type gate struct {
+	dialer  *netguard.Dialer
+	tcp     *net.TCPListener
+	dns     net.PacketConn
 	serving sync.WaitGroup
 
 	mu     sync.Mutex
 	passes map[netip.Addr]*Pass
 }
 
-// Open starts serving the two sockets of tenant.
-func Open(tenant *network.Tenant, cfg Config) *Gate {
-	cfg.Limits.Connections = cmp.Or(cfg.Limits.Connections, DefaultConnections)
-	cfg.Limits.BytesPerSecond = cmp.Or(cfg.Limits.BytesPerSecond, DefaultBytesPerSecond)
-	g := &Gate{cfg: cfg, tenant: tenant, passes: map[netip.Addr]*Pass{}}
+func openGate(tcp *net.TCPListener, dns net.PacketConn, dialer *netguard.Dialer) *gate {
+	g := &gate{dialer: dialer, tcp: tcp, dns: dns, passes: map[netip.Addr]*Pass{}}
 	g.serving.Go(func() { serveUntilClosed(g.answerQuery()) })
 	g.serving.Go(func() { serveUntilClosed(g.acceptConnection) })
 	return g
@@ -77,16 +84,15 @@ func serveUntilClosed(serveOne func() error) {
 	}
 }
 
-// Close stops serving. Close the passes first.
-func (g *Gate) Close() {
-	_, _ = g.tenant.TCP.Close(), g.tenant.DNS.Close()
+// close stops serving. Close the passes first.
+func (g *gate) close() {
+	_, _ = g.tcp.Close(), g.dns.Close()
 	g.serving.Wait()
 }
 
-// Admit gives the sandbox at address a pass that allows nothing yet. The firewall
-// has made sure that no other sandbox can use that address. owner and id are for events.
-func (g *Gate) Admit(address netip.Addr, owner, id string) *Pass {
-	p := newPass(g.cfg, owner, id)
+// admit gives the sandbox at address a pass that allows nothing yet.
+func (g *gate) admit(address netip.Addr, cfg Config) *Pass {
+	p := newPass(cfg)
 	p.leave = func() {
 		g.mu.Lock()
 		defer g.mu.Unlock()
@@ -99,14 +105,14 @@ func (g *Gate) Admit(address netip.Addr, owner, id string) *Pass {
 }
 
 // passOf returns nil for an address that belongs to no sandbox.
-func (g *Gate) passOf(from netip.AddrPort) *Pass {
+func (g *gate) passOf(from netip.AddrPort) *Pass {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.passes[from.Addr().Unmap()]
 }
 
-func (g *Gate) acceptConnection() error {
-	guest, err := g.tenant.TCP.AcceptTCP()
+func (g *gate) acceptConnection() error {
+	guest, err := g.tcp.AcceptTCP()
 	if err != nil {
 		return err
 	}
@@ -116,7 +122,7 @@ func (g *Gate) acceptConnection() error {
 	if p == nil || err != nil {
 		reset(guest)
 	} else if f := p.open(guest, destination); f != nil {
-		g.serving.Go(f.serve)
+		go f.serve()
 	}
 	return nil
 }

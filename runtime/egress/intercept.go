@@ -3,12 +3,7 @@ package egress
 import (
 	"bufio"
 	"context"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/tls"
-	"crypto/x509"
-	"crypto/x509/pkix"
 	"errors"
 	"io"
 	"log"
@@ -45,7 +40,7 @@ func (f *flow) intercept(guest *bufferedConn, first net.Conn) {
 			r.Out.URL.Scheme, r.Out.URL.Host, r.Out.URL.RawQuery = "https", f.target.String(), r.In.URL.RawQuery
 		},
 		Transport: &broker.Transport{
-			Tenant: p.cfg.Tenant, Secrets: p.cfg.Secrets, Base: upstream, Decoders: p.decoders,
+			Secrets: p.cfg.Secrets, Base: upstream, Decoders: p.decoders,
 			Credentials: func() []sandbox.Credential { return p.current().credentials },
 		},
 		FlushInterval: -1,
@@ -124,32 +119,13 @@ func (c cancelOnClose) Close() error {
 	return nil
 }
 
-// certificate signs one for the flow's host. That takes less than the handshake, so none is kept.
 func (f *flow) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	if hello.ServerName != "" {
 		if err := f.checkName(hello.ServerName); err != nil {
 			return nil, err
 		}
 	}
-	authority, err := f.pass.cfg.Secrets.Authority(hello.Context(), f.pass.cfg.Tenant)
-	if err != nil {
-		return nil, err
-	}
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return nil, err
-	}
-	template := &x509.Certificate{
-		Subject: pkix.Name{Organization: []string{"Bulkhead"}}, NotBefore: time.Now().AddDate(0, 0, -1), NotAfter: time.Now().AddDate(0, 0, 1),
-		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}, BasicConstraintsValid: true,
-	}
-	if address := net.ParseIP(f.target.Host); address != nil {
-		template.IPAddresses = []net.IP{address}
-	} else {
-		template.DNSNames = []string{f.target.Host}
-	}
-	signed, err := x509.CreateCertificate(rand.Reader, template, authority.Leaf, key.Public(), authority.PrivateKey)
-	return &tls.Certificate{Certificate: [][]byte{signed}, PrivateKey: key}, err
+	return f.pass.certificates.get(hello.Context(), f.pass.cfg.Secrets, f.target)
 }
 
 // bufferedConn is a connection whose first bytes have been looked at.

@@ -56,9 +56,6 @@ func (m *meter) Write(p []byte) (written int, err error) {
 }
 
 func (m *meter) count(total *int64, n int) {
-	if moved := m.flow.pass.moved.Load(); moved != nil {
-		(*moved)(n)
-	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	*total += int64(n)

@@ -17,16 +17,12 @@ import (
 	"bulkhead/runtime/sandbox"
 )
 
-const (
-	maxBlocked = 64
-	// hiddenHost stands for a name that holds an exposed secret.
-	hiddenHost = "[secret]"
-)
+// hiddenHost stands for a name that holds an exposed secret.
+const hiddenHost = "[secret]"
 
 // Pass is one sandbox's way out. It is safe for concurrent use.
 type Pass struct {
 	cfg       Config
-	owner, id string
 	bandwidth *rate.Limiter
 	// slots has a place for each connection, requests for each brokered request.
 	slots, requests, decoders chan struct{}
@@ -35,23 +31,18 @@ type Pass struct {
 	leave                     func()
 	hidden                    atomic.Pointer[redact.Set]
 	used                      atomic.Bool
-	moved                     atomic.Pointer[func(int)]
+	serving                   sync.WaitGroup
+	certificates              certificates
 
-	mu      sync.Mutex
-	policy  *policy
-	names   names
-	flows   map[*flow]bool
-	blocked []denial // oldest first, each target once
+	mu     sync.Mutex
+	policy *policy
+	names  names
+	flows  map[*flow]bool
 }
 
-type denial struct {
-	target string
-	at     time.Time
-}
-
-func newPass(cfg Config, owner, id string) *Pass {
+func newPass(cfg Config) *Pass {
 	p := &Pass{
-		cfg: cfg, owner: owner, id: id, policy: &policy{}, flows: map[*flow]bool{}, leave: func() {},
+		cfg: cfg, policy: &policy{}, flows: map[*flow]bool{}, leave: func() {},
 		bandwidth: rate.NewLimiter(rate.Limit(cfg.Limits.BytesPerSecond), max(maxPiece, cfg.Limits.BytesPerSecond/4)),
 		slots:     make(chan struct{}, cfg.Limits.Connections), requests: make(chan struct{}, cfg.Limits.Connections), decoders: broker.NewDecoders(),
 	}
@@ -84,14 +75,8 @@ func (p *Pass) Set(rules sandbox.Egress) {
 	}
 }
 
-// Hide keeps names that hold one of these values out of events and of Blocked.
+// Hide keeps names that hold one of these values out of events.
 func (p *Pass) Hide(values *redact.Set) { p.hidden.Store(values) }
-
-// OnMoved has count told of the bytes that go either way from now on. It must not block.
-func (p *Pass) OnMoved(count func(bytes int)) { p.moved.Store(&count) }
-
-// Used reports whether the sandbox has ever tried to connect.
-func (p *Pass) Used() bool { return p.used.Load() }
 
 func (p *Pass) current() *policy {
 	p.mu.Lock()
@@ -127,7 +112,9 @@ func (p *Pass) targetOf(destination netip.AddrPort) (_ netrule.Target, known boo
 
 // open returns the flow to serve, or nil after refusing the connection.
 func (p *Pass) open(guest *net.TCPConn, destination netip.AddrPort) *flow {
-	p.used.Store(true)
+	if !p.used.Swap(true) {
+		p.report(sandbox.EgressEvent{})
+	}
 	f, target, why := p.admit(guest, destination)
 	if f == nil {
 		p.refuse(target, why)
@@ -142,7 +129,7 @@ func (p *Pass) admit(guest *net.TCPConn, destination netip.AddrPort) (*flow, net
 	target, known := p.targetOf(destination)
 	scope, why := p.policy.judge(target)
 	switch {
-	case !known:
+	case !known || p.ctx.Err() != nil:
 		why = sandbox.NotAllowed
 	case why != "" && p.cfg.Dialer.Rails.Forbids(target): // So that nobody is offered to allow it.
 		why = sandbox.OperatorBlocked
@@ -155,6 +142,7 @@ func (p *Pass) admit(guest *net.TCPConn, destination netip.AddrPort) (*flow, net
 	f := &flow{pass: p, guest: guest, target: target, scope: scope, brokered: p.policy.brokered.Matches(target)}
 	f.ctx, f.cancel = context.WithCancel(p.ctx)
 	p.flows[f] = true
+	p.serving.Add(1)
 	return f, target, ""
 }
 
@@ -168,14 +156,9 @@ func take(slots chan struct{}) bool {
 }
 
 // refuse is called before the guest is told, so that whoever sees the guest fail
-// finds the cause in Blocked.
+// finds the cause.
 func (p *Pass) refuse(target netrule.Target, why sandbox.Refusal) {
-	shown := p.show(target)
-	p.mu.Lock()
-	p.blocked = slices.DeleteFunc(p.blocked, func(d denial) bool { return d.target == shown })
-	p.blocked = append(p.blocked[max(0, len(p.blocked)+1-maxBlocked):], denial{shown, time.Now()})
-	p.mu.Unlock()
-	p.report(sandbox.EgressEvent{Target: shown, Refusal: why, Connections: 1})
+	p.report(sandbox.EgressEvent{Target: p.show(target), Refusal: why, Connections: 1})
 }
 
 func (p *Pass) show(target netrule.Target) string {
@@ -186,25 +169,15 @@ func (p *Pass) show(target netrule.Target) string {
 }
 
 func (p *Pass) report(event sandbox.EgressEvent) {
-	event.Tenant, event.Owner, event.Sandbox, event.At = p.cfg.Tenant, p.owner, p.id, time.Now()
+	event.At = time.Now()
 	p.cfg.Report(event)
 }
 
-// BlockedSince lists, as host:port, the 64 newest targets that were refused at t or later.
-func (p *Pass) BlockedSince(t time.Time) []string {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	var targets []string
-	for _, d := range p.blocked {
-		if !d.at.Before(t) {
-			targets = append(targets, d.target)
-		}
-	}
-	return targets
-}
-
-// Close cuts the sandbox's connections and refuses new ones.
+// Close cuts the sandbox's connections and refuses new ones. It returns when all are reported.
 func (p *Pass) Close() {
 	p.leave()
+	p.mu.Lock()
 	p.cancel()
+	p.mu.Unlock()
+	p.serving.Wait()
 }

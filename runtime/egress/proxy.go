@@ -77,6 +77,7 @@ func (f *flow) serve() {
 		delete(p.flows, f)
 		p.mu.Unlock()
 		<-p.slots
+		p.serving.Done()
 	}()
 	defer contain.Panic(f.fail)
 	defer context.AfterFunc(f.ctx, func() { f.abort(f.target, "") })()

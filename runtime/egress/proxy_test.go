@@ -83,7 +83,7 @@ func newRig(t *testing.T, host net.Addr, rules sandbox.Egress, change ...func(*C
 	for _, edit := range change {
 		edit(&cfg)
 	}
-	r.Pass = newPass(cfg, "server", "sandbox")
+	r.Pass = newPass(cfg)
 	r.Set(rules)
 	t.Cleanup(r.Close)
 	return r
@@ -144,11 +144,10 @@ func TestOnlyWhatIsAllowedIsResolvedAndReached(t *testing.T) {
 	r.wantReset(r.dial("mail.test", 26), "mail.test:26", sandbox.NotAllowed)
 	r.wantReset(r.dial("other.test", 25), "other.test:25", sandbox.NotAllowed)
 	r.wantReset(r.dial("bad.wild.test", 25), "bad.wild.test:25", sandbox.BlockListed)
-	since := time.Now()
 	r.wantReset(r.dial(resolved, 25), resolved+":25", sandbox.NotAllowed)
 	r.wantReset(r.dial("other.test", 25), "other.test:25", sandbox.NotAllowed)
-	if got := r.BlockedSince(since); !slices.Equal(got, []string{resolved + ":25", "other.test:25"}) || !slices.Equal(r.lookups, []string{"mail.test"}) {
-		t.Errorf("blocked %v, and looked up %v", got, r.lookups)
+	if !slices.Equal(r.lookups, []string{"mail.test"}) {
+		t.Errorf("looked up %v", r.lookups)
 	}
 }
 

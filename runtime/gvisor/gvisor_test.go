@@ -11,15 +11,15 @@ import (
 	"bulkhead/runtime/cgroup"
 	"bulkhead/runtime/conformance"
 	"bulkhead/runtime/gvisor"
-	"bulkhead/runtime/pool"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
 )
 
 func TestConformance(t *testing.T) { conformance.Suite{Open: runtimetest.GVisor}.Run(t) }
 
 func TestARestoredSandboxIsInItsCgroups(t *testing.T) {
-	box, err := runtimetest.NewOn(t, runtimetest.GVisor).Launch(t.Context(), "acme", pool.Template{Limits: runtimetest.Limits, Bare: true})
+	box, err := runtimetest.NewOn(t, runtimetest.GVisor).Launch(t.Context(), "acme", sandbox.Template{Limits: runtimetest.Limits, Bare: true}, nodes.For{})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -55,3 +55,13 @@ func onDisposableThread(f func() error) error {
 	}()
 	return <-result
 }
+
+// WithoutNewPrivileges runs f on a thread whose children can gain no rights by running a program.
+func WithoutNewPrivileges(f func() error) error {
+	return onDisposableThread(func() error {
+		if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+			return err
+		}
+		return f()
+	})
+}

@@ -92,7 +92,7 @@ func redirect(port uint16) []expr.Any {
 }
 
 // OriginalDestination is the address that a sandbox dialled, for a connection
-// accepted from Tenant.TCP.
+// accepted from Tenant.ListenTCP.
 func OriginalDestination(conn *net.TCPConn) (netip.AddrPort, error) {
 	raw, err := conn.SyscallConn()
 	if err != nil {

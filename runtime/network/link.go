@@ -7,7 +7,6 @@ import (
 	"net/netip"
 
 	"github.com/vishvananda/netlink"
-	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
 	"bulkhead/internal/undo"
@@ -71,7 +70,7 @@ func (l *Link) add(t *Tenant, device netlink.Link) error {
 }
 
 func (l *Link) addVeth(t *Tenant, attrs netlink.LinkAttrs) (netlink.Link, error) {
-	own, err := newNamespace(&l.release, func() error { return nil })
+	own, err := newNamespace(&l.release)
 	if err != nil {
 		return nil, err
 	}
@@ -95,12 +94,7 @@ func (l *Link) addTap(t *Tenant, attrs netlink.LinkAttrs, owner int) (netlink.Li
 	l.Namespace, l.Device, l.UID = t.ns.path(), attrs.Name, owner
 	tap := &netlink.Tuntap{LinkAttrs: attrs, Mode: netlink.TUNTAP_MODE_TAP, Flags: netlink.TUNTAP_NO_PI, Owner: uint32(owner), Group: uint32(owner)}
 	// A tap is made through /dev/net/tun, in the namespace of the thread that opens it.
-	err := onOwnThread(func() error {
-		if err := netns.Set(t.ns.fd); err != nil {
-			return err
-		}
-		return l.add(t, tap)
-	})
+	err := t.inside(func() error { return l.add(t, tap) })
 	if err != nil {
 		return nil, err
 	}

@@ -1,14 +1,13 @@
 // Package network gives each tenant a network namespace with no uplink, and
 // each of its sandboxes a /30 in it.
 //
-// The only things that listen in a tenant's namespace are two sockets of this
+// The only things that listen in a tenant's namespace are two sockets of the egress
 // process, and the firewall turns every packet towards them or away. The
 // namespaces have no name and no mount: they go when the last descriptor or
 // process in them does, and the host's own network is never touched.
 package network
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -41,8 +40,7 @@ var sysctls = [][2]string{
 	{"ipv6/conf/default/disable_ipv6", "1"},
 }
 
-// newNamespace makes a namespace, and calls inside on a thread that is in it.
-func newNamespace(release *undo.Stack, inside func() error) (*namespace, error) {
+func newNamespace(release *undo.Stack) (*namespace, error) {
 	ns := &namespace{}
 	err := onOwnThread(func() (err error) {
 		if ns.fd, err = netns.New(); err != nil {
@@ -59,10 +57,7 @@ func newNamespace(release *undo.Stack, inside func() error) (*namespace, error) 
 			return err
 		}
 		release.Do(ns.netlink.Close)
-		if err := ns.netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1, Name: "lo"}}); err != nil {
-			return err
-		}
-		return inside()
+		return ns.netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1, Name: "lo"}})
 	})
 	if err != nil {
 		return nil, fmt.Errorf("create a network namespace: %w", err)
@@ -96,11 +91,6 @@ func onOwnThread(f func() error) error {
 
 // Tenant is one tenant's namespace.
 type Tenant struct {
-	// TCP accepts every connection that a sandbox makes; see OriginalDestination.
-	TCP *net.TCPListener
-	// DNS receives every query that a sandbox sends over UDP, to any address.
-	DNS net.PacketConn
-
 	ns        *namespace
 	addresses *Addresses
 	release   undo.Stack
@@ -110,17 +100,7 @@ type Tenant struct {
 func NewTenant(addresses *Addresses) (_ *Tenant, err error) {
 	t := &Tenant{addresses: addresses}
 	defer t.release.OnError(&err)
-	t.ns, err = newNamespace(&t.release, func() (err error) {
-		if t.TCP, err = net.ListenTCP("tcp4", &net.TCPAddr{Port: proxyPort}); err != nil {
-			return err
-		}
-		t.release.Do(func() { _ = t.TCP.Close() })
-		if t.DNS, err = new(net.ListenConfig).ListenPacket(context.Background(), "udp4", fmt.Sprintf(":%d", dnsPort)); err != nil {
-			return err
-		}
-		t.release.Do(func() { _ = t.DNS.Close() })
-		return nil
-	})
+	t.ns, err = newNamespace(&t.release)
 	if err != nil {
 		return nil, err
 	}
@@ -130,5 +110,34 @@ func NewTenant(addresses *Addresses) (_ *Tenant, err error) {
 	return t, nil
 }
 
-// Close closes both sockets and lets the namespace go. Close its links first.
+// inside runs f on a thread that is in the namespace.
+func (t *Tenant) inside(f func() error) error {
+	return onOwnThread(func() error {
+		if err := netns.Set(t.ns.fd); err != nil {
+			return err
+		}
+		return f()
+	})
+}
+
+// ListenTCP opens the socket that accepts every connection that a sandbox makes; see
+// OriginalDestination. While there is none, they are refused.
+func (t *Tenant) ListenTCP() (listener *net.TCPListener, err error) {
+	err = t.inside(func() (err error) {
+		listener, err = net.ListenTCP("tcp4", &net.TCPAddr{Port: proxyPort})
+		return err
+	})
+	return listener, err
+}
+
+// ListenDNS opens the socket that receives every query that a sandbox sends over UDP, to any address.
+func (t *Tenant) ListenDNS() (conn *net.UDPConn, err error) {
+	err = t.inside(func() (err error) {
+		conn, err = net.ListenUDP("udp4", &net.UDPAddr{Port: dnsPort})
+		return err
+	})
+	return conn, err
+}
+
+// Close lets the namespace go. Close its links first.
 func (t *Tenant) Close() error { return t.release.Run() }

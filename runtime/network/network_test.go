@@ -57,6 +57,11 @@ func TestTenantHasNoUplinkAndDropsForgedSources(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer func() { _ = tenant.Close() }()
+	queries, err := tenant.ListenDNS()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = queries.Close() }()
 	var links [2]*Link
 	for i := range links {
 		if links[i], err = tenant.NewLink(sandbox.Veth); err != nil {
@@ -97,7 +102,7 @@ func TestTenantHasNoUplinkAndDropsForgedSources(t *testing.T) {
 		return nil
 	})
 	// The forged packet was sent first, so it would have arrived first.
-	_, from, err := tenant.DNS.ReadFrom(make([]byte, 16))
+	_, from, err := queries.ReadFrom(make([]byte, 16))
 	if err != nil || from.(*net.UDPAddr).AddrPort().Addr().Unmap() != forger {
 		t.Errorf("the first packet came from %v, want %s: %v", from, forger, err)
 	}

@@ -1,168 +1,213 @@
+// Package pool keeps restored copies of each server ready, so that a claim waits for no start.
+// A sandbox is handed out once, and never returns to a pool.
 package pool
 
 import (
 	"cmp"
 	"context"
 	"errors"
-	"reflect"
+	"runtime"
 	"slices"
+	"sync"
 	"time"
 
 	"bulkhead/internal/fault"
+	"bulkhead/runtime/instance"
+	"bulkhead/runtime/node"
 	"bulkhead/runtime/sandbox"
 )
 
-// Size is how many spare sandboxes a pool keeps.
-type Size struct {
-	// Warm is the number while the pool is in use, and Min the number once it is dormant.
-	Warm, Min int
+// Pools is all the pools of one worker. It is safe for concurrent use.
+type Pools struct {
+	host *instance.Host
+	// dormantAfter is how long a pool goes unclaimed before it shrinks to its Min.
+	dormantAfter time.Duration
+	// refills bounds background restores. Waiters are served in order, and a pool
+	// queues anew for each spare, so a large pool doesn't starve a small one.
+	refills chan struct{}
+	ctx     context.Context
+	cancel  context.CancelFunc
+	tending sync.WaitGroup
+
+	mu    sync.Mutex
+	pools map[node.Ref]*pool // by tenant and name
 }
 
-// Stats is a pool at one moment.
-type Stats struct {
-	Name string
-	Size
-	// Spare sandboxes are ready, Starting ones will be spares, and InUse ones were claimed.
-	Spare, Starting, InUse int
-	// Hits are claims that got a spare, and Misses those that didn't.
-	Hits, Misses uint64
-	// Dormant is set once the pool has gone unclaimed for long enough to shrink to Min.
-	Dormant bool
-	// Err says why the pool is short of spares, in words for its tenant.
-	Err string
-}
-
-type poolKey struct{ tenant, name string }
-
-// pool is guarded by Manager.mu, but for key, wake and stop.
+// pool is guarded by Pools.mu, but for key, wake and stop.
 type pool struct {
-	key  poolKey
+	key  node.Ref
 	wake chan struct{}
 	stop context.CancelFunc
 
-	template Template
+	template sandbox.Template
 	// generation counts templates, so that a spare of an old one is not added late.
 	generation int
-	size       Size
-	spares     []*Sandbox
+	spares     []*instance.Sandbox
 	lastUsed   time.Time
 	// refillAt is the earliest that the next spare may be started.
 	refillAt time.Time
 	failures int
-	// refused says that the last claim was forbidden, so that a spare would serve nobody.
-	refused bool
-	stats   Stats
+	refused  bool
+	stats    node.PoolStats
 }
 
-// Offer declares a pool, or changes it. A new template replaces the spares.
-// Claimed sandboxes live on.
-func (m *Manager) Offer(tenant, name string, t Template, size Size) {
-	key := poolKey{tenant, name}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	p := m.pools[key]
-	if p == nil {
-		ctx, stop := context.WithCancel(m.ctx)
-		p = &pool{key: key, wake: make(chan struct{}, 1), stop: stop}
-		m.pools[key] = p
-		m.background(func() { m.tend(ctx, p) })
+// New returns Pools with none in it.
+func New(host *instance.Host, dormantAfter time.Duration) *Pools {
+	all := &Pools{host: host, dormantAfter: dormantAfter, refills: make(chan struct{}, max(1, runtime.NumCPU()/2)), pools: map[node.Ref]*pool{}}
+	all.ctx, all.cancel = context.WithCancel(context.Background())
+	return all
+}
+
+// Close stops refilling. The spares end with the host.
+func (all *Pools) Close() {
+	all.mu.Lock()
+	all.cancel()
+	all.mu.Unlock()
+	all.tending.Wait()
+}
+
+// Set declares, changes or withdraws each of some pools, and with only withdraws the rest. A new
+// template replaces the spares. Claimed sandboxes live on.
+func (all *Pools) Set(some []node.Pool, only bool) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	wanted := map[node.Ref]bool{}
+	for _, spec := range some {
+		key := node.Ref{Tenant: spec.Tenant, ID: spec.Name}
+		if wanted[key] = spec.Template != nil; wanted[key] && all.ctx.Err() == nil {
+			all.offer(key, spec)
+		} else {
+			all.withdraw(key)
+		}
 	}
-	if !reflect.DeepEqual(p.template, t) {
+	if only {
+		for key := range all.pools {
+			if !wanted[key] {
+				all.withdraw(key)
+			}
+		}
+	}
+}
+
+func (all *Pools) offer(key node.Ref, spec node.Pool) {
+	p := all.pools[key]
+	if p == nil {
+		ctx, stop := context.WithCancel(all.ctx)
+		p = &pool{key: key, wake: make(chan struct{}, 1), stop: stop}
+		all.pools[key] = p
+		all.tending.Go(func() { all.tend(ctx, p) })
+	}
+	t := *spec.Template
+	if t.Rehearsal = spec.Rehearsal; !p.template.Equal(t) || !slices.Equal(p.template.Rehearsal, t.Rehearsal) {
 		p.template = t
-		p.generation++
-		p.shrinkTo(0)
+		p.replaceSpares()
 	}
 	if t.DataMB > 0 { // A copy is restored onto its folder.
-		size = Size{}
+		spec.Size = node.Size{}
 	}
-	p.size, p.lastUsed, p.refillAt, p.failures, p.stats.Err = size, time.Now(), time.Time{}, 0, ""
+	p.stats.Size, p.refused, p.lastUsed, p.refillAt, p.failures, p.stats.Err = spec.Size, spec.Refused, time.Now(), time.Time{}, 0, ""
 	p.nudge()
 }
 
-// Withdraw removes a pool and its spares. Claimed sandboxes live on.
-func (m *Manager) Withdraw(tenant, name string) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if p := m.pools[poolKey{tenant, name}]; p != nil {
-		delete(m.pools, p.key)
-		p.generation++
-		p.shrinkTo(0)
+func (all *Pools) withdraw(key node.Ref) {
+	if p := all.pools[key]; p != nil {
+		delete(all.pools, key)
+		p.replaceSpares()
 		p.stop()
 	}
 }
 
-// Claim returns a sandbox that nobody has used: a spare, or else a fresh restore.
-// The caller must Destroy it.
-func (m *Manager) Claim(ctx context.Context, tenant, name string) (*Sandbox, error) {
-	return m.ClaimFor(ctx, tenant, name, "")
+// Recycle replaces the spares of an owner's pool if any of them is stale, or with no such test
+// in any case, and tries again if they had been failing.
+func (all *Pools) Recycle(owner node.Ref, stale func(*instance.Sandbox) bool) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	for key, p := range all.pools {
+		if key.Tenant != owner.Tenant || p.template.Owner != owner.ID {
+			continue
+		}
+		if stale == nil || slices.ContainsFunc(p.spares, stale) {
+			p.replaceSpares()
+		}
+		p.refillAt, p.failures = time.Time{}, 0
+		p.nudge()
+	}
 }
 
-// ClaimFor is Claim for a server that may have data folders. Its owner has one for
-// each scope, which one sandbox uses at a time, and which outlives it.
-func (m *Manager) ClaimFor(ctx context.Context, tenant, name, scope string) (*Sandbox, error) {
-	if m.lastKnownOverShare(tenant) {
-		if err := m.checkDisk(tenant, true); err != nil {
+// Claim returns a sandbox that nobody has used: a spare, or else a fresh restore.
+func (all *Pools) Claim(ctx context.Context, tenant string, claim node.Claim) (*instance.Sandbox, error) {
+	if disk := all.host.Disk; disk.OverShare(disk.LastUsed(tenant)) != nil {
+		if err := all.host.Storage().Check(tenant, true); err != nil {
 			return nil, err
 		}
 	}
-	m.mu.Lock()
-	p := m.pools[poolKey{tenant, name}]
+	all.mu.Lock()
+	p := all.pools[node.Ref{Tenant: tenant, ID: claim.Pool}]
 	if p == nil {
-		m.mu.Unlock()
-		return nil, fault.New(fault.Unavailable, "server_not_ready", "The server has no finished build to run.")
-	}
-	// One tab covers a spare or a restore, and is opened first so that a refusal costs neither.
-	tab, err := m.openTab(tenant, userOf(ctx), p.template.Limits)
-	if p.refused = fault.Is(err, fault.Forbidden); err != nil {
-		p.nudge()
-		m.mu.Unlock()
-		return nil, err
+		all.mu.Unlock()
+		return nil, node.ErrNoPool
 	}
 	p.lastUsed, p.failures = time.Now(), 0
 	// A burst of claims must not put the refill off for ever.
-	if p.refillAt.Before(p.lastUsed) && len(p.spares) >= p.size.Warm {
-		p.refillAt = p.lastUsed.Add(refillDelay)
+	if p.refillAt.Before(p.lastUsed) && len(p.spares) >= p.stats.Warm {
+		p.refillAt = p.lastUsed.Add(instance.RestAfterClaim)
 	}
 	p.nudge()
 	template, s := p.template, p.takeSpare()
 	if s != nil {
 		p.stats.Hits++
-		s.warm = true
-		p.lend(s)
-		m.mu.Unlock()
-		s.bill(tab)
-		return s, nil
+	} else {
+		p.stats.Misses++
 	}
-	p.stats.Misses++
-	m.mu.Unlock()
-
-	if s, err = m.launch(ctx, tenant, template, scope, false); err != nil {
-		tab.Close()
-		return nil, err
+	all.mu.Unlock()
+	if s == nil {
+		var err error
+		if s, err = all.host.Launch(ctx, instance.For{Tenant: tenant}, template, claim.Scope); err != nil {
+			return nil, err
+		}
 	}
-	s.bill(tab)
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.live[s] {
-		p.lend(s)
-	}
+	all.Count(s, claim.Pool)
 	return s, nil
 }
 
-// Pools describes tenant's pools, by name.
-func (m *Manager) Pools(tenant string) []Stats {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	var all []Stats
-	for key, p := range m.pools {
-		if key.tenant == tenant {
+// Count has a sandbox count as in use in a pool of its tenant's, if there is one of that name.
+func (all *Pools) Count(s *instance.Sandbox, name string) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	p := all.pools[node.Ref{Tenant: s.Ref().Tenant, ID: name}]
+	if p != nil && s.OnEnd(func(*sandbox.Ended) {
+		all.mu.Lock()
+		defer all.mu.Unlock()
+		p.stats.InUse--
+	}) {
+		p.stats.InUse++
+	}
+}
+
+// Stats describes a tenant's pools, by name.
+func (all *Pools) Stats(tenant string) (list []node.PoolStats) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	for key, p := range all.pools {
+		if key.Tenant == tenant {
 			stats := p.stats
-			stats.Name, stats.Size, stats.Spare, stats.Dormant = key.name, p.size, len(p.spares), m.untilDormant(p) <= 0
-			all = append(all, stats)
+			stats.Name, stats.Spare, stats.Dormant = key.ID, len(p.spares), all.untilDormant(p) <= 0
+			list = append(list, stats)
 		}
 	}
-	slices.SortFunc(all, func(a, b Stats) int { return cmp.Compare(a.Name, b.Name) })
-	return all
+	slices.SortFunc(list, func(a, b node.PoolStats) int { return cmp.Compare(a.Name, b.Name) })
+	return list
+}
+
+// Templates returns the pools' templates, by tenant.
+func (all *Pools) Templates() map[string][]sandbox.Template {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	templates := map[string][]sandbox.Template{}
+	for key, p := range all.pools {
+		templates[key.Tenant] = append(templates[key.Tenant], p.template)
+	}
+	return templates
 }
 
 func (p *pool) nudge() {
@@ -173,39 +218,27 @@ func (p *pool) nudge() {
 }
 
 // takeSpare returns the oldest spare that is still alive, or nil.
-func (p *pool) takeSpare() *Sandbox {
+func (p *pool) takeSpare() *instance.Sandbox {
 	for len(p.spares) > 0 {
 		s := p.spares[0]
-		p.spares, s.pool = slices.Delete(p.spares, 0, 1), nil
-		if s.life.Err() == nil {
+		if p.spares = slices.Delete(p.spares, 0, 1); s.Take() {
 			return s
 		}
 	}
 	return nil
 }
 
-func (p *pool) lend(s *Sandbox) {
-	s.pool, s.ours = p, false
-	p.stats.InUse++
-}
-
 func (p *pool) shrinkTo(n int) {
 	for len(p.spares) > n {
 		if s := p.takeSpare(); s != nil {
-			s.end(errStopped)
+			s.End(sandbox.Stopped())
 		}
 	}
 }
 
-// forget is called when a sandbox that is in the pool, or came from it, has ended.
-func (p *pool) forget(s *Sandbox) {
-	i := slices.Index(p.spares, s)
-	if i < 0 {
-		p.stats.InUse--
-		return
-	}
-	p.spares = slices.Delete(p.spares, i, i+1)
-	p.fail(s.ended)
+func (p *pool) replaceSpares() {
+	p.generation++
+	p.shrinkTo(0)
 }
 
 // fail records a spare that didn't start, or didn't last.

@@ -3,17 +3,17 @@ package pool
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
 	"bulkhead/internal/fault"
+	"bulkhead/runtime/capacity"
+	"bulkhead/runtime/instance"
 	"bulkhead/runtime/sandbox"
 )
 
 const (
-	// refillDelay lets a new session make its first call before a restore competes
-	// with it for the processor.
-	refillDelay = 100 * time.Millisecond
 	// retryDelay is the pause after a failed spare, times the failures so far.
 	retryDelay = 500 * time.Millisecond
 	// diskRetry is the pause after a spare that had no room on the disk.
@@ -22,8 +22,8 @@ const (
 	maxFailures = 3
 )
 
-func (m *Manager) untilDormant(p *pool) time.Duration {
-	return time.Until(p.lastUsed.Add(m.cfg.DormantAfter))
+func (all *Pools) untilDormant(p *pool) time.Duration {
+	return time.Until(p.lastUsed.Add(all.dormantAfter))
 }
 
 // plan is what a pool's tender does next.
@@ -37,14 +37,14 @@ type plan struct {
 }
 
 // plan drops the spares that p no longer wants, and says what else it needs.
-func (m *Manager) plan(p *pool) plan {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	next := plan{after: m.untilDormant(p)}
+func (all *Pools) plan(p *pool) plan {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	next := plan{after: all.untilDormant(p)}
 	next.dormant = next.after <= 0
-	want := max(p.size.Warm, p.size.Min)
+	want := max(p.stats.Warm, p.stats.Min)
 	if next.dormant {
-		want = p.size.Min
+		want = p.stats.Min
 	}
 	if p.refused {
 		want = 0
@@ -56,38 +56,35 @@ func (m *Manager) plan(p *pool) plan {
 		p.stats.Err = ""
 	case wait > 0:
 		next.after = wait
-	case !m.memory.fits(p.key.tenant, p.template.Limits.MemoryMB, spareFactor):
-		p.stats.Err, next.freed = errNoRoomForSpare.Message, m.freed
 	default:
-		next.refill = true
+		if next.refill, next.freed = all.host.Memory.FitsSpare(p.key.Tenant, p.template.Limits.MemoryMB); !next.refill {
+			p.stats.Err = capacity.ErrNoRoomForSpare.Message
+		}
 	}
 	return next
 }
 
 // tend keeps p at its size until ctx ends.
-func (m *Manager) tend(ctx context.Context, p *pool) {
+func (all *Pools) tend(ctx context.Context, p *pool) {
 	// While the pool is in use its tenant's network stays up, with a machine
 	// prepared, even if it keeps no spares.
-	var held *tenant
+	var release func()
 	letGo := func() {
-		if held != nil {
-			m.release(held)
-			held = nil
+		if release != nil {
+			release()
+			release = nil
 		}
 	}
 	defer letGo()
 	for ctx.Err() == nil {
-		next := m.plan(p)
+		next := all.plan(p)
 		if next.dormant {
 			letGo()
-		} else if held == nil {
-			// If this fails, a refill or a claim reports the cause.
-			if held, _ = m.hold(p.key.tenant); held != nil {
-				m.prepareNext(held)
-			}
+		} else if release == nil {
+			release, _ = all.host.Prepare(p.key.Tenant) // If this fails, a refill or a claim reports the cause.
 		}
 		if next.refill {
-			m.refill(ctx, p)
+			all.refill(ctx, p)
 			continue
 		}
 		var timeout <-chan time.Time
@@ -104,59 +101,69 @@ func (m *Manager) tend(ctx context.Context, p *pool) {
 }
 
 // refill adds one spare to p.
-func (m *Manager) refill(ctx context.Context, p *pool) {
-	m.mu.Lock()
+func (all *Pools) refill(ctx context.Context, p *pool) {
+	all.mu.Lock()
 	template, generation := p.template, p.generation
 	p.stats.Starting++
-	m.mu.Unlock()
+	all.mu.Unlock()
 
-	s, err := m.launchSpare(ctx, p.key.tenant, template)
+	s, err := all.launchSpare(ctx, p.key.Tenant, template)
 
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	all.mu.Lock()
+	defer all.mu.Unlock()
 	p.stats.Starting--
 	switch stale := p.generation != generation || ctx.Err() != nil; {
 	case stale && err == nil:
-		s.end(errStopped)
-	case stale || errors.Is(err, errNoRoomForSpare):
-	case lacksDisk(err): // That is no fault of the server's, and passes with no event.
+		s.End(sandbox.Stopped())
+	case stale || errors.Is(err, capacity.ErrNoRoomForSpare):
+	case capacity.LacksDisk(err): // That is no fault of the server's, and passes with no event.
 		p.stats.Err, p.refillAt = fault.From(err).Message, time.Now().Add(diskRetry)
 	case err != nil:
-		m.cfg.Log.Warn("a spare sandbox did not start", "pool", p.key.name, "error", err)
+		all.host.Log.Warn("a spare sandbox did not start", "pool", p.key.ID, "error", err)
 		p.fail(err)
-	case !m.live[s]:
-		p.fail(s.ended)
+	case !s.OnEnd(func(why *sandbox.Ended) { all.lose(p, s, why) }):
+		p.fail(s.Ended())
 	default:
-		s.pool, p.spares = p, append(p.spares, s)
+		s.Offer()
+		p.spares = append(p.spares, s)
 	}
 }
 
-func (m *Manager) launchSpare(ctx context.Context, tenant string, t Template) (*Sandbox, error) {
+// lose is called when a sandbox that was a spare has ended.
+func (all *Pools) lose(p *pool, s *instance.Sandbox, why *sandbox.Ended) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if i := slices.Index(p.spares, s); i >= 0 {
+		p.spares = slices.Delete(p.spares, i, i+1)
+		if p.nudge(); !s.WasTaken() { // Or else its memory was needed.
+			p.fail(why)
+		}
+	}
+}
+
+func (all *Pools) launchSpare(ctx context.Context, tenant string, t sandbox.Template) (*instance.Sandbox, error) {
 	// A bake can take long, and must not hold up other pools' restores.
-	snap, err := m.snapshot(ctx, tenant, t)
+	snap, err := all.host.Bake(ctx, instance.For{Tenant: tenant}, t)
 	if err != nil {
 		return nil, err
 	}
 	select {
-	case m.refills <- struct{}{}:
+	case all.refills <- struct{}{}:
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
-	makeWay := sync.OnceFunc(func() { <-m.refills })
+	makeWay := sync.OnceFunc(func() { <-all.refills })
 	defer makeWay()
-	s, err := m.launch(ctx, tenant, t, "", true)
+	s, err := all.host.LaunchSpare(ctx, tenant, t)
 	if err != nil || snap.BeforeStart {
 		return s, err
 	}
-	patience := m.patience()
-	if snap.partway() { // So can the rest of a start.
+	patience := all.host.Patience()
+	if snap.Partway() { // So can the rest of a start.
 		makeWay()
-		patience = m.cfg.StartTimeout
+		patience = all.host.StartTimeout
 	}
-	err = sandbox.Step(sandbox.WithObserver(ctx, m.cfg.Observe), "spare.warm", func() error {
-		return s.call(ctx, func(ctx context.Context) error { return s.warmUp(ctx, t.Rehearsal, patience) })
-	})
-	if err != nil {
+	if err := s.WarmUp(ctx, t.Rehearsal, patience); err != nil {
 		s.Destroy()
 		return nil, err
 	}

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -20,8 +19,8 @@ import (
 	"bulkhead/runtime/gvisor"
 	"bulkhead/runtime/host"
 	"bulkhead/runtime/image"
-	"bulkhead/runtime/pool"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/runtime/worker"
 )
 
 // Limits are enough for a small Node or Python server.
@@ -144,43 +143,5 @@ func StartTimeout() time.Duration {
 	if Emulated() {
 		return 10 * time.Minute
 	}
-	return pool.DefaultStartTimeout
-}
-
-// New returns a runtime on gVisor that is closed when the test ends. Each of
-// change may edit its configuration.
-func New(t testing.TB, change ...func(*pool.Config)) *pool.Manager {
-	t.Helper()
-	return NewOn(t, GVisor, change...)
-}
-
-// NewOn is New for any driver. The test fails if the runtime leaves anything on the host.
-func NewOn(t testing.TB, open OpenDriver, change ...func(*pool.Config)) *pool.Manager {
-	t.Helper()
-	instance, images := NewInstance(t)
-	driver, err := open(t, instance)
-	if err != nil {
-		t.Fatal(err)
-	}
-	cfg := pool.Config{Driver: driver, Images: images, StateDir: instance.DataDir, StartTimeout: StartTimeout(), SnapshotDir: filepath.Join(instance.DataDir, "snapshots"), Log: slog.New(slog.NewTextHandler(t.Output(), nil))}
-	for _, edit := range change {
-		edit(&cfg)
-	}
-	manager, err := pool.New(cfg)
-	if err != nil {
-		t.Fatal(errors.Join(err, driver.Close()))
-	}
-	t.Cleanup(func() {
-		manager.Close()
-		if left := Processes(instance); len(left) > 0 {
-			t.Errorf("processes outlived their sandboxes: %v", left)
-		}
-		if err := driver.Close(); err != nil {
-			t.Error(err)
-		}
-		if left := Leftovers(instance); len(left) > 0 {
-			t.Errorf("left on the host: %v", left)
-		}
-	})
-	return manager
+	return worker.DefaultStartTimeout
 }

@@ -2,7 +2,7 @@ package sandbox
 
 import (
 	"context"
-	"crypto/tls"
+	"net"
 	"time"
 )
 
@@ -16,6 +16,11 @@ type Egress struct {
 	Registries []string `json:"registries,omitempty"`
 	// Credentials are the secrets that the proxy adds. They allow nothing by themselves.
 	Credentials []Credential `json:"credentials,omitempty"`
+}
+
+// IsEmpty reports whether it has no rule of any kind.
+func (e Egress) IsEmpty() bool {
+	return len(e.Allow)+len(e.Block)+len(e.Registries)+len(e.Credentials) == 0
 }
 
 // Credential is a brokered secret, without its value.
@@ -46,8 +51,9 @@ type Secrets interface {
 	Sent(ctx context.Context, tenant, name string) ([]string, error)
 	// Exposed returns a value that a server may read. It fails for a brokered secret.
 	Exposed(ctx context.Context, tenant, name string) (string, error)
-	// Authority returns the tenant's CA, with its Leaf set.
-	Authority(ctx context.Context, tenant string) (tls.Certificate, error)
+	// Certify returns a short-lived certificate for a host, signed by the tenant's CA. Both it
+	// and the public key are in DER.
+	Certify(ctx context.Context, tenant, host string, publicKey []byte) ([]byte, error)
 }
 
 // Refusal is why a connection was not let through. These are stored and in the API.
@@ -79,4 +85,29 @@ type EgressEvent struct {
 	// Failed is 1 if an allowed host could not be reached.
 	Failed         int64
 	Sent, Received int64
+}
+
+// TenantSecrets is Secrets for one tenant.
+type TenantSecrets struct {
+	All    Secrets
+	Tenant string
+}
+
+// Brokered is that of Secrets.
+func (t TenantSecrets) Brokered(ctx context.Context, name, target string) (string, error) {
+	return t.All.Brokered(ctx, t.Tenant, name, target)
+}
+
+// Sent is that of Secrets.
+func (t TenantSecrets) Sent(ctx context.Context, name string) ([]string, error) {
+	return t.All.Sent(ctx, t.Tenant, name)
+}
+
+// Certify is that of Secrets, for a host:port.
+func (t TenantSecrets) Certify(ctx context.Context, target string, publicKey []byte) ([]byte, error) {
+	host, _, err := net.SplitHostPort(target)
+	if err != nil {
+		return nil, err
+	}
+	return t.All.Certify(ctx, t.Tenant, host, publicKey)
 }

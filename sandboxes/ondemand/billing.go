@@ -1,6 +1,7 @@
 package ondemand
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"time"
@@ -26,8 +27,8 @@ func (s *Service) defaultLimits(tenantID string) Limits {
 
 func (s *Service) bill(snapshot Snapshot) {
 	if s.config.Billing != nil {
-		bytes := s.config.Runtime.StateBytes(snapshot.TenantID, snapshot.StateID)
-		s.billed.Store(snapshot.ID, s.config.Billing.Keep(billing.User{TenantID: snapshot.TenantID, KeyID: snapshot.KeyID}, bytes))
+		state, _ := s.config.Runtime.States.Find(context.Background(), snapshot.TenantID, snapshot.StateID) // It is then free until the next start.
+		s.billed.Store(snapshot.ID, s.config.Billing.Keep(billing.User{TenantID: snapshot.TenantID, KeyID: snapshot.KeyID}, state.Bytes))
 	}
 }
 

@@ -13,8 +13,8 @@ import (
 
 	"bulkhead/internal/fault"
 	"bulkhead/runtime/guest"
-	"bulkhead/runtime/pool"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
 )
 
 // Limits on a command.
@@ -51,7 +51,7 @@ type Exit struct {
 }
 
 func (s *Service) process(c Command) (sandbox.Process, error) {
-	p := sandbox.Process{Argv: []string{"bash", "-c", c.Line}, Dir: inGuest(cmp.Or(c.Dir, ".")), Root: true, Timeout: DefaultTimeout, Env: s.template(Limits{}).Environment()}
+	p := sandbox.Process{Argv: []string{"bash", "-c", c.Line}, Dir: inGuest(cmp.Or(c.Dir, ".")), Root: true, Timeout: DefaultTimeout, Env: s.template(Limits{}).Server().Env}
 	maps.Copy(p.Env, s.config.Packages.Env())
 	maps.Copy(p.Env, c.Env)
 	text := c.Line + c.Dir
@@ -112,7 +112,7 @@ func (s *Service) Exec(ctx context.Context, by Caller, id string, c Command, sta
 	if err != nil {
 		return result, err
 	}
-	err = s.use(ctx, by, id, func(box *pool.Sandbox) error {
+	err = s.use(ctx, by, id, func(box *nodes.Sandbox) error {
 		if err := starting(); err != nil {
 			return err
 		}

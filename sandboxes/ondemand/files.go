@@ -10,8 +10,8 @@ import (
 
 	"bulkhead/internal/fault"
 	"bulkhead/runtime/guest"
-	"bulkhead/runtime/pool"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
 )
 
 const (
@@ -23,19 +23,19 @@ const (
 // File is an entry of a folder.
 type File = sandbox.File
 
-func (s *Service) usePath(ctx context.Context, by Caller, id, name string, work func(box *pool.Sandbox, name string) error) error {
+func (s *Service) usePath(ctx context.Context, by Caller, id, name string, work func(box *nodes.Sandbox, name string) error) error {
 	if _, err := s.find(ctx, by, id); err != nil {
 		return err
 	}
 	if name == "" || len(name) > maxPathBytes || strings.ContainsRune(name, 0) || strings.ToValidUTF8(name, "") != name {
 		return fault.BadField("path", "path must be absolute, or relative to %s, in at most %d bytes of UTF-8.", sandbox.WorkDir, maxPathBytes)
 	}
-	return s.use(ctx, by, id, func(box *pool.Sandbox) error { return work(box, inGuest(name)) })
+	return s.use(ctx, by, id, func(box *nodes.Sandbox) error { return work(box, inGuest(name)) })
 }
 
 // ReadFile copies a regular file to w.
 func (s *Service) ReadFile(ctx context.Context, by Caller, id, name string, w io.Writer) error {
-	return s.usePath(ctx, by, id, name, func(box *pool.Sandbox, name string) error {
+	return s.usePath(ctx, by, id, name, func(box *nodes.Sandbox, name string) error {
 		err := box.ReadFile(ctx, name, w, MaxFileBytes)
 		if errors.Is(err, guest.ErrTooLarge) {
 			return fault.New(fault.TooLarge, "too_large", "A file may be at most %d GiB.", MaxFileBytes>>30)
@@ -47,12 +47,12 @@ func (s *Service) ReadFile(ctx context.Context, by Caller, id, name string, w io
 // WriteFile replaces a file whole or not at all, and makes its folders. With no mode,
 // it keeps the one that it has, or gets 644.
 func (s *Service) WriteFile(ctx context.Context, by Caller, id, name string, mode fs.FileMode, content io.Reader) error {
-	return s.usePath(ctx, by, id, name, func(box *pool.Sandbox, name string) error { return box.PutFile(ctx, name, mode, content) })
+	return s.usePath(ctx, by, id, name, func(box *nodes.Sandbox, name string) error { return box.PutFile(ctx, name, mode, content) })
 }
 
 // ListFiles returns a folder's entries by name.
 func (s *Service) ListFiles(ctx context.Context, by Caller, id, name string) (files []File, err error) {
-	err = s.usePath(ctx, by, id, name, func(box *pool.Sandbox, name string) (err error) {
+	err = s.usePath(ctx, by, id, name, func(box *nodes.Sandbox, name string) (err error) {
 		files, err = box.List(ctx, name)
 		return err
 	})
@@ -61,7 +61,7 @@ func (s *Service) ListFiles(ctx context.Context, by Caller, id, name string) (fi
 
 // DeleteFile removes a file, a link, or a folder and all that is in it.
 func (s *Service) DeleteFile(ctx context.Context, by Caller, id, name string) error {
-	return s.usePath(ctx, by, id, name, func(box *pool.Sandbox, name string) error {
+	return s.usePath(ctx, by, id, name, func(box *nodes.Sandbox, name string) error {
 		if path.Clean(name) == "/" {
 			return fault.BadField("path", "The root folder can't be deleted. Kill the sandbox instead.")
 		}

@@ -7,8 +7,9 @@ import (
 	"time"
 
 	"bulkhead/internal/fault"
-	"bulkhead/runtime/pool"
+	"bulkhead/runtime/node"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
 )
 
 // Spec asks for a sandbox. Every field is optional.
@@ -20,14 +21,14 @@ type Spec struct {
 	Egress     Egress `json:"egress"`
 }
 
-func (s *Service) template(limits Limits) pool.Template {
-	return pool.Template{Bare: true, Owner: owner, Limits: limits, Trust: s.config.Trust}
+func (s *Service) template(limits Limits) sandbox.Template {
+	return sandbox.Template{Bare: true, Owner: owner, Limits: limits, Trust: s.config.Trust}
 }
 
 // Create starts a sandbox. With the idempotency key of an earlier call, it returns
 // that one's instead.
 func (s *Service) Create(ctx context.Context, by Caller, idempotencyKey string, spec Spec) (Sandbox, error) {
-	made, err := s.add(ctx, by, idempotencyKey, spec, 1, func(record *Sandbox) (_ []*pool.Sandbox, err error) {
+	made, err := s.add(ctx, by, idempotencyKey, spec, 1, func(record *Sandbox) (_ []*nodes.Sandbox, err error) {
 		ttl, err := lifetime(spec.TTLSeconds, DefaultTTL)
 		if err != nil {
 			return nil, err
@@ -35,9 +36,9 @@ func (s *Service) Create(ctx context.Context, by Caller, idempotencyKey string, 
 		if record.Egress, record.Rules, err = s.resolve(ctx, by, spec.Egress); err != nil {
 			return nil, err
 		}
-		box, err := s.start(pool.For(ctx, pool.User{Key: by.KeyID}), by, spec, record)
+		box, err := s.start(ctx, by, spec, record)
 		record.ExpiresAt = now().Add(ttl)
-		return []*pool.Sandbox{box}, err
+		return []*nodes.Sandbox{box}, err
 	})
 	if err != nil {
 		return Sandbox{}, err
@@ -45,8 +46,8 @@ func (s *Service) Create(ctx context.Context, by Caller, idempotencyKey string, 
 	return made[0], nil
 }
 
-func (s *Service) start(ctx context.Context, by Caller, spec Spec, record *Sandbox) (box *pool.Sandbox, err error) {
-	runtime := s.config.Runtime
+func (s *Service) start(ctx context.Context, by Caller, spec Spec, record *Sandbox) (box *nodes.Sandbox, err error) {
+	runtime, payer := s.config.Runtime, nodes.Payer("", by.KeyID)
 	switch {
 	case spec.Snapshot != "" && (spec.Template != "" || spec.Limits != Limits{}):
 		return nil, fault.BadField("snapshot", "A snapshot has its own template and limits, so give neither with it.")
@@ -56,7 +57,7 @@ func (s *Service) start(ctx context.Context, by Caller, spec Spec, record *Sandb
 			return nil, err
 		}
 		record.Template, record.SnapshotID, record.Limits = snapshot.Template, snapshot.ID, snapshot.Limits
-		return runtime.Restore(ctx, by.TenantID, snapshot.StateID, record.Rules)
+		return runtime.Restore(ctx, by.TenantID, snapshot.StateID, record.Rules, payer)
 	case spec.Template != "" && spec.Template != BaseTemplate:
 		return nil, fault.BadField("template", "There is no template %.64q. Use %q, or a snapshot of your own.", spec.Template, BaseTemplate)
 	}
@@ -67,10 +68,10 @@ func (s *Service) start(ctx context.Context, by Caller, spec Spec, record *Sandb
 	record.Template = BaseTemplate
 	offered, _ := s.offered.Load(by.TenantID)
 	if pooled := record.Limits == defaults; pooled && offered == defaults {
-		box, err = runtime.Claim(ctx, by.TenantID, poolName)
-	} else if box, err = runtime.Launch(ctx, by.TenantID, s.template(record.Limits)); pooled && err == nil {
+		box, err = runtime.Claim(ctx, by.TenantID, poolName, "", payer)
+	} else if box, err = runtime.Launch(ctx, by.TenantID, s.template(record.Limits), payer); pooled && err == nil {
 		// Only a request that was granted earns a spare.
-		runtime.Offer(by.TenantID, poolName, s.template(defaults), pool.Size{Warm: 1})
+		runtime.Pools.Offer(by.TenantID, poolName, s.template(defaults), node.Size{Warm: 1})
 		s.offered.Store(by.TenantID, defaults)
 	}
 	if err == nil {
@@ -97,7 +98,7 @@ func (s *Service) Fork(ctx context.Context, by Caller, idempotencyKey, id string
 	if count < 1 || count > MaxCopies {
 		return nil, fault.BadField("count", "count must be between 1 and %d.", MaxCopies)
 	}
-	return s.add(ctx, by, idempotencyKey, []any{id, spec}, count, func(record *Sandbox) (copies []*pool.Sandbox, err error) {
+	return s.add(ctx, by, idempotencyKey, []any{id, spec}, count, func(record *Sandbox) (copies []*nodes.Sandbox, err error) {
 		err = s.alone(ctx, by, id, func(l *live) error {
 			parent := l.record
 			ttl, err := lifetime(spec.TTLSeconds, 0)
@@ -108,7 +109,7 @@ func (s *Service) Fork(ctx context.Context, by Caller, idempotencyKey, id string
 				return err
 			}
 			record.Template, record.ParentID, record.Limits, record.Egress, record.Rules = parent.Template, parent.ID, parent.Limits, parent.Egress, parent.Rules
-			copies, err = l.box.Fork(pool.For(ctx, pool.User{Key: by.KeyID}), count, parent.Rules)
+			copies, err = l.box.Fork(ctx, count, parent.Rules, nodes.Payer("", by.KeyID))
 			if record.ExpiresAt = parent.ExpiresAt; ttl > 0 {
 				record.ExpiresAt = now().Add(ttl)
 			}
@@ -120,7 +121,7 @@ func (s *Service) Fork(ctx context.Context, by Caller, idempotencyKey, id string
 
 // add stores and adopts the count machines that start returns, which also fills in
 // what their records share.
-func (s *Service) add(ctx context.Context, by Caller, idempotencyKey string, request any, count int, start func(*Sandbox) ([]*pool.Sandbox, error)) ([]Sandbox, error) {
+func (s *Service) add(ctx context.Context, by Caller, idempotencyKey string, request any, count int, start func(*Sandbox) ([]*nodes.Sandbox, error)) ([]Sandbox, error) {
 	if err := s.permit(ctx, by); err != nil {
 		return nil, err
 	}
@@ -130,7 +131,7 @@ func (s *Service) add(ctx context.Context, by Caller, idempotencyKey string, req
 			return nil, err
 		}
 		defer release()
-		record := Sandbox{TenantID: by.TenantID, KeyID: by.KeyID, KeyName: by.KeyName, State: Running, Driver: s.config.Runtime.Driver().Name, Receipt: receipt}
+		record := Sandbox{TenantID: by.TenantID, KeyID: by.KeyID, KeyName: by.KeyName, State: Running, Driver: s.config.Runtime.Info().Driver.Name, Receipt: receipt}
 		boxes, err := start(&record)
 		if err != nil {
 			return nil, explainStart(err)
@@ -231,10 +232,8 @@ func (s *Service) Pause(ctx context.Context, by Caller, id string) (paused Sandb
 	return paused, err
 }
 
-// Suspend implements pool.Attendant. It pauses the sandbox that has a machine, whatever that cuts short.
-func (s *Service) Suspend(tenantID, machineID string, why error) {
-	stored, _ := s.ids.Load(machineID)
-	id, _ := stored.(string)
+// Suspend implements nodes.Attendant. It pauses the sandbox, whatever that cuts short.
+func (s *Service) Suspend(tenantID, id string, why error) {
 	l := s.lookup(Caller{TenantID: tenantID}, id)
 	if l == nil {
 		return

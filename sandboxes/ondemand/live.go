@@ -7,7 +7,8 @@ import (
 	"time"
 
 	"bulkhead/internal/fault"
-	"bulkhead/runtime/pool"
+	"bulkhead/runtime/node"
+	"bulkhead/sandboxes/nodes"
 )
 
 // busyPatience is how long a pause, a snapshot or a fork waits for commands to end.
@@ -29,7 +30,7 @@ type live struct {
 	mu     sync.Mutex
 	record Sandbox
 	// box is nil unless it is running.
-	box *pool.Sandbox
+	box *nodes.Sandbox
 	// users counts the commands and transfers in progress. idle is closed at none.
 	users int
 	idle  chan struct{}
@@ -40,7 +41,7 @@ type reason string
 
 func (r reason) Error() string { return string(r) }
 
-func (s *Service) adopt(record Sandbox, box *pool.Sandbox) *live {
+func (s *Service) adopt(record Sandbox, box *nodes.Sandbox) *live {
 	l := &live{service: s, keyID: record.KeyID, record: record, turn: make(chan struct{}, 1)}
 	l.life, l.cancel = context.WithCancelCause(context.Background())
 	l.turn <- struct{}{}
@@ -103,18 +104,16 @@ func (l *live) save(record Sandbox) error {
 }
 
 // attach needs the turn.
-func (l *live) attach(box *pool.Sandbox) {
+func (l *live) attach(box *nodes.Sandbox) {
 	l.mu.Lock()
 	l.box = box
 	l.mu.Unlock()
-	l.service.ids.Store(box.ID(), l.record.ID)
 	stop := context.AfterFunc(l.life, box.Destroy)
 	go func() {
 		<-box.Done()
 		stop()
-		l.service.ids.Delete(box.ID())
 		l.turn <- struct{}{}
-		died := l.box == box // Or else it was paused.
+		died := l.box == box // Or else it was paused, or left for the next front.
 		if died {
 			l.cancel(reason(box.Ended().Reason))
 		}
@@ -137,7 +136,7 @@ func (l *live) end(why string) {
 	if l.box != nil {
 		l.box.Destroy()
 	}
-	s.config.Runtime.Discard(l.record.TenantID, l.record.StateID)
+	s.config.Runtime.States.Discard(l.record.TenantID, l.record.StateID)
 	err := l.update(func(r *Sandbox) {
 		l.box, r.State, r.StateID, r.EndedAt, r.EndReason = nil, Ended, "", new(now()), context.Cause(l.life).Error()
 	})
@@ -171,7 +170,7 @@ func (l *live) resume(ctx context.Context) error {
 		return nil
 	}
 	// If the caller leaves, the next one will want it too.
-	box, err := s.config.Runtime.WakeWith(pool.For(context.WithoutCancel(ctx), pool.User{Key: l.keyID}), l.record.TenantID, poolName, l.record.StateID, l.record.Rules)
+	box, err := s.config.Runtime.Wake(context.WithoutCancel(ctx), l.record.TenantID, node.Wake{State: l.record.StateID, Pool: poolName, ID: l.record.ID}, l.record.Rules, nodes.Payer("", l.keyID))
 	if fault.Is(err, fault.NotFound) {
 		const why = "Its paused state is gone."
 		l.cancel(reason(why))
@@ -190,12 +189,12 @@ var errStopping = fault.New(fault.Unavailable, "shutting_down", "Bulkhead is shu
 
 // use runs work on the sandbox, which it resumes if need be. It is not paused,
 // snapshotted or forked meanwhile.
-func (s *Service) use(ctx context.Context, by Caller, id string, work func(*pool.Sandbox) error) error {
+func (s *Service) use(ctx context.Context, by Caller, id string, work func(*nodes.Sandbox) error) error {
 	l, err := s.find(ctx, by, id)
 	if err != nil {
 		return err
 	}
-	var box *pool.Sandbox
+	var box *nodes.Sandbox
 	err = l.inTurn(ctx, func() error {
 		if err := l.resume(ctx); err != nil {
 			return err

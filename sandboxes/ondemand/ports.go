@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"bulkhead/runtime/pool"
+	"bulkhead/sandboxes/nodes"
 )
 
 const (
@@ -25,7 +25,7 @@ func (s *Service) Has(tenantID, id string) bool {
 // Dial connects to a port on a sandbox's loopback, and resumes it if need be. The
 // connection ends with a pause, a snapshot or a fork.
 func (s *Service) Dial(ctx context.Context, tenantID, id string, port uint16) (conn net.Conn, err error) {
-	err = s.use(ctx, Caller{TenantID: tenantID}, id, func(box *pool.Sandbox) (err error) {
+	err = s.use(ctx, Caller{TenantID: tenantID}, id, func(box *nodes.Sandbox) (err error) {
 		conn, err = box.DialPort(ctx, port)
 		return err
 	})

@@ -2,7 +2,7 @@
 // server, to run commands in, pause, snapshot and fork.
 //
 // It promises that a sandbox ends at its TTL whether or not Bulkhead restarts, that
-// a clean stop pauses the running ones, that a failed resume keeps the state, and that
+// a clean stop pauses the running ones, that those outlive a front, that a failed resume keeps the state, and that
 // it reaches no sandbox of a hosted server.
 package ondemand
 
@@ -21,8 +21,8 @@ import (
 
 	"bulkhead/billing"
 	"bulkhead/internal/fault"
-	"bulkhead/runtime/pool"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
 )
 
 const (
@@ -46,7 +46,7 @@ type Registries interface {
 // Config is what a Service needs.
 type Config struct {
 	DB       *gorm.DB
-	Runtime  *pool.Manager
+	Runtime  *nodes.Node
 	Packages Registries
 	// Billing may be nil.
 	Billing *billing.Service
@@ -68,8 +68,6 @@ type Service struct {
 	open    context.Context
 	close   context.CancelFunc
 	working sync.WaitGroup
-	// ids has the ID of each running machine's sandbox.
-	ids sync.Map
 	// offered has the Limits of each tenant's pool.
 	offered sync.Map
 	// billed has, by its ID, the func() that ends a snapshot's billing.
@@ -84,35 +82,15 @@ type Service struct {
 	requests map[string]chan struct{}
 }
 
-// New takes up the paused sandboxes of earlier runs. Close it before the runtime.
+// New takes up the sandboxes of earlier runs. Close it before the runtime.
 func New(ctx context.Context, config Config) (*Service, error) {
 	config.Log = cmp.Or(config.Log, slog.Default())
 	s := &Service{config: config, live: map[string]map[string]*live{}, starting: map[string]int{}, requests: map[string]chan struct{}{}}
 	s.open, s.close = context.WithCancel(context.WithoutCancel(ctx))
-	db := config.DB.WithContext(ctx)
-	var paused []Sandbox
-	var snapshots []Snapshot
-	err := errors.Join(
-		db.Model(&Sandbox{}).Where("state = ?", Running).Updates(map[string]any{"state": Ended, "ended_at": now(), "end_reason": "Bulkhead stopped unexpectedly."}).Error,
-		db.Where("state = ?", Paused).Find(&paused).Error, db.Find(&snapshots).Error)
-	if err != nil {
-		return nil, fmt.Errorf("read an earlier run's sandboxes: %w", err)
+	if err := s.inherit(ctx); err != nil {
+		return nil, fmt.Errorf("take up an earlier run's sandboxes: %w", err)
 	}
-	keep := map[[2]string]bool{}
-	for _, snapshot := range snapshots {
-		keep[[2]string{snapshot.TenantID, snapshot.StateID}] = true
-		s.bill(snapshot)
-	}
-	for _, record := range paused {
-		keep[[2]string{record.TenantID, record.StateID}] = true
-	}
-	if err := config.Runtime.CollectBare(func(tenantID, stateID string) bool { return keep[[2]string{tenantID, stateID}] }); err != nil {
-		config.Log.Warn("Sandboxes' state that nothing needs was not removed", "error", err)
-	}
-	for _, record := range paused {
-		s.adopt(record, nil)
-	}
-	config.Runtime.OnEgress(s.egressEvent)
+	config.Runtime.Events.OnEgress(s.egressEvent)
 	s.working.Go(s.forgetOn)
 	if config.Billing != nil {
 		s.working.Go(s.pauseStoppedOn)
@@ -122,6 +100,32 @@ func New(ctx context.Context, config Config) (*Service, error) {
 
 // Close pauses the running sandboxes, and ends those that there is no time for.
 func (s *Service) Close() {
+	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(s.config.StopTimeout, stopPatience))
+	defer cancel()
+	s.stop(func(l *live) {
+		if err := l.inTurn(ctx, func() error { return l.pause(ctx) }); err != nil {
+			l.end("Bulkhead stopped, and could not pause it first.")
+		}
+	})
+}
+
+// Leave is Close for a front that is being replaced. The running sandboxes run on.
+func (s *Service) Leave() {
+	s.stop(func(l *live) {
+		_ = l.inTurn(context.Background(), func() error { // One that has ended needs nothing.
+			l.mu.Lock()
+			box := l.box
+			l.box = nil
+			l.mu.Unlock()
+			if box != nil {
+				box.Leave()
+			}
+			return nil
+		})
+	})
+}
+
+func (s *Service) stop(each func(*live)) {
 	s.mu.Lock()
 	s.close()
 	var all []*live
@@ -129,14 +133,10 @@ func (s *Service) Close() {
 		all = slices.AppendSeq(all, maps.Values(tenant))
 	}
 	s.mu.Unlock()
-	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(s.config.StopTimeout, stopPatience))
-	defer cancel()
 	for _, l := range all {
 		s.working.Go(func() {
 			l.expiry.Stop()
-			if err := l.inTurn(ctx, func() error { return l.pause(ctx) }); err != nil {
-				l.end("Bulkhead stopped, and could not pause it first.")
-			}
+			each(l)
 		})
 	}
 	s.working.Wait()
@@ -147,7 +147,7 @@ func (s *Service) EndAll(tenantID, reason string) {
 	for _, l := range s.lives(Caller{TenantID: tenantID}) {
 		l.end(reason)
 	}
-	s.config.Runtime.Withdraw(tenantID, poolName)
+	s.config.Runtime.Pools.Withdraw(tenantID, poolName)
 	s.offered.Delete(tenantID)
 }
 
@@ -179,9 +179,7 @@ func (s *Service) egressEvent(event sandbox.EgressEvent) {
 	if event.Owner != owner || event.Refusal == "" || s.config.OnDenied == nil {
 		return
 	}
-	id, _ := s.ids.Load(event.Sandbox)
-	known, _ := id.(string) // A new sandbox has its first machine's ID.
-	s.config.OnDenied(event.Tenant, cmp.Or(known, event.Sandbox), event.Target, string(event.Refusal))
+	s.config.OnDenied(event.Tenant, event.Sandbox, event.Target, string(event.Refusal))
 }
 
 func (s *Service) permit(ctx context.Context, by Caller) error {

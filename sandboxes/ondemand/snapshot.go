@@ -10,8 +10,8 @@ import (
 
 	"bulkhead/internal/fault"
 	"bulkhead/internal/plaintext"
-	"bulkhead/runtime/pool"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
 )
 
 const maxNameBytes = 200
@@ -71,7 +71,7 @@ func (s *Service) TakeSnapshot(ctx context.Context, by Caller, idempotencyKey, i
 			write, cancel := steady()
 			defer cancel()
 			if err = s.config.DB.WithContext(write).Create(&snapshot).Error; err != nil {
-				s.config.Runtime.Discard(by.TenantID, snapshot.StateID)
+				s.config.Runtime.States.Discard(by.TenantID, snapshot.StateID)
 			} else {
 				s.bill(snapshot)
 			}
@@ -114,17 +114,17 @@ func (s *Service) DeleteSnapshot(ctx context.Context, by Caller, id string) erro
 	}
 	if err == nil {
 		s.unbill(snapshot)
-		s.config.Runtime.Discard(by.TenantID, snapshot.StateID)
+		s.config.Runtime.States.Discard(by.TenantID, snapshot.StateID)
 	}
 	return err
 }
 
 // Open starts a copy of a snapshot that reaches nothing and is on no record, for a
 // build. The caller destroys it.
-func (s *Service) Open(ctx context.Context, tenantID, id string) (*pool.Sandbox, error) {
+func (s *Service) Open(ctx context.Context, tenantID, id string, whom nodes.For) (*nodes.Sandbox, error) {
 	snapshot, err := s.Snapshot(ctx, Caller{TenantID: tenantID}, id)
 	if err != nil {
 		return nil, err
 	}
-	return s.config.Runtime.Restore(ctx, tenantID, snapshot.StateID, sandbox.Egress{})
+	return s.config.Runtime.Restore(ctx, tenantID, snapshot.StateID, sandbox.Egress{}, whom)
 }

@@ -25,8 +25,8 @@ import (
 	"bulkhead/internal/redact"
 	"bulkhead/mcp/mcphttp"
 	"bulkhead/runtime/egress/broker"
-	"bulkhead/runtime/pool"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
 )
 
 // exitGrace is how long after a connection fails a server's exit is awaited.
@@ -35,7 +35,7 @@ const exitGrace = time.Second
 // Config says how to reach the server.
 type Config struct {
 	// Sandbox is where it runs. It is nil for a remote server, which Transport reaches.
-	Sandbox   *pool.Sandbox
+	Sandbox   *nodes.Sandbox
 	Transport http.RoundTripper
 	// Tools and Patience are as in mcphttp.Config.
 	Tools    []json.RawMessage
@@ -45,7 +45,7 @@ type Config struct {
 // Conn is the connection. One goroutine may read from it while another sends.
 type Conn struct {
 	id  string
-	box *pool.Sandbox // nil for a remote server
+	box *nodes.Sandbox // nil for a remote server
 	// decoders bounds the memory that reading its previews' responses takes.
 	decoders func() chan struct{}
 

@@ -24,10 +24,15 @@ import (
 	"bulkhead/runtime/sandbox"
 )
 
+// Secrets is the methods of sandbox.Secrets that a Transport needs, for one tenant.
+type Secrets interface {
+	Brokered(ctx context.Context, name, target string) (string, error)
+	Sent(ctx context.Context, name string) ([]string, error)
+}
+
 // Transport is an http.RoundTripper. Its errors are faults that a tenant may see.
 type Transport struct {
-	Tenant  string
-	Secrets sandbox.Secrets
+	Secrets Secrets
 	// Credentials is asked for each request, so that a change applies at once.
 	Credentials func() []sandbox.Credential
 	// Base must verify certificates, and leave compression alone.
@@ -114,7 +119,7 @@ func (t *Transport) inject(request *http.Request) (*redact.Set, error) {
 	var plain, escaped []string
 	for _, credential := range t.Credentials() {
 		if known && request.URL.Scheme == "https" && mentions(request, credential.Placeholder) && netrule.ParseList(credential.Hosts).Matches(target) {
-			value, err := t.Secrets.Brokered(ctx, t.Tenant, credential.Secret, target.String())
+			value, err := t.Secrets.Brokered(ctx, credential.Secret, target.String())
 			if err != nil {
 				return nil, err
 			}
@@ -123,7 +128,7 @@ func (t *Transport) inject(request *http.Request) (*redact.Set, error) {
 			escaped = append(escaped, credential.Placeholder, strings.ReplaceAll(url.QueryEscape(value), "+", "%20"))
 		}
 		// A host may return what an earlier request left with it.
-		sent, err := t.Secrets.Sent(ctx, t.Tenant, credential.Secret)
+		sent, err := t.Secrets.Sent(ctx, credential.Secret)
 		if err != nil {
 			return nil, err
 		}

@@ -108,7 +108,12 @@ func (s *Secrets) Sent(ctx context.Context, tenant, name string) ([]string, erro
 	return []string{value}, err
 }
 
-// Authority implements sandbox.Secrets.
-func (s *Secrets) Authority(context.Context, string) (tls.Certificate, error) {
-	return s.CA.Certificate, nil
+// Certify implements sandbox.Secrets.
+func (s *Secrets) Certify(_ context.Context, _, host string, publicKey []byte) ([]byte, error) {
+	key, err := x509.ParsePKIXPublicKey(publicKey)
+	if err != nil {
+		return nil, err
+	}
+	template := &x509.Certificate{DNSNames: []string{host}, NotBefore: s.CA.Leaf.NotBefore, NotAfter: s.CA.Leaf.NotAfter, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}}
+	return x509.CreateCertificate(rand.Reader, template, s.CA.Leaf, key, s.CA.PrivateKey)
 }

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 
 	"bulkhead/runtime/guest/wire"
+	"bulkhead/runtime/sandbox"
 )
 
 // Chore does what wire.Chore asked for, in a process of its own.
@@ -47,10 +48,10 @@ func trust(input io.Reader) error {
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(filepath.Dir(wire.ExtraBundle), 0o755); err != nil {
+	if err := os.MkdirAll(filepath.Dir(sandbox.ExtraBundle), 0o755); err != nil {
 		return err
 	}
-	bundles := []string{wire.ExtraBundle, wire.SystemBundle}
+	bundles := []string{sandbox.ExtraBundle, sandbox.SystemBundle}
 	for _, folder := range []string{".", "*", "*/lib/python*/site-packages", "/usr/local/lib/python*/site-packages"} {
 		found, _ := filepath.Glob(folder + "/certifi/cacert.pem") // The pattern is well formed.
 		bundles = append(bundles, found...)

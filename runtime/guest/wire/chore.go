@@ -29,12 +29,6 @@ const (
 	MaxMountBytes = 1 << 30
 )
 
-// The bundles of trusted certificates: all of them, and those that Bulkhead added.
-const (
-	SystemBundle = "/etc/ssl/certs/ca-certificates.crt"
-	ExtraBundle  = "/etc/ssl/certs/bulkhead.pem"
-)
-
 // ChoreArgument comes before a chore's name.
 const ChoreArgument = "chore"
 

@@ -1,0 +1,88 @@
+package main
+
+import (
+	"context"
+
+	"bulkhead/catalog"
+	"bulkhead/catalog/library"
+	"bulkhead/gateway"
+	"bulkhead/internal/fault"
+	"bulkhead/internal/postgres"
+	"bulkhead/sandboxes"
+	"bulkhead/tenants"
+	"bulkhead/web"
+)
+
+func (p *front) startServices(ctx context.Context, db *postgres.DB) (_ *gateway.Gateway, err error) {
+	store := tenants.NewStore(db.Gorm, p.log)
+	p.stop.Do(store.Close)
+	if p.accounts, err = tenants.NewAccounts(db.Gorm, p.dataDir); err != nil {
+		return nil, err
+	}
+	if err := p.startOversight(ctx, db, store); err != nil {
+		return nil, err
+	}
+	if err := p.startBilling(ctx, db); err != nil {
+		return nil, err
+	}
+	records, err := sandboxes.New(ctx, sandboxes.Config{DB: db.Gorm, Log: p.log})
+	if err != nil {
+		return nil, err
+	}
+	p.stop.Push(records.Close)
+	entries := library.New(db.Gorm)
+	servers, err := catalog.New(catalog.Config{
+		DB: db, Runtime: p.runtime, Log: p.log, BuildTimeout: p.buildTimeout, AnswerTimeout: p.answerTimeout,
+		Vault: p.vault, Dialer: p.egress.dialer, Trust: p.egress.trust, Notify: p.alertAbout, OnDenied: p.recordDenial,
+		Listed: library.Packages, Permit: entries.Permit, PermitBuild: entries.PermitBuild,
+		HostFiles: p.errands, Registries: &p.registries,
+		OpenSnapshot: p.openSnapshot,
+		OnBuilt:      p.countBuilds(),
+		PermitFleet:  p.permitFleet,
+		PlanRoom:     p.planRoom,
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := p.primeGuardrails(ctx, db, servers); err != nil {
+		return nil, err
+	}
+	if err := p.startMachines(ctx, db, servers); err != nil {
+		return nil, err
+	}
+	if err := servers.Start(ctx); err != nil {
+		return nil, err
+	}
+	p.stop.Push(servers.Close)
+	if err := p.startPolicy(ctx, db, store, servers); err != nil {
+		return nil, err
+	}
+	if err := p.keepGuardrails(ctx); err != nil {
+		return nil, err
+	}
+	site, err := web.New(web.Config{
+		Tenants: store, Accounts: p.accounts, Vault: p.vault, Catalog: servers, Library: entries, Sandboxes: records, Log: p.log,
+		Audit: p.trail, Alerts: p.alerts, Issuer: p.issuer, Policy: p.policy, Approvals: p.approvals,
+		Machines: p.machines, Previews: p.previews, Guardrails: p.guardrails, Billing: p.billing, Payments: p.payments,
+		Dialer: p.egress.dialer, OpenSignUp: p.signIn.signUp == "open", SSO: p.signIn.provider(p.egress.dialer.Roots),
+		Domain: p.domain, HTTPS: p.https, Driver: p.runtime.Info().Driver.Name, DriverReason: p.runtime.Info().DriverReason,
+		Ready: func(ctx context.Context) error {
+			if err := db.Pool.Ping(ctx); err != nil {
+				return fault.New(fault.Unavailable, "database_unavailable", "The database does not answer.").Because(err)
+			}
+			return nil
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	if site, err = withMetrics(site, p.metrics, p.dataDir); err != nil {
+		return nil, err
+	}
+	return gateway.New(gateway.Config{
+		Runtime: p.runtime,
+		Domain:  p.domain, HTTPS: p.https, Web: site, Tenants: store, Catalog: servers, Sandboxes: records, Log: p.log,
+		Issuer: p.issuer, Vault: p.vault, Policy: p.policy, Marks: p.marks, Approvals: p.approvals, Audit: p.trail, Billing: p.billing,
+		Tracer: p.tracer, StopTimeout: p.sleepTimeout,
+	}), nil
+}

@@ -1,0 +1,167 @@
+package instance
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"bulkhead/internal/fault"
+	"bulkhead/runtime/capacity"
+	"bulkhead/runtime/datafolder"
+	"bulkhead/runtime/egress/remote"
+	"bulkhead/runtime/guest"
+	"bulkhead/runtime/sandbox"
+	"bulkhead/runtime/state"
+)
+
+// For says whose a new sandbox is.
+type For struct {
+	Tenant string
+	// Build names the build that it is for, if any.
+	Build string
+}
+
+// order is what a sandbox is made of. Only its spec's Data changes, before it has started.
+type order struct {
+	tenant, build string
+	// id is empty for a sandbox that takes its machine's.
+	id     string
+	spec   sandbox.Spec
+	access remote.Access
+	// snapshotKey is set for a copy of a baked snapshot.
+	snapshotKey string
+	spare, bare bool
+	// serves is set for a sandbox that runs a server once it has started.
+	serves bool
+	// fetching is for a sandbox that only reads a copy of a data folder, which no share forbids.
+	fetching bool
+	// lease is set for a sandbox with a data folder.
+	lease *datafolder.Lease
+	// pinned replaces the driver, for a sandbox that slept under another version of it.
+	pinned sandbox.Driver
+	// made is set for a copy of a state or of a running sandbox.
+	made state.Provenance
+}
+
+// newOrder stacks a tenant's layers on the base image.
+func (h *Host) newOrder(whom For, layers []string, limits sandbox.Limits) (order, error) {
+	o := order{tenant: whom.Tenant, build: whom.Build, spec: sandbox.Spec{System: h.Images.System, Layers: []string{h.Images.Base}, Limits: limits}}
+	if len(layers) >= sandbox.MaxLayers {
+		return o, fault.New(fault.Invalid, "too_many_layers", "A sandbox can have at most %d layers.", sandbox.MaxLayers-1)
+	}
+	for _, id := range layers {
+		path, ok := h.Images.Layer(whom.Tenant, id)
+		if !ok {
+			return o, fault.New(fault.Unavailable, "image_missing", "The server's image is no longer on this host. Rebuild the server.")
+		}
+		o.spec.Layers = append(o.spec.Layers, path)
+	}
+	return o, nil
+}
+
+func (h *Host) orderOf(whom For, t sandbox.Template) (order, error) {
+	o, err := h.newOrder(whom, t.Layers, t.Limits)
+	if o.spec.DataDrive = t.DataMB > 0; t.OwnRoot {
+		o.spec.Layers = o.spec.Layers[1:]
+	}
+	o.access, o.bare, o.serves = remote.Access{Owner: t.Owner, Brokered: true}, t.Bare, !t.Bare
+	return o, err
+}
+
+// create makes a sandbox, and calls start to bring it up within the start timeout.
+func (h *Host) create(ctx context.Context, o order, start func(context.Context, *Sandbox) error) (_ *Sandbox, err error) {
+	if !o.fetching {
+		if err := h.Storage().Check(o.tenant, false); err != nil {
+			return nil, err
+		}
+	}
+	o.made = cmp.Or(o.made, state.Provenance{Version: h.Driver.Info().Version})
+	s := &Sandbox{order: o, host: h}
+	s.done, s.gone = make(chan struct{}), make(chan struct{})
+	s.life, s.end = context.WithCancelCause(context.Background())
+	starting, failed := make(chan struct{}), true
+	h.mu.Lock()
+	open := h.background(func() {
+		<-starting
+		s.run(failed)
+	})
+	if open {
+		h.live[s] = true
+	}
+	h.mu.Unlock()
+	if !open {
+		return nil, errClosed
+	}
+	defer func() {
+		failed = err != nil
+		if close(starting); failed {
+			<-s.gone
+		}
+	}()
+
+	ctx, cancel := s.bind(h.observed(ctx))
+	defer cancel()
+	if err := s.reserve(ctx); err != nil {
+		return nil, err
+	}
+	ctx, cancel = context.WithTimeoutCause(ctx, h.StartTimeout, fmt.Errorf("the sandbox did not start within %s", h.StartTimeout))
+	defer cancel()
+	if err := s.takeMachine(ctx); err != nil {
+		return nil, err
+	}
+	if err := start(ctx, s); err != nil {
+		if ctx.Err() != nil {
+			return nil, context.Cause(ctx)
+		}
+		return nil, err
+	}
+	s.started.Store(true)
+	return s, nil
+}
+
+// reserve takes the sandbox's data folder, its memory and its tenant's network.
+func (s *Sandbox) reserve(ctx context.Context) (err error) {
+	h := s.host
+	if s.lease != nil {
+		if s.spec.Data, err = h.Folders.Take(ctx, s.tenant, s.access.Owner, s.lease, s, &s.release); err != nil {
+			return err
+		}
+	}
+	release, err := h.Memory.Reserve(ctx, &capacity.Claim{Tenant: s.tenant, MB: s.spec.Limits.MemoryMB, Spare: s.spare, Build: s.build, Holder: s})
+	if err != nil {
+		return err
+	}
+	s.release.Do(release)
+	if s.network, err = h.networks.use(s.tenant); err != nil {
+		return err
+	}
+	s.release.Do(s.network.release)
+	return nil
+}
+
+func (s *Sandbox) takeMachine(ctx context.Context) (err error) {
+	h := s.host
+	if s.pinned != nil {
+		s.machine, err = s.network.newMachine(ctx, s.pinned)
+	} else {
+		s.machine, err = s.network.takeMachine(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	s.release.Push(s.machine.release.Run)
+	s.id = cmp.Or(s.id, s.machine.id)
+	h.mu.Lock()
+	_, awake := h.byID[s.Ref()]
+	if !awake {
+		h.byID[s.Ref()] = s
+	}
+	h.mu.Unlock()
+	if awake {
+		return fault.New(fault.Conflict, "sandbox_awake", "The sandbox %.64q is awake already.", s.id)
+	}
+	s.pass = s.network.gate.Admit(s.id, s.machine.link.Address.Addr(), s.access)
+	s.guest = guest.NewClient(s.Dial)
+	s.server = guest.NewServer(guest.NewClient(s.machine.Dial)) // It is detached while s.dialing is held.
+	return nil
+}

@@ -1,0 +1,150 @@
+// Package instance runs sandboxes: it boots, bakes, restores, stores and copies them, and frees
+// all that each held when it ends.
+//
+// A tenant is an opaque key. Nothing is shared between two keys but the base and system images.
+package instance
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"bulkhead/internal/fault"
+	"bulkhead/runtime/baked"
+	"bulkhead/runtime/capacity"
+	"bulkhead/runtime/datafolder"
+	"bulkhead/runtime/egress/remote"
+	"bulkhead/runtime/image"
+	"bulkhead/runtime/node"
+	"bulkhead/runtime/sandbox"
+	"bulkhead/runtime/state"
+)
+
+// Front is what a Host tells, and asks of, those who use its sandboxes.
+type Front interface {
+	// Tell doesn't block.
+	Tell(node.Event)
+	// Ask may block, and is called with no lock held. With no front there, a question about a
+	// secret waits for one, and any other gets the zero Reply.
+	Ask(context.Context, node.Question) (node.Reply, error)
+	// Quiet asks node.Quiet.
+	Quiet(context.Context, node.Question) (resume func())
+}
+
+// Config is what a Host needs. Nothing in it is optional.
+type Config struct {
+	Driver    sandbox.Driver
+	Images    *image.Store
+	Snapshots *baked.Cache
+	States    *state.Store
+	Folders   *datafolder.Store
+	Memory    *capacity.Memory
+	Disk      *capacity.Disk
+	Egress    *remote.Egress
+	Front     Front
+	Log       *slog.Logger
+	// StartTimeout bounds each of a boot, a restore, a snapshot and a server's start.
+	StartTimeout time.Duration
+	// HangTimeout is how often a guest is asked for a sign of life, and how long it has to give one.
+	HangTimeout time.Duration
+	// UnusedAfter is when a snapshot that was not restored may be removed for room.
+	UnusedAfter time.Duration
+}
+
+// Patience is how long something in a guest may take that should take no time.
+func (c Config) Patience() time.Duration { return c.StartTimeout / 12 }
+
+func (c Config) logFailure(what string, err error) {
+	if err != nil {
+		c.Log.Error("could not "+what, "error", err)
+	}
+}
+
+// observed returns a context whose steps the front hears of.
+func (c Config) observed(ctx context.Context) context.Context {
+	return sandbox.WithObserver(ctx, func(step string, took time.Duration) {
+		c.Front.Tell(node.Event{Step: &node.Step{Name: step, Took: took}})
+	})
+}
+
+// Host owns every sandbox of a worker. It is safe for concurrent use.
+type Host struct {
+	Config
+	networks *networks
+	// captures bounds the snapshots that are in memory at once.
+	captures chan struct{}
+	ctx      context.Context // ends at Close
+	cancel   context.CancelCauseFunc
+	working  sync.WaitGroup
+
+	mu sync.Mutex
+	// live has each sandbox until the host is rid of it, and byID those that have a machine.
+	live map[*Sandbox]bool
+	byID map[node.Ref]*Sandbox
+}
+
+var errClosed = fault.New(fault.Unavailable, "shutting_down", "Bulkhead is shutting down. Try again in a moment.")
+
+// NewHost returns a host with no sandboxes.
+func NewHost(cfg Config) *Host {
+	h := &Host{Config: cfg, captures: make(chan struct{}, runtime.NumCPU()), live: map[*Sandbox]bool{}, byID: map[node.Ref]*Sandbox{}}
+	h.ctx, h.cancel = context.WithCancelCause(context.Background())
+	h.networks = newNetworks(h.ctx, cfg)
+	h.working.Go(h.watch)
+	return h
+}
+
+// Find returns a sandbox that has started, or node.ErrGone.
+func (h *Host) Find(ref node.Ref) (*Sandbox, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if s := h.byID[ref]; s != nil && s.started.Load() {
+		return s, nil
+	}
+	return nil, node.ErrGone
+}
+
+// Running returns the sandboxes that have started, and have not been told to end.
+func (h *Host) Running() []*Sandbox {
+	return slices.DeleteFunc(h.all(), func(s *Sandbox) bool { return !s.started.Load() || s.life.Err() != nil })
+}
+
+func (h *Host) all() []*Sandbox {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Collect(maps.Keys(h.live))
+}
+
+// Prepare keeps a tenant's network up, with a machine ready, until release is called.
+func (h *Host) Prepare(tenant string) (release func(), _ error) {
+	n, err := h.networks.use(tenant)
+	if err != nil {
+		return nil, err
+	}
+	n.prepareNext()
+	return n.release, nil
+}
+
+// background runs f unless the host is closed, and makes Close wait for it. It needs h.mu held.
+func (h *Host) background(f func()) bool {
+	if h.ctx.Err() != nil {
+		return false
+	}
+	h.working.Go(f)
+	return true
+}
+
+// Close destroys every sandbox, and returns when the host is rid of them.
+func (h *Host) Close() {
+	h.mu.Lock()
+	h.cancel(errClosed)
+	h.mu.Unlock()
+	for _, s := range h.all() {
+		s.end(errStopped)
+	}
+	h.working.Wait()
+}

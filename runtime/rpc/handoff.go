@@ -1,0 +1,134 @@
+package rpc
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxHandoffBytes bounds a Handoff's request, and its failure.
+const maxHandoffBytes = 1 << 20
+
+// Descriptor is a socket or a file.
+type Descriptor interface {
+	syscall.Conn
+	io.Closer
+}
+
+// Handoff is the path of a procedure whose reply is an open socket or file, so that its bytes
+// cross no further process. The reply is one byte with the descriptor attached, and then JSON.
+type Handoff[Req any] string
+
+// Handle adds the procedure to a server, which closes its own copy of what it hands over.
+func (h Handoff[Req]) Handle(s *Server, handle func(context.Context, Req) (Descriptor, error)) {
+	s.mux.HandleFunc(string(h), func(w http.ResponseWriter, r *http.Request) {
+		var in request[Req]
+		body, err := io.ReadAll(io.LimitReader(r.Body, maxHandoffBytes))
+		if err != nil || json.Unmarshal(body, &in) != nil {
+			panic(http.ErrAbortHandler)
+		}
+		out := answer(r.Context(), s, &in, handle)
+		if out.Failure == nil {
+			defer func() { _ = out.Value.Close() }()
+		}
+		conn, _, err := http.NewResponseController(w).Hijack()
+		if err != nil {
+			panic(http.ErrAbortHandler)
+		}
+		defer func() { _ = conn.Close() }()
+		_ = sendHandoff(conn.(*net.UnixConn), out) // The caller finds its reply cut short.
+	})
+}
+
+func sendHandoff(conn *net.UnixConn, out *reply[Descriptor]) error {
+	rest, err := json.Marshal(reply[None]{Failure: out.Failure, Mark: out.Mark})
+	if err != nil {
+		return err
+	}
+	message := append([]byte{0}, rest...)
+	if out.Failure != nil {
+		_, err = conn.Write(message)
+		return err
+	}
+	raw, err := out.Value.SyscallConn()
+	if err != nil {
+		return err
+	}
+	failed := raw.Control(func(fd uintptr) { _, _, err = conn.WriteMsgUnix(message, unix.UnixRights(int(fd)), nil) })
+	return errors.Join(failed, err)
+}
+
+// File calls it.
+func (h Handoff[Req]) File(ctx context.Context, client *Client, value Req) (*os.File, error) {
+	conn, err := client.socket.Dial(ctx)
+	if err != nil {
+		return nil, explain(ctx, err)
+	}
+	defer func() { _ = conn.Close() }()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	body, err := json.Marshal(request[Req]{Session: client.Session, Value: value})
+	if err != nil {
+		return nil, err
+	}
+	in, err := http.NewRequestWithContext(context.Background(), http.MethodPost, url(h), bytes.NewReader(body))
+	if err == nil {
+		err = in.Write(conn)
+	}
+	if err != nil {
+		return nil, explain(ctx, err)
+	}
+	file, out, err := receiveHandoff(conn)
+	if err != nil {
+		return nil, explain(ctx, err)
+	}
+	if client.CatchUp != nil {
+		client.CatchUp(out.Mark)
+	}
+	return file, out.Failure.Err()
+}
+
+// Conn is File for a connected socket.
+func (h Handoff[Req]) Conn(ctx context.Context, client *Client, value Req) (net.Conn, error) {
+	file, err := h.File(ctx, client, value)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	return net.FileConn(file)
+}
+
+func explain(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return unreachable(err)
+}
+
+func receiveHandoff(conn *net.UnixConn) (file *os.File, out reply[None], err error) {
+	control := make([]byte, unix.CmsgSpace(4))
+	_, size, _, _, err := conn.ReadMsgUnix(make([]byte, 1), control)
+	if err != nil {
+		return nil, out, err
+	}
+	if messages, _ := unix.ParseSocketControlMessage(control[:size]); len(messages) == 1 {
+		if fds, _ := unix.ParseUnixRights(&messages[0]); len(fds) > 0 {
+			file = os.NewFile(uintptr(fds[0]), "handoff")
+		}
+	}
+	err = json.NewDecoder(io.LimitReader(conn, maxHandoffBytes)).Decode(&out)
+	if err == nil && out.Failure == nil && file == nil {
+		err = errors.New("no descriptor came, perhaps because this process has too many")
+	}
+	if err != nil && file != nil {
+		_, file = file.Close(), nil
+	}
+	return file, out, err
+}

@@ -1,0 +1,142 @@
+// Package worker is the role that has root. It serves the node API, and owns the sandboxes, their
+// networks and all that they store.
+//
+// It has no database and no master key, listens on no TCP port, and parses neither HTTP nor MCP
+// from a guest or a client. Its sandboxes outlive a front, and end with it.
+package worker
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"net"
+	"path/filepath"
+	"time"
+
+	"bulkhead/internal/undo"
+	"bulkhead/runtime/baked"
+	"bulkhead/runtime/capacity"
+	"bulkhead/runtime/datafolder"
+	"bulkhead/runtime/egress/remote"
+	"bulkhead/runtime/host"
+	"bulkhead/runtime/image"
+	"bulkhead/runtime/instance"
+	"bulkhead/runtime/node"
+	"bulkhead/runtime/pool"
+	"bulkhead/runtime/rpc"
+	"bulkhead/runtime/sandbox"
+	"bulkhead/runtime/state"
+)
+
+// The defaults of Config.
+const (
+	DefaultStartTimeout = time.Minute
+	DefaultDormantAfter = 10 * time.Minute
+	defaultRoomWait     = 5 * time.Second
+	// defaultMemoryShare is the percentage of the host's memory that sandboxes get.
+	defaultMemoryShare = 80
+)
+
+// Config sets up a Worker. The limits have defaults.
+type Config struct {
+	Instance     host.Instance
+	Driver       sandbox.Driver
+	DriverReason string
+	Images       *image.Store
+	Log          *slog.Logger
+	// FrontUID and EgressUID are the users that those roles run as.
+	FrontUID, EgressUID int
+	// RunEgress is remote.Config's Run.
+	RunEgress func(ctx context.Context, orders *net.UnixListener, worker rpc.Socket) error
+
+	// MemoryMB is the most that the memory limits of all sandboxes may add up to.
+	MemoryMB int
+	// TenantDiskMB, if set, caps each tenant's share of the disk.
+	TenantDiskMB int
+	// DiskReserveMB is kept free of tenants' files. The default is 5% of the filesystem, up to 2 GiB.
+	DiskReserveMB int
+	// DiskBudgetMB is what images and baked snapshots may take. The default is 25% of the filesystem.
+	DiskBudgetMB int
+	// StartTimeout and HangTimeout are instance.Config's. The latter's default is half of the former.
+	StartTimeout, HangTimeout time.Duration
+	// DormantAfter is how long a pool goes unclaimed before it shrinks to its Min.
+	DormantAfter time.Duration
+	// RoomWait is how long a new sandbox waits for memory or a data folder before it is refused.
+	RoomWait time.Duration
+}
+
+// Worker is one running worker.
+type Worker struct {
+	cfg    Config
+	front  *front
+	host   *instance.Host
+	pools  *pool.Pools
+	budget *diskBudget
+	close  undo.Stack
+}
+
+// Start serves the node API on node.SocketName in the data folder.
+func Start(cfg Config) (_ *Worker, err error) {
+	total, err := host.MemoryMB()
+	if err != nil {
+		return nil, err
+	}
+	cfg.MemoryMB = cmp.Or(cfg.MemoryMB, total*defaultMemoryShare/100)
+	cfg.StartTimeout = cmp.Or(cfg.StartTimeout, DefaultStartTimeout)
+	cfg.HangTimeout = cmp.Or(cfg.HangTimeout, cfg.StartTimeout/2)
+	cfg.DormantAfter = cmp.Or(cfg.DormantAfter, DefaultDormantAfter)
+	cfg.RoomWait = cmp.Or(cfg.RoomWait, defaultRoomWait)
+	w := &Worker{cfg: cfg, front: newFront(cfg.Log)}
+	defer w.close.OnError(&err)
+	if err := w.openHost(); err != nil {
+		return nil, err
+	}
+	w.pools = pool.New(w.host, cfg.DormantAfter)
+	w.close.Do(w.pools.Close)
+	w.budget = &diskBudget{host: w.host, dir: cfg.Instance.DataDir, budgetMB: cfg.DiskBudgetMB}
+	w.close.Do(w.budget.keep())
+	stop, err := serveFreezes(cfg.Instance.DataDir, w.host.Folders)
+	if err != nil {
+		return nil, err
+	}
+	w.close.Do(stop)
+	listener, err := rpc.Socket(filepath.Join(cfg.Instance.DataDir, node.SocketName)).Listen(cfg.FrontUID)
+	if err != nil {
+		return nil, err
+	}
+	w.close.Do(w.api().Serve(listener))
+	return w, nil
+}
+
+func (w *Worker) openHost() (err error) {
+	cfg, dir, driver := w.cfg, w.cfg.Instance.DataDir, w.cfg.Driver.Info()
+	parts := instance.Config{
+		Driver: cfg.Driver, Images: cfg.Images, Front: w.front, Log: cfg.Log,
+		StartTimeout: cfg.StartTimeout, HangTimeout: cfg.HangTimeout, UnusedAfter: cfg.DormantAfter,
+		Memory: capacity.NewMemory(capacity.MemoryConfig{BudgetMB: cfg.MemoryMB, Wait: cfg.RoomWait, SleepIdlest: w.front.sleepIdlest, BuildStopped: w.front.buildStopped}),
+		Disk: &capacity.Disk{
+			Dir: dir, TenantMB: cfg.TenantDiskMB, ReserveMB: cfg.DiskReserveMB,
+			Measure: func(tenant string) int64 { return w.host.Storage().Measure(tenant) },
+		},
+	}
+	if parts.Snapshots, err = baked.Open(filepath.Join(dir, "snapshots")); err != nil {
+		return err
+	}
+	if parts.States, err = state.Open(state.Trust{StateDir: dir, Drivers: map[string]sandbox.Versions{driver.Name: driver.Versions}}); err != nil {
+		return err
+	}
+	if parts.Folders, err = datafolder.Open(dir, cfg.RoomWait); err != nil {
+		return err
+	}
+	parts.Egress, err = remote.Start(remote.Config{Dir: cfg.Instance.RunDir(), UID: cfg.EgressUID, Run: cfg.RunEgress, Tell: w.front.Tell, Ask: w.front.Ask, Log: cfg.Log})
+	if err != nil {
+		return err
+	}
+	w.close.Do(parts.Egress.Close)
+	w.host = instance.NewHost(parts)
+	w.close.Do(w.host.Close)
+	return nil
+}
+
+// Close destroys every sandbox, and returns when the host is rid of them. It doesn't close the driver.
+func (w *Worker) Close() { _ = w.close.Run() } // No step fails.

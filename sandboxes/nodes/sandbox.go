@@ -1,0 +1,212 @@
+package nodes
+
+import (
+	"context"
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"bulkhead/internal/fault"
+	"bulkhead/internal/redact"
+	"bulkhead/runtime/guest"
+	"bulkhead/runtime/node"
+	"bulkhead/runtime/sandbox"
+)
+
+// errLeft is the end, for this front alone, of a sandbox that runs on.
+var errLeft = &sandbox.Ended{Reason: "Bulkhead is restarting."}
+
+// Sandbox is the front's hold on one that is awake. It is safe for concurrent use, and ends by
+// itself when its server or its machine does.
+type Sandbox struct {
+	Guest
+	node   *Node
+	about  node.Sandbox
+	hidden *redact.Set
+	charge Charge
+	stdio  *stdio
+	own    atomic.Pointer[sandbox.Egress]
+	// lastBlocked is set when it ends.
+	lastBlocked atomic.Pointer[[]denial]
+
+	ending sync.Once
+	life   context.Context // its cause is the *sandbox.Ended
+	end    context.CancelCauseFunc
+}
+
+// take starts the charge of a sandbox that was handed over, and connects to its server.
+func (n *Node) take(about node.Sandbox, charge Charge, expected *expectation) *Sandbox {
+	s := &Sandbox{node: n, about: about, hidden: redact.OfSecrets(about.Exposed), charge: charge, stdio: newStdio()}
+	s.life, s.end = context.WithCancelCause(context.Background())
+	s.own.Store(&about.Egress)
+	s.Guest = Guest{s, guest.NewClient(func(ctx context.Context) (net.Conn, error) { return n.link.dial(ctx, node.DialRequest{Ref: about.Ref}) })}
+	charge.Start()
+	connected := s.connect()
+	if why := n.held.add(s, expected); why != nil {
+		s.finish(why)
+	} else if connected != nil {
+		s.fail(connected)
+	}
+	return s
+}
+
+func (s *Sandbox) connect() error {
+	if !s.about.Serves {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(s.life, workerPatience+s.node.Info().Patience)
+	defer cancel()
+	conn, err := s.node.link.dial(ctx, node.DialRequest{Ref: s.about.Ref, Stdio: true})
+	if err == nil {
+		s.stdio.attach(conn)
+	}
+	return err
+}
+
+// fail destroys a sandbox whose server can't be reached, unless it has ended for a reason of its own.
+func (s *Sandbox) fail(cause error) {
+	if s.life.Err() == nil {
+		s.node.cfg.Log.Warn("A sandbox's server can't be reached, so it is stopped", "sandbox", s.ID(), "error", cause)
+		s.Destroy()
+	}
+}
+
+// finish must not wait for the worker. The first reason counts.
+func (s *Sandbox) finish(why *sandbox.Ended) {
+	s.ending.Do(func() {
+		s.node.held.remove(s)
+		s.charge.Close()
+		s.stdio.finish(why != errLeft)
+		s.end(why)
+	})
+}
+
+// ID is made of lower-case letters and digits, and stays the same through its sleeps.
+func (s *Sandbox) ID() string { return s.about.ID }
+
+// Machine names its processes on the host, until it next sleeps.
+func (s *Sandbox) Machine() string { return s.about.Machine }
+
+// Warm reports whether the sandbox was a spare when it was claimed.
+func (s *Sandbox) Warm() bool { return s.about.Warm }
+
+// Stdio is the server's standard input and output. Read returns io.EOF after the
+// server's last byte, usually a moment before Done is closed: a caller that wants
+// the reason waits for Done instead of calling Destroy at once.
+func (s *Sandbox) Stdio() io.ReadWriter { return s.stdio }
+
+// Done is closed once the sandbox has stopped.
+func (s *Sandbox) Done() <-chan struct{} { return s.life.Done() }
+
+// Ended says why the sandbox stopped. It is nil until Done is closed.
+func (s *Sandbox) Ended() *sandbox.Ended {
+	ended, _ := context.Cause(s.life).(*sandbox.Ended) //nolint:errorlint // end is given nothing else.
+	return ended
+}
+
+// Destroy stops the sandbox, and returns when the host is rid of it. It may be repeated.
+func (s *Sandbox) Destroy() {
+	if ended := s.Ended(); ended != errLeft && ended != errWorkerRestarted {
+		// A worker that can't be reached has lost it, or is told at the next session.
+		_, _ = call(context.Background(), s.node.link, node.Stop, node.StopRequest{Ref: s.about.Ref, Machine: s.about.Machine})
+	}
+	s.finish(sandbox.Stopped())
+}
+
+// Leave lets go of the sandbox, which runs on for the next front to adopt. To this one it has ended.
+func (s *Sandbox) Leave() { s.finish(errLeft) }
+
+// Sleep stores the sandbox, compressed and encrypted, then destroys it. After an
+// error it runs on, unless Done says otherwise. Stdio is held up meanwhile, and
+// then ends. Connections from DialPort, and the guest's own, are closed.
+func (s *Sandbox) Sleep(ctx context.Context) (stateID string, err error) {
+	if ended := s.Ended(); ended != nil {
+		return "", ended
+	}
+	read, written := s.stdio.detach()
+	stateID, err = call(ctx, s.node.link, node.Checkpoint, node.CheckpointRequest{Ref: s.about.Ref, Sleep: true, Read: read, Written: written})
+	if err != nil && s.life.Err() == nil {
+		if err := s.connect(); err != nil {
+			s.fail(err)
+		}
+	}
+	return stateID, s.explain(ctx, err)
+}
+
+// Save stores a bare sandbox as a state, and it runs on. Commands and transfers in
+// progress end, and so do its connections.
+func (s *Sandbox) Save(ctx context.Context) (stateID string, err error) {
+	stateID, err = call(ctx, s.node.link, node.Checkpoint, node.CheckpointRequest{Ref: s.about.Ref})
+	return stateID, s.explain(ctx, err)
+}
+
+// SetEgress replaces the rules that the sandbox has beside its owner's.
+func (s *Sandbox) SetEgress(own sandbox.Egress) {
+	s.node.Pools.change(func() (desired node.Desired) {
+		if s.own.Store(&own); s.life.Err() == nil {
+			desired.Own = []node.Rules{{Ref: s.about.Ref, Egress: own}}
+		}
+		return desired
+	})
+}
+
+// Blocked lists, as host:port, the 64 newest targets that the sandbox was refused.
+func (s *Sandbox) Blocked() []string { return s.BlockedSince(time.Time{}) }
+
+// BlockedSince is Blocked for the targets whose latest refusal was at t or later.
+func (s *Sandbox) BlockedSince(t time.Time) (targets []string) {
+	denials := s.node.held.denials(s.about.Ref)
+	if last := s.lastBlocked.Load(); last != nil {
+		denials = *last
+	}
+	for _, d := range denials {
+		if !d.at.Before(t) {
+			targets = append(targets, d.target)
+		}
+	}
+	return targets
+}
+
+// Exposed returns the secrets that the server was given, by name. It must not be changed.
+func (s *Sandbox) Exposed() map[string]string { return s.about.Exposed }
+
+// Hidden replaces those secrets. It is nil if there are none.
+func (s *Sandbox) Hidden() *redact.Set { return s.hidden }
+
+// Stderr is the last 32 KiB of the server's standard error, as valid text, masked.
+func (s *Sandbox) Stderr() (log string) {
+	if s.Ended() == nil {
+		log = s.node.link.peek(node.Query{Tenant: s.about.Tenant, Log: s.ID()}).Log
+	}
+	if ended := s.Ended(); ended != nil {
+		return ended.Stderr
+	}
+	return log
+}
+
+// EndLog waits until Stderr has all that the server has written. Destroy must follow.
+func (s *Sandbox) EndLog(ctx context.Context) {
+	if s.Ended() == nil {
+		_, _ = call(ctx, s.node.link, node.Stop, node.StopRequest{Ref: s.about.Ref, Machine: s.about.Machine, OnlyLog: true}) // The log is then shorter.
+	}
+}
+
+// explain replaces the error of a broken connection with the *sandbox.Ended that
+// broke it, which follows within moments if that was the cause.
+func (s *Sandbox) explain(ctx context.Context, err error) error {
+	if err != nil && fault.From(err).Code == node.ErrGone.Code {
+		s.finish(errWorkerRestarted) // Any other end would have come before that reply.
+	}
+	if err == nil || !guest.Broken(err) && s.life.Err() == nil {
+		return err
+	}
+	select {
+	case <-s.Done():
+		return s.Ended()
+	case <-ctx.Done():
+	case <-time.After(s.node.Info().Patience):
+	}
+	return err
+}

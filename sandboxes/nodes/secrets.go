@@ -1,0 +1,42 @@
+package nodes
+
+import (
+	"context"
+	"slices"
+
+	"bulkhead/internal/fault"
+	"bulkhead/internal/netrule"
+	"bulkhead/runtime/node"
+	"bulkhead/runtime/sandbox"
+)
+
+// reveal answers a question about a secret. A brokered one must be in the rules of the sandbox
+// that asks, and a certificate must be for one of their hosts.
+func (n *Node) reveal(ctx context.Context, q node.Question) (reply node.Reply, err error) {
+	credentials := n.Pools.credentials(node.Ref{Tenant: q.Tenant, ID: q.Owner})
+	if s := n.held.find(node.Ref{Tenant: q.Tenant, ID: q.Sandbox}); s != nil {
+		credentials = slices.Concat(credentials, s.own.Load().Credentials)
+	}
+	bound := slices.ContainsFunc(credentials, func(c sandbox.Credential) bool { return c.Secret == q.Secret })
+	secrets, value := n.cfg.Secrets, ""
+	switch {
+	case q.Kind == node.Exposed:
+		value, err = secrets.Exposed(ctx, q.Tenant, q.Secret)
+	case q.Kind == node.Brokered && bound:
+		value, err = secrets.Brokered(ctx, q.Tenant, q.Secret, q.Target)
+	case q.Kind == node.Sent && bound:
+		reply.Values, err = secrets.Sent(ctx, q.Tenant, q.Secret)
+		return reply, err
+	case q.Kind == node.Certify && isBrokered(credentials, q.Target):
+		reply.Certificate, err = sandbox.TenantSecrets{All: secrets, Tenant: q.Tenant}.Certify(ctx, q.Target, q.PublicKey)
+		return reply, err
+	default:
+		err = fault.New(fault.Forbidden, "secret_not_bound", "The sandbox's server no longer has that secret.")
+	}
+	return node.Reply{Values: []string{value}}, err
+}
+
+func isBrokered(credentials []sandbox.Credential, target string) bool {
+	to, ok := netrule.ParseTarget(target)
+	return ok && slices.ContainsFunc(credentials, func(c sandbox.Credential) bool { return netrule.ParseList(c.Hosts).Matches(to) })
+}
