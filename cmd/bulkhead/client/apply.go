@@ -240,14 +240,23 @@ func (a *API) plan(ctx context.Context, wanted []wish, policy rawjson.Value, pru
 		return changes, err
 	}
 	existing, err := a.definitions(ctx)
+	if err != nil {
+		return nil, err
+	}
+	indexOf := func(name string) int {
+		return slices.IndexFunc(existing, func(other catalog.Definition) bool { return other.Name == name })
+	}
+	advised := map[string]library.Advice{}
+	for i, w := range wanted {
+		// A server that already is as the file writes it stays so.
+		if at := indexOf(w.Name); at < 0 || !bytes.Equal(reach(existing[at]), reach(w.Definition)) {
+			advised[w.Name] = library.Known(library.Builtin()).Complete(&wanted[i].Definition, w.given)
+		}
+	}
+	err = a.fitToPlan(ctx, wanted, existing)
 	for i := 0; i < len(wanted) && err == nil; i++ {
 		def := wanted[i].Definition
-		at := slices.IndexFunc(existing, func(other catalog.Definition) bool { return other.Name == def.Name })
-		var advice library.Advice
-		// A server that already is as the file writes it stays so.
-		if at < 0 || !bytes.Equal(reach(existing[at]), reach(def)) {
-			advice = library.Known(library.Builtin()).Complete(&def, wanted[i].given)
-		}
+		at, advice := indexOf(def.Name), advised[def.Name]
 		if at < 0 {
 			add(change{Action: "create", Server: def.Name, Note: strings.TrimSpace(advice.Applied + " " + advice.Warning), method: http.MethodPost, path: "/servers", body: encode(def)}, nil, brief(def))
 			continue

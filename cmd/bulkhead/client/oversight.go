@@ -13,12 +13,6 @@ import (
 	"bulkhead/internal/rawjson"
 )
 
-func approvalsCommand() *cobra.Command {
-	parent := &cobra.Command{Use: "approvals", Short: "List the calls that were held for a person, who decides in the dashboard"}
-	parent.AddCommand(NewAPI(parent).listCommand("List them", "/approvals", "id", "status", "server", "tool", "rule", "expires_at"))
-	return parent
-}
-
 // AuditCommand returns the command that searches and follows a tenant's trail.
 func AuditCommand() *cobra.Command {
 	var follow bool
