@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -14,6 +15,7 @@ import (
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/mcp/revisions"
+	"bulkhead/runtime/runtimetest"
 )
 
 // terminal runs the command line as one tenant's admin.
@@ -23,7 +25,7 @@ type terminal struct {
 }
 
 func (term terminal) command(args ...string) *exec.Cmd {
-	command := exec.CommandContext(harness.Context(term.t), common.Binary, args...)
+	command := exec.CommandContext(harness.Context(term.t), filepath.Join(runtimetest.BinDir(term.t), "bulkhead"), args...)
 	command.Env = append(os.Environ(), "BULKHEAD_URL="+term.tenant.URL, "BULKHEAD_API_KEY="+term.tenant.Key)
 	return command
 }

@@ -112,6 +112,13 @@ func mentionsIn(e ast.Expr) (found []mention) {
 func (r *rule) readNames(tree *ast.AST) {
 	factory, lastID := ast.NewExprFactory(), ast.MaxID(tree)
 	nextID := func(int64) int64 { lastID++; return lastID }
+	// An error finds its line and column by the ID.
+	copyID := func(old int64) int64 {
+		if place, known := tree.SourceInfo().GetOffsetRange(old); known {
+			tree.SourceInfo().SetOffsetRange(lastID+1, place)
+		}
+		return nextID(old)
+	}
 	ast.PostOrderVisit(tree.Expr(), ast.NewExprVisitor(func(e ast.Expr) {
 		if e.AsSelect().Operand().AsIdent() == "args" {
 			r.arguments = append(r.arguments, e.AsSelect().FieldName())
@@ -125,6 +132,14 @@ func (r *rule) readNames(tree *ast.AST) {
 				r.arguments = append(r.arguments, string(name))
 			}
 		}
+		// A name that only picks between two values is a special case, which needn't be there.
+		if function == operators.Conditional {
+			for _, special := range mentionsIn(operands[0]) {
+				if i := slices.Index(r.mentions, special); i >= 0 {
+					r.mentions = slices.Delete(r.mentions, i, i+1)
+				}
+			}
+		}
 		found := mentionsIn(e)
 		if r.mentions = append(r.mentions, found...); !slices.ContainsFunc(found, mention.qualified) {
 			return
@@ -133,12 +148,11 @@ func (r *rule) readNames(tree *ast.AST) {
 		if function == operators.NotEquals {
 			join = operators.LogicalAnd
 		}
-		// The first keeps its IDs, by which an error finds its line and column.
-		joined := factory.NewUnspecifiedExpr(nextID(0))
+		joined := factory.NewUnspecifiedExpr(copyID(e.ID()))
 		joined.SetKindCase(e)
 		for _, variable := range []string{qualifiedTool, listedTool} {
 			other := factory.CopyExpr(e)
-			other.RenumberIDs(nextID)
+			other.RenumberIDs(copyID)
 			for _, name := range operandsOf(other) {
 				for name.AsCall().IsMemberFunction() {
 					name = name.AsCall().Target()
