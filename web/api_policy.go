@@ -58,9 +58,12 @@ func (s *site) apiPutPolicy(c *fiber.Ctx) error {
 	return c.JSON(policyReply{saved, s.Policy.Pinned(v.tenantID()).Warnings(saved.Document)})
 }
 
+// savedPolicy is embedded under a name that doesn't hide its own field Version.
+type savedPolicy = policy.Version
+
 // policyReply is a policy that was just saved, and the names in it that match nothing.
 type policyReply struct {
-	policy.Version
+	savedPolicy
 	Warnings []string `json:"warnings,omitempty"`
 }
 

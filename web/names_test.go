@@ -54,7 +54,7 @@ func testRefusedConfirmations(browser, api client, _ tenants.Tenant) {
 
 func testNamesInAPolicy(browser, api client, _ tenants.Tenant) {
 	const document = `{"rules":[
-		{"name":"shown","when":"tool == 'bank__echo' && args.n > 1","effect":"approve"},
+		{"name":"shown","when":"tool == 'bank__echo' && principal.name != ''","effect":"approve"},
 		{"name":"typo","when":"tool in ['count', 'ehco']","effect":"deny"},
 		{"name":"later","when":"server == 'mail'","effect":"deny"}],
 	 "rate_limits":[{"name":"slow","per":"key","calls":1,"seconds":1,"tools":["bank__re*","bank__sned"]}],
