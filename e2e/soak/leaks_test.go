@@ -13,7 +13,6 @@ import (
 
 	"bulkhead/e2e/instance"
 	"bulkhead/runtime/host"
-	"bulkhead/runtime/rpc"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/sandboxes"
 )
@@ -21,8 +20,8 @@ import (
 // holdings counts what Bulkhead has of the host, by kind.
 type holdings map[string]int
 
-// slack is for the database's pool, which has up to 20 connections, the idle ones between the roles, and idle pollers.
-var slack = holdings{"sockets": 20 + 3*2*rpc.MaxIdle, "goroutines": 10 + 2*rpc.MaxIdle}
+// slack is for the database's pool, which has up to 20 connections, and idle pollers.
+var slack = holdings{"sockets": 20, "goroutines": 10}
 
 func count(pattern string) int {
 	found, _ := filepath.Glob(pattern)

@@ -18,9 +18,6 @@ import (
 // cancelRetry is the wait for a call that its own cancellation overtook.
 const cancelRetry = 20 * time.Millisecond
 
-// MaxIdle is how many connections a Client keeps between calls.
-const MaxIdle = 4
-
 // ErrUnreachable is in the error of a call that got no reply. The call may have run.
 var ErrUnreachable = errors.New("the other process did not answer")
 
@@ -38,7 +35,7 @@ type Client struct {
 // NewClient connects at each call that finds no idle connection.
 func NewClient(socket Socket) *Client {
 	dial := func(ctx context.Context, _, _ string) (net.Conn, error) { return socket.Dial(ctx) }
-	return &Client{socket: socket, http: &http.Client{Transport: &http.Transport{DialContext: dial, MaxIdleConnsPerHost: MaxIdle}}}
+	return &Client{socket: socket, http: &http.Client{Transport: &http.Transport{DialContext: dial, MaxIdleConnsPerHost: 32, IdleConnTimeout: time.Second}}}
 }
 
 // Close closes the idle connections.

@@ -1,5 +1,5 @@
 // Package runtimetest gives tests the real runtime. It needs root, and the
-// programs that `make build` puts in bin/.
+// programs that `make build` puts in bin/. Under -short it skips the test.
 package runtimetest
 
 import (
@@ -51,6 +51,9 @@ var shared struct {
 // sharedImages builds the shared images once for all test binaries.
 func sharedImages(t testing.TB) string {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("it needs sandboxes")
+	}
 	if os.Geteuid() != 0 {
 		t.Fatal("sandboxes need root: use `make test`, or `go test -exec 'sudo -E'`")
 	}

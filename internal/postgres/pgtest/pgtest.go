@@ -45,9 +45,12 @@ func Run(m interface{ Run() int }) int {
 	return status
 }
 
-// New returns an empty, migrated database that is dropped when the test ends.
+// New returns an empty, migrated database that is dropped when the test ends. Under -short it skips the test.
 func New(t testing.TB) *postgres.DB {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("it needs PostgreSQL")
+	}
 	if !running.Load() {
 		t.Fatal("pgtest needs `func TestMain(m *testing.M) { os.Exit(pgtest.Run(m)) }`")
 	}
