@@ -21,7 +21,7 @@ var version = "unknown"
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-	err := newCommand().ExecuteContext(ctx)
+	cmd, err := newCommand().ExecuteContextC(ctx)
 	interrupted := ctx.Err() != nil
 	stop()
 	if err == nil {
@@ -29,6 +29,9 @@ func main() {
 	}
 	if known, ok := errors.AsType[*fault.Error](err); ok && known.Cause == nil {
 		err = known
+	}
+	if interrupted && cmd.Hidden { // It is a role, and serve says why it was stopped.
+		os.Exit(1)
 	}
 	if interrupted {
 		err = errors.New("interrupted")

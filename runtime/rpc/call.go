@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -50,6 +51,9 @@ type Server struct {
 	// Enter, if set, admits a call of a session. leave is called after its handler.
 	Enter func(ctx context.Context, session string) (_ context.Context, leave func() (mark uint64), err error)
 
+	// MaxRequestBytes, if set, is a lower limit, for a caller that is trusted less.
+	MaxRequestBytes int64
+
 	mux      http.ServeMux
 	cancels  sync.Map // by the call's ID
 	handling sync.RWMutex
@@ -67,6 +71,7 @@ func (s *Server) Serve(listener net.Listener) (stop func()) {
 	}, options))
 	ctx, end := context.WithCancel(context.Background())
 	server := &http.Server{BaseContext: func(net.Listener) context.Context { return ctx }, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r.Body = http.MaxBytesReader(w, r.Body, cmp.Or(s.MaxRequestBytes, maxMessageBytes))
 		if s.handling.TryRLock() {
 			defer s.handling.RUnlock()
 			s.mux.ServeHTTP(w, r)

@@ -30,6 +30,8 @@ const (
 	patience = 30 * time.Second
 	// restartDelay is the wait after a process that did not last for as long.
 	restartDelay = time.Second
+	// maxRequestBytes bounds what the process says at once. The longest is a host and a public key.
+	maxRequestBytes = 16 << 10
 )
 
 // Config sets up an Egress.
@@ -70,7 +72,7 @@ func Start(cfg Config) (_ *Egress, err error) {
 	if err != nil {
 		return nil, err
 	}
-	var server rpc.Server
+	server := rpc.Server{MaxRequestBytes: maxRequestBytes}
 	node.Listen.Handle(&server, e.listen)
 	node.Report.Handle(&server, e.report)
 	node.Ask.Handle(&server, e.ask)
