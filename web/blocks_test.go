@@ -2,10 +2,7 @@ package web
 
 import (
 	"net/http"
-	"strings"
 	"testing"
-
-	"bulkhead/e2e/harness"
 )
 
 func TestABlockSaysWhatItStopped(t *testing.T) {
@@ -13,7 +10,8 @@ func TestABlockSaysWhatItStopped(t *testing.T) {
 	operator := f.operator()
 	_, api, _ := f.owner("acme")
 	api.do(http.MethodPost, "/api/v1/servers", `{"name":"pad","source":{"type":"npm","package":"left-pad","version":"1.3.0"}}`).want(202)
-	harness.Until(t, "the package is locked", func() bool { return strings.Contains(operator.get("/operator/inventory").Body.String(), "left-pad") })
+	// No build runs here, and only a package that one has locked is in the inventory.
+	must(t, f.db.Gorm.Exec(`UPDATE server_sources SET lock = ?`, []byte(`{"version":"1.3.0"}`)).Error)
 	block := func(spec string) reply {
 		return operator.get(operator.post("/operator/block", "package", spec).want(303).Header().Get("Location"))
 	}
