@@ -148,7 +148,7 @@ func (b *tab) click(label string) {
 // fill replaces what a field holds by typing.
 func (b *tab) fill(name, text string) {
 	b.t.Helper()
-	await[bool](b, `[...document.getElementsByName(%s)].slice(0, 1).some((e) => (e.focus(), e.select(), document.activeElement === e))`, name)
+	await[bool](b, `[...document.getElementsByName(%s)].filter((e) => e.select).slice(0, 1).some((e) => (e.focus(), e.select(), document.activeElement === e))`, name)
 	b.do(chromedp.KeyEvent(text))
 }
 
