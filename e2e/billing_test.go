@@ -239,6 +239,7 @@ func TestBrowserAHangingStripeAndADeletedTenantsInvoice(t *testing.T) {
 
 	b := openTab(t)
 	b.createFirstAccount(running)
+	b.see("body", "Overview")
 	b.visit(running.URL + "/t/acme/usage")
 	b.click("Subscribe to team")
 	await[bool](b, `document.querySelector("#stripe-wait").checkVisibility() && document.querySelector("#plan button").disabled`)
