@@ -12,7 +12,7 @@ FIRECRACKER_DIR := $(abspath $(or $(BULKHEAD_FIRECRACKER_DIR),bin/firecracker-v1
 VERSION ?= $(shell git describe --always --dirty 2>/dev/null || echo unknown)
 
 GOLANGCI := .cache/tools/golangci-lint-$(GOLANGCI_VERSION)
-GVISOR   := .cache/gvisor-$(GVISOR_VERSION)
+GVISOR   := .cache/gvisor-upstream-$(GVISOR_VERSION)
 VENV     := .cache/venv
 CLIENTS  := e2e/clients
 AS_ROOT  := $(CURDIR)/scripts/as-root
@@ -41,7 +41,7 @@ microvm-parts: bin/bulkhead
 packages:
 	@scripts/install-packages run
 
-$(GVISOR)/runsc: scripts/build-gvisor $(wildcard scripts/gvisor/*)
+$(GVISOR)/runsc: scripts/build-gvisor scripts/precompile-seccomp.go
 	scripts/build-gvisor $(GVISOR_VERSION) $(GVISOR_TOOLCHAIN) $(GVISOR)
 
 build: setup bin/bulkhead bin/reseed.node

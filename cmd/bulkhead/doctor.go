@@ -18,7 +18,6 @@ import (
 	"bulkhead/internal/postgres"
 	"bulkhead/runtime/cgroup"
 	"bulkhead/runtime/firecracker"
-	"bulkhead/runtime/gvisor"
 	"bulkhead/runtime/image"
 	"bulkhead/runtime/network"
 	"bulkhead/runtime/sandbox"
@@ -30,12 +29,13 @@ const firstStartMB = 1536
 func newDoctorCommand() *cobra.Command {
 	var where storage
 	var microVMs firecrackerFlags
+	var gVisor gvisorFlags
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check this host, and say how to fix what is missing",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			results := append(hostChecks(where), checkFirecracker(cmd.Context(), microVMs))
+			results := append(hostChecks(cmd.Context(), where, gVisor), checkFirecracker(cmd.Context(), microVMs))
 			for _, r := range results {
 				_, _ = fmt.Fprintln(cmd.OutOrStdout(), r)
 			}
@@ -47,6 +47,7 @@ func newDoctorCommand() *cobra.Command {
 	}
 	where.addFlags(cmd.Flags())
 	microVMs.addDirFlag(cmd.Flags())
+	gVisor.addFlags(cmd.Flags())
 	return cmd
 }
 
@@ -80,7 +81,7 @@ func failures(results []result) string {
 	return strings.Join(lines, "\n")
 }
 
-func hostChecks(where storage) []result {
+func hostChecks(ctx context.Context, where storage, gVisor gvisorFlags) []result {
 	var results []result
 	check := func(subject, fix string, find func() (string, error)) {
 		found, err := find()
@@ -106,7 +107,7 @@ func hostChecks(where storage) []result {
 	if root {
 		check("network", "load the kernel modules veth, nf_tables, nft_chain_nat, nft_redir and nft_ct; in a container, run it privileged", checkNetwork)
 	}
-	check("gVisor", "run `make setup`", besideUs(gvisor.Parts))
+	check("gVisor", "run `make setup`, or name a release of gVisor with --runsc", func() (string, error) { return gVisor.check(ctx) })
 	check("guest agent", "run `make build`", besideUs(image.GuestParts))
 	check("mkfs.erofs", apt("erofs-utils"), program("mkfs.erofs"))
 	check("mmdebstrap", apt("mmdebstrap"), program("mmdebstrap"))

@@ -32,6 +32,20 @@ func checkDriverName(name string) error {
 	return nil
 }
 
+type gvisorFlags struct{ runsc string }
+
+func (g *gvisorFlags) addFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&g.runsc, "runsc", "", "the path of your own gVisor, with its gvisor-bin folder beside it (default: the one beside this program)")
+}
+
+func (g gvisorFlags) check(ctx context.Context) (string, error) {
+	bin, err := binDir()
+	if err != nil {
+		return "", err
+	}
+	return gvisor.Config{BinDir: bin, Runsc: g.runsc}.Check(ctx)
+}
+
 type firecrackerFlags struct {
 	firecrackerDir string
 	probeTimeout   time.Duration
@@ -82,7 +96,7 @@ func (p *workerRole) openDriver(ctx context.Context, instance host.Instance, ima
 			reason = "Firecracker is not set up on this host."
 		}
 	}
-	driver, err := gvisor.Open(instance, config.BinDir)
+	driver, err := gvisor.Open(ctx, instance, gvisor.Config{BinDir: config.BinDir, Runsc: p.runsc})
 	if err != nil {
 		return nil, "", err
 	}

@@ -43,7 +43,7 @@ func newServeCommand() *cobra.Command {
 
 // serve starts the database and the roles. Each flag goes to the roles that have it.
 func (s *settings) serve(cmd *cobra.Command, stop *undo.Stack) error {
-	if problems := failures(hostChecks(s.storage)); len(problems) > 0 {
+	if problems := failures(hostChecks(cmd.Context(), s.storage, s.gvisorFlags)); len(problems) > 0 {
 		return fmt.Errorf("this host can't run Bulkhead yet:\n%s", problems)
 	}
 	instance, err := s.claimDataDir(stop)

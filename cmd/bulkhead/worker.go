@@ -22,6 +22,7 @@ import (
 // workerSettings are the flags that the worker gets. None of them is a secret.
 type workerSettings struct {
 	firecrackerFlags
+	gvisorFlags
 	driver string
 	egress egressFlags
 	logs   logFlags
@@ -33,6 +34,7 @@ type workerSettings struct {
 
 func (s *workerSettings) addFlags(flags *pflag.FlagSet) {
 	s.firecrackerFlags.addFlags(flags)
+	s.gvisorFlags.addFlags(flags)
 	s.egress.addFlags(flags)
 	s.logs.addFlags(flags)
 	s.users.addFlags(flags)

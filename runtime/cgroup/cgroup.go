@@ -120,19 +120,13 @@ func (g *Group) write(controller, file, value string) error {
 	return errors.Join(err, f.Close())
 }
 
-// ConfineThread moves the calling thread, and so what it starts, into a v1 group, where it may
-// open no device but /dev/null. The thread must be locked, and end with its goroutine. The
-// kernel moves a thread that names itself at once, and any other after a grace period.
-func (g *Group) ConfineThread() error {
-	var err error
-	for _, controller := range controllers {
-		err = errors.Join(err, g.write(controller, "tasks", "0"))
+// ForbidDevices lets the processes of a v1 group open no device but /dev/null from now on.
+// It does nothing if the group is in no such hierarchy.
+func (g *Group) ForbidDevices() error {
+	if _, absent := os.Stat(filepath.Join(g.dir("devices"), "devices.list")); absent != nil {
+		return nil //nolint:nilerr // See above.
 	}
-	if _, absent := os.Stat(filepath.Join(mountPoint, "devices", "tasks")); absent != nil || err != nil {
-		return err
-	}
-	return errors.Join(os.MkdirAll(g.dir("devices"), 0o755), g.write("devices", "devices.deny", "a"),
-		g.write("devices", "devices.allow", "c 1:3 rw"), g.write("devices", "tasks", "0"))
+	return errors.Join(g.write("devices", "devices.deny", "a"), g.write("devices", "devices.allow", "c 1:3 rw"))
 }
 
 // LimitMemory bounds the group's memory and forbids it swap.

@@ -70,7 +70,7 @@ func (s Suite) runningSnapshot(t *testing.T) {
 	r := s.rig(t)
 	m := r.start(t, "")
 	check(t, m.Start(t.Context(), sandbox.Process{Argv: []string{"sh", "-c", `n=0; while read -r line; do n=$((n+1)); echo "$n $line"; done`}}, guest.StartOptions{}))
-	server := guest.NewServer(m.Client)
+	server := guest.NewServer(m.Client, m.Stdio)
 	check(t, server.Attach(t.Context()))
 	c := talk(server.Stdio())
 
@@ -99,7 +99,7 @@ func (s Suite) runningSnapshot(t *testing.T) {
 
 		// A host that has never met the copy gets the unread answer, once.
 		m = r.start(t, dir)
-		server = guest.NewServer(m.Client)
+		server = guest.NewServer(m.Client, m.Stdio)
 		check(t, server.Attach(t.Context()))
 		c = talk(server.Stdio())
 		if got := must(c.lines.ReadString('\n'))(t); got != inFlight {
@@ -116,7 +116,7 @@ func (s Suite) stdioAcrossDetaches(t *testing.T) {
 	sent := make([]byte, 4<<20+17)
 	must(rand.NewChaCha8([32]byte{}).Read(sent))(t)
 	check(t, m.Start(t.Context(), sandbox.Process{Argv: []string{"sh", "-c", fmt.Sprint("sleep 3600 & head -c ", len(sent))}}, guest.StartOptions{}))
-	server := guest.NewServer(m.Client)
+	server := guest.NewServer(m.Client, m.Stdio)
 	check(t, server.Attach(t.Context()))
 	wrote := make(chan error, 1)
 	go func() {

@@ -154,6 +154,11 @@ func (m *machine) awaitLine(ctx context.Context, line string) error {
 }
 
 // Dial speaks Firecracker's side of vsock: a line that names the port, and a line back.
+// Stdio has nothing to return: a vsock connection doesn't survive a snapshot.
+func (m *machine) Stdio() (net.Conn, error) {
+	return nil, errors.New("a microVM has no socket for its server to hold")
+}
+
 func (m *machine) Dial(ctx context.Context) (net.Conn, error) {
 	conn, err := m.jail.dial(ctx, vsockSocket)
 	if err != nil {

@@ -168,11 +168,14 @@ type StartOptions struct {
 	// Port is where the server speaks, if not on stdio. Its stdout then joins its
 	// stderr, and a dial of that port waits until it first listens.
 	Port uint16
+	// Direct gives the server the machine's own socket as its stdin and stdout, in place of
+	// pipes that the agent relays. Not every server can use one, and not every driver has one.
+	Direct bool
 }
 
 // Start starts the server. A machine has one.
 func (c *Client) Start(ctx context.Context, process sandbox.Process, options StartOptions) error {
-	return c.call(ctx, wire.Request{Op: wire.OpStart, Process: process, Baking: options.Baking, DataDrive: options.DataDrive, Mounts: options.Mounts, Port: options.Port}, nil)
+	return c.call(ctx, wire.Request{Op: wire.OpStart, Process: process, Baking: options.Baking, DataDrive: options.DataDrive, Mounts: options.Mounts, Port: options.Port, Direct: options.Direct}, nil)
 }
 
 // MountData mounts the data drive of a machine that has no server.
@@ -193,15 +196,6 @@ type Settled struct {
 	Unseedable string
 	// Held, if set, says why it is held partway through its start, until a Refresh.
 	Held string
-}
-
-// Settle waits until the server reads its stdin and has gone idle, or is held.
-func (c *Client) Settle(ctx context.Context, patience time.Duration) (settled Settled, err error) {
-	err = c.call(ctx, wire.Request{Op: wire.OpSettle, Patience: patience}, func(_ *wire.Conn, reply wire.Reply) error {
-		settled = Settled{Exit: reply.Exit, Unseedable: sentence(reply.Unseedable), Held: sentence(reply.Held)}
-		return nil
-	})
-	return settled, err
 }
 
 // Exec runs a process to its end. Any of its streams may be nil. Cancelling ctx,

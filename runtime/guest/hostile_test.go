@@ -41,7 +41,7 @@ func message(text string) []byte {
 }
 
 func TestTheLastWordsOfAGuestAreBounded(t *testing.T) {
-	s := newStdio()
+	s := newStdio(nil)
 	if err := s.attach(t.Context(), playing(append(message(`{}`), make([]byte, 3*maxLastWords)...))); err != nil {
 		t.Fatal(err)
 	}
@@ -53,7 +53,7 @@ func TestTheLastWordsOfAGuestAreBounded(t *testing.T) {
 
 func TestNothingFollowsADetachThatFailed(t *testing.T) {
 	for claimed, carriesOn := range map[string]bool{"2": true, "3": false} {
-		c, s := playing(append(message(`{}`), "hi"...), append(message(`{"offset":`+claimed+`}`), message(`{}`)...), message(`{}`)), newStdio()
+		c, s := playing(append(message(`{}`), "hi"...), append(message(`{"offset":`+claimed+`}`), message(`{}`)...), message(`{}`)), newStdio(nil)
 		if err := s.attach(t.Context(), c); err != nil {
 			t.Fatal(err)
 		}
@@ -81,7 +81,7 @@ func TestAGuestThatNeverEndsItsLogIsNotWaitedFor(t *testing.T) {
 	s := NewServer(NewClient(func(context.Context) (conn net.Conn, _ error) {
 		conn, conns = conns[0], conns[1:]
 		return conn, nil
-	}))
+	}), nil)
 	if err := s.Attach(t.Context()); err != nil {
 		t.Fatal(err)
 	}
@@ -95,7 +95,7 @@ func FuzzHostileStdio(f *testing.F) {
 	f.Add(append(message(`{}`), "hello"...), message(`{"offset":-9223372036854775808}`))
 	f.Add(message(`{}`), message(`{"offset":9223372036854775807}`))
 	f.Fuzz(func(t *testing.T, link, detach []byte) {
-		c, s := playing(link, detach, link), newStdio()
+		c, s := playing(link, detach, link), newStdio(nil)
 		if s.attach(t.Context(), c) != nil {
 			return
 		}
@@ -125,7 +125,7 @@ func TestAPanicEndsOnlyItsOperationOrItsServer(t *testing.T) {
 	if c.Ping(t.Context()) == nil {
 		t.Error("an operation that panicked succeeded")
 	}
-	s := NewServer(c)
+	s := NewServer(c, nil)
 	if err := s.Attach(t.Context()); err != nil {
 		t.Fatal(err)
 	}

@@ -14,6 +14,8 @@ import (
 type link struct {
 	conn          *wire.Conn
 	read, written int64
+	// direct says that the server itself holds the other end, and not the agent.
+	direct bool
 }
 
 // control calls use with the socket's descriptor.

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"os"
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"bulkhead/internal/contain"
 	"bulkhead/internal/tail"
@@ -22,6 +24,7 @@ const stderrKept = 32 << 10
 // any number of Detach and Attach calls, which are not called concurrently.
 type Server struct {
 	client *Client
+	probed bool
 	stdio  *stdio
 	stderr *tail.Buffer
 	offset int64 // of the next byte of stderr; owned by the watching goroutine
@@ -40,12 +43,13 @@ type watch struct {
 	done chan struct{}
 }
 
-// NewServer returns a detached hold on the server of c's guest.
-func NewServer(c *Client) *Server {
-	return &Server{client: c, stdio: newStdio(), stderr: tail.New(stderrKept), exited: make(chan struct{})}
+// NewServer returns a detached hold on the server of c's guest. socket is its
+// machine's Stdio, and may be nil if no server is started with Direct.
+func NewServer(c *Client, socket func() (net.Conn, error)) *Server {
+	return &Server{client: c, stdio: newStdio(socket), stderr: tail.New(stderrKept), exited: make(chan struct{})}
 }
 
-// Attach connects to the server's pipes, where the last attachment left off.
+// Attach connects to the server's standard streams, where the last attachment left off.
 func (s *Server) Attach(ctx context.Context) error {
 	conn, err := s.client.open(ctx, wire.Request{Op: wire.OpWatch, Offset: s.offset}, func(_ *wire.Conn, reply wire.Reply) error {
 		s.offset = reply.Offset
@@ -80,7 +84,20 @@ func (w stderrWriter) Write(p []byte) (int, error) {
 	return w.stderr.Write(p)
 }
 
-// Detach hangs up, leaving with the guest what was not read. If it fails, so does Attach.
+// Settle waits until the attached server reads its stdin and has gone idle, or is held.
+func (s *Server) Settle(ctx context.Context, patience time.Duration) (settled Settled, err error) {
+	if s.stdio.isDirect() && !s.probed {
+		s.probed = true
+		_, _ = io.WriteString(s.stdio, wire.Probe) // If the server is gone, its exit is reported below.
+	}
+	err = s.client.call(ctx, wire.Request{Op: wire.OpSettle, Patience: patience}, func(_ *wire.Conn, reply wire.Reply) error {
+		settled = Settled{Exit: reply.Exit, Unseedable: sentence(reply.Unseedable), Held: sentence(reply.Held)}
+		return nil
+	})
+	return settled, err
+}
+
+// Detach hangs up, leaving with the machine what was not read. If it fails, so does Attach.
 func (s *Server) Detach(ctx context.Context) error {
 	w := s.watch.Load()
 	if w == nil {

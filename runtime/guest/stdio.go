@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"math"
+	"net"
 	"os"
 	"sync"
 	"time"
@@ -26,6 +27,8 @@ const (
 // One goroutine may Read while another Writes. Both wait while no connection is attached,
 // and while it is lent.
 type stdio struct {
+	// socket opens the machine's own socket. It may be nil.
+	socket func() (net.Conn, error)
 	// turn has a value in it while the link is being made, lent or ended.
 	turn chan struct{}
 	// reading and writing are held during a call on the link.
@@ -42,8 +45,8 @@ type stdio struct {
 	lastWords bytes.Buffer
 }
 
-func newStdio() *stdio {
-	s := &stdio{turn: make(chan struct{}, 1)}
+func newStdio(socket func() (net.Conn, error)) *stdio {
+	s := &stdio{socket: socket, turn: make(chan struct{}, 1)}
 	s.changed.L = &s.mu
 	return s
 }
@@ -125,17 +128,37 @@ func (s *stdio) takeTurn(ctx context.Context) error {
 
 func (s *stdio) endTurn() { <-s.turn }
 
+func (s *stdio) connect(ctx context.Context, c *Client) (*link, error) {
+	var direct bool
+	conn, err := c.open(ctx, wire.Request{Op: wire.OpAttach}, func(_ *wire.Conn, reply wire.Reply) error {
+		direct = reply.Direct && s.socket != nil
+		return nil
+	})
+	if err != nil || !direct {
+		return &link{conn: conn}, err
+	}
+	_ = conn.Close()
+	socket, err := s.socket()
+	return &link{conn: wire.NewUnbuffered(socket), direct: true}, err
+}
+
+func (s *stdio) isDirect() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.link != nil && s.link.direct
+}
+
 func (s *stdio) attach(ctx context.Context, c *Client) error {
-	conn, err := c.open(ctx, wire.Request{Op: wire.OpAttach}, nil)
+	l, err := s.connect(ctx, c)
 	if err != nil {
 		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.finished || s.torn || s.link != nil {
-		return errors.Join(errNoLink, conn.Close())
+		return errors.Join(errNoLink, l.conn.Close())
 	}
-	s.link = &link{conn: conn}
+	s.link = l
 	s.changed.Broadcast()
 	return nil
 }
@@ -171,7 +194,8 @@ func (s *stdio) detach(ctx context.Context, c *Client) error {
 }
 
 // handBack ends the link, and leaves all that was on its way, in either direction, with the
-// agent. So a copy of the guest that is made now neither repeats nor misses a byte.
+// agent. So a copy of the guest that is made now neither repeats nor misses a byte. On a
+// direct link those bytes stay in the socket, where the machine's snapshot finds them.
 //
 // If the link is still lent, nobody knows how many bytes have crossed it. The agent then takes
 // in the input up to its end, and gets back the output that has arrived. A microVM's output
@@ -182,6 +206,9 @@ func (s *stdio) handBack(ctx context.Context, c *Client) error {
 		return errors.New("the server is not attached")
 	}
 	defer func() { _ = l.conn.Close() }()
+	if l.direct {
+		return nil
+	}
 	defer context.AfterFunc(ctx, func() { _ = l.conn.Close() })()
 	if uncounted {
 		l.written = math.MaxInt64

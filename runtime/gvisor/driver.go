@@ -3,7 +3,8 @@
 package gvisor
 
 import (
-	"fmt"
+	"context"
+	"errors"
 	"path/filepath"
 
 	"bulkhead/runtime/driverkit"
@@ -14,55 +15,59 @@ import (
 // Name is the driver's name in flags and in the API.
 const Name = "gvisor"
 
-// Version is the date of the gVisor that the Makefile builds.
+// Version is the date of the gVisor that the Makefile builds, and of the oldest that the driver runs on.
 const Version = "20261203"
 
 // Versions has LowestTrusted raised with each Version that closes an escape.
 var Versions = sandbox.Versions{LowestTrusted: "20261203", First: "20261203"}
 
-// Parts are the files of gVisor that `make setup` puts beside the bulkhead binary.
-var Parts = []string{
-	"runsc",
-	sentryPart,
-	"gvisor-bin/gvisor-sentry-prewarmer",
-	"gvisor-bin/gvisor-proc-umounter",
-	"gvisor-bin/runsc-fd-parking",
-}
-
-// sentryPart is gVisor's kernel.
-const sentryPart = "gvisor-bin/gvisor_sentry"
-
 // Driver implements sandbox.Driver.
 type Driver struct {
-	programs    *driverkit.Programs
-	fingerprint string
-	site        *driverkit.Site
+	programs *driverkit.Programs
+	// dir holds the programs that it runs.
+	dir                  string
+	version, fingerprint string
+	site                 *driverkit.Site
 }
 
-// Open returns the driver of an instance, with gVisor's Parts in binDir.
-func Open(instance host.Instance, binDir string) (*Driver, error) {
+// Open returns the driver of an instance.
+func Open(ctx context.Context, instance host.Instance, c Config) (_ *Driver, err error) {
+	d := &Driver{}
+	if d.programs, err = c.programs(); err != nil {
+		return nil, err
+	}
+	if d.site, err = driverkit.Open(instance); err != nil {
+		return nil, err
+	}
+	// An operator's runsc may be upgraded at any time, and its snapshots need the one that made them.
+	if d.dir = d.programs.Dir; c.Runsc != "" {
+		d.dir, err = d.programs.Copy(d.site)
+	}
+	if err == nil {
+		d.version, err = checkVersion(ctx, filepath.Join(d.dir, runscPart), d.programs.Path(runscPart))
+	}
+	if err == nil {
+		d.fingerprint, err = fingerprint(d.dir)
+	}
+	if err != nil {
+		return nil, errors.Join(err, d.site.Close())
+	}
+	return d, nil
+}
+
+func fingerprint(dir string) (string, error) {
 	var paths []string
-	for _, part := range Parts {
-		paths = append(paths, filepath.Join(binDir, part))
+	for _, part := range parts {
+		paths = append(paths, filepath.Join(dir, part))
 	}
-	build, err := host.DigestFiles(paths...)
-	if err != nil {
-		return nil, fmt.Errorf("gVisor is not installed; run `make setup`: %w", err)
-	}
+	build, unread := host.DigestFiles(paths...)
 	cpu, err := host.CPU()
-	if err != nil {
-		return nil, err
-	}
-	site, err := driverkit.Open(instance)
-	if err != nil {
-		return nil, err
-	}
-	return &Driver{programs: &driverkit.Programs{Dir: binDir, Names: Parts}, fingerprint: host.Digest(append([]string{Name, build, cpu, specVersion}, flags...)...), site: site}, nil
+	return host.Digest(append([]string{Name, build, cpu, specVersion}, flags...)...), errors.Join(unread, err)
 }
 
 // Info implements sandbox.Driver.
 func (d *Driver) Info() sandbox.DriverInfo {
-	return sandbox.DriverInfo{Name: Name, Fingerprint: d.fingerprint, Version: Version, Versions: Versions, Link: sandbox.Veth}
+	return sandbox.DriverInfo{Name: Name, Fingerprint: d.fingerprint, Version: d.version, Versions: Versions, DirectStdio: true, Link: sandbox.Veth}
 }
 
 // Pin implements sandbox.Driver.
@@ -70,7 +75,7 @@ func (d *Driver) Pin(dir string) error { return d.programs.Pin(d.site, dir) }
 
 // Pinned implements sandbox.Driver.
 func (d *Driver) Pinned(dir string) sandbox.Driver {
-	return &Driver{programs: &driverkit.Programs{Dir: dir, Names: Parts}, site: d.site}
+	return &Driver{programs: &driverkit.Programs{Dir: dir, Names: parts}, dir: dir, site: d.site}
 }
 
 // Close implements sandbox.Driver.

@@ -22,6 +22,7 @@ import (
 	"bulkhead/internal/tail"
 	"bulkhead/runtime/datadrive"
 	"bulkhead/runtime/driverkit"
+	"bulkhead/runtime/guest/wire"
 	"bulkhead/runtime/host"
 	"bulkhead/runtime/sandbox"
 )
@@ -45,8 +46,9 @@ type machine struct {
 	link    sandbox.Link
 	runDir  string // the door, and runsc's state
 	diskDir string // the file that backs the private overlay
-	// console is what runsc, gVisor's kernel and the agent print.
+	// console is what the agent prints.
 	console *tail.Buffer
+	stdio   *stdio
 	// primed says that gVisor's kernel runs, and waits for a snapshot.
 	primed bool
 	// data is the mounted data drive, if there is one.
@@ -60,8 +62,19 @@ func (d *Driver) New(_ context.Context, id string, link sandbox.Link) (_ sandbox
 		return nil, err
 	}
 	m.Console = m.console
+	if m.stdio, err = newStdio(); err != nil {
+		return nil, errors.Join(err, m.Life.Destroy())
+	}
 	return m, nil
 }
+
+// Destroy ends the socket last, so that no server sees the end of its input and acts on it.
+func (m *machine) Destroy() error {
+	defer m.stdio.close()
+	return m.Life.Destroy()
+}
+
+func (m *machine) Stdio() (net.Conn, error) { return m.stdio.open() }
 
 func (m *machine) Boot(ctx context.Context, spec sandbox.Spec) error {
 	if err := m.start(ctx, spec, "run", "--detach"); err != nil {
@@ -76,6 +89,9 @@ func (m *machine) Prime(ctx context.Context, spec sandbox.Spec) error {
 }
 
 func (m *machine) Restore(ctx context.Context, spec sandbox.Spec, dir string) error {
+	if err := m.stdio.load(dir); err != nil {
+		return fmt.Errorf("restore the server's unread input and output: %w", err)
+	}
 	args := []string{"restore", "--detach", "--image-path=" + dir}
 	if m.primed {
 		if out, err := m.runsc(ctx, args...).CombinedOutput(); err != nil {
@@ -88,10 +104,7 @@ func (m *machine) Restore(ctx context.Context, spec sandbox.Spec, dir string) er
 }
 
 func (m *machine) runsc(ctx context.Context, args ...string) *exec.Cmd {
-	if m.joinsCgroup() {
-		args = append([]string{"--ignore-cgroups"}, args...)
-	}
-	cmd := exec.CommandContext(ctx, filepath.Join(m.driver.programs.Dir, "runsc"), slices.Concat(flags, []string{"--root=" + m.runDir}, args, []string{m.id})...)
+	cmd := exec.CommandContext(ctx, filepath.Join(m.driver.dir, runscPart), slices.Concat(flags, []string{"--root=" + m.runDir}, args, []string{m.id})...)
 	// None of our environment, and none of our terminal's signals.
 	cmd.Env = []string{}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
@@ -128,20 +141,19 @@ func (m *machine) start(ctx context.Context, spec sandbox.Spec, args ...string) 
 	}()
 
 	pidFile := filepath.Join(m.runDir, "pid")
-	cmd := m.runsc(ctx, append(args, "--bundle="+m.runDir, "--pid-file="+pidFile)...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = door, console, console
+	cmd := m.runsc(ctx, append(args, "--bundle="+m.runDir, "--pid-file="+pidFile, fmt.Sprintf("--pass-fd=3:%d", wire.ConsoleFD))...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = door, m.stdio.guest, m.stdio.guest, []*os.File{console}
 	if err := errors.Join(m.runWithMounts(ctx, cmd, spec.Data), console.Close()); err != nil {
 		if m.Cgroup.Remove() == nil {
 			<-consoleEnded
 		}
-		return fmt.Errorf("runsc %s: %w: %s", args[0], err, strings.TrimSpace(m.console.String()))
+		return fmt.Errorf("runsc %s: %w: %s", args[0], err, strings.TrimSpace(m.stdio.complaint()+m.console.String()))
+	}
+	if err := m.Cgroup.ForbidDevices(); err != nil {
+		return fmt.Errorf("limit the sandbox's devices: %w", err)
 	}
 	return m.watch(pidFile)
 }
-
-// joinsCgroup says that runsc is started inside the cgroup. Under v1 it would otherwise move
-// itself there, and wait some 15 ms for the kernel. Under v2 it starts its children there.
-func (m *machine) joinsCgroup() bool { return m.Cgroup.Version() == 1 }
 
 func (m *machine) dataDir() string { return filepath.Join(m.runDir, "data") }
 
@@ -151,7 +163,7 @@ func (m *machine) runWithMounts(ctx context.Context, runsc *exec.Cmd, drive stri
 		// runsc starts gVisor's kernel as nobody, who may not get through the folders
 		// above the real one, such as a home.
 		helpers := m.driver.site.OpenDir
-		if err := syscall.Mount(filepath.Join(m.driver.programs.Dir, "gvisor-bin"), helpers, "", syscall.MS_BIND, ""); err != nil {
+		if err := syscall.Mount(filepath.Join(m.driver.dir, helpersDir), helpers, "", syscall.MS_BIND, ""); err != nil {
 			return fmt.Errorf("mount gVisor's programs: %w", err)
 		}
 		runsc.Env = append(runsc.Env, "GVISOR_SIDECAR_BINARIES_DIR="+helpers)
@@ -165,11 +177,6 @@ func (m *machine) runWithMounts(ctx context.Context, runsc *exec.Cmd, drive stri
 			}
 			m.data = data
 			m.OnDestroy(func() { _ = data.Close() })
-		}
-		if m.joinsCgroup() {
-			if err := m.Cgroup.ConfineThread(); err != nil {
-				return fmt.Errorf("join the sandbox's cgroup: %w", err)
-			}
 		}
 		return runsc.Run()
 	})
@@ -202,6 +209,17 @@ func (m *machine) doorPath() string { return filepath.Join(m.runDir, "door") }
 func (m *machine) Dial(ctx context.Context) (net.Conn, error) { return dialDoor(ctx, m.doorPath()) }
 
 func (m *machine) Snapshot(ctx context.Context, dir string) error {
+	if !m.stdio.used.Load() {
+		return m.checkpoint(ctx, dir)
+	}
+	// The guest stands still, so that the socket is saved as it was at the checkpoint.
+	if err := m.command(ctx, "pause"); err != nil {
+		return err
+	}
+	return errors.Join(m.checkpoint(ctx, dir), m.stdio.save(dir), m.Resume(ctx))
+}
+
+func (m *machine) checkpoint(ctx context.Context, dir string) error {
 	return m.WithRoom(func() error {
 		// Only an uncompressed checkpoint can be loaded while the guest already runs.
 		return m.command(ctx, "checkpoint", "--leave-running", "--compression=none", "--image-path="+dir)

@@ -14,7 +14,7 @@ import (
 
 // specVersion is part of the fingerprint. Change it with ociSpec, since a snapshot
 // keeps the mounts that it was taken with. Sleeping sandboxes need those to stay.
-const specVersion = "2"
+const specVersion = "3"
 
 // flags go to every runsc command.
 var flags = []string{
@@ -42,9 +42,14 @@ func (m *machine) ociSpec(spec sandbox.Spec) *specs.Spec {
 		// that files count as disk, not memory, and a snapshot includes them.
 		{Destination: wire.ScratchDir, Type: "bind", Source: m.diskDir, Options: []string{"rw", "nosuid"}},
 	}
+	// runsc makes the scratch file only for a sandbox that has a file server, and starts one only
+	// for a folder of the host's. So a machine with no data drive gets that folder too, empty.
+	access := "ro"
 	if spec.DataDrive {
-		mounts = append(mounts, specs.Mount{Destination: wire.DataDriveDir, Type: "bind", Source: m.dataDir(), Options: []string{"rw", "nosuid", "rprivate"}})
+		access = "rw"
 	}
+	data := specs.Mount{Destination: wire.DataDriveDir, Type: "bind", Source: m.dataDir(), Options: []string{access, "nosuid", "rprivate"}}
+	mounts = append(mounts, data)
 	for i, layer := range spec.Layers {
 		mounts = append(mounts, specs.Mount{Destination: path.Join(wire.LayersDir, strconv.Itoa(i)), Type: "erofs", Source: layer, Options: []string{"ro"}})
 	}
@@ -68,8 +73,6 @@ func (m *machine) ociSpec(spec sandbox.Spec) *specs.Spec {
 			"dev.gvisor.spec.mount.scratch.type":    "tmpfs",
 			"dev.gvisor.spec.mount.scratch.share":   "pod",
 			"dev.gvisor.spec.mount.scratch.options": fmt.Sprintf("rw,nosuid,mode=755,size=%dm", spec.Limits.DiskMB),
-			// Our build's kernel then spares itself the hand-overs between threads. See scripts/gvisor.
-			"bulkhead.one-processor": strconv.FormatBool(spec.Limits.CPUs <= 1),
 		},
 		Linux: &specs.Linux{
 			CgroupsPath: m.Cgroup.Path(),

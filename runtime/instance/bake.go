@@ -47,22 +47,27 @@ func (h *Host) bakeLatest(ctx context.Context, whom For, t sandbox.Template, dir
 	case t.Runtime != sandbox.Node && t.Runtime != sandbox.Python:
 		taken = sandbox.Baked{BeforeStart: true, Why: "only Node's and Python's random draws can be noticed"}
 	}
-	if !taken.BeforeStart {
+	direct := h.mayBeDirect(t)
+	for !taken.BeforeStart {
 		var err error
-		if taken, err = h.bake(ctx, whom, t, dir, true); err != nil || !taken.BeforeStart {
+		taken, err = h.bake(ctx, whom, t, dir, true, direct)
+		if direct && errors.As(err, new(notServing)) {
+			taken, direct = sandbox.Baked{}, false // It may need pipes.
+		} else if err != nil || !taken.BeforeStart {
 			return taken, err
 		}
 		if err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700)); err != nil {
 			return taken, err
 		}
 	}
-	_, err := h.bake(ctx, whom, t, dir, false)
+	unstarted, err := h.bake(ctx, whom, t, dir, false, direct)
+	taken.Direct = unstarted.Direct
 	return taken, err
 }
 
 // bake writes a snapshot to dir. It is of no use if the server was started, and the
-// result says BeforeStart.
-func (h *Host) bake(ctx context.Context, whom For, t sandbox.Template, dir string, started bool) (sandbox.Baked, error) {
+// result says BeforeStart. direct tries the server on the machine's own socket.
+func (h *Host) bake(ctx context.Context, whom For, t sandbox.Template, dir string, started, direct bool) (sandbox.Baked, error) {
 	o, err := h.orderOf(whom, t)
 	if err != nil {
 		return sandbox.Baked{}, err
@@ -77,16 +82,17 @@ func (h *Host) bake(ctx context.Context, whom For, t sandbox.Template, dir strin
 	}
 	ctx = h.observed(ctx)
 	if started {
-		return s.bakeStarted(ctx, t, dir)
+		return s.bakeStarted(ctx, t, dir, direct)
 	}
-	return sandbox.Baked{BeforeStart: true}, s.bakeTo(ctx, dir, false)
+	err = s.bakeTo(ctx, dir, false)
+	return sandbox.Baked{BeforeStart: true, Direct: err == nil && direct && s.startsOnSocket(ctx, t)}, err
 }
 
-func (s *Sandbox) bakeStarted(ctx context.Context, t sandbox.Template, dir string) (sandbox.Baked, error) {
+func (s *Sandbox) bakeStarted(ctx context.Context, t sandbox.Template, dir string, direct bool) (sandbox.Baked, error) {
 	var settled guest.Settled
 	err := sandbox.Step(ctx, "boot.server", func() (err error) {
 		settled, err = s.settle(ctx, t, func(ctx context.Context) error {
-			return s.startServer(ctx, t.Server(), guest.StartOptions{Baking: true, Mounts: t.Mounts, Port: t.Port})
+			return s.startServer(ctx, t.Server(), guest.StartOptions{Baking: true, Mounts: t.Mounts, Port: t.Port, Direct: direct})
 		})
 		return err
 	})
@@ -100,14 +106,25 @@ func (s *Sandbox) bakeStarted(ctx context.Context, t sandbox.Template, dir strin
 	held := settled.Held
 	if err == nil && settled.Unseedable == "" && held != "" {
 		// The rest of the start is tried too, since each copy will meet what it meets.
-		settled, err = s.settle(ctx, t, func(ctx context.Context) error {
-			return errors.Join(s.server.Attach(ctx), s.guest.Refresh(ctx, s.machine.link.Link))
-		})
+		settled, err = s.settle(ctx, t, s.goOn)
 	}
 	if settled.Unseedable != "" {
 		return sandbox.Baked{BeforeStart: true, Why: settled.Unseedable}, err
 	}
+	if err == nil && direct && held == "" {
+		err = s.call(ctx, s.goOn)
+	}
+	if err == nil && direct && !s.answers(ctx) {
+		err = notServing{errNoAnswer}
+	}
 	return sandbox.Baked{Why: held}, err
+}
+
+// goOn lets a server run on after its bake's snapshot.
+func (s *Sandbox) goOn(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, s.host.StartTimeout)
+	defer cancel()
+	return errors.Join(s.server.Attach(ctx), s.guest.Refresh(ctx, s.machine.link.Link))
 }
 
 func (s *Sandbox) bakeTo(ctx context.Context, dir string, attached bool) error {
@@ -117,6 +134,11 @@ func (s *Sandbox) bakeTo(ctx context.Context, dir string, attached bool) error {
 	defer cancel()
 	return s.call(ctx, func(ctx context.Context) error { return s.snapshotTo(ctx, dir, attached) })
 }
+
+// notServing is the failure of a server that exited, or didn't listen or answer.
+type notServing struct{ error }
+
+func (n notServing) Unwrap() error { return n.error }
 
 // settle calls run, and waits until the server is ready for a client or is held.
 func (s *Sandbox) settle(ctx context.Context, t sandbox.Template, run func(context.Context) error) (settled guest.Settled, err error) {
@@ -129,7 +151,7 @@ func (s *Sandbox) settle(ctx context.Context, t sandbox.Template, run func(conte
 		if err := run(ctx); err != nil {
 			return err
 		}
-		settled, err = s.guest.Settle(ctx, s.host.Patience())
+		settled, err = s.server.Settle(ctx, s.host.Patience())
 		return err
 	})
 	switch late := err != nil && ctx.Err() == nil && limited.Err() != nil; {
@@ -142,10 +164,10 @@ func (s *Sandbox) settle(ctx context.Context, t sandbox.Template, run func(conte
 	}
 	select {
 	case <-s.done: // With the end of its stderr.
-		return settled, s.ended
+		return settled, notServing{s.ended}
 	case <-limited.Done():
 		s.Destroy()
-		return settled, s.ended
+		return settled, notServing{s.ended}
 	}
 }
 

@@ -162,6 +162,6 @@ func (s *Sandbox) takeMachine(ctx context.Context) (err error) {
 	}
 	s.pass = s.network.gate.Admit(s.id, s.machine.link.Address.Addr(), s.access)
 	s.guest = guest.NewClient(s.Dial)
-	s.server = guest.NewServer(guest.NewClient(s.machine.Dial)) // It is detached while s.dialing is held.
+	s.server = guest.NewServer(guest.NewClient(s.machine.Dial), s.machine.Stdio) // It is detached while s.dialing is held.
 	return nil
 }

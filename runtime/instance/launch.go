@@ -88,7 +88,7 @@ func (s *Sandbox) restore(ctx context.Context, snap *baked.Snapshot, t sandbox.T
 		if err != nil {
 			return err
 		}
-		return s.startServer(ctx, process, guest.StartOptions{DataDrive: t.DataMB > 0, Mounts: t.Mounts, Port: t.Port})
+		return s.startServer(ctx, process, guest.StartOptions{DataDrive: t.DataMB > 0, Mounts: t.Mounts, Port: t.Port, Direct: snap.Direct})
 	})
 }
 

@@ -130,7 +130,7 @@ type OpenDriver func(testing.TB, host.Instance) (sandbox.Driver, error)
 
 // GVisor opens the driver that runs everywhere.
 func GVisor(t testing.TB, instance host.Instance) (sandbox.Driver, error) {
-	return gvisor.Open(instance, BinDir(t))
+	return gvisor.Open(t.Context(), instance, gvisor.Config{BinDir: BinDir(t)})
 }
 
 // Firecracker opens the driver with the programs in BULKHEAD_FIRECRACKER_DIR.

@@ -32,6 +32,9 @@ type DriverInfo struct {
 	// Version is that of the program which is the boundary, as numbers and dots.
 	Version  string
 	Versions Versions
+	// DirectStdio says that its machines have a socket that a server can hold, so that no
+	// message passes through the agent.
+	DirectStdio bool
 	// Link is the kind of network link that its machines need.
 	Link LinkKind
 	// FirstUID, for Tap links, is the first of as many host users as there are
@@ -65,6 +68,10 @@ type Machine interface {
 	Restore(ctx context.Context, spec Spec, dir string) error
 	// Dial opens a new connection to the guest agent.
 	Dial(ctx context.Context) (net.Conn, error)
+	// Stdio returns a new descriptor of the socket whose other end the guest has, for a server
+	// to hold. It fails unless DriverInfo says DirectStdio. What is unread in either direction is
+	// part of a snapshot, during which the socket must not be used. It ends with Destroy.
+	Stdio() (net.Conn, error)
 	// Snapshot writes memory and disk to the empty folder dir, and the machine
 	// runs on. The guest's memory reaches no other disk. No connection to the agent may be open.
 	Snapshot(ctx context.Context, dir string) error

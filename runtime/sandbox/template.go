@@ -48,6 +48,8 @@ type Baked struct {
 	// Why, if the template didn't ask for that, completes "The snapshot was taken
 	// before the server had finished starting, because …".
 	Why string `json:"why,omitempty"`
+	// Direct, with BeforeStart, says that each copy starts its server on the machine's own socket.
+	Direct bool `json:"direct,omitempty"`
 }
 
 // Partway reports whether each copy has the rest of its server's start to do.

@@ -1,5 +1,5 @@
-// Package agent is PID 1 of every sandbox. It builds the root filesystem, owns
-// the server's pipes and does the operations of package wire for the host.
+// Package agent is PID 1 of every sandbox. It builds the root filesystem, starts
+// the server and does the operations of package wire for the host.
 //
 // It listens and the host dials, so it holds nothing that a snapshot would
 // break. It is not a security boundary: the host distrusts it like the rest
@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"sync"
 
 	"bulkhead/runtime/guest/wire"
@@ -31,8 +32,11 @@ type Platform interface {
 	// MapsLazily reports whether a restored process has lost its page tables, and
 	// mapping its pages again takes no more memory.
 	MapsLazily() bool
-	// Splices reports whether the kernel's splice has spliceOn.
+	// Splices reports whether the kernel can splice between a pipe and a connection of the host's.
 	Splices() bool
+	// Socket returns the machine's own socket to the host, opened once for each direction,
+	// or nils if there is none.
+	Socket() (in, out *os.File)
 }
 
 type agent struct {
@@ -159,7 +163,7 @@ func (a *agent) beginOnServer(conn *wire.Conn, req wire.Request, reply *wire.Rep
 	case req.Op == wire.OpSettle:
 		return nil, s.settle(a.hooks, req.Patience, reply)
 	case req.Op == wire.OpAttach:
-		return s.stdio.attach(conn)
+		return s.stdio.attach(conn, reply)
 	case req.Op == wire.OpDetach:
 		return s.stdio.detach(conn, req.Offset, reply)
 	}

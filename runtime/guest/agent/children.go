@@ -98,12 +98,13 @@ func oomKilled() bool {
 	return found && !strings.HasPrefix(count, "0")
 }
 
-// start runs process with env. The caller closes the child's three pipes.
-func (c *children) start(process sandbox.Process, env map[string]string) (*child, error) {
-	return c.spawn(process, env, false)
+// start runs process with env. Its first standard streams are those given, and the
+// rest are pipes, which the caller closes.
+func (c *children) start(process sandbox.Process, env map[string]string, given ...*os.File) (*child, error) {
+	return c.spawn(process, env, false, given)
 }
 
-func (c *children) spawn(process sandbox.Process, env map[string]string, traced bool) (*child, error) {
+func (c *children) spawn(process sandbox.Process, env map[string]string, traced bool, given []*os.File) (*child, error) {
 	if len(process.Argv) == 0 {
 		return nil, errors.New("the command is empty")
 	}
@@ -127,6 +128,10 @@ func (c *children) spawn(process sandbox.Process, env map[string]string, traced 
 	}
 	started := &child{exited: make(chan struct{})}
 	for i, ours := range []**os.File{&started.stdin, &started.stdout, &started.stderr} {
+		if i < len(given) {
+			attr.Files = append(attr.Files, given[i].Fd())
+			continue
+		}
 		read, write, err := os.Pipe()
 		if err != nil {
 			started.close()

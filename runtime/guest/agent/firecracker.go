@@ -43,6 +43,8 @@ func (microVM) Flush()           { unix.Sync() }
 func (microVM) MapsLazily() bool { return false }
 func (microVM) Splices() bool    { return false }
 
+func (microVM) Socket() (in, out *os.File) { return nil, nil }
+
 func (v microVM) Accept() (net.Conn, error) {
 	for {
 		conn, err := v.listener.Accept()

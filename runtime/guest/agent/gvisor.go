@@ -14,13 +14,30 @@ import (
 
 // gVisor's kernel is a host process, started anew at each restore. It has the
 // host's clock and generator, and runsc has set up the mounts and the address.
-type gVisor struct{}
+type gVisor struct{ in, out *os.File }
 
 // GVisor returns the platform of the gVisor driver.
 func GVisor() (Platform, error) {
+	in, inErr := swapForConsole(&os.Stdout, unix.Stdout)
+	out, outErr := swapForConsole(&os.Stderr, unix.Stderr)
 	// Pages are mapped ahead with mlock, which pins nothing on the host.
-	return gVisor{}, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY})
+	unlimited := unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY})
+	return gVisor{in, out}, errors.Join(inErr, outErr, unix.Close(wire.ConsoleFD), unlimited)
 }
+
+// swapForConsole returns the socket that was one of the agent's standard streams. It blocks, as a
+// new pipe does, and Go's poller has let go of it, so that a message doesn't wake the agent.
+func swapForConsole(stream **os.File, fd int) (*os.File, error) {
+	socket, err := unpolled(*stream)
+	if err != nil {
+		return nil, err
+	}
+	err = errors.Join(unix.Dup3(wire.ConsoleFD, fd, 0), unix.SetNonblock(socket, false))
+	*stream = os.NewFile(uintptr(fd), "console")
+	return os.NewFile(uintptr(socket), "socket"), err
+}
+
+func (g gVisor) Socket() (in, out *os.File) { return g.in, g.out }
 
 func (gVisor) Flush()                          {}
 func (gVisor) MapsLazily() bool                { return true }

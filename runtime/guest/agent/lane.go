@@ -13,9 +13,8 @@ import (
 
 const (
 	laneChunk = 64 << 10
-	// spliceOn is a flag that scripts/gvisor adds to gVisor's splice. The call then goes on,
-	// waiting where it must, until its input ends or a signal comes.
-	spliceOn = 0x100
+	// spliceChunk is smaller, since gVisor's pipes allocate all that is asked for.
+	spliceChunk = 32 << 10
 )
 
 // lane moves bytes between two non-blocking descriptors, and can be stopped at any byte.
@@ -23,7 +22,7 @@ const (
 // It makes its own system calls on its own thread. Go's poller would wake the agent for each
 // message, and in gVisor every call of a guest is two switches between host processes.
 type lane struct {
-	// splices says that the kernel has spliceOn, and does the moving.
+	// splices says that the kernel does the moving, which saves a call for each message.
 	splices bool
 	// held has been read and not yet written.
 	held []byte
@@ -68,9 +67,12 @@ func (l *lane) step(to, from int) error {
 	case from < 0:
 		return io.EOF
 	case l.splices:
-		n, err := unix.Splice(from, nil, to, nil, laneChunk, spliceOn)
-		if err != nil {
+		if err := await(from, unix.POLLIN); err != nil {
 			return err
+		}
+		n, err := unix.Splice(from, nil, to, nil, spliceChunk, unix.SPLICE_F_NONBLOCK)
+		if err != nil {
+			return awaitReady(to, unix.POLLOUT, err)
 		}
 		if l.read, l.written = l.read+n, l.written+n; n == 0 {
 			return io.EOF
@@ -106,8 +108,13 @@ func (l *lane) holdAll(from int, n int64) {
 // awaitReady waits for fd if err says that it wasn't ready, and otherwise returns err.
 func awaitReady(fd int, event int16, err error) error {
 	if errors.Is(err, unix.EAGAIN) {
-		_, err = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: event}}, -1)
+		return await(fd, event)
 	}
+	return err
+}
+
+func await(fd int, event int16) error {
+	_, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: event}}, -1)
 	return err
 }
 

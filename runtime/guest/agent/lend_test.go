@@ -42,7 +42,7 @@ func (s *served) must(err error) {
 // attach is done by a host that has never met the guest, as after a wake.
 func (s *served) attach() {
 	s.Helper()
-	s.Server = guest.NewServer(guest.NewClient(s.agent.dial))
+	s.Server = guest.NewServer(guest.NewClient(s.agent.dial), nil)
 	s.must(s.Attach(s.Context()))
 }
 
@@ -124,8 +124,7 @@ func TestABorrowerReadsTheLastWords(t *testing.T) {
 	s.attach()
 	socket := s.lend()
 	s.say(s.stdout, "goodbye")
-	s.agent.server.stdio.end()
-	<-s.agent.server.stdio.sent
+	<-s.agent.server.stdio.end()
 	s.Finish()
 	if got, err := io.ReadAll(socket); err != nil || string(got) != "goodbye" {
 		t.Errorf("the borrower read %q: %v", got, err)

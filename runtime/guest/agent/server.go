@@ -20,17 +20,30 @@ const (
 	drainTime = 5 * time.Second
 )
 
+// streams is the way between the host and the server's standard input and output.
+type streams interface {
+	attach(conn *wire.Conn, reply *wire.Reply) (rest, error)
+	detach(conn *wire.Conn, hostWrote int64, reply *wire.Reply) (rest, error)
+	// probe reports whether it has written wire.Probe to the server.
+	probe() bool
+	// inputRead reports whether the server has read all that it was sent.
+	inputRead() (bool, error)
+	// end is called once the server has exited. The channel is closed once all that it wrote is
+	// on its way. It doesn't wait for a detached process that still holds the output.
+	end() <-chan struct{}
+}
+
 // server is the hosted process. It runs whether or not a host is attached.
 type server struct {
 	*child
 	// tracer is set if it started for a bake.
 	tracer *tracer
-	// probed says that it was sent the space of a settle.
+	// probed says that the agent sent it wire.Probe.
 	probed bool
 	// port is where the server speaks, or 0 for stdio.
 	port     uint16
 	listened atomic.Bool
-	stdio    *stdio
+	stdio    streams
 	stderr   *tail.Buffer
 	// endLog stops the reading of stderr, and returns when its pipe has been emptied.
 	endLog func()
@@ -58,17 +71,17 @@ func (a *agent) start(req wire.Request) error {
 		return err
 	}
 	s := &server{port: req.Port, stderr: tail.New(stderrKept), drained: make(chan struct{})}
-	err := a.run(s, req)
-	if err != nil {
+	run := a.runOnPipes
+	if req.Direct {
+		run = a.runOnSocket
+	}
+	if err := run(s, req); err != nil {
 		return err
 	}
 	c := s.child
-	spoken, logged := c.stdout, map[*os.File]io.Writer{c.stderr: &pacedLog{w: s.stderr}}
+	logged := map[*os.File]io.Writer{c.stderr: &pacedLog{w: s.stderr}}
 	if s.port != 0 {
-		spoken, logged[c.stdout] = nil, &pacedLog{w: s.stderr}
-	}
-	if s.stdio, err = newStdio(c.stdin, spoken, a.platform.Splices()); err != nil {
-		return err
+		logged[c.stdout] = &pacedLog{w: s.stderr}
 	}
 	stop, relayed := make(chan struct{}), make(chan struct{})
 	s.endLog = sync.OnceFunc(func() {
@@ -80,9 +93,8 @@ func (a *agent) start(req wire.Request) error {
 		c.relay(logged, stop)
 		close(relayed)
 		<-c.exited
-		s.stdio.end()
 		select {
-		case <-s.stdio.sent:
+		case <-s.stdio.end():
 		case <-time.After(drainTime):
 		}
 		close(s.drained)
@@ -90,20 +102,32 @@ func (a *agent) start(req wire.Request) error {
 	return nil
 }
 
+func (a *agent) runOnPipes(s *server, req wire.Request) (err error) {
+	if err := a.run(s, req); err != nil {
+		return err
+	}
+	spoken := s.stdout
+	if s.port != 0 {
+		spoken = nil
+	}
+	s.stdio, err = newStdio(s.stdin, spoken, a.platform.Splices())
+	return err
+}
+
 // bakingMark exists until a server that started for a bake is released.
 const bakingMark = "/run/baking"
 
 // run prepares only a server that will be copied.
-func (a *agent) run(s *server, req wire.Request) (err error) {
+func (a *agent) run(s *server, req wire.Request, given ...*os.File) (err error) {
 	env := environment(req.Process)
 	if !req.Baking {
-		s.child, err = a.children.start(req.Process, env)
+		s.child, err = a.children.start(req.Process, env, given...)
 		return err
 	}
 	withPreload(env)
 	env["BULKHEAD_BAKING"] = "1"
 	if err = os.WriteFile(bakingMark, nil, 0o644); err == nil {
-		s.child, s.tracer, err = a.children.startTraced(req.Process, env)
+		s.child, s.tracer, err = a.children.startTraced(req.Process, env, given...)
 	}
 	return err
 }

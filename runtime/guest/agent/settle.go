@@ -7,8 +7,6 @@ import (
 	"strconv"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"bulkhead/runtime/guest/wire"
 )
 
@@ -58,16 +56,14 @@ func isClosed(event <-chan struct{}) bool {
 	}
 }
 
-// awaitIdle doesn't speak to the server. It writes one space, which is only whitespace
-// before the first JSON message: once that is gone from the pipe, the server is listening.
+// awaitIdle doesn't speak to the server. It waits until wire.Probe has been read.
 func (s *server) awaitIdle(patience time.Duration, stop <-chan struct{}, reply *wire.Reply) error {
 	var listening, busy time.Time
 	if s.port != 0 {
 		s.awaitListening(stop)
 		listening, busy = time.Now(), time.Now()
 	} else if !s.probed {
-		sent, _ := unix.Write(s.stdio.stdin, []byte(" ")) // If the server is gone, its exit is reported below.
-		s.probed = sent == 1
+		s.probed = s.stdio.probe()
 	}
 	var ticks uint64
 	for listening.IsZero() || time.Since(busy) < idleTime && time.Since(listening) < patience {
@@ -75,7 +71,7 @@ func (s *server) awaitIdle(patience time.Duration, stop <-chan struct{}, reply *
 		case <-s.drained:
 			// A server that parses each read as a whole message chokes on the space, and
 			// works without it.
-			if left, err := unread(s.stdio.stdin); s.probed && (!listening.IsZero() || err == nil && left == 0) {
+			if read, err := s.stdio.inputRead(); s.probed && (!listening.IsZero() || err == nil && read) {
 				reply.Unseedable = "it exited after reading white space on its standard input"
 				return nil
 			}
@@ -86,11 +82,11 @@ func (s *server) awaitIdle(patience time.Duration, stop <-chan struct{}, reply *
 		case <-time.After(settleTick):
 		}
 		if listening.IsZero() {
-			left, err := unread(s.stdio.stdin)
+			read, err := s.stdio.inputRead()
 			if err != nil {
 				return err
 			}
-			if left == 0 {
+			if read {
 				listening, busy = time.Now(), time.Now()
 			}
 			continue

@@ -49,7 +49,7 @@ func newStdio(stdin, stdout *os.File, splices bool) (_ *stdio, err error) {
 }
 
 // attach makes conn the link, once its Reply has been sent.
-func (s *stdio) attach(conn *wire.Conn) (rest, error) {
+func (s *stdio) attach(conn *wire.Conn, _ *wire.Reply) (rest, error) {
 	s.mu.Lock()
 	if s.link != none {
 		s.mu.Unlock()
@@ -102,9 +102,17 @@ func (s *stdio) detach(conn *wire.Conn, hostWrote int64, reply *wire.Reply) (res
 	}, nil
 }
 
-// end is called once the server has exited. It sends what that wrote, and doesn't wait
-// for a detached process that still holds the pipe.
-func (s *stdio) end() {
+func (s *stdio) probe() bool {
+	sent, _ := unix.Write(s.stdin, []byte(wire.Probe)) // A server that is gone reads nothing.
+	return sent > 0
+}
+
+func (s *stdio) inputRead() (bool, error) {
+	left, err := unread(s.stdin)
+	return left == 0, err
+}
+
+func (s *stdio) end() <-chan struct{} {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.out.stop()
@@ -115,6 +123,7 @@ func (s *stdio) end() {
 	}
 	s.stdout, s.ended = none, true
 	s.sendOutput()
+	return s.sent
 }
 
 // unread returns how many bytes wait in a pipe, given either end.

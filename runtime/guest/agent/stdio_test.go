@@ -40,10 +40,10 @@ func TestStdioSurvivesDetachesAtAnyByte(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		stdin, toServer, inErr := os.Pipe()
 		fromServer, stdout, outErr := os.Pipe()
-		pipes, err := newStdio(toServer, fromServer, false)
+		pipes, err := newStdio(toServer, fromServer, rapid.Bool().Draw(t, "splices"))
 		check(t, errors.Join(inErr, outErr, err))
 		a := &agent{server: &server{stdio: pipes, stderr: tail.New(1)}}
-		host := guest.NewServer(guest.NewClient(a.dial))
+		host := guest.NewServer(guest.NewClient(a.dial), nil)
 		check(t, host.Attach(t.Context()))
 
 		var input, output []byte

@@ -40,14 +40,14 @@ type tracer struct {
 const syscallStop = syscall.SIGTRAP | 0x80
 
 // startTraced is start for a server that is being baked.
-func (c *children) startTraced(process sandbox.Process, env map[string]string) (started *child, t *tracer, err error) {
+func (c *children) startTraced(process sandbox.Process, env map[string]string, given ...*os.File) (started *child, t *tracer, err error) {
 	t = &tracer{children: c, inCall: map[int]call{}, held: make(chan struct{}), released: make(chan struct{})}
 	t.release = sync.OnceFunc(func() { close(t.released) })
 	begun := make(chan struct{})
 	onDoomedThread(func() {
 		c.reaping.Lock()
 		defer c.reaping.Unlock()
-		if started, err = c.spawn(process, env, true); err == nil {
+		if started, err = c.spawn(process, env, true, given); err == nil {
 			if err = t.begin(started.pid); err != nil {
 				started.killSession()
 				started.close()

@@ -31,6 +31,7 @@ const (
 	// OpStart starts Process as the server, whose pipes the agent owns. Baking
 	// says that it starts for a snapshot, so it is held before its first random draw.
 	// DataDrive and Mounts are mounted first. A server with a Port speaks there, not on stdio.
+	// A Direct one is given the machine's own socket in place of two pipes.
 	OpStart Op = "start"
 	// OpMountData mounts the data drive for the user of Process, where no server will start.
 	OpMountData Op = "mount-data"
@@ -38,9 +39,11 @@ const (
 	OpWarm Op = "warm"
 	// OpSettle waits until the server reads its stdin, or listens, and is idle, without sending
 	// it a message. The Reply has Exit if it ended instead, or Held, or Unseedable.
+	// The agent writes a Probe to the server's stdin, unless that is Direct, where the host has.
 	OpSettle Op = "settle"
 	// OpAttach turns the connection into a raw one to the server's stdin and stdout.
-	// The agent hangs up after the server's last byte.
+	// The agent hangs up after the server's last byte. If the Reply says Direct, the host
+	// uses the machine's own socket instead, which needs no OpDetach.
 	OpAttach Op = "attach"
 	// OpDetach ends that connection without loss. Offset is how many bytes the host wrote to it,
 	// and in the Reply how many the agent did. Those that the host has not used come back as
@@ -82,6 +85,7 @@ type Request struct {
 	DataDrive bool            `json:"data_drive,omitzero"`
 	Mounts    []sandbox.Mount `json:"mounts,omitzero"`
 	Baking    bool            `json:"baking,omitzero"`
+	Direct    bool            `json:"direct,omitzero"`
 	Offset    int64           `json:"offset,omitzero"`
 	Path      string          `json:"path,omitzero"`
 	Mode      fs.FileMode     `json:"mode,omitzero"`
@@ -109,7 +113,16 @@ type Reply struct {
 	Held string `json:"held,omitzero"`
 	// Offset is OpDetach's, or where OpWatch starts, which is later than asked if bytes were dropped.
 	Offset int64 `json:"offset,omitzero"`
+	// Direct says that the server holds the machine's own socket.
+	Direct bool `json:"direct,omitzero"`
 }
+
+// Probe is only white space before the first JSON message. Once it has been read, the server is listening.
+const Probe = " "
+
+// ConsoleFD is where the gVisor driver passes the agent its console, since the agent's
+// standard output and error are the machine's own socket.
+const ConsoleFD = 3
 
 // Hostname is every guest's host name.
 const Hostname = "sandbox"
