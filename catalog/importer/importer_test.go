@@ -185,17 +185,25 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		if does("CRLF") {
 			text = strings.ReplaceAll(text, "\n", "\r\n")
 		}
-		if does("BOM") {
+		if does("UTF-16") { // As Notepad and PowerShell save it.
+			text, _ = unicode.UTF16(unicode.Endianness(does("big-endian")), unicode.UseBOM).NewEncoder().String(text)
+		} else if does("BOM") {
 			text = "\uFEFF" + text
-		}
-		if does("UTF-16") {
-			text, _ = unicode.UTF16(unicode.Endianness(does("big-endian")), unicode.IgnoreBOM).NewEncoder().String(text)
 		}
 		wantBriefs, wantWarnings := parse(t, clean)
 		if briefs, warnings := parse(t, text); briefs != wantBriefs || warnings != wantWarnings {
 			t.Fatalf("got\n%s\n%s\nwant\n%s\n%s", briefs, warnings, wantBriefs, wantWarnings)
 		}
 	})
+}
+
+func TestAnEncodingIsNotGuessed(t *testing.T) {
+	unmarked, _ := unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM).NewEncoder().String("npx a")
+	for _, text := range []string{unmarked, "npx caf\xe9", "\uFEFFnpx caf\xe9"} {
+		if _, err := Parse([]byte(text)); err == nil || !strings.Contains(err.Error(), "Line 1 is not text") {
+			t.Errorf("%q: %v", text, err)
+		}
+	}
 }
 
 func TestAnyPasswordBecomesASecret(t *testing.T) {

@@ -9,25 +9,20 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // decodeText returns UTF-8 with plain line breaks.
 func decodeText(data []byte) (string, error) {
-	// Without a mark, UTF-16 shows by the zero in its first character, which is ASCII.
-	switch {
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}) || len(data) > 1 && data[1] == 0:
-		data, _ = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewDecoder().Bytes(data) // It replaces what is broken.
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}) || len(data) > 1 && data[0] == 0:
-		data, _ = unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewDecoder().Bytes(data)
-	}
+	data, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), data) // It replaces what is broken.
 	if max(bytes.Count(data, []byte("\n")), bytes.Count(data, []byte("\r"))) > maxLines {
 		return "", unreadable("The file has more than %d lines. Split it, or keep only its servers.", maxLines)
 	}
-	text := strings.ReplaceAll(strings.ReplaceAll(strings.TrimPrefix(string(data), "\uFEFF"), "\r\n", "\n"), "\r", "\n")
+	text := strings.ReplaceAll(strings.ReplaceAll(string(data), "\r\n", "\n"), "\r", "\n")
 	number := 0
 	for line := range strings.Lines(text) {
 		if number++; !utf8.ValidString(line) || strings.Contains(line, "\x00") {
-			return "", unreadable("Line %d is not text in UTF-8 or UTF-16. Save the file in one of those.", number)
+			return "", unreadable("Line %d is not text in UTF-8 or UTF-16 with a byte order mark. Save the file in one of those.", number)
 		}
 	}
 	return text, nil

@@ -28,7 +28,7 @@ func TestHostRegistries(t *testing.T) {
 	t.Setenv("PIP_CONFIG_FILE", filepath.Join(home, "pip.conf"))
 	err := errors.Join(
 		os.WriteFile(filepath.Join(home, ".npmrc"), []byte("; comment\nregistry = \"https://me:secret@${MIRROR}/all\"\n@acme:registry=http://localhost:4873\n"), 0o600),
-		os.WriteFile(filepath.Join(home, "pip.conf"), []byte("[install]\nindex_url = https://b.example.test/simple\n[global]\nindex-url = https://a.example.test\nextra-index-url =\n  https://c.example.test\n  https://d.example.test\n"), 0o600))
+		os.WriteFile(filepath.Join(home, "pip.conf"), []byte("[install]\n  timeout = 60\n  index_url = https://b.example.test/simple\r\n[global]\nindex-url = https://a.example.test\nextra-index-url =\n  https://c.example.test\n  # an old one\n  https://d.example.test\n"), 0o600))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -36,6 +36,13 @@ func TestHostRegistries(t *testing.T) {
 	const want = "https://npm.example.test/all/ http://registry.localhost:4873/ https://b.example.test/simple/ [https://c.example.test/ https://d.example.test/] <nil>"
 	if got := fmt.Sprint(r.NPM, r.NPMScopes["@acme"], r.PyPI, r.PyPIExtra, err); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
+	}
+
+	if err := os.WriteFile(filepath.Join(home, "pip.conf"), []byte("[global secret\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := HostRegistries(); err == nil || !strings.Contains(err.Error(), "pip.conf") || strings.Contains(err.Error(), "secret") {
+		t.Errorf("a broken file: %v", err)
 	}
 
 	t.Setenv("NPM_CONFIG_REGISTRY", "ftp://me:secret@example.test")

@@ -13,6 +13,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"gopkg.in/ini.v1"
 )
 
 // Registries are the operator's package registries. A nil address stands for the
@@ -40,9 +42,10 @@ func (r Registries) addresses() []*url.URL {
 // variables that those tools read, so neither has to be installed. Credentials
 // are left out, since an install script could read them.
 func HostRegistries() (Registries, error) {
-	npm, pip := npmSettings(), pipSettings()
+	npm, npmErr := npmSettings()
+	pip, pipErr := pipSettings()
 	registries := Registries{NPMScopes: map[string]*url.URL{}}
-	var failed error
+	failed := errors.Join(npmErr, pipErr)
 	parse := func(setting, address string) *url.URL {
 		if address == "" {
 			return nil
@@ -88,7 +91,7 @@ func parseRegistry(address string) (*url.URL, error) {
 	return &url.URL{Scheme: parsed.Scheme, Host: parsed.Host, Path: strings.TrimRight(parsed.Path, "/") + "/"}, nil
 }
 
-func npmSettings() map[string]string {
+func npmSettings() (map[string]string, error) {
 	home, _ := os.UserHomeDir() // With no home there is no user's file to read.
 	env := environment("npm_config_")
 	global := "/etc/npmrc"
@@ -97,18 +100,21 @@ func npmSettings() map[string]string {
 	}
 	settings := map[string]string{}
 	for _, file := range []string{cmp.Or(env["globalconfig"], global), cmp.Or(env["userconfig"], filepath.Join(home, ".npmrc"))} {
-		text, _ := os.ReadFile(file) // A missing file holds no settings.
-		for key, value := range parseINI(string(text))[""] {
-			settings[key] = os.ExpandEnv(strings.Trim(value, `"'`))
+		values, err := readSection(file, ini.DefaultSection, ini.LoadOptions{KeyValueDelimiters: "="})
+		if err != nil {
+			return nil, err
+		}
+		for key, value := range values {
+			settings[key] = os.ExpandEnv(value)
 		}
 	}
 	for key, value := range env {
 		settings[key] = value
 	}
-	return settings
+	return settings, nil
 }
 
-func pipSettings() map[string]string {
+func pipSettings() (map[string]string, error) {
 	home, _ := os.UserHomeDir() // With no home there is no user's file to read.
 	user := cmp.Or(os.Getenv("XDG_CONFIG_HOME"), filepath.Join(home, ".config"))
 	files := []string{"/etc/xdg/pip/pip.conf", "/etc/pip.conf", filepath.Join(home, ".pip/pip.conf"), filepath.Join(user, "pip/pip.conf"), os.Getenv("PIP_CONFIG_FILE")}
@@ -118,8 +124,11 @@ func pipSettings() map[string]string {
 	settings := map[string]string{}
 	for _, section := range []string{"global", "install"} {
 		for _, file := range files {
-			text, _ := os.ReadFile(file) // A missing file holds no settings.
-			for key, value := range parseINI(string(text))[section] {
+			values, err := readSection(file, section, ini.LoadOptions{AllowPythonMultilineValues: true})
+			if err != nil {
+				return nil, err
+			}
+			for key, value := range values {
 				settings[strings.ReplaceAll(key, "_", "-")] = value
 			}
 		}
@@ -127,7 +136,7 @@ func pipSettings() map[string]string {
 	for key, value := range environment("pip_") {
 		settings[key] = value
 	}
-	return settings
+	return settings, nil
 }
 
 // environment returns the variables with a prefix, named as in a settings file.
@@ -142,29 +151,18 @@ func environment(prefix string) map[string]string {
 	return settings
 }
 
-// parseINI returns values by section and key. In a section, an indented line
-// continues the value above it.
-func parseINI(text string) map[string]map[string]string {
-	sections := map[string]map[string]string{"": {}}
-	var section, key string
-	for raw := range strings.Lines(text) {
-		line := strings.TrimSpace(raw)
-		switch {
-		case line == "" || line[0] == '#' || line[0] == ';':
-		case line[0] == '[':
-			section, key = strings.Trim(line, "[]"), ""
-			if sections[section] == nil {
-				sections[section] = map[string]string{}
-			}
-		case section != "" && key != "" && (raw[0] == ' ' || raw[0] == '\t') && !strings.Contains(line, "="):
-			sections[section][key] += " " + line
-		default:
-			name, value, _ := strings.Cut(line, "=")
-			key = strings.TrimSpace(name)
-			sections[section][key] = strings.TrimSpace(value)
-		}
+// indented finds comments and the space before a key, which the parser would take for more of the value above.
+var indented = regexp.MustCompile(`(?m)^[ \t]*[#;].*\n?|^[ \t]+([\w-]+[ \t]*=)`)
+
+// readSection returns the values in one section of an INI file.
+func readSection(file, section string, options ini.LoadOptions) (map[string]string, error) {
+	text, _ := os.ReadFile(file) // A missing file holds no settings.
+	options.IgnoreInlineComment, options.IgnoreContinuation, options.SkipUnrecognizableLines = true, true, true
+	parsed, err := ini.LoadSources(options, indented.ReplaceAll(text, []byte("$1")))
+	if err != nil {
+		return nil, fmt.Errorf("the host's %s is not an INI file", file) // The parser's error may quote a password.
 	}
-	return sections
+	return parsed.Section(section).KeysHash(), nil
 }
 
 // pipDefault prints the index that the pip inside a new venv would use.

@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 )
 
@@ -25,11 +26,11 @@ func Create(ctx context.Context, path string, mb int) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	draft, err := os.OpenFile(path+".new", os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600)
+	draft, err := renameio.NewPendingFile(path, renameio.WithPermissions(0o600), renameio.WithTempDir(filepath.Dir(path)))
 	if err != nil {
 		return err
 	}
-	defer func() { _, _ = draft.Close(), os.Remove(draft.Name()) }()
+	defer func() { _ = draft.Cleanup() }()
 	if err := draft.Truncate(int64(mb) << 20); err != nil {
 		return err
 	}
@@ -37,10 +38,7 @@ func Create(ctx context.Context, path string, mb int) error {
 	if out, err := format.CombinedOutput(); err != nil {
 		return fmt.Errorf("mke2fs: %w: %s", err, out)
 	}
-	if err := draft.Sync(); err != nil {
-		return err
-	}
-	return os.Rename(draft.Name(), path)
+	return draft.CloseAtomicallyReplace()
 }
 
 // Remove deletes the drive at path, if there is one.

@@ -61,6 +61,7 @@ func putFile(conn *wire.Conn, path string, mode fs.FileMode) (rest, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return nil, err
 	}
+	// Not renameio, whose draft has a longer name than the file: this one may be as long as a name can be.
 	draft, err := os.CreateTemp(filepath.Dir(path), ".upload-")
 	if err != nil {
 		return nil, err
