@@ -52,7 +52,16 @@ func upgradeFrom(t *testing.T, binary string) {
 	}
 
 	t.Run("its data folder", func(t *testing.T) {
-		s.check(t, harness.Restart(t, instance.Options{Binary: today, DataDir: old.DataDir}))
+		options := instance.Options{Binary: today, DataDir: old.DataDir}
+		running := harness.Restart(t, options)
+		s.check(t, running)
+		// The session still runs on that release's gVisor and agent, and sleeps and wakes again on them.
+		if err := running.Stop(); err != nil {
+			t.Fatal(err)
+		}
+		if got := s.inSession(t, harness.Restart(t, options), "recall", "{}"); !strings.Contains(got, `"text":"in a session"`) {
+			t.Errorf("the session after its second sleep: %.600q", got)
+		}
 	})
 	t.Run("its backup", func(t *testing.T) {
 		dir := must(os.MkdirTemp("", "bulkhead-e2e-"))
@@ -125,6 +134,15 @@ func run(t *testing.T, tenant *instance.Tenant, sandbox, command string) string 
 	return result.Stdout + result.Stderr
 }
 
+func (s stored) inSession(t *testing.T, running *instance.Instance, tool, args string) string {
+	tenant := &instance.Tenant{URL: running.URL, Slug: s.tenant.Slug}
+	request := must(http.NewRequestWithContext(harness.Context(t), http.MethodPost, tenant.MCPURL("talker"), strings.NewReader(instance.Request(1, "tools/call", instance.ToolParams(tool, args)))))
+	request.Header = http.Header{"Content-Type": {"application/json"}, "Mcp-Session-Id": {s.session}}
+	response := must(instance.HTTPClient(s.key).Do(request)) //nolint:bodyclose // It is, below.
+	defer func() { _ = response.Body.Close() }()
+	return string(must(io.ReadAll(response.Body)))
+}
+
 func (s stored) check(t *testing.T, running *instance.Instance) {
 	tenant := &instance.Tenant{URL: running.URL, Slug: s.tenant.Slug, Key: s.tenant.Key}
 	has := func(what, got, want string) {
@@ -133,13 +151,7 @@ func (s stored) check(t *testing.T, running *instance.Instance) {
 			t.Errorf("%s: %.600q lacks %q", what, got, want)
 		}
 	}
-	inSession := func(tool, args string) string {
-		request := must(http.NewRequestWithContext(harness.Context(t), http.MethodPost, tenant.MCPURL("talker"), strings.NewReader(instance.Request(1, "tools/call", instance.ToolParams(tool, args)))))
-		request.Header = http.Header{"Content-Type": {"application/json"}, "Mcp-Session-Id": {s.session}}
-		response := must(instance.HTTPClient(s.key).Do(request)) //nolint:bodyclose // It is, below.
-		defer func() { _ = response.Body.Close() }()
-		return string(must(io.ReadAll(response.Body)))
-	}
+	inSession := func(tool, args string) string { return s.inSession(t, running, tool, args) }
 	keeper := func(tool string, args object) string {
 		return harness.CallGo(t, tenant.MCPURL("keeper"), s.key, tool, args)
 	}
