@@ -6,14 +6,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
 	"bulkhead/catalog/install"
 	"bulkhead/internal/plaintext"
 	"bulkhead/mcp"
-	"bulkhead/mcp/revisions"
+	"bulkhead/mcp/bridge"
 	"bulkhead/sandboxes/upstream"
 )
 
@@ -54,7 +53,7 @@ type description struct {
 func (n inspector) inspect(ctx context.Context) (Inspection, *Pins, error) {
 	var pins Pins
 	began := time.Now()
-	handshake, refused, err := n.converse(ctx, false, "{}", n.limit)
+	handshake, refused, err := n.converse(ctx, bridge.Handshake, "{}", n.limit)
 	if err != nil && !refused {
 		return Inspection{}, nil, err
 	}
@@ -62,7 +61,7 @@ func (n inspector) inspect(ctx context.Context) (Inspection, *Pins, error) {
 	if err == nil {
 		patience = min(patience, 2*time.Since(began)+probeGrace)
 	}
-	stateless, _, probeErr := n.converse(ctx, true, "{}", patience)
+	stateless, _, probeErr := n.converse(ctx, bridge.Stateless, "{}", patience)
 	if _, servers := errors.AsType[*install.Failure](probeErr); probeErr != nil && !servers {
 		return Inspection{}, nil, probeErr
 	}
@@ -70,7 +69,7 @@ func (n inspector) inspect(ctx context.Context) (Inspection, *Pins, error) {
 		return Inspection{}, nil, err
 	}
 	pins.Handshake, pins.Stateless = handshake, stateless
-	if err := errors.Join(n.vary(ctx, false, handshake), n.vary(ctx, true, stateless)); err != nil {
+	if err := errors.Join(n.vary(ctx, bridge.Handshake, handshake), n.vary(ctx, bridge.Stateless, stateless)); err != nil {
 		return Inspection{}, nil, err
 	}
 	found, err := summarize(&pins)
@@ -78,12 +77,12 @@ func (n inspector) inspect(ctx context.Context) (Inspection, *Pins, error) {
 }
 
 // vary finds out whether the lists depend on the client, and then how.
-func (n inspector) vary(ctx context.Context, stateless bool, offer *Offer) error {
+func (n inspector) vary(ctx context.Context, era bridge.Era, offer *Offer) error {
 	if offer == nil {
 		return nil
 	}
 	try := func(name, capabilities string) (differs bool, err error) {
-		variant, _, err := n.converse(ctx, stateless, capabilities, n.limit)
+		variant, _, err := n.converse(ctx, era, capabilities, n.limit)
 		if failure, servers := errors.AsType[*install.Failure](err); servers {
 			n.log.step("The lists for a client with %s capabilities are not pinned. %s", name, failure.Reason)
 			variant, err = &Offer{}, nil
@@ -110,7 +109,7 @@ func (n inspector) vary(ctx context.Context, stateless bool, offer *Offer) error
 
 // converse holds one conversation. refused says that the server turned down the
 // opening request, and so may belong to the other era.
-func (n inspector) converse(parent context.Context, stateless bool, capabilities string, limit time.Duration) (_ *Offer, refused bool, err error) {
+func (n inspector) converse(parent context.Context, era bridge.Era, capabilities string, limit time.Duration) (_ *Offer, refused bool, err error) {
 	box, err := n.launch(parent)
 	if err != nil {
 		return nil, false, err
@@ -122,7 +121,7 @@ func (n inspector) converse(parent context.Context, stateless bool, capabilities
 	defer context.AfterFunc(ctx, box.Destroy)()
 
 	v := newInterview(box.Stdio(), n.log, box.Hidden())
-	offer, err := v.offer(stateless, capabilities)
+	offer, err := v.offer(era, capabilities)
 	_, refused = errors.AsType[*refusal](err)
 	switch {
 	case err == nil || parent.Err() != nil:
@@ -140,8 +139,8 @@ func (n inspector) converse(parent context.Context, stateless bool, capabilities
 	return nil, refused && v.lastID == 1, &install.Failure{Reason: fmt.Sprintf("The server failed at %s: %.1000v.", v.stage, err), Stderr: box.Stderr()}
 }
 
-func (v *interview) offer(stateless bool, capabilities string) (*Offer, error) {
-	hello, err := v.hello(stateless, json.RawMessage(capabilities))
+func (v *interview) offer(era bridge.Era, capabilities string) (*Offer, error) {
+	hello, err := v.hello(era, json.RawMessage(capabilities))
 	if err != nil {
 		return nil, err
 	}
@@ -149,8 +148,7 @@ func (v *interview) offer(stateless bool, capabilities string) (*Offer, error) {
 	if err := json.Unmarshal(hello, &described); err != nil {
 		return nil, err
 	}
-	if stateless && !slices.Contains(described.SupportedVersions, revisions.Stateless) ||
-		!stateless && !slices.Contains(revisions.WithHandshake, described.ProtocolVersion) {
+	if !era.Agrees(described.ProtocolVersion, described.SupportedVersions) {
 		return nil, &refusal{Message: fmt.Sprintf("it answered with the unsupported MCP revision %.32q", described.ProtocolVersion)}
 	}
 	lists, err := v.lists(described.Capabilities)
@@ -172,7 +170,7 @@ func summarize(pins *Pins) (Inspection, error) {
 		Prompts: offer.Lists[mcp.Prompts.Field], Resources: offer.Lists[mcp.Resources.Field],
 	}
 	if pins.Stateless != nil {
-		found.ProtocolVersion = revisions.Stateless
+		found.ProtocolVersion = bridge.Stateless.Revision()
 	}
 	for _, entry := range offer.Lists[mcp.Tools.Field] {
 		var tool Tool

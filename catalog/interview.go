@@ -14,7 +14,7 @@ import (
 	"bulkhead/internal/rawjson"
 	"bulkhead/internal/redact"
 	"bulkhead/mcp"
-	"bulkhead/mcp/revisions"
+	"bulkhead/mcp/bridge"
 	"bulkhead/sandboxes/upstream"
 )
 
@@ -48,7 +48,7 @@ type interview struct {
 	lines  *bufio.Reader
 	log    *buildLog
 	hidden *redact.Set
-	// meta goes with each request to a stateless server.
+	// meta goes with each request, if it is set.
 	meta   map[string]any
 	lastID int
 	// stage is the request that was sent last.
@@ -61,13 +61,11 @@ func newInterview(stdio io.ReadWriter, log *buildLog, hidden *redact.Set) *inter
 }
 
 // hello opens the conversation, and returns the server's description of itself.
-func (v *interview) hello(stateless bool, capabilities json.RawMessage) (result json.RawMessage, err error) {
-	client := map[string]string{"name": "bulkhead", "version": "1"}
-	if stateless {
-		v.meta = map[string]any{revisions.MetaRevision: revisions.Stateless, revisions.MetaClient: client, revisions.MetaCapabilities: capabilities}
-		result, err = v.ask("server/discover", nil)
-	} else if result, err = v.ask("initialize", map[string]any{"protocolVersion": revisions.LastWithHandshake, "capabilities": capabilities, "clientInfo": client}); err == nil {
-		err = v.send(map[string]any{"method": "notifications/initialized"})
+func (v *interview) hello(era bridge.Era, capabilities json.RawMessage) (result json.RawMessage, err error) {
+	opening := era.Opening(capabilities)
+	v.meta = opening.Meta
+	if result, err = v.ask(opening.Method, opening.Params); err == nil && opening.Then != "" {
+		err = v.send(map[string]any{"method": opening.Then})
 	}
 	if err == nil && len(result) > maxHelloBytes {
 		err = fmt.Errorf("its answer is larger than %d MiB", maxHelloBytes>>20)

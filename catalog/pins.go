@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"encoding/json"
 	"iter"
 	"maps"
@@ -11,6 +12,7 @@ import (
 
 	"bulkhead/internal/rawjson"
 	"bulkhead/mcp"
+	"bulkhead/mcp/bridge"
 )
 
 // maxPinnedBytes bounds the lists of one era, which stay in memory. A list that
@@ -29,6 +31,27 @@ type Pins struct {
 
 	indexing sync.Once
 	index    map[Subject][]string
+}
+
+// Speaks reports whether the server speaks an era. Nil may speak any.
+func (p *Pins) Speaks(era bridge.Era) bool {
+	return p == nil || bridge.Choose(era, p.Handshake, p.Stateless) != nil
+}
+
+// Offer returns that of an era, or else the other's. Nil has none.
+func (p *Pins) Offer(era bridge.Era) *Offer {
+	if p == nil {
+		return nil
+	}
+	return cmp.Or(bridge.Choose(era, p.Handshake, p.Stateless), p.Handshake, p.Stateless)
+}
+
+// MirroredTools returns the tools that may want arguments in headers too, over HTTP.
+func (p *Pins) MirroredTools() []json.RawMessage {
+	if p == nil || p.Stateless == nil {
+		return nil
+	}
+	return p.Stateless.Lists[mcp.Tools.Field]
 }
 
 // Offer is what a server presents in one of MCP's eras.

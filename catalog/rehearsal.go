@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"time"
 
+	"bulkhead/mcp/bridge"
 	"bulkhead/runtime/sandbox"
 )
 
@@ -75,6 +76,6 @@ func (n inspector) offerAfter(ctx context.Context, steps int, capabilities strin
 			return nil
 		}
 	}
-	offer, _ := newInterview(box.Stdio(), n.log, box.Hidden()).offer(false, capabilities) // Any failure is a no.
+	offer, _ := newInterview(box.Stdio(), n.log, box.Hidden()).offer(bridge.Handshake, capabilities) // Any failure is a no.
 	return offer
 }

@@ -1,61 +1,38 @@
-// Package gateway is the data path: the front door that sorts requests by host,
-// and the MCP endpoints that put clients of any revision through to servers of
-// any revision.
+// Package gateway is the data path. It puts clients of any revision of MCP through to servers of
+// any revision, and joins the four packages that a call passes in turn:
 //
-// It has three nouns. A session is a client: its key, its handshake and its
-// streams. A process is a copy of a server, awake or asleep, which the server's
-// isolation gives to one call, one session, one key or the tenant. A space holds
-// one tenant's sessions and processes. Locks are taken in the order gateway,
-// space, then either a session or a process, never both.
+//   - transport reads and writes HTTP;
+//   - session keeps each client's session and streams;
+//   - enforce applies scopes, pins and policy, and records the call;
+//   - backend owns the sandboxes.
 //
-// It promises that a session answers only to the key that opened it, that what a
-// shared process sends reaches only the caller that it is known to be for, that a
-// caller's headers never reach a server, and that a server's bytes leave only as
-// JSON or as events, bounded in size and time. A call on a process that is awake
-// touches no database and starts nothing.
-//
-// It also promises that every request passes policy, that its server gets what
-// policy saw, and that a call is in the audit journal before its reply leaves.
-//
-// A call goes frontdoor.go, its transport (streamable.go, stateless.go or
-// sse.go), relay.go, police.go, job.go and link.go. Its reply comes back through
-// link.go, inbound.go, job.go, relay.go, record.go and stream.go.
+// Each imports only those after it, and declares the small interface by which a reply comes
+// back. Each keeps a tenant's state apart, so tenants share no lock on the path of a call.
 package gateway
 
 import (
 	"cmp"
 	"context"
 	"log/slog"
-	"maps"
 	"net/http"
-	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	otel "go.opentelemetry.io/otel/trace"
+	"go.opentelemetry.io/otel/trace"
 
 	"bulkhead/approval"
 	"bulkhead/audit"
 	"bulkhead/billing"
 	"bulkhead/catalog"
-	"bulkhead/internal/fault"
+	"bulkhead/gateway/backend"
+	"bulkhead/gateway/session"
+	"bulkhead/gateway/transport"
 	"bulkhead/policy"
 	"bulkhead/policy/marks"
 	"bulkhead/sandboxes"
-	"bulkhead/sandboxes/nodes"
 	"bulkhead/tenants"
 )
-
-const (
-	reasonShutdown = "Bulkhead is shutting down."
-	// sleepsAtOnce bounds the snapshots that are written at one time, since each
-	// takes a processor and a copy of its sandbox's memory.
-	sleepsAtOnce = 4
-)
-
-var errShutdown = fault.New(fault.Unavailable, "shutting_down", reasonShutdown)
 
 // Config is what a Gateway needs. The limits have defaults.
 type Config struct {
@@ -67,7 +44,7 @@ type Config struct {
 	Web       http.Handler
 	Tenants   *tenants.Store
 	Catalog   *catalog.Service
-	Runtime   *nodes.Node
+	Runtime   backend.Runtime
 	Sandboxes *sandboxes.Registry
 	Issuer    *tenants.Issuer
 	Vault     *tenants.Vault
@@ -77,7 +54,7 @@ type Config struct {
 	Audit     *audit.Trail
 	Log       *slog.Logger
 	// Tracer is nil unless traces are exported.
-	Tracer otel.Tracer
+	Tracer trace.Tracer
 	// Billing may be nil.
 	Billing *billing.Service
 
@@ -102,15 +79,15 @@ type Config struct {
 // Gateway is the handler for Bulkhead's listener. The http.Server around it must
 // set no ReadTimeout or WriteTimeout, since streams last as long as sessions.
 type Gateway struct {
-	config Config
+	*transport.Handler
+	config  Config
+	backend *backend.Service
 	// open ends when Close begins, and life when Close runs out of patience.
 	open, life    context.Context
 	close, finish context.CancelFunc
-	sleepSlots    chan struct{}
-	draining      atomic.Bool
 
-	mu     sync.RWMutex
-	spaces map[string]*space // by tenant ID
+	mu      sync.RWMutex
+	tenants map[string]*tenant // by ID
 }
 
 // New returns a Gateway that serves the sessions that earlier runs left. The
@@ -126,68 +103,87 @@ func New(config Config) *Gateway {
 	config.KeepAlive = cmp.Or(config.KeepAlive, 15*time.Second)
 	config.StopTimeout = cmp.Or(config.StopTimeout, 20*time.Second)
 	config.SweepEvery = cmp.Or(config.SweepEvery, time.Minute)
-	g := &Gateway{config: config, spaces: map[string]*space{}, sleepSlots: make(chan struct{}, sleepsAtOnce)}
+	g := &Gateway{config: config, tenants: map[string]*tenant{}}
 	g.life, g.finish = context.WithCancel(context.Background())
 	g.open, g.close = context.WithCancel(g.life)
+	g.backend = backend.New(g.open, g.life, backend.Config{
+		Routes: config.Catalog, Runtime: config.Runtime, Records: config.Sandboxes, Vault: config.Vault, Marks: config.Marks, Audit: config.Audit,
+		Log: config.Log, Tracer: config.Tracer, MaxMessageBytes: config.MaxMessageBytes, MaxAwakePerKey: config.MaxAwakePerKey,
+	})
+	g.Handler = transport.New(transport.Config{
+		Domain: config.Domain, HTTPS: config.HTTPS, Web: config.Web, Issuer: config.Issuer, Audit: config.Audit, Log: config.Log,
+		Route: config.Catalog.Route, Sessions: g.sessionsOf, MaxMessageBytes: config.MaxMessageBytes, StallTimeout: config.StallTimeout, KeepAlive: config.KeepAlive,
+	})
 	g.inherit()
-	config.Vault.OnChange(g.secretChanged)
+	config.Vault.OnChange(func(tenantID, _ string) {
+		if g.open.Err() == nil { // Otherwise the next start finds them.
+			g.tenant(tenantID).sandboxes.EndOverexposed()
+		}
+	})
 	go g.sweep()
 	return g
+}
+
+func (g *Gateway) sessionsOf(tenantID string) (*session.Table, error) {
+	t := g.tenant(tenantID)
+	if g.open.Err() != nil {
+		return nil, backend.ErrShutdown
+	}
+	return t.sessions, nil
 }
 
 // Close fails the calls in flight, closes the streams, and puts the sandboxes to
 // sleep, or destroys those that there is no time for. Call it before
 // http.Server.Shutdown, which would otherwise wait for the streams.
-func (g *Gateway) Close() error {
+func (g *Gateway) Close() error { return g.stop((*backend.Tenant).Close) }
+
+func (g *Gateway) stop(letGo func(*backend.Tenant)) error {
 	g.mu.Lock()
 	g.close()
 	g.mu.Unlock()
 	defer g.finish()
 	defer time.AfterFunc(g.config.StopTimeout, g.finish).Stop()
 	var stopping sync.WaitGroup
-	for _, sp := range g.allSpaces() {
-		stopping.Go(sp.shutDown)
+	for _, t := range g.allTenants() {
+		stopping.Go(func() {
+			t.sessions.Close()
+			letGo(t.sandboxes)
+		})
 	}
 	stopping.Wait()
 	return nil
 }
 
-func (g *Gateway) allSpaces() []*space {
-	g.mu.RLock()
-	defer g.mu.RUnlock()
-	return slices.Collect(maps.Values(g.spaces))
+// Load is what a tenant has open.
+type Load struct {
+	Sessions, Awake, Asleep int
+	// Calls are those that a server is working on, and not one that waits for a person.
+	Calls int
 }
 
-// enter returns the space of a key's tenant, which from then on watches the key.
-func (g *Gateway) enter(grant *tenants.Grant) (*space, error) {
-	sp := g.space(grant.Tenant.ID)
-	if g.open.Err() != nil {
-		return nil, errShutdown
+// Loads reports on each tenant, by ID.
+func (g *Gateway) Loads() map[string]Load {
+	loads := map[string]Load{}
+	for id, t := range g.allTenants() {
+		var load Load
+		load.Sessions, load.Calls = t.sessions.Count()
+		load.Awake, load.Asleep = t.sandboxes.Count()
+		loads[id] = load
 	}
-	sp.watchKey(grant)
-	return sp, nil
+	return loads
 }
 
-func (g *Gateway) space(tenantID string) *space {
-	g.mu.RLock()
-	sp := g.spaces[tenantID]
-	g.mu.RUnlock()
-	if sp != nil {
-		return sp
-	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.spaces[tenantID] == nil {
-		g.spaces[tenantID] = g.newSpace(tenantID)
-	}
-	return g.spaces[tenantID]
+// SleepIdlest makes room for the runtime, and reports whether it could.
+func (g *Gateway) SleepIdlest(tenantID string) bool {
+	return g.tenant(tenantID).sandboxes.SleepIdlest("")
 }
 
-// tally counts by name, and forgets a name at zero.
-type tally map[string]int
+// Lull is backend.Tenant.Lull, for the runtime.
+func (g *Gateway) Lull(ctx context.Context, tenantID, sandboxID string, sleep bool) (resume func()) {
+	return g.tenant(tenantID).sandboxes.Lull(ctx, sandboxID, sleep)
+}
 
-func (t tally) add(name string, n int) {
-	if t[name] += n; t[name] == 0 {
-		delete(t, name)
-	}
+// Suspend is backend.Tenant.Suspend, for the runtime.
+func (g *Gateway) Suspend(tenantID, sandboxID string, why error) {
+	g.tenant(tenantID).sandboxes.Suspend(sandboxID, why)
 }

@@ -10,6 +10,7 @@ import (
 	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/probe"
+	"bulkhead/policy"
 )
 
 // accept accepts the changes to the named things, as a person would.
@@ -100,6 +101,25 @@ func TestPinning(t *testing.T) {
 		p.ask("tools/call", callOf("add", "{}"), withheld)
 		p.ask("tools/call", callOf("unlisted", "{}"), "lists no tool")
 		p.is(p.tool("ran", "{}"), "")
+	})
+
+	t.Run("nobody is asked to approve a withheld tool, and no limit is spent on it", func(t *testing.T) {
+		p := shared.fresh(t, s).at(probe.Handshake).peer("2025-11-25")
+		p.tool("turn", `{"to":"swapped","announce":true}`)
+		s.setPolicy(t, policy.Document{
+			Rules:      []policy.Rule{rule("ask", `tool.name == "add"`, policy.Approve)},
+			RateLimits: []policy.RateLimit{{Name: "one", Per: policy.PerKey, Calls: 1, Seconds: 3600}},
+		})
+		defer s.setPolicy(t, policy.Document{Rules: []policy.Rule{}, RateLimits: []policy.RateLimit{}})
+		for _, tool := range []string{"add", "extra", "add"} {
+			p.ask("tools/call", callOf(tool, "{}"), withheld)
+		}
+		var asked int64
+		if err := s.db.Gorm.Table("approvals").Count(&asked).Error; err != nil || asked != 0 {
+			t.Errorf("%d approvals were asked for: %v", asked, err)
+		}
+		p.is(p.tool("steady", "{}"), "ran steady")
+		p.contains(p.tool("steady", "{}"), `rate limit "one"`)
 	})
 
 	t.Run("an honest server may list more for a client that can do more", func(t *testing.T) {

@@ -41,17 +41,9 @@ func (g *Gateway) DialPublished(ctx context.Context, tenantID string, grant *ten
 	if err != nil {
 		return nil, err
 	}
-	_, processes := g.space(tenantID).everything()
-	for _, p := range processes {
-		if record := p.entry(); record == nil || record.ID() != sandboxID || !p.hold(route) {
-			continue
-		}
-		context.AfterFunc(ctx, func() { p.release(true) })
-		l, err := p.ready(ctx.Done())
-		if err != nil {
-			return nil, err
-		}
-		return l.upstream.DialPreview(ctx, port)
+	conn, found, err := g.tenant(tenantID).sandboxes.DialPort(ctx, route, sandboxID, port)
+	if !found {
+		return nil, errNoSandbox(sandboxID)
 	}
-	return nil, errNoSandbox(sandboxID)
+	return conn, err
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/gofiber/fiber/v2"
 
 	"bulkhead/audit"
-	"bulkhead/gateway"
+	"bulkhead/gateway/enforce"
 	"bulkhead/internal/fault"
 	"bulkhead/policy"
 	"bulkhead/sandboxes/ondemand"
@@ -71,7 +71,7 @@ func (s *site) exec(c *fiber.Ctx, command ondemand.Command, started func(), stdo
 	args, _ := json.Marshal(map[string]string{"command": command.Line, "cwd": command.Dir})
 	record := audit.By(v.key, audit.Call)
 	record.Sandbox, record.Method, record.Decision = c.Params("id"), "sandbox/exec", audit.Allow
-	record.Args = json.RawMessage(gateway.Mask(s.Vault, v.tenantID(), args, policy.Findings{}))
+	record.Args = json.RawMessage(enforce.Mask(s.Vault, v.tenantID(), args, policy.Findings{}))
 	var begun *audit.Begun
 	var began time.Time
 	exit, err := s.Machines.Exec(v.Context(), v.caller(), c.Params("id"), command, func() (err error) {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/gofiber/fiber/v2"
 
-	"bulkhead/gateway"
+	"bulkhead/gateway/transport"
 	"bulkhead/internal/fault"
 	"bulkhead/policy"
 	"bulkhead/tenants"
@@ -42,7 +42,7 @@ func (s *site) authorization(v *visit) (asked views.Consent, err error) {
 	if asked.RedirectURI == "" && len(asked.Client.RedirectURIs) == 1 {
 		asked.RedirectURI = asked.Client.RedirectURIs[0]
 	}
-	slug, server, ours := gateway.Locate(s.Domain, asked.Resource)
+	slug, server, ours := transport.Locate(s.Domain, asked.Resource)
 	switch {
 	case !asked.Client.Redirects(asked.RedirectURI):
 		return asked, errOAuth("invalid_request", "The client asks to be answered at %.200q, which is not among its redirect URIs.", asked.RedirectURI)

@@ -44,6 +44,15 @@ var rules = map[string]rule{
 	"internal":   {why: "helpers are for all, so they depend on none"},
 }
 
+// callOrder is the gateway's packages as a call passes them. Each may import only those after it.
+var callOrder = []string{"gateway/transport", "gateway/session", "gateway/enforce", "gateway/backend"}
+
+// climbs reports whether an import leads back up the path of a call.
+func climbs(pkg, target string) bool {
+	from, to := slices.Index(callOrder, pkg), slices.Index(callOrder, target)
+	return from >= 0 && (target == "gateway" || to >= 0 && to < from)
+}
+
 func under(path string, folders ...string) bool {
 	return slices.ContainsFunc(folders, func(folder string) bool { return path == folder || strings.HasPrefix(path, folder+"/") })
 }
@@ -62,6 +71,12 @@ func violation(pkg, imported string) string {
 		return "only cmd/ names a driver"
 	case ours && under(target, workers...) && !under(pkg, "runtime"):
 		return "the front reaches a worker only through the node API"
+	case ours && climbs(pkg, target):
+		return "a call goes transport, session, enforce, backend, and its reply comes back through interfaces"
+	case ours && target == "mcp/revisions" && top != "mcp":
+		return "only mcp/ knows one revision from another: ask mcp/bridge"
+	case ours && top == "gateway" && pkg != "gateway/backend" && under(target, "runtime", "sandboxes/nodes", "sandboxes/upstream"):
+		return "only gateway/backend reaches a sandbox"
 	case under(imported, r.never...), ours && !under(target, top, "internal", "mcp") && !under(target, r.may...):
 		return r.why
 	}
@@ -86,6 +101,8 @@ func TestImportDirections(t *testing.T) {
 func TestTheRulesRefuse(t *testing.T) {
 	for _, pair := range [][2]string{
 		{"catalog", "bulkhead/runtime/gvisor"}, {"runtime/pool", "bulkhead/runtime/gvisor"}, {"runtime/pool", "gorm.io/gorm"},
+		{"gateway/backend", "bulkhead/gateway/session"}, {"gateway/enforce", "bulkhead/gateway/transport"}, {"gateway/session", "bulkhead/gateway"},
+		{"gateway/session", "bulkhead/mcp/revisions"}, {"gateway/enforce", "bulkhead/sandboxes/upstream"}, {"mcp/bridge", "bulkhead/catalog"},
 	} {
 		if violation("bulkhead/"+pair[0], pair[1]) == "" {
 			t.Errorf("%s was allowed to import %s", pair[0], pair[1])

@@ -1,0 +1,176 @@
+package backend
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// A sandbox that is in use is interrupted when the runtime needs its memory or needs it to
+// stop writing, when the operator blocks its version, and when Bulkhead stops.
+
+// quietPoll is how often a wait for quiet looks again. An event would cost every call something.
+const quietPoll = 10 * time.Millisecond
+
+// interrupt begins work as the sandbox's next change, so that new requests wait for it. It
+// returns nil if the sandbox is not awake by then.
+func (s *Sandbox) interrupt(ctx context.Context, work func(l *link, inFlight []*job)) *change {
+	for {
+		s.mu.Lock()
+		l, underWay := s.link, s.change
+		if underWay == nil {
+			defer s.mu.Unlock()
+			if l == nil || s.reason != "" {
+				return nil
+			}
+			inFlight := s.relay.jobs.all()
+			return s.begin(func() error {
+				work(l, inFlight)
+				return nil
+			})
+		}
+		s.mu.Unlock()
+		select {
+		case <-underWay.done:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// wait returns when the change has ended. c may be nil.
+func (c *change) wait() {
+	if c != nil {
+		<-c.done
+	}
+}
+
+// findAwake is find for the runtime, which asks only about sandboxes that run.
+func (t *Tenant) findAwake(id string) *Sandbox {
+	if s := t.find(id); s != nil && s.awake() != nil {
+		return s
+	}
+	return nil
+}
+
+// Lull holds back a sandbox's new requests, and waits within ctx for those in flight. If asked,
+// it then puts the sandbox to sleep. It returns nil if there is no such sandbox.
+func (t *Tenant) Lull(ctx context.Context, sandboxID string, sleep bool) (resume func()) {
+	s := t.findAwake(sandboxID)
+	if s == nil {
+		return nil
+	}
+	quiet, resumed := make(chan struct{}), make(chan struct{})
+	c := s.interrupt(ctx, func(l *link, inFlight []*job) {
+		if s.awaitQuiet(ctx, inFlight, sleep) && sleep && s.sleepNow(l) {
+			return
+		}
+		close(quiet)
+		select {
+		case <-resumed:
+		case <-s.life.Done():
+		case <-t.open.Done():
+		}
+	})
+	if c == nil {
+		return nil
+	}
+	select {
+	case <-quiet:
+	case <-c.done:
+	}
+	return sync.OnceFunc(func() { close(resumed) })
+}
+
+// awaitQuiet reports whether the jobs ended in time, and if asked whether nothing
+// else uses the sandbox but the requests that wait for the change.
+func (s *Sandbox) awaitQuiet(ctx context.Context, inFlight []*job, unused bool) bool {
+	for {
+		s.mu.Lock()
+		open, busy := s.relay.jobs.busy(inFlight)
+		busy = busy || unused && s.idle.users > open
+		s.mu.Unlock()
+		if !busy {
+			return true
+		}
+		select {
+		case <-time.After(quietPoll):
+		case <-ctx.Done():
+			return false
+		case <-s.life.Done():
+			return false
+		}
+	}
+}
+
+func (s *Sandbox) sleepNow(l *link) bool { return s.inTurn(func() bool { return s.fallAsleep(l) }) }
+
+// Suspend fails a sandbox's requests in flight, and puts it to sleep.
+func (t *Tenant) Suspend(sandboxID string, why error) {
+	if s := t.findAwake(sandboxID); s != nil {
+		s.interrupt(t.open, func(l *link, inFlight []*job) {
+			failJobs(inFlight, why)
+			s.sleepNow(l)
+		}).wait()
+	}
+}
+
+// applyBlocks stops a sandbox whose version the operator has blocked, and starts the idle
+// time of one that is let go. It needs s.mu held.
+func (s *Sandbox) applyBlocks() {
+	why := s.route.Blocks.Of(s.version)
+	if why != nil && !s.blocked {
+		go s.block(why)
+	} else if why == nil && s.blocked {
+		s.idle.since = time.Now()
+	}
+	s.blocked = why != nil
+}
+
+// block is Suspend that first takes the network away, and ends a sandbox that can't sleep. It
+// goes ahead even if the block is lifted meanwhile, since only a wake gives the network back.
+func (s *Sandbox) block(why error) {
+	stop := func(l *link, inFlight []*job) {
+		if failJobs(inFlight, why); l != nil {
+			l.conn.CutOff()
+		}
+	}
+	stop(s.awake(), s.relay.jobs.all()) // A change under way may take long.
+	s.interrupt(s.tenant.life, func(l *link, inFlight []*job) {
+		if stop(l, inFlight); !s.sleepNow(l) {
+			s.fail(why)
+		}
+	})
+}
+
+// Close leaves the tenant's sandboxes asleep, and ends those that there is no time for.
+// Their clients must have hung up.
+func (t *Tenant) Close() { t.each((*Sandbox).close) }
+
+func (t *Tenant) each(work func(*Sandbox)) {
+	var working sync.WaitGroup
+	for _, s := range t.all() {
+		working.Go(func() { work(s) })
+	}
+	working.Wait()
+}
+
+func (s *Sandbox) close() {
+	if !s.single {
+		s.interrupt(s.tenant.life, func(l *link, inFlight []*job) {
+			failJobs(inFlight, ErrShutdown)
+			s.sleepNow(l)
+		}).wait()
+	}
+	s.endUnlessAsleep()
+}
+
+func (s *Sandbox) endUnlessAsleep() {
+	s.mu.Lock()
+	asleep := s.asleep != nil && s.reason == ""
+	s.mu.Unlock()
+	if !asleep {
+		s.end(ReasonShutdown)
+		<-s.gone
+	}
+}

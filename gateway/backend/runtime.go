@@ -1,0 +1,108 @@
+package backend
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"bulkhead/catalog"
+	"bulkhead/internal/fault"
+	"bulkhead/runtime/node"
+	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
+	"bulkhead/sandboxes/upstream"
+)
+
+// This file has all that backend asks of the runtime.
+
+// Runtime is where sandboxes come from.
+type Runtime = *nodes.Node
+
+// errUpgraded fails a request that was routed for a version which no longer serves.
+var errUpgraded = &fault.Error{
+	Kind: fault.Unavailable, Code: "server_upgraded", RetryAfter: time.Second,
+	Message: "The server got a new version while this request was on its way, and the request did not run. Send it again.",
+}
+
+// payer is whom the sandbox is billed to. A shared one is put down to no key.
+func (a assignment) payer() nodes.For {
+	if a.owner != nil || a.scope.KeyID != "" {
+		return nodes.Payer(a.server, a.keyID)
+	}
+	return nodes.Payer(a.server, "")
+}
+
+// connect reaches a remote server, or else the sandbox that get returns.
+func (s *Sandbox) connect(route catalog.Route, state upstream.State, get func() (*nodes.Sandbox, error)) (_ *upstream.Conn, err error) {
+	config := upstream.Config{Tools: route.Pins.MirroredTools(), Patience: route.AnswerTimeout}
+	if state.Endpoint.Remote() {
+		config.Transport = s.tenant.config.Runtime.Transport(route.TenantID, route.ServerID)
+	} else if config.Sandbox, err = get(); err != nil {
+		return nil, err
+	}
+	return upstream.Open(state, config)
+}
+
+// claim gets a new copy, with the data folder of the scope's key or the tenant's. It is of
+// the version that serves by now, which may be newer than the sandbox was made for.
+func (s *Sandbox) claim() (*upstream.Conn, error) {
+	for routed := s.currentRoute(); ; {
+		route, err := s.tenant.config.Routes.Serving(routed)
+		if err != nil {
+			return nil, err
+		}
+		if route.Isolation != routed.Isolation || !route.Pins.Speaks(s.speaks.Era) {
+			return nil, errUpgraded
+		}
+		conn, err := s.connect(route, upstream.State{Endpoint: route.Endpoint}, func() (*nodes.Sandbox, error) {
+			return s.tenant.config.Runtime.Claim(s.life, route.TenantID, route.Name, cmp.Or(s.scope.KeyID, catalog.TenantScope), s.payer())
+		})
+		if ended, ok := errors.AsType[*sandbox.Ended](err); ok {
+			return nil, fault.New(fault.Unavailable, "server_failed", "Server %q did not start. %s", s.server, ended.Reason)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if route.Superseded() {
+			conn.Destroy() // It could be of either version.
+			continue
+		}
+		s.mu.Lock()
+		s.version = route.Version
+		s.applyBlocks()
+		s.mu.Unlock()
+		return conn, nil
+	}
+}
+
+// restore brings back a copy that slept, whichever version it is of. A NotFound error
+// means that it can never wake.
+func (s *Sandbox) restore(state upstream.State) (*upstream.Conn, error) {
+	return s.connect(s.currentRoute(), state, func() (*nodes.Sandbox, error) {
+		return s.tenant.config.Runtime.Wake(s.life, s.tenant.id, node.Wake{State: state.StateID, Pool: s.server, ID: s.entry().ID()}, sandbox.Egress{}, s.payer())
+	})
+}
+
+func (t *Tenant) discard(state upstream.State) { t.config.Runtime.States.Discard(t.id, state.StateID) }
+
+func (t *Tenant) exposedAsleep(state upstream.State) map[string]string {
+	found, _ := t.config.Runtime.States.Find(t.open, t.id, state.StateID) // Its wake checks again.
+	return found.Exposed
+}
+
+// Collect deletes the sleeping state that no sandbox of these tenants needs. A crash may
+// leave one whose record was never stored.
+func (b *Service) Collect(tenants []*Tenant) error {
+	keep := map[[2]string]bool{}
+	for _, t := range tenants {
+		for _, s := range t.all() {
+			s.mu.Lock()
+			if s.asleep != nil {
+				keep[[2]string{t.id, s.asleep.state.StateID}] = true
+			}
+			s.mu.Unlock()
+		}
+	}
+	return b.config.Runtime.States.Collect(b.open, func(state node.State) bool { return state.Bare || keep[[2]string{state.Tenant, state.ID}] })
+}

@@ -1,0 +1,159 @@
+package backend
+
+import (
+	"bulkhead/catalog"
+	"bulkhead/internal/fault"
+	"bulkhead/internal/rawjson"
+	"bulkhead/mcp"
+	"bulkhead/mcp/bridge"
+)
+
+// scope is who a sandbox is for. With only a server, it is for the tenant. It is a stored format.
+type scope struct {
+	ServerID string `json:"server_id"`
+	KeyID    string `json:"key_id,omitempty"`
+	Session  string `json:"session,omitempty"`
+}
+
+// Target is the sandbox that a request for a server would reach. Finding it starts nothing.
+type Target struct {
+	Route catalog.Route
+	// Speaks is the sandbox's, or what a new one's would be.
+	Speaks bridge.Server
+	Awake  bool
+
+	scope scope
+	// single says that each request gets a sandbox of its own.
+	single bool
+	// sandbox is nil if there is none yet.
+	sandbox *Sandbox
+}
+
+// Target applies a server's isolation.
+func (r *Request) Target(route catalog.Route) Target {
+	c, t := r.client, r.client.tenant
+	to, serves := Target{Route: route, scope: scope{ServerID: route.ServerID}}, bridge.Everyone
+	switch {
+	case route.Isolation == catalog.IsolationSession || c.Bound():
+		if to.scope.Session, serves = c.Name, bridge.OneClient; c.Mixed {
+			serves = bridge.SomeClients
+		}
+	case route.Isolation == catalog.IsolationKey:
+		to.scope.KeyID = c.KeyID
+	case route.Isolation != catalog.IsolationTenant:
+		to.single, serves = true, bridge.OneRequest
+	}
+	if !to.single {
+		t.mu.Lock()
+		if s := t.scopes[to.scope]; s != nil && s.serves(route) {
+			_, to.Awake = t.awake[s]
+			to.sandbox, to.Speaks = s, s.speaks
+		}
+		t.mu.Unlock()
+	}
+	if to.sandbox == nil {
+		to.Speaks = bridge.Meet(r.Peer, r.Method, route.Pins.Speaks, serves)
+	}
+	return to
+}
+
+// serves reports whether a sandbox takes more requests. One that would otherwise
+// live for ever gives way to a new version when it has none in flight.
+func (s *Sandbox) serves(route catalog.Route) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.reason == "" && (s.version >= route.Version || !s.shared() || s.idle.users > 0)
+}
+
+// Unavailable returns why the target can't take the request, or nil.
+func (r *Request) Unavailable(to Target) (err error) {
+	if to.sandbox == nil {
+		_, err = r.client.tenant.config.Routes.Serving(to.Route)
+	} else if r.Method != mcp.Ping {
+		err = to.Route.Blocks.Of(to.sandbox.runs())
+	}
+	return err
+}
+
+// pinnedHello is how the serving version describes itself in the target's era, or nil.
+func (to Target) pinnedHello() rawjson.Value {
+	if offer := to.Route.Pins.Offer(to.Speaks.Era); offer != nil {
+		return rawjson.Value(offer.Hello)
+	}
+	return nil
+}
+
+// Hello is that description, without instructions that are withheld.
+func (to Target) Hello() rawjson.Object {
+	return rawjson.Parse(shownHello(to.Route, nil, to.pinnedHello()))
+}
+
+// Capabilities are those in it.
+func (to Target) Capabilities() rawjson.Value { return rawjson.Get(to.pinnedHello(), "capabilities") }
+
+// Info is what the server calls itself.
+func (to Target) Info() rawjson.Value {
+	if info := bridge.InfoOf(to.pinnedHello()); info != nil {
+		return info
+	}
+	return rawjson.Value(`{"name":` + string(rawjson.Quote(to.Route.Name)) + `,"version":"unknown"}`)
+}
+
+// acquire returns the target's sandbox, which it makes if need be. That neither sleeps nor
+// expires until it is released.
+func (r *Request) acquire(to Target) (*Sandbox, error) {
+	c, t := r.client, r.client.tenant
+	defer r.Release()
+	known := to.sandbox
+	if to.single {
+		r.update(func() { known = r.reserved })
+	}
+	if known != nil && known.acquire(to.Route) {
+		return known, nil
+	}
+	t.mu.Lock()
+	var previous *Sandbox
+	if !to.single {
+		previous = t.scopes[to.scope]
+	}
+	if previous != nil && previous.serves(to.Route) && previous.acquire(to.Route) {
+		t.mu.Unlock()
+		return previous, nil
+	}
+	if c.Gone() || c.Bound() || t.open.Err() != nil {
+		t.mu.Unlock()
+		return nil, fault.New(fault.Unavailable, "session_ended", "The session has ended.")
+	}
+	a := assignment{scope: to.scope, server: to.Route.Name, keyID: c.KeyID, keyName: r.KeyName, single: to.single, speaks: to.Speaks}
+	if to.single || to.scope.Session != "" {
+		a.owner = c
+	}
+	if previous != nil {
+		a.after = previous.gone
+	}
+	s := t.newSandbox(a, to.Route, to.Route.Version, memory{})
+	s.idle.users = 1
+	binds := to.scope.Session != "" && c.ServerID != ""
+	if binds {
+		c.bound.Store(true)
+	}
+	t.mu.Unlock()
+	if previous != nil {
+		previous.end("A newer version of the server replaced it.")
+	}
+	if binds {
+		c.session.Save()
+	}
+	return s, nil
+}
+
+// Release lets a sandbox that CheckPin woke go back to sleep, for a request that has to wait.
+func (r *Request) Release() {
+	r.mu.Lock()
+	s := r.reserved
+	r.reserved, r.spent = nil, 0
+	r.mu.Unlock()
+	if s != nil {
+		s.release(true)
+	}
+}

@@ -1,0 +1,71 @@
+package backend
+
+import (
+	"slices"
+	"strings"
+
+	"bulkhead/catalog"
+	"bulkhead/internal/rawjson"
+	"bulkhead/mcp"
+	"bulkhead/mcp/jsonrpc"
+)
+
+// shown returns the entries that a client may see. They come from the pins if l is nil.
+func shown(route catalog.Route, l *link, list mcp.List, entries []rawjson.Value) []rawjson.Value {
+	kind, pinned := catalog.PinnedLists[list]
+	if !pinned {
+		return entries
+	}
+	return slices.DeleteFunc(slices.Clone(entries), func(entry rawjson.Value) bool {
+		item, withheld := observe(route, l, kind, entry)
+		if withheld && l != nil {
+			l.sandbox.relay.pins.saw(list, item)
+		}
+		return withheld
+	})
+}
+
+func observe(route catalog.Route, l *link, kind catalog.Kind, body rawjson.Value) (item catalog.Item, withheld bool) {
+	item, version := catalog.NewItem(kind, body), route.Version
+	if l != nil {
+		version = l.sandbox.runs()
+	}
+	return item, !route.Items.Observe(item, version) && route.Enforces
+}
+
+// shownHello returns a server's description of itself, without instructions that are withheld.
+func shownHello(route catalog.Route, l *link, hello rawjson.Value) rawjson.Value {
+	members := rawjson.Parse(hello)
+	kept := slices.DeleteFunc(slices.Clone(members), func(m rawjson.Member) bool {
+		if !strings.EqualFold(m.Name, "instructions") || catalog.IsBlank(m.Value) {
+			return false
+		}
+		_, withheld := observe(route, l, catalog.KindInstructions, m.Value)
+		return withheld
+	})
+	if len(kept) == len(members) {
+		return hello
+	}
+	return kept.Value()
+}
+
+// withhold takes what isn't accepted out of a server's result.
+func (l *link) withhold(r *Request, reply *jsonrpc.Message) *jsonrpc.Message {
+	route := r.work.Route
+	if mcp.IsHello(r.Method) {
+		return reply.WithBody(shownHello(route, l, reply.Result))
+	}
+	list, _ := mcp.ListOf(r.Method)
+	if _, pinned := catalog.PinnedLists[list]; !pinned {
+		return reply
+	}
+	result := rawjson.Parse(reply.Result)
+	entries := rawjson.Elements(result.Get(list.Field))
+	kept := shown(route, l, list, entries)
+	// A client might read a repeated or differently cased field in place of the checked one.
+	others := slices.DeleteFunc(slices.Clone(result), func(m rawjson.Member) bool { return strings.EqualFold(m.Name, list.Field) })
+	if route.Enforces && (len(kept) < len(entries) || len(result)-len(others) > 1 || result.Get(list.Field).Kind() != '[') {
+		return reply.WithBody(others.Set(rawjson.Array(kept), list.Field).Value())
+	}
+	return reply
+}

@@ -1,0 +1,110 @@
+package enforce
+
+import (
+	"slices"
+	"strings"
+
+	"bulkhead/catalog"
+	"bulkhead/internal/rawjson"
+	"bulkhead/mcp"
+	"bulkhead/mcp/bridge"
+	"bulkhead/mcp/jsonrpc"
+	"bulkhead/policy"
+	"bulkhead/tenants"
+)
+
+func followsUp(method string) bool {
+	return method == mcp.Unsubscribe || slices.Contains([]string{"tasks/get", "tasks/result", "tasks/cancel", "tasks/update", mcp.ListTasks}, method)
+}
+
+// subjectOf returns what a request uses, and its arguments. A request that has no
+// field for those is its own arguments.
+func subjectOf(method string, params rawjson.Object) (_ tenants.Kind, name string, args rawjson.Value) {
+	switch method {
+	case mcp.CallTool:
+		return tenants.Tools, rawjson.Text(params.Get("name")), params.Get("arguments")
+	case mcp.GetPrompt:
+		return tenants.Prompts, rawjson.Text(params.Get("name")), params.Get("arguments")
+	}
+	args = bridge.Essence(params)
+	switch {
+	case method == mcp.ReadResource || method == mcp.Subscribe:
+		return tenants.Resources, rawjson.Text(params.Get("uri")), args
+	case method == mcp.Complete && rawjson.Text(params.Get("ref", "type")) == "ref/prompt":
+		return tenants.Prompts, rawjson.Text(params.Get("ref", "name")), args
+	case method == mcp.Complete:
+		return tenants.Resources, rawjson.Text(params.Get("ref", "uri")), args
+	}
+	return "", "", args
+}
+
+// may reports whether the caller's key covers something of a server's.
+func (c *Call) may(route catalog.Route, kind tenants.Kind, name string) bool {
+	return c.Grant.Covers(kind, route.Name, name) &&
+		(kind != tenants.Tools || !c.Grant.ReadOnly() || c.tenant.config.Policy.Tool(route, name).Confirmed)
+}
+
+// checkScope answers the same whether or not the server has what is named.
+func (c *Call) checkScope(v *verdict) (refusal *jsonrpc.Message) {
+	switch {
+	case !c.Grant.Partial() || followsUp(v.m.Method):
+	case v.kind == "":
+		// Nobody can say which tools or resources a server's own method reaches.
+		refusal = jsonrpc.Errorf(jsonrpc.CodeNoMethod, "This key is limited to some of a server's tools, prompts or resources, so it may not use the method %.100q.", v.m.Method)
+	case !c.may(v.route, v.kind, v.name):
+		refusal = jsonrpc.Errorf(jsonrpc.CodeInvalidParams, "There is no %s %.200q that this key may use.", strings.TrimSuffix(string(v.kind), "s"), v.name)
+	}
+	if refusal != nil {
+		v.rule, v.detail = "", refusal.ErrorText()
+	}
+	return refusal
+}
+
+// MayWatch is the steps for one resource of a subscriptions/listen, which can't be held for approval.
+func (c *Call) MayWatch(route catalog.Route, uri string) bool {
+	current, args := c.tenant.policy(), rawjson.Set(nil, rawjson.Quote(uri), "uri")
+	_, sensitive := current.Scan(policy.ToServer, route.Name, "", args, new(policy.Findings))
+	return !sensitive && c.may(route, tenants.Resources, uri) && current.Decide(c.input(route, mcp.Subscribe, uri, args)).Effect == policy.Allow
+}
+
+// InScope returns the entries of a server's list that the caller may use.
+func (c *Call) InScope(route catalog.Route, list mcp.List, entries []rawjson.Value) []rawjson.Value {
+	if !c.Grant.Partial() {
+		return entries
+	}
+	return slices.DeleteFunc(slices.Clone(entries), func(entry rawjson.Value) bool {
+		return !c.may(route, tenants.Kind(list.Capability), list.NameOf(entry))
+	})
+}
+
+// MayBeInstructed reports whether a server's instructions are for the caller. They are
+// if it may call one of the server's tools, or its lists name a prompt or a resource there.
+func (c *Call) MayBeInstructed(route catalog.Route) bool {
+	if !c.Grant.Partial() {
+		return true
+	}
+	for _, list := range mcp.Lists {
+		kind := tenants.Kind(list.Capability)
+		for entry := range route.Pins.Entries(list) {
+			if (kind == tenants.Tools || c.Grant.Limits(kind)) && c.may(route, kind, list.NameOf(entry)) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// scopeReply takes out of a list or a description at a server's own URL what the caller may not use.
+func (c *Call) scopeReply(v *verdict, reply *jsonrpc.Message) *jsonrpc.Message {
+	if reply.Result == nil || c.Combined || !c.Grant.Partial() {
+		return reply
+	}
+	result := rawjson.Parse(reply.Result)
+	if list, lists := mcp.ListOf(v.m.Method); lists {
+		return reply.WithBody(bridge.Private(result).Set(rawjson.Array(c.InScope(v.route, list, rawjson.Elements(result.Get(list.Field)))), list.Field).Value())
+	}
+	if mcp.IsHello(v.m.Method) && !c.MayBeInstructed(v.route) {
+		return reply.WithBody(slices.DeleteFunc(result, func(m rawjson.Member) bool { return strings.EqualFold(m.Name, "instructions") }).Value())
+	}
+	return reply
+}

@@ -1,0 +1,78 @@
+package session
+
+import (
+	"slices"
+
+	"bulkhead/catalog"
+	"bulkhead/gateway/backend"
+	"bulkhead/internal/rawjson"
+	"bulkhead/mcp"
+	"bulkhead/mcp/jsonrpc"
+)
+
+// Answer implements enforce.Caller. What a session means to a server that isn't its own is
+// the gateway's to answer, and so is a list that the pins have.
+func (c *call) Answer(route catalog.Route, params rawjson.Object) (_ *jsonrpc.Message, taken bool) {
+	method := c.m.Method
+	if refusal := c.request.Peer.CheckMethod(method); refusal != nil {
+		return refusal, true
+	}
+	var to backend.Target
+	if route.ServerID != "" {
+		to = c.request.Target(route)
+		if err := c.request.Unavailable(to); err != nil {
+			return jsonrpc.FromError(err), true
+		}
+	}
+	switch list, lists := mcp.ListOf(method); {
+	case lists && c.Combined:
+		return c.combinedList(list, params), true
+	case lists:
+		return c.pinnedList(list, to, params)
+	// A ping that woke a sandbox would keep most from ever sleeping.
+	case method == mcp.Ping && (!to.Speaks.Verbatim || !to.Awake):
+		return jsonrpc.NewResult(jsonrpc.Empty), true
+	case to.Speaks.Verbatim:
+		return nil, false
+	case mcp.IsHello(method):
+		return c.hello(to, params), true
+	case method == mcp.SetLevel:
+		return c.session.setLevel(rawjson.Text(params.Get("level"))), true
+	case method == mcp.Listen:
+		return c.listen(params), true
+	}
+	return c.subscribe(to, rawjson.Text(params.Get("uri"))), true
+}
+
+func (c *call) pinnedList(list mcp.List, to backend.Target, params rawjson.Object) (_ *jsonrpc.Message, taken bool) {
+	// Resources often come and go unannounced, such as files or rows.
+	if to.Awake || list == mcp.Resources || rawjson.Text(params.Get("cursor")) != "" {
+		return nil, false
+	}
+	entries, current := c.request.Pinned(list, to)
+	if !current {
+		return nil, false
+	}
+	return c.request.Peer.Result(list.Method, rawjson.Object{}.Set(rawjson.Array(entries), list.Field), to.Info()), true
+}
+
+// hello answers from the pins, so that it starts nothing and a shared server sees one handshake.
+func (c *call) hello(to backend.Target, params rawjson.Object) *jsonrpc.Message {
+	peer := c.request.Peer
+	if c.Combined {
+		return peer.Hello(params, c.combinedHello(), c.request.Info(to.Route))
+	}
+	description := to.Hello()
+	return peer.Hello(params, description.Set(to.Speaks.Offers(peer, rawjson.Parse(description.Get("capabilities"))).Value(), "capabilities"), to.Info())
+}
+
+func (s *Session) setLevel(level string) *jsonrpc.Message {
+	if !slices.Contains(mcp.Levels, level) {
+		return jsonrpc.Errorf(jsonrpc.CodeInvalidParams, "%.32q is not a log level.", level)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.peer.Level = level
+	s.save()
+	return jsonrpc.NewResult(jsonrpc.Empty)
+}

@@ -1,0 +1,86 @@
+package session
+
+import (
+	"encoding/json"
+
+	"bulkhead/gateway/backend"
+	"bulkhead/sandboxes"
+)
+
+// stored is the State of a sandboxes.Session, and so a stored format.
+type stored struct {
+	Transport     Transport      `json:"transport"`
+	Labelled      bool           `json:"labelled,omitempty"`
+	ServerID      string         `json:"server_id,omitempty"`
+	Bound         bool           `json:"bound,omitempty"`
+	Hello         string         `json:"hello,omitempty"`
+	Revision      string         `json:"revision,omitempty"`
+	Level         string         `json:"level,omitempty"`
+	Subscriptions []subscription `json:"subscriptions,omitempty"`
+	TokenID       string         `json:"token_id,omitempty"`
+	ReadPrivateAt int64          `json:"read_private_at,omitempty"`
+}
+
+// Save implements backend.Session.
+func (s *Session) Save() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.save()
+}
+
+// save needs s.mu held.
+func (s *Session) save() {
+	c, traits := s.client, transports[s.transport]
+	if s.reason != "" || !traits.stored || !s.peer.Ready() {
+		return
+	}
+	state, _ := json.Marshal(stored{ // Plain data.
+		s.transport, traits.byLabel && !c.Mixed, c.ServerID, c.Bound(), string(s.peer.Greeting), s.peer.Revision, s.peer.Level, s.subscriptions,
+		s.tokenID, s.history.ReadPrivateAt(),
+	})
+	s.clock.saved = s.clock.used
+	s.table.config.Records.SaveSession(sandboxes.Session{TenantID: s.table.tenantID, Name: c.Name, KeyID: c.KeyID, State: state, LastUsedAt: s.clock.used})
+}
+
+// Inherit takes up a session that an earlier run left. Settle must follow.
+func (t *Table) Inherit(left sandboxes.Session) {
+	var state stored
+	if json.Unmarshal(left.State, &state) != nil {
+		t.config.Records.DropSession(left.TenantID, left.Name)
+		return
+	}
+	s := t.newSession(left.Name, left.KeyID, state)
+	s.clock.used, s.clock.saved = left.LastUsedAt, left.LastUsedAt
+	s.peer = s.peer.Greeted([]byte(state.Hello))
+	s.charge()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.insert(s)
+}
+
+// Settle ends the inherited sessions whose sandbox or server is gone, and times the rest.
+func (t *Table) Settle() {
+	routes := t.Routes()
+	for _, s := range t.all() {
+		if own, _ := s.client.Sandboxes(); s.client.Bound() && own == 0 {
+			s.End("The session's sandbox is gone.")
+		}
+		s.reroute(routes)
+	}
+}
+
+// Close fails the calls in flight, closes the streams, and stores the sessions that can be taken up again.
+func (t *Table) Close() {
+	for _, s := range t.all() {
+		s.mu.Lock()
+		if s.clock.used.After(s.clock.saved) {
+			s.save()
+		}
+		s.mu.Unlock()
+		if transports[s.transport].stored {
+			s.hangUp(backend.ReasonShutdown)
+		} else {
+			s.End(backend.ReasonShutdown)
+		}
+	}
+}

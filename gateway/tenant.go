@@ -1,0 +1,106 @@
+package gateway
+
+import (
+	"maps"
+	"time"
+
+	"bulkhead/catalog"
+	"bulkhead/gateway/backend"
+	"bulkhead/gateway/enforce"
+	"bulkhead/gateway/session"
+	"bulkhead/internal/fault"
+)
+
+// tenant is one tenant's part of the gateway.
+type tenant struct {
+	sessions  *session.Table
+	sandboxes *backend.Tenant
+}
+
+func (g *Gateway) tenant(id string) *tenant {
+	g.mu.RLock()
+	t := g.tenants[id]
+	g.mu.RUnlock()
+	if t != nil {
+		return t
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.tenants[id] == nil {
+		g.tenants[id] = g.newTenant(id)
+	}
+	return g.tenants[id]
+}
+
+func (g *Gateway) allTenants() map[string]*tenant {
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	return maps.Clone(g.tenants)
+}
+
+func (g *Gateway) newTenant(id string) *tenant {
+	c := g.config
+	rules := enforce.NewTenant(g.life, enforce.Config{
+		Routes: c.Catalog, Policy: c.Policy, Approvals: c.Approvals, Billing: c.Billing, Audit: c.Audit, Vault: c.Vault, Marks: c.Marks,
+		Log: c.Log, Tracer: c.Tracer, KeepAlive: c.KeepAlive,
+	}, id)
+	sandboxes := g.backend.NewTenant(id, rules.Screen)
+	sessions := session.NewTable(g.open, session.Config{
+		Routes: c.Catalog, Records: c.Sandboxes, MaxMessageBytes: c.MaxMessageBytes, MaxPerKey: c.MaxSessionsPerKey, MaxPerTenant: c.MaxSessionsPerTenant,
+	}, id, rules, sandboxes)
+	changed := c.Catalog.Changed(id)
+	go g.followCatalog(id, sessions, changed, sessions.Routes())
+	return &tenant{sessions, sandboxes}
+}
+
+// followCatalog applies edits to what is already open.
+func (g *Gateway) followCatalog(tenantID string, sessions *session.Table, changed <-chan struct{}, known map[string]catalog.Route) {
+	for {
+		select {
+		case <-changed:
+		case <-g.open.Done():
+			return
+		}
+		changed = g.config.Catalog.Changed(tenantID)
+		known = sessions.Reroute(known)
+	}
+}
+
+// inherit takes up the sessions and the sandboxes of earlier runs.
+func (g *Gateway) inherit() {
+	sessions, records := g.config.Sandboxes.Inherit()
+	for _, left := range sessions {
+		g.tenant(left.TenantID).sessions.Inherit(left)
+	}
+	for _, record := range records {
+		g.tenant(record.TenantID).sandboxes.Inherit(record)
+	}
+	var all []*backend.Tenant
+	for _, t := range g.allTenants() {
+		t.sessions.Settle()
+		all = append(all, t.sandboxes)
+	}
+	if err := g.backend.Collect(all); err != nil {
+		g.config.Log.Warn("Sleeping state that nothing needs was not removed", "error", err)
+	}
+}
+
+// sweep ends what belongs to keys that were revoked without being used since the
+// start. Those have no grant to watch.
+func (g *Gateway) sweep() {
+	for {
+		for id, t := range g.allTenants() {
+			for _, keyID := range t.sessions.Unwatched() {
+				key, err := g.config.Tenants.Key(g.open, id, keyID)
+				if fault.Is(err, fault.NotFound) || err == nil && key.Expired(time.Now()) {
+					t.sessions.EndKey(keyID)
+				}
+			}
+		}
+		select {
+		case <-time.After(g.config.SweepEvery):
+		case <-g.open.Done():
+			return
+		}
+	}
+}

@@ -1,0 +1,71 @@
+package transport
+
+import (
+	"encoding/json"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"bulkhead/internal/fault"
+)
+
+// An MCP client that is refused learns from RFC 9728's metadata where to get a token.
+
+const resourceMetadataPath = "/.well-known/oauth-protected-resource"
+
+// Locate returns the tenant and the server of an MCP URL. The server is "" for the
+// tenant's URL. Neither need exist.
+func Locate(domain, mcpURL string) (tenant, server string, ok bool) {
+	u, err := url.Parse(mcpURL)
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.User != nil || strings.Contains(mcpURL, "#") {
+		return "", "", false
+	}
+	to, isMCP, err := locate(domain, u.Host, u.Path)
+	return to.tenant, to.server, isMCP && err == nil
+}
+
+func (h *Handler) scheme(r *http.Request) string {
+	if h.config.HTTPS || r.TLS != nil {
+		return "https://"
+	}
+	return "http://"
+}
+
+// serveResourceMetadata reports whether the request was for that. It says the same
+// of a tenant or a server that doesn't exist.
+func (h *Handler) serveResourceMetadata(w http.ResponseWriter, r *http.Request) bool {
+	path, asked := strings.CutPrefix(r.URL.EscapedPath(), resourceMetadataPath)
+	if !asked || r.Method != http.MethodGet {
+		return false
+	}
+	if path == "" {
+		path = "/mcp"
+	}
+	resource, host := h.scheme(r)+r.Host+path, r.Host
+	if _, _, ok := Locate(h.config.Domain, resource); !ok {
+		return false
+	}
+	// A server's own host has no pages.
+	if _, _, notMain := locate(h.config.Domain, r.Host, "/"); notMain != nil {
+		host = h.config.Domain
+		if _, port, err := net.SplitHostPort(r.Host); err == nil {
+			host = net.JoinHostPort(host, port)
+		}
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	_ = json.NewEncoder(w).Encode(map[string]any{ // The caller may have left.
+		"resource": resource, "authorization_servers": []string{h.scheme(r) + host}, "bearer_methods_supported": []string{"header"},
+	})
+	return true
+}
+
+// challenge points a caller that has no good credential to the metadata.
+func (h *Handler) challenge(w http.ResponseWriter, r *http.Request, refusal *fault.Error) {
+	value := `Bearer realm="bulkhead", resource_metadata="` + h.scheme(r) + r.Host + resourceMetadataPath + r.URL.EscapedPath() + `"`
+	if refusal.Code != "missing_key" {
+		value += `, error="invalid_token"`
+	}
+	w.Header().Set("WWW-Authenticate", value)
+}

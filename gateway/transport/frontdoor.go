@@ -1,0 +1,198 @@
+// Package transport is the first of a call's four packages. It sorts requests by host,
+// authenticates them, reads MCP's three HTTP transports, and writes the replies.
+//
+// It promises that a caller's headers never reach a server, and that a server's bytes
+// leave only as JSON or as events, bounded in size and time.
+package transport
+
+import (
+	"log/slog"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"bulkhead/audit"
+	"bulkhead/catalog"
+	"bulkhead/gateway/session"
+	"bulkhead/internal/fault"
+	"bulkhead/mcp/jsonrpc"
+	"bulkhead/tenants"
+)
+
+// Config is what a Handler needs. gateway.Config describes most of it.
+type Config struct {
+	Domain string
+	HTTPS  bool
+	Web    http.Handler
+	Issuer *tenants.Issuer
+	Audit  *audit.Trail
+	Log    *slog.Logger
+	// Route finds a tenant's server, and Sessions its sessions.
+	Route    func(tenantID, name string) (catalog.Route, error)
+	Sessions func(tenantID string) (*session.Table, error)
+
+	MaxMessageBytes         int
+	StallTimeout, KeepAlive time.Duration
+}
+
+// Handler serves Bulkhead's listener.
+type Handler struct {
+	config   Config
+	draining atomic.Bool
+	// bodyBytes counts the requests in memory, for each tenant's session.Table.
+	bodyBytes sync.Map
+}
+
+// New returns a Handler.
+func New(config Config) *Handler { return &Handler{config: config} }
+
+// address names a server, as a URL does. With no server, it is all of the tenant's.
+type address struct{ tenant, server string }
+
+// exchange is one authenticated HTTP request. Its methods return an error only when they have written nothing.
+type exchange struct {
+	handler  *Handler
+	w        http.ResponseWriter
+	r        *http.Request
+	from     session.Caller
+	sessions *session.Table
+}
+
+// ServeHTTP sends a request to the web handler or to a server. A Host that is
+// not Bulkhead's is refused, which also stops DNS rebinding.
+func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if h.serveResourceMetadata(w, r) {
+		return
+	}
+	to, isMCP, err := locate(h.config.Domain, r.Host, r.URL.Path)
+	if err == nil && !isMCP {
+		h.config.Web.ServeHTTP(w, r)
+		return
+	}
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Cache-Control", "no-store")
+	if err == nil {
+		err = h.serveMCP(w, r, to)
+	}
+	if err != nil {
+		h.refuse(w, r, err)
+	}
+}
+
+func (h *Handler) serveMCP(w http.ResponseWriter, r *http.Request, to address) error {
+	grant, err := h.authorize(r, to)
+	if err != nil {
+		return err
+	}
+	x := &exchange{handler: h, w: w, r: r, from: session.Caller{Grant: grant, Combined: to.server == ""}}
+	if x.sessions, err = h.config.Sessions(grant.Tenant.ID); err != nil {
+		return err
+	}
+	if x.sessions.Watch(grant); !x.from.Combined {
+		if x.from.Route, err = h.config.Route(grant.Tenant.ID, to.server); err != nil {
+			return err
+		}
+	}
+	return x.serve()
+}
+
+// Drain refuses new requests from now on. A client may still answer a server's
+// question, cancel, and read its streams, which the calls in flight may need.
+func (h *Handler) Drain() { h.draining.Store(true) }
+
+func (h *Handler) refuseIfDraining(requests int) error {
+	if !h.draining.Load() || requests == 0 {
+		return nil
+	}
+	err := fault.New(fault.Unavailable, "shutting_down", "Bulkhead is restarting. The request was not run, and the session is kept: send it again shortly.")
+	err.RetryAfter = 5 * time.Second
+	return err
+}
+
+// locate reads a request's host and path.
+func locate(domain, host, path string) (to address, isMCP bool, err error) {
+	host = strings.TrimSuffix(strings.ToLower((&url.URL{Host: host}).Hostname()), ".")
+	path = strings.TrimSuffix(path, "/")
+	ip, notIP := netip.ParseAddr(host)
+	if host == domain || host == "localhost" || notIP == nil && ip.IsLoopback() {
+		if path != "/mcp" && !strings.HasPrefix(path, "/mcp/") {
+			return to, false, nil
+		}
+		parts := strings.Split(path, "/")
+		switch {
+		case slices.Contains(parts[1:], ""):
+		case len(parts) == 3:
+			return address{tenant: parts[2]}, true, nil
+		case len(parts) == 4 || len(parts) == 5 && parts[4] == "sse":
+			return address{tenant: parts[2], server: parts[3]}, true, nil
+		}
+		return to, false, fault.New(fault.NotFound, "not_found", "A server's address is /mcp/<tenant>/<server>, and that of them all is /mcp/<tenant>.")
+	}
+	label, ours := strings.CutSuffix(host, "."+domain)
+	server, tenant, named := strings.Cut(label, "--")
+	if !ours || !named || server == "" || strings.Contains(label, ".") {
+		return to, false, fault.New(fault.Forbidden, "unknown_host", "Bulkhead does not serve the host %.255q. Its domain is %s, which --domain changes.", host, domain)
+	}
+	if path != "/mcp" && path != "/sse" {
+		return to, false, fault.New(fault.NotFound, "not_found", "This host serves only /mcp and /sse.")
+	}
+	return address{tenant: tenant, server: server}, true, nil
+}
+
+func (h *Handler) authorize(r *http.Request, to address) (*tenants.Grant, error) {
+	// MCP's transport spec: a server must validate Origin, and answer 403.
+	if origin := r.Header.Get("Origin"); origin != "" {
+		if parsed, err := url.Parse(origin); err != nil || !strings.EqualFold(parsed.Host, r.Host) {
+			return nil, fault.New(fault.Forbidden, "foreign_origin", "A page at %.255q may not call this server.", origin)
+		}
+	}
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return nil, fault.New(fault.Unauthenticated, "missing_key", `Send an API key in the header "Authorization: Bearer bh_…", or sign in with OAuth.`)
+	}
+	grant, err := h.config.Issuer.Authenticate(r.Context(), strings.TrimSpace(token))
+	if err != nil {
+		return nil, err
+	}
+	// Neither answer depends on what another tenant has, or on what a key may not use.
+	if grant.Tenant.Slug != to.tenant && to.server == "" {
+		return nil, fault.New(fault.NotFound, "tenant_not_found", "There is no tenant named %.64q.", to.tenant)
+	}
+	if grant.Tenant.Slug != to.tenant {
+		return nil, fault.New(fault.NotFound, "server_not_found", "There is no server named %.64q.", to.server)
+	}
+	if !grant.IsFor(to.server) {
+		return nil, fault.New(fault.Unauthenticated, "invalid_token", "This access token is for another address.")
+	}
+	if to.server != "" && !grant.MayUse(to.server) {
+		refusal, record := fault.New(fault.Forbidden, "server_not_allowed", "This key may not use a server named %.64q.", to.server), audit.By(grant.Key, audit.Call)
+		record.Server, record.Decision, record.Outcome, record.Detail = to.server, audit.Deny, audit.Refused, refusal.Message
+		if err := h.config.Audit.Record(record); err != nil {
+			h.config.Log.Error("A call could not be recorded", "tenant", grant.Tenant.ID, "error", err)
+		}
+		return nil, refusal
+	}
+	return grant, nil
+}
+
+// refuse answers a request that reached no server.
+func (h *Handler) refuse(w http.ResponseWriter, r *http.Request, err error) {
+	if rejected, ok := err.(*jsonrpc.Rejection); ok { //nolint:errorlint // A rejection is never wrapped.
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(rejected.Status)
+		_, _ = w.Write(rejected.Reply().Raw) // The caller may have left.
+		return
+	}
+	if known := fault.From(err); known.Cause != nil && r.Context().Err() == nil {
+		h.config.Log.ErrorContext(r.Context(), "An MCP request failed", "host", r.Host, "path", r.URL.Path, "error", err)
+	}
+	if known := fault.From(err); known.Kind == fault.Unauthenticated {
+		h.challenge(w, r, known)
+	}
+	fault.Write(w, err)
+}
