@@ -18,6 +18,7 @@ import (
 	"pgregory.net/rapid"
 
 	"bulkhead/internal/fault"
+	"bulkhead/internal/journal"
 	"bulkhead/internal/postgres"
 	"bulkhead/internal/postgres/pgtest"
 	"bulkhead/tenants"
@@ -164,7 +165,7 @@ func TestCrashesLoseAndDoubleNothing(t *testing.T) {
 	f.calls(acme, 2)
 	f.want("acme", "5")
 	f.calls(acme, 2)
-	_, err = f.journal.file.WriteAt([]byte(`{"tenant":"`), f.journal.end.Offset)
+	_, err = f.journal.file.WriteAt([]byte(`{"tenant":"`), f.journal.file.Size)
 	f.must(err)
 	f.crash()
 	f.must(os.WriteFile(path, before, 0o600))
@@ -208,12 +209,12 @@ func TestTheJournalOutlastsTheDatabaseAndRolls(t *testing.T) {
 		})
 	}
 	writers.Wait()
-	if left, _ := segments(f.dir); f.Flush(t.Context()) == nil || len(left) != 2 {
+	if left, _ := journal.Segments(f.dir); f.Flush(t.Context()) == nil || len(left) != 2 {
 		t.Errorf("with no table, a flush worked, or the journal is %v", left)
 	}
 	f.sql("ALTER TABLE away RENAME TO audit_records")
 	f.want("acme", "280")
-	if left, _ := segments(f.dir); len(left) != 1 {
+	if left, _ := journal.Segments(f.dir); len(left) != 1 {
 		t.Errorf("the journal is still %v", left)
 	}
 	var lines bytes.Buffer
@@ -224,14 +225,14 @@ func TestTheJournalOutlastsTheDatabaseAndRolls(t *testing.T) {
 
 	t.Log("A failed write is an error, and leaves no gap.")
 	f.pause()
-	good := f.journal.file
+	good := f.journal.file.File
 	var err error
-	f.journal.file, err = os.OpenFile("/dev/full", os.O_WRONLY, 0)
+	f.journal.file.File, err = os.OpenFile("/dev/full", os.O_WRONLY, 0)
 	f.must(err)
 	if f.Record(Record{TenantID: acme}) == nil || f.journal.file.Close() != nil {
 		t.Error("a full disk took a record")
 	}
-	f.journal.file = good
+	f.journal.file.File = good
 	if f.Record(Record{TenantID: "acme"}) == nil {
 		t.Error("a record with no tenant's ID was taken")
 	}

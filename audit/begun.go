@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"bulkhead/internal/journal"
 )
 
 // Begun is a call that is in the journal and has no outcome yet.
@@ -65,9 +67,13 @@ func (t *Trail) writeOutcomes() error {
 func findBegun(dir string, segments []int64) (begun map[string][]byte, last time.Time, err error) {
 	begun = map[string][]byte{}
 	for _, segment := range segments {
-		err := readSegment(dir, segment, func(e entry, line []byte) {
+		err := journal.Read(journal.SegmentPath(dir, segment), func(line []byte) {
+			e, err := parseLine(line)
+			if err != nil {
+				return
+			}
 			if delete(begun, e.Ends); e.Begins != "" {
-				begun[e.Begins] = line
+				begun[e.Begins] = slices.Clone(line)
 			}
 			if e.At.After(last) {
 				last = e.At

@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"bulkhead/internal/journal"
 )
 
 func (f *fixture) billed(tenantID string) (calls int) {
@@ -89,15 +91,15 @@ func TestAnOutcomeWaitsForAFullDisk(t *testing.T) {
 	f.pause()
 	begun, err := f.Begin(sent(acme, "before", ""))
 	f.must(err)
-	good := f.journal.file
-	f.journal.file, err = os.OpenFile("/dev/full", os.O_WRONLY, 0)
+	good := f.journal.file.File
+	f.journal.file.File, err = os.OpenFile("/dev/full", os.O_WRONLY, 0)
 	f.must(err)
 	if _, err := f.Begin(sent(acme, "during", "")); err == nil {
 		t.Error("a call may run that is not on record")
 	}
 	begun.End(sent(acme, "before", ToolError))
 	f.must(f.journal.file.Close())
-	f.journal.file = good
+	f.journal.file.File = good
 	if got := strings.Join(f.outcomes(acme), ", "); got != "before tool_error" || f.billed(acme) != 1 {
 		t.Errorf("recorded %q and billed %d", got, f.billed(acme))
 	}
@@ -114,7 +116,7 @@ func TestManyLongCallsDoNotMultiplyTheJournal(t *testing.T) {
 		_, err := f.Begin(r)
 		f.must(err)
 	}
-	if left, _ := segments(f.dir); len(left) > 3 {
+	if left, _ := journal.Segments(f.dir); len(left) > 3 {
 		t.Errorf("two files' worth of calls took %d", len(left))
 	}
 	f.crash()

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"bulkhead/billing"
+	"bulkhead/internal/journal"
 )
 
 const (
@@ -64,7 +65,7 @@ func (t *Trail) Flush(ctx context.Context) error {
 // feed needs t.feeding held, or nobody else to know t yet.
 func (t *Trail) feed(ctx context.Context) error {
 	t.mu.Lock()
-	end := t.journal.end
+	end := t.journal.end()
 	t.mu.Unlock()
 	for from := t.stored.Load().Fed; from.before(end); from = t.stored.Load().Fed {
 		records, reached, err := readJournal(t.dir, from, end, batchBytes)
@@ -75,7 +76,7 @@ func (t *Trail) feed(ctx context.Context) error {
 			return err
 		}
 		if reached.Segment > from.Segment {
-			if err := os.Remove(segmentPath(t.dir, from.Segment)); err != nil && !errors.Is(err, os.ErrNotExist) {
+			if err := os.Remove(journal.SegmentPath(t.dir, from.Segment)); err != nil && !errors.Is(err, os.ErrNotExist) {
 				return err
 			}
 		}

@@ -8,20 +8,16 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"net"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/google/renameio/v2"
+
+	"bulkhead/internal/journal"
 )
 
-const (
-	segmentSuffix = ".journal"
-	segmentBytes  = 16 << 20
-)
+const segmentBytes = 16 << 20
 
 // position is a place in the journal, which is a row of numbered files.
 type position struct {
@@ -59,81 +55,44 @@ func parseLine(line []byte) (e entry, err error) {
 	return e, err
 }
 
-func segmentPath(dir string, segment int64) string {
-	return filepath.Join(dir, fmt.Sprintf("%012d%s", segment, segmentSuffix))
-}
-
-// segments lists the journal's files, oldest first.
-func segments(dir string) ([]int64, error) {
-	files, err := os.ReadDir(dir)
-	var numbers []int64
-	for _, file := range files {
-		if name, ok := strings.CutSuffix(file.Name(), segmentSuffix); ok {
-			if number, err := strconv.ParseInt(name, 10, 64); err == nil {
-				numbers = append(numbers, number)
-			}
-		}
-	}
-	slices.Sort(numbers)
-	return numbers, err
-}
-
-// journal appends lines. It is not safe for concurrent use.
-type journal struct {
-	dir  string
-	file *os.File
-	end  position
+// segmentWriter appends to the journal's newest file. It is not safe for concurrent use.
+type segmentWriter struct {
+	dir     string
+	segment int64
+	file    *journal.File
 	// begun holds the lines of the calls that have no outcome yet. Each new file starts with
 	// them, so that an older one can be deleted, and carried is their size in this one.
 	begun   map[string][]byte
 	carried int64
 }
 
+func (w *segmentWriter) end() position { return position{w.segment, w.file.Size} }
+
 // next starts a new file.
-func (j *journal) next() error {
-	path := segmentPath(j.dir, j.end.Segment+1)
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+func (w *segmentWriter) next() error {
+	file, err := journal.Create(journal.SegmentPath(w.dir, w.segment+1), bytes.Join(slices.Collect(maps.Values(w.begun)), nil))
 	if err != nil {
 		return err
 	}
-	lines := net.Buffers(slices.Collect(maps.Values(j.begun)))
-	carried, err := lines.WriteTo(file)
-	if err != nil {
-		return errors.Join(err, file.Close(), os.Remove(path))
+	if w.file != nil {
+		_ = w.file.Close() // Its reader syncs it.
 	}
-	if j.file != nil {
-		_ = j.file.Close() // Its reader syncs it.
-	}
-	j.file, j.end, j.carried = file, position{j.end.Segment + 1, carried}, carried
+	w.file, w.segment, w.carried = file, w.segment+1, file.Size
 	return nil
 }
 
-// append is one system call. What a failed one leaves has no newline, and the next
-// overwrites it.
-func (j *journal) append(line []byte) (err error) {
+func (w *segmentWriter) append(line []byte) (err error) {
 	// However many calls are under way, at most half of what is written is carried.
-	if j.end.Offset >= segmentBytes+2*j.carried {
-		err = j.next()
+	if w.file.Size >= segmentBytes+2*w.carried {
+		err = w.next()
 	}
 	if err == nil {
-		_, err = j.file.WriteAt(line, j.end.Offset)
+		err = w.file.Append(line)
 	}
 	if err != nil {
 		return fmt.Errorf("write the audit journal: %w", err)
 	}
-	j.end.Offset += int64(len(line))
 	return nil
-}
-
-// readSegment visits each whole and undamaged line of one file.
-func readSegment(dir string, segment int64, visit func(e entry, line []byte)) error {
-	content, err := os.ReadFile(segmentPath(dir, segment))
-	for line := range bytes.Lines(content) {
-		if e, err := parseLine(line); err == nil && bytes.HasSuffix(line, []byte("\n")) {
-			visit(e, bytes.Clone(line))
-		}
-	}
-	return err
 }
 
 // readJournal returns records after from and up to end, in about limit bytes and
@@ -142,7 +101,7 @@ func readSegment(dir string, segment int64, visit func(e entry, line []byte)) er
 func readJournal(dir string, from, end position, limit int64) (records []Record, reached position, err error) {
 	reached = from
 	following := position{Segment: from.Segment + 1}
-	file, err := os.Open(segmentPath(dir, from.Segment))
+	file, err := os.Open(journal.SegmentPath(dir, from.Segment))
 	if errors.Is(err, os.ErrNotExist) && from.Segment < end.Segment {
 		return nil, following, nil
 	}
@@ -170,17 +129,9 @@ func readJournal(dir string, from, end position, limit int64) (records []Record,
 		}
 	}
 	if from.Offset == 0 {
-		err = syncDir(dir)
+		err = journal.SyncDir(dir)
 	}
 	return records, reached, errors.Join(err, file.Sync())
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
 }
 
 // replaceFile leaves the old content or the new, whenever the power goes.
@@ -188,5 +139,5 @@ func replaceFile(path string, content []byte) error {
 	if err := renameio.WriteFile(path, content, 0o600, renameio.WithTempDir(filepath.Dir(path))); err != nil {
 		return err
 	}
-	return syncDir(filepath.Dir(path))
+	return journal.SyncDir(filepath.Dir(path))
 }

@@ -24,6 +24,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"bulkhead/internal/journal"
 	"bulkhead/internal/keyfile"
 )
 
@@ -58,7 +59,7 @@ type Trail struct {
 	stored  atomic.Pointer[heads]
 
 	mu      sync.Mutex
-	journal journal
+	journal segmentWriter
 	// newest is each tenant's last record in the journal.
 	newest map[string]link
 	// unwritten are the outcomes of begun calls that the journal has refused so far.
@@ -95,7 +96,7 @@ func (t *Trail) recover(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	left, err := segments(t.dir)
+	left, err := journal.Segments(t.dir)
 	if err != nil {
 		return err
 	}
@@ -103,9 +104,9 @@ func (t *Trail) recover(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	t.journal = journal{dir: t.dir, end: stored.Fed, begun: begun}
+	t.journal = segmentWriter{dir: t.dir, segment: stored.Fed.Segment, begun: begun}
 	if len(left) > 0 {
-		t.journal.end.Segment = max(stored.Fed.Segment, left[len(left)-1])
+		t.journal.segment = max(stored.Fed.Segment, left[len(left)-1])
 		stored.Fed.Segment = max(stored.Fed.Segment, left[0])
 	}
 	t.stored.Store(&stored)

@@ -1,21 +1,18 @@
 package billing
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"os"
-	"path/filepath"
-	"strings"
 	"time"
+
+	"bulkhead/internal/journal"
 )
 
 // Folder is the journal's, in the data folder.
 const Folder = "usage"
-
-const journalSuffix = ".journal"
 
 // tally sums usage by user and day.
 type tally map[tallyKey]Entry
@@ -52,61 +49,50 @@ func (t tally) entries() []Entry {
 	return entries
 }
 
-// journal keeps usage through a crash, or an outage of the database. A file that is no
+// backlog keeps usage through a crash, or an outage of the database. A journal that is no
 // longer written to is one batch of the ledger, named after it, so it can be stored twice
 // and count once. It is not safe for concurrent use.
-type journal struct {
+type backlog struct {
 	dir  string
-	file *os.File // nil until the next write
-	size int64
+	file *journal.File // nil until the next write
 }
 
-// write appends one line. What a failed write leaves has no newline, and the next overwrites it.
-func (j *journal) write(entries []Entry) error {
+func (b *backlog) write(entries []Entry) error {
 	line, err := json.Marshal(entries)
-	if err == nil && j.file == nil {
-		j.file, err = os.OpenFile(filepath.Join(j.dir, rand.Text()+journalSuffix), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-		j.size = 0
-	}
-	if err == nil {
-		_, err = j.file.WriteAt(append(line, '\n'), j.size)
-	}
-	if err == nil {
-		j.size += int64(len(line)) + 1
-	}
-	return err
-}
-
-// seal ends the current file, and lists all that wait for the database.
-func (j *journal) seal() (paths []string, err error) {
-	if j.file != nil {
-		err, j.file = j.file.Close(), nil
-	}
-	files, listErr := os.ReadDir(j.dir)
-	for _, file := range files {
-		if strings.HasSuffix(file.Name(), journalSuffix) {
-			paths = append(paths, filepath.Join(j.dir, file.Name()))
-		}
-	}
-	return paths, errors.Join(err, listErr)
-}
-
-// storeFile moves a sealed file to the ledger. It skips lines that a power cut damaged.
-func storeFile(ctx context.Context, db database, path string) error {
-	content, err := os.ReadFile(path)
 	if err != nil {
 		return err
 	}
-	sums := tally{}
-	for line := range bytes.Lines(content) {
+	if line = append(line, '\n'); b.file != nil {
+		return b.file.Append(line)
+	}
+	b.file, err = journal.Create(journal.Path(b.dir, rand.Text()), line)
+	return err
+}
+
+// seal ends the current journal, and lists all that wait for the database.
+func (b *backlog) seal() (batches []string, err error) {
+	if b.file != nil {
+		err, b.file = b.file.Close(), nil
+	}
+	batches, listErr := journal.Names(b.dir)
+	return batches, errors.Join(err, listErr)
+}
+
+// store moves a sealed journal to the ledger. It skips lines that a power cut damaged.
+func (b *backlog) store(ctx context.Context, db database, batch string) error {
+	sums, path := tally{}, journal.Path(b.dir, batch)
+	err := journal.Read(path, func(line []byte) {
 		var entries []Entry
-		if bytes.HasSuffix(line, []byte("\n")) && json.Unmarshal(line, &entries) == nil {
+		if json.Unmarshal(line, &entries) == nil {
 			for _, e := range entries {
 				sums.add(e)
 			}
 		}
+	})
+	if err == nil {
+		err = Append(ctx, db, batch, sums.entries())
 	}
-	if err := Append(ctx, db, strings.TrimSuffix(filepath.Base(path), journalSuffix), sums.entries()); err != nil {
+	if err != nil {
 		return err
 	}
 	return os.Remove(path)

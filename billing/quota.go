@@ -5,6 +5,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"bulkhead/internal/fault"
 )
 
@@ -113,20 +115,26 @@ func (s *Service) Call(tenantID string) error {
 	if err := a.stop(now); err != nil {
 		return err
 	}
-	limit, since := a.Plan.Limits.CallsPerMinute, max(0, now.Sub(a.calledAt))
+	limit := a.Plan.Limits.CallsPerMinute
 	if a.calledAt = now; limit == nil {
 		return nil
 	}
-	// A leaky bucket that holds a minute's calls.
-	perMinute := float64(*limit)
-	a.calls = max(0, min(a.calls, perMinute)-since.Minutes()*perMinute)
-	if over := a.calls + 1 - perMinute; over > 0 {
-		err := overLimit(fault.Throttled, a.Plan, "calls_per_minute", *limit, "Try again shortly.")
-		err.RetryAfter = time.Duration(math.Ceil(over/max(perMinute, 1)*60)) * time.Second
-		return err
+	// A minute's calls may come at once.
+	perSecond := rate.Limit(*limit) / 60
+	if a.calls == nil || a.calls.Burst() != *limit {
+		used := 0
+		if a.calls != nil {
+			used = a.calls.Burst() - int(a.calls.TokensAt(now))
+		}
+		a.calls = rate.NewLimiter(perSecond, *limit)
+		a.calls.AllowN(now, min(used, *limit))
 	}
-	a.calls++
-	return nil
+	if a.calls.AllowN(now, 1) {
+		return nil
+	}
+	err := overLimit(fault.Throttled, a.Plan, "calls_per_minute", *limit, "Try again shortly.")
+	err.RetryAfter = time.Duration(math.Ceil((1-a.calls.TokensAt(now))*60/float64(max(*limit, 1)))) * time.Second
+	return err
 }
 
 // Fleet is a tenant's servers, and the sum of their pools' sizes.

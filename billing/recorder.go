@@ -19,7 +19,7 @@ type recorder struct {
 	running map[*span]bool
 	// unwritten is not in the journal yet. unstored is, and not in the ledger.
 	unwritten, unstored tally
-	journal             journal
+	journal             backlog
 	failing             bool
 }
 
@@ -31,7 +31,7 @@ type span struct {
 }
 
 func newRecorder(dir string, now func() time.Time, log *slog.Logger) *recorder {
-	return &recorder{now: now, log: log, storing: make(chan struct{}, 1), running: map[*span]bool{}, unwritten: tally{}, unstored: tally{}, journal: journal{dir: dir}}
+	return &recorder{now: now, log: log, storing: make(chan struct{}, 1), running: map[*span]bool{}, unwritten: tally{}, unstored: tally{}, journal: backlog{dir: dir}}
 }
 
 // start begins a span. Its stop has it in the journal on return, and may be repeated.
@@ -109,13 +109,13 @@ func (r *recorder) store(ctx context.Context, db database) error {
 	return r.alone(ctx, func() error {
 		r.tick()
 		r.mu.Lock()
-		paths, err := r.journal.seal()
+		batches, err := r.journal.seal()
 		if clear(r.unstored); r.failing {
 			err = errors.New("the usage journal can't be written")
 		}
 		r.mu.Unlock()
-		for _, path := range paths {
-			if err := storeFile(ctx, db, path); err != nil {
+		for _, batch := range batches {
+			if err := r.journal.store(ctx, db, batch); err != nil {
 				return err
 			}
 		}

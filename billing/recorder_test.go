@@ -99,7 +99,7 @@ func TestUsageMatchesAnIndependentTotal(t *testing.T) {
 			"crash": func(*rapid.T) { crash() },
 			"crash in the middle of a write": func(rt *rapid.T) {
 				if j := b.recorder.journal; j.file != nil {
-					_, err := j.file.WriteAt([]byte(`[{"tenant":"`+tenantID+`","at":"2027-02-01T00:00:00Z","usage":[0,7,7,7,7]}]`), j.size)
+					_, err := j.file.WriteAt([]byte(`[{"tenant":"`+tenantID+`","at":"2027-02-01T00:00:00Z","usage":[0,7,7,7,7]}]`), j.file.Size)
 					must(rt, err)
 				}
 				crash()

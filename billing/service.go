@@ -24,6 +24,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/time/rate"
 )
 
 const (
@@ -81,8 +82,8 @@ type account struct {
 	Account
 	weighedAt, stoppedUntil time.Time
 	warned                  string
-	// calls is the level of the rate's bucket at calledAt.
-	calls    float64
+	// calls is nil until a call has met a limit on their rate.
+	calls    *rate.Limiter
 	calledAt time.Time
 }
 

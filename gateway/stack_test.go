@@ -64,7 +64,7 @@ func newBareStack(t *testing.T) *stack {
 	if err := servers.Start(ctx); err != nil {
 		t.Fatal(err)
 	}
-	records := must(sandboxes.New(ctx, sandboxes.Config{DB: db.Gorm}))
+	records := must(sandboxes.New(ctx, sandboxes.Config{DataDir: t.TempDir(), DB: db.Gorm}))
 	closeLater(t, servers, records)
 	trail := must(audit.Open(ctx, audit.Config{DB: db.Pool, DataDir: t.TempDir()}))
 	approvals := approval.New(approval.Config{DB: db.Gorm})

@@ -51,7 +51,8 @@ func (l RateLimit) check(field string) error {
 	return cmp.Or(oneOf(field+".per", l.Per, PerKey, PerTool, PerKeyAndTool, PerTenant), tenants.Tools.CheckPatterns(field+".tools", l.Tools))
 }
 
-// limiter has a mark for each bucket, which holds until the bucket is full again.
+// limiter has a mark for each bucket, which holds until the bucket is full again. That one time
+// is its whole state and outlasts a restart, which a rate.Limiter's can't.
 type limiter struct {
 	RateLimit
 	// owner is that of its marks. It changes with any edit of the limit.

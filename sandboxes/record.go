@@ -2,10 +2,10 @@
 // that served one: whose it is, which key started it, what wakes it, how it
 // ended and what it last wrote.
 //
-// Live records are in memory and are written to the database in the
-// background, so opening or using a session never waits for a commit. A crash
-// can lose the last moments' records, but not a sandbox that was shown as
-// asleep; the next start ends those left running.
+// Live records are in memory and are written to the database in the background, so
+// opening or using a session never waits for a commit. It promises that a session, and a
+// record that has a Resume, outlast kill -9 from the moment that they are saved: each
+// change is one write to a local journal, which the next start replays.
 package sandboxes
 
 import (
@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"bulkhead/internal/journal"
 	"bulkhead/internal/plaintext"
 )
 
@@ -57,7 +58,7 @@ type Record struct {
 	Shared bool `json:"-" gorm:"-"`
 	// Secrets are the names of the exposed secrets that a live one holds.
 	Secrets []string `json:"-" gorm:"-"`
-	// Resume is what its owner needs to wake it. It is set only while it is asleep.
+	// Resume is what its owner needs to take it up again, awake or asleep.
 	Resume []byte `json:"-"`
 
 	EndReason string `json:"end_reason,omitempty"`
@@ -99,12 +100,22 @@ func (e *Entry) ID() string {
 	return e.record.ID
 }
 
+// change edits the record and has it stored, unless edit returns false. One that the next run
+// could take up, before the edit or after it, is in the journal before anyone sees the edit.
+func (e *Entry) change(edit func(*Record) bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if resumable := e.record.Resume != nil; edit(&e.record) {
+		e.registry.changed(e, resumable || e.record.Resume != nil)
+	}
+}
+
 // Handshake records who began the conversation with the server, and in which revision.
 func (e *Entry) Handshake(client, revision string) {
-	e.mu.Lock()
-	e.record.Client, e.record.Revision = plaintext.Head(client, 128), plaintext.Head(revision, 32)
-	e.mu.Unlock()
-	e.registry.changed(e)
+	e.change(func(r *Record) bool {
+		r.Client, r.Revision = plaintext.Head(client, 128), plaintext.Head(revision, 32)
+		return true
+	})
 }
 
 // Exposes records which exposed secrets the sandbox was given.
@@ -133,49 +144,48 @@ func (e *Entry) Note(line string) {
 	}
 }
 
-// Sleep stores the sandbox as asleep, with the sessions that wait to be stored,
-// and only then shows it so. If the database is away, that is retried later.
-func (e *Entry) Sleep(ctx context.Context, resume []byte) {
-	r := e.registry
-	r.writing.Lock()
-	defer r.writing.Unlock()
-	record := e.snapshot(true)
-	if record.State != Running {
-		return
-	}
-	record.State, record.Resume = Asleep, resume
-	stored := r.flushSessions(ctx) == nil && r.store(ctx, record) == nil
-	e.mu.Lock()
-	if e.record.State == Running {
-		e.record.State, e.record.Resume, e.record.Stderr, e.notes = Asleep, resume, record.Stderr, ""
-	}
-	e.mu.Unlock()
-	if !stored {
-		r.changed(e)
-	}
-}
+// Checkpoint records how the next run takes up the sandbox while it is running.
+func (e *Entry) Checkpoint(resume []byte) { e.move(Running, Running, resume) }
 
 // Wake records that the sandbox runs again.
-func (e *Entry) Wake() {
-	e.mu.Lock()
-	if e.record.State == Asleep {
-		e.record.State, e.record.Resume = Running, nil
+func (e *Entry) Wake(resume []byte) { e.move(Asleep, Running, resume) }
+
+func (e *Entry) move(from, to State, resume []byte) {
+	e.change(func(r *Record) bool {
+		moves := r.State == from
+		if moves {
+			r.State, r.Resume = to, resume
+		}
+		return moves
+	})
+}
+
+// Sleep records the sandbox as asleep. Its state outlasts a power cut, so this waits within ctx
+// for the database. If that is away, it is retried later.
+func (e *Entry) Sleep(ctx context.Context, resume []byte) {
+	log := e.snapshot(true).Stderr
+	e.change(func(r *Record) bool {
+		sleeps := r.State != Ended
+		if sleeps {
+			r.State, r.Resume, r.Stderr, e.notes = Asleep, resume, log, ""
+		}
+		return sleeps
+	})
+	if e.registry.flush(ctx) == nil {
+		_ = journal.SyncDir(e.registry.backlog.dir) // At worst, an older line is replayed.
 	}
-	e.mu.Unlock()
-	e.registry.changed(e)
 }
 
 // End closes the record. Only the first call counts.
 func (e *Entry) End(reason string) {
-	log := e.snapshot(true).Stderr
-	now := time.Now().UTC()
-	e.mu.Lock()
-	if e.record.State != Ended {
-		e.record.State, e.record.EndedAt, e.record.Resume = Ended, &now, nil
-		e.record.EndReason, e.record.Stderr = plaintext.Head(reason, 1024), log
-	}
-	e.mu.Unlock()
-	e.registry.changed(e)
+	log, now := e.snapshot(true).Stderr, time.Now().UTC()
+	e.change(func(r *Record) bool {
+		ends := r.State != Ended
+		if ends {
+			r.State, r.EndedAt, r.Resume, r.EndReason, r.Stderr = Ended, &now, nil, plaintext.Head(reason, 1024), log
+		}
+		return ends
+	})
 }
 
 func (e *Entry) snapshot(withLog bool) Record {

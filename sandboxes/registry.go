@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -16,13 +17,17 @@ import (
 	"bulkhead/internal/plaintext"
 )
 
+// ReasonCrash is why a sandbox ended that was not there after a restart.
+const ReasonCrash = "Bulkhead stopped unexpectedly."
+
 // logsLimit is how many sandboxes Logs returns.
 const logsLimit = 20
 
 // Config is what a Registry needs.
 type Config struct {
-	DB  *gorm.DB
-	Log *slog.Logger
+	DB      *gorm.DB
+	DataDir string
+	Log     *slog.Logger
 	// Retention is how long an ended record is kept. The default is 7 days.
 	Retention time.Duration
 	// KeepPerServer is the most ended records kept for one server. The default
@@ -47,27 +52,34 @@ type Registry struct {
 	dirty   map[*Entry]struct{}
 	// sessions are those that wait to be stored.
 	sessions map[sessionName]Session
+	// backlog has what of both must outlast a crash, and failing says that it can't be written.
+	backlog backlog
+	failing bool
 	// These wait for Inherit.
 	leftSessions []Session
-	leftAsleep   []Record
+	leftRecords  []Record
 }
 
-// New ends the records that an earlier run left running, and starts the writer.
+// New replays the journal, ends the records that an earlier run left with no way to take them up,
+// and starts the writer.
 func New(ctx context.Context, config Config) (*Registry, error) {
 	config.Log = cmp.Or(config.Log, slog.Default())
 	config.Retention = cmp.Or(config.Retention, 7*24*time.Hour)
 	config.KeepPerServer = cmp.Or(config.KeepPerServer, 1000)
 	r := &Registry{
-		config: config, wake: make(chan struct{}, 1), done: make(chan struct{}),
+		config: config, wake: make(chan struct{}, 1), done: make(chan struct{}), backlog: backlog{dir: filepath.Join(config.DataDir, Folder)},
 		entries: map[string]map[string]*Entry{}, dirty: map[*Entry]struct{}{}, sessions: map[sessionName]Session{},
 	}
-	err := config.DB.WithContext(ctx).Model(&Record{}).Where("ended_at IS NULL AND state = ?", Running).
-		Updates(map[string]any{"state": Ended, "ended_at": time.Now(), "end_reason": "Bulkhead stopped unexpectedly."}).Error
+	if err := r.replay(ctx); err != nil {
+		return nil, fmt.Errorf("store an earlier run's journal of sessions: %w", err)
+	}
+	err := config.DB.WithContext(ctx).Model(&Record{}).Where("ended_at IS NULL AND state = ? AND coalesce(length(resume), 0) = 0", Running).
+		Updates(map[string]any{"state": Ended, "ended_at": time.Now(), "end_reason": ReasonCrash}).Error
 	if err != nil {
 		return nil, fmt.Errorf("end an earlier run's sandbox records: %w", err)
 	}
 	db := config.DB.WithContext(ctx)
-	if err := errors.Join(db.Find(&r.leftSessions).Error, db.Where("ended_at IS NULL").Find(&r.leftAsleep).Error); err != nil {
+	if err := errors.Join(db.Find(&r.leftSessions).Error, db.Where("ended_at IS NULL").Find(&r.leftRecords).Error); err != nil {
 		return nil, fmt.Errorf("read an earlier run's sessions: %w", err)
 	}
 	if err := r.prune(ctx); err != nil {
@@ -93,7 +105,7 @@ func (r *Registry) Open(record Record, control Control) *Entry {
 	record.State, record.CreatedAt, record.LastUsedAt = Running, now, now
 	record.KeyName = plaintext.Clean(record.KeyName)
 	entry := r.Adopt(record, control)
-	r.changed(entry)
+	entry.change(func(*Record) bool { return true })
 	return entry
 }
 

@@ -3,6 +3,7 @@ package sandboxes_test
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -24,11 +25,11 @@ func must[T any](value T, err error) T {
 }
 
 func TestRecordsOutliveARun(t *testing.T) {
-	db, ctx := pgtest.New(t), t.Context()
+	db, dir, ctx := pgtest.New(t), t.TempDir(), t.Context()
 	store := tenants.NewStore(db.Gorm, nil)
 	defer store.Close()
 	ours, theirs, server := must(store.CreateTenant(ctx, "ours", "")).ID, must(store.CreateTenant(ctx, "theirs", "")).ID, uuid.NewString()
-	registry := must(sandboxes.New(ctx, sandboxes.Config{DB: db.Gorm}))
+	registry := must(sandboxes.New(ctx, sandboxes.Config{DB: db.Gorm, DataDir: dir}))
 	open := func(tenant, id string) (entry *sandboxes.Entry) {
 		entry = registry.Open(
 			sandboxes.Record{ID: id, TenantID: tenant, ServerID: server, KeyID: uuid.NewString()},
@@ -46,7 +47,7 @@ func TestRecordsOutliveARun(t *testing.T) {
 		if err := registry.Close(); err != nil {
 			t.Fatal(err)
 		}
-		registry = must(sandboxes.New(ctx, sandboxes.Config{DB: db.Gorm, KeepPerServer: keep}))
+		registry = must(sandboxes.New(ctx, sandboxes.Config{DB: db.Gorm, DataDir: dir, KeepPerServer: keep}))
 	}
 
 	open(ours, "left").Handshake("client\x00", "2025-11-25")
@@ -78,11 +79,11 @@ func TestRecordsOutliveARun(t *testing.T) {
 }
 
 func TestWhatIsShownAsleepSurvivesACrash(t *testing.T) {
-	db, ctx := pgtest.New(t), t.Context()
+	db, dir, ctx := pgtest.New(t), t.TempDir(), t.Context()
 	store := tenants.NewStore(db.Gorm, nil)
 	defer store.Close()
 	tenant, key := must(store.CreateTenant(ctx, "ours", "")).ID, uuid.NewString()
-	crashed := must(sandboxes.New(ctx, sandboxes.Config{DB: db.Gorm}))
+	crashed := must(sandboxes.New(ctx, sandboxes.Config{DB: db.Gorm, DataDir: dir}))
 	defer func() { _ = crashed.Close() }()
 	for _, name := range []string{"kept", "closed"} {
 		crashed.SaveSession(sandboxes.Session{TenantID: tenant, Name: name, KeyID: key, State: []byte("\x00" + name)})
@@ -92,14 +93,49 @@ func TestWhatIsShownAsleepSurvivesACrash(t *testing.T) {
 	control := sandboxes.Control{Stderr: func() string { return "awake\n" }}
 	crashed.Open(sandboxes.Record{ID: "a", TenantID: tenant, ServerID: key, KeyID: key}, control).Sleep(ctx, []byte("how"))
 
-	next := must(sandboxes.New(ctx, sandboxes.Config{DB: db.Gorm}))
+	next := must(sandboxes.New(ctx, sandboxes.Config{DB: db.Gorm, DataDir: dir}))
 	defer func() { _ = next.Close() }()
 	sessions, asleep := next.Inherit()
 	if len(sessions) != 1 || string(sessions[0].State) != "\x00kept" || len(asleep) != 1 || string(asleep[0].Resume) != "how" {
 		t.Fatalf("inherited %+v and %+v", sessions, asleep)
 	}
-	next.Adopt(asleep[0], control).Wake()
+	next.Adopt(asleep[0], control).Wake(nil)
 	if woken := must(next.Logs(ctx, tenant, key))[0]; woken.State != sandboxes.Running || woken.Stderr != "awake\nawake\n" {
 		t.Errorf("after waking: %+v", woken)
+	}
+}
+
+func TestWhatWasSavedSurvivesACrashBeforeTheDatabaseHasIt(t *testing.T) {
+	db, dir, ctx := pgtest.New(t), t.TempDir(), t.Context()
+	store := tenants.NewStore(db.Gorm, nil)
+	defer store.Close()
+	tenant, key := must(store.CreateTenant(ctx, "ours", "")).ID, uuid.NewString()
+	crashed := must(sandboxes.New(ctx, sandboxes.Config{DB: db.Gorm, DataDir: dir}))
+	if err := crashed.Close(); err != nil { // From here on it writes only its journal.
+		t.Fatal(err)
+	}
+	open := func(id string) *sandboxes.Entry {
+		entry := crashed.Open(sandboxes.Record{ID: id, TenantID: tenant, ServerID: key, KeyID: key}, sandboxes.Control{Stderr: func() string { return "" }})
+		entry.Checkpoint([]byte("first"))
+		return entry
+	}
+	for _, name := range []string{"kept", "closed"} {
+		crashed.SaveSession(sandboxes.Session{TenantID: tenant, Name: name, KeyID: key, State: []byte(name)})
+	}
+	crashed.DropSession(tenant, "closed")
+	open("awake").Checkpoint([]byte("second"))
+	open("stopped").End("It was stopped.")
+
+	next := must(sandboxes.New(ctx, sandboxes.Config{DB: db.Gorm, DataDir: dir}))
+	defer func() { _ = next.Close() }()
+	sessions, records := next.Inherit()
+	if len(sessions) != 1 || string(sessions[0].State) != "kept" || len(records) != 1 || records[0].State != sandboxes.Running || string(records[0].Resume) != "second" {
+		t.Errorf("inherited %+v and %+v", sessions, records)
+	}
+	if reason := must(next.EndReason(ctx, tenant, "stopped")); reason != "It was stopped." {
+		t.Errorf("the stopped one ended with %q", reason)
+	}
+	if left := must(os.ReadDir(filepath.Join(dir, sandboxes.Folder))); len(left) > 0 {
+		t.Errorf("the journal still has %v", left)
 	}
 }

@@ -15,13 +15,13 @@ const sessionsPerWrite = 200
 
 // Session is the stored form of a client's MCP session.
 type Session struct {
-	TenantID string `gorm:"primaryKey"`
+	TenantID string `json:"tenant" gorm:"primaryKey"`
 	// Name is unique in the tenant, and doesn't give away the session's id.
-	Name  string `gorm:"primaryKey"`
-	KeyID string
+	Name  string `json:"name" gorm:"primaryKey"`
+	KeyID string `json:"key_id,omitempty"`
 	// State is the gateway's own. It is nil in a session that is to be removed.
-	State      []byte
-	LastUsedAt time.Time
+	State      []byte    `json:"state,omitempty"`
+	LastUsedAt time.Time `json:"last_used_at,omitzero"`
 }
 
 // TableName names the session's table for GORM.
@@ -29,11 +29,11 @@ func (Session) TableName() string { return "mcp_sessions" }
 
 type sessionName struct{ tenantID, name string }
 
-// SaveSession stores a session in the background.
+// SaveSession puts a session in the journal, and stores it in the background.
 func (r *Registry) SaveSession(session Session) {
 	name := sessionName{session.TenantID, session.Name}
 	r.mu.Lock()
-	if len(r.sessions) < maxUnwrittenSessions {
+	if r.note(line{Session: &session}); len(r.sessions) < maxUnwrittenSessions {
 		r.sessions[name] = session
 	} else if _, queued := r.sessions[name]; queued {
 		r.sessions[name] = session
@@ -42,19 +42,19 @@ func (r *Registry) SaveSession(session Session) {
 	r.nudge()
 }
 
-// DropSession removes a session in the background.
+// DropSession is SaveSession for its removal.
 func (r *Registry) DropSession(tenantID, name string) {
 	r.SaveSession(Session{TenantID: tenantID, Name: name})
 }
 
 // Inherit hands over, once, what earlier runs left: their sessions, and the
-// sandboxes that are asleep. Each of those is the caller's to Adopt.
-func (r *Registry) Inherit() (sessions []Session, asleep []Record) {
+// sandboxes that have a Resume. Each of those is the caller's to Adopt.
+func (r *Registry) Inherit() (sessions []Session, records []Record) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	sessions, asleep = r.leftSessions, r.leftAsleep
-	r.leftSessions, r.leftAsleep = nil, nil
-	return sessions, asleep
+	sessions, records = r.leftSessions, r.leftRecords
+	r.leftSessions, r.leftRecords = nil, nil
+	return sessions, records
 }
 
 // flushSessions stores every changed session. Those it can't store stay queued.

@@ -22,9 +22,13 @@ const (
 	maxUnwrittenSessions = 100_000
 )
 
-func (r *Registry) changed(entry *Entry) {
-	ended := entry.snapshot(false).State == Ended
+// changed needs the entry's mutex held, or nobody else to know it yet.
+func (r *Registry) changed(entry *Entry, journaled bool) {
+	ended := entry.record.State == Ended
 	r.mu.Lock()
+	if journaled {
+		r.note(lineOf(entry.record))
+	}
 	if _, queued := r.dirty[entry]; !queued && ended && len(r.dirty) >= maxUnwritten {
 		r.forget(entry)
 	} else {
@@ -85,6 +89,7 @@ func (r *Registry) flush(ctx context.Context) error {
 	r.mu.Lock()
 	batch := r.dirty
 	r.dirty = map[*Entry]struct{}{}
+	r.backlog.seal()
 	r.mu.Unlock()
 
 	failed := r.flushSessions(ctx)
@@ -101,7 +106,10 @@ func (r *Registry) flush(ctx context.Context) error {
 		}
 		r.mu.Unlock()
 	}
-	return failed
+	if failed != nil {
+		return failed
+	}
+	return r.backlog.removeSealed()
 }
 
 func (r *Registry) store(ctx context.Context, record Record) error {

@@ -99,7 +99,7 @@ func newFixture(t *testing.T, change ...func(*Config)) *fixture {
 		},
 	})
 	must(t, err)
-	f.Sandboxes, err = sandboxes.New(t.Context(), sandboxes.Config{DB: db.Gorm, Log: f.Log})
+	f.Sandboxes, err = sandboxes.New(t.Context(), sandboxes.Config{DataDir: t.TempDir(), DB: db.Gorm, Log: f.Log})
 	must(t, err)
 	t.Cleanup(func() { must(t, f.Sandboxes.Close()) })
 	f.Alerts, err = alert.New(t.Context(), alert.Config{DB: db.Pool, Tenants: f.Tenants, Vault: f.Vault, Dialer: &netguard.Dialer{}, Log: f.Log})

@@ -25,7 +25,7 @@ func (p *front) startServices(ctx context.Context, db *postgres.DB) (_ *gateway.
 	if err := p.startBilling(ctx, db); err != nil {
 		return nil, err
 	}
-	records, err := sandboxes.New(ctx, sandboxes.Config{DB: db.Gorm, Log: p.log})
+	records, err := sandboxes.New(ctx, sandboxes.Config{DB: db.Gorm, DataDir: p.dataDir, Log: p.log})
 	if err != nil {
 		return nil, err
 	}

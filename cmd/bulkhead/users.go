@@ -24,6 +24,7 @@ import (
 	"bulkhead/internal/undo"
 	"bulkhead/policy/marks"
 	"bulkhead/runtime/host"
+	"bulkhead/sandboxes"
 	"bulkhead/tenants"
 )
 
@@ -81,7 +82,7 @@ func (a account) become() error {
 
 // What the front may use of the data folder. It can't list that folder, nor add to it.
 var (
-	frontFolders = []string{audit.Folder, marks.Folder, billing.Folder, "sessions", acmeFolder}
+	frontFolders = []string{audit.Folder, marks.Folder, billing.Folder, sandboxes.Folder, acmeFolder}
 	frontKeys    = []string{audit.KeyFile, tenants.SigningKeyFile, preview.KeyFile}
 	// frontFiles start out empty.
 	frontFiles = []string{tenants.MasterKeyFile, tenants.MasterKeyFile + ".lock", metricsTokenFile}

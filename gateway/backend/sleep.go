@@ -179,7 +179,7 @@ func (s *Sandbox) wake() error {
 	conn, err := s.withRoom(func() (*upstream.Conn, error) { return s.restore(asleep.state) })
 	if err == nil {
 		s.attach(conn, record, asleep.rest)
-		record.Wake()
+		record.Wake(nil)
 		return nil
 	}
 	if fault.From(err).Cause != nil && s.life.Err() == nil {

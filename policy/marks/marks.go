@@ -7,7 +7,6 @@
 package marks
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -19,7 +18,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/google/renameio/v2"
+	"bulkhead/internal/journal"
 )
 
 const (
@@ -43,6 +42,11 @@ type line struct {
 	Mark
 }
 
+func (l line) encode() []byte {
+	text, _ := json.Marshal(l) // Plain data.
+	return append(text, '\n')
+}
+
 // Store holds every tenant's Book.
 type Store struct {
 	dir   string
@@ -56,20 +60,14 @@ func Open(dataDir string, log *slog.Logger) (*Store, error) {
 	if err := os.MkdirAll(s.dir, 0o700); err != nil {
 		return nil, err
 	}
-	files, err := os.ReadDir(s.dir)
-	for _, file := range files {
-		tenantID, isJournal := bytes.CutSuffix([]byte(file.Name()), []byte(".journal"))
-		if !isJournal {
-			continue
-		}
-		book := s.Of(string(tenantID))
-		content, failed := os.ReadFile(book.path)
-		err = errors.Join(err, failed)
-		for text := range bytes.Lines(content) {
+	tenantIDs, err := journal.Names(s.dir)
+	for _, id := range tenantIDs {
+		book := s.Of(id)
+		err = errors.Join(err, journal.Read(book.path, func(text []byte) {
 			if l := (line{}); json.Unmarshal(text, &l) == nil {
 				book.apply(l)
 			}
-		}
+		}))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read the counts of rate limits: %w", err)
@@ -81,7 +79,7 @@ func Open(dataDir string, log *slog.Logger) (*Store, error) {
 func (s *Store) Of(tenantID string) *Book {
 	book, found := s.books.Load(tenantID)
 	if !found {
-		book, _ = s.books.LoadOrStore(tenantID, &Book{path: filepath.Join(s.dir, tenantID+".journal"), log: s.log})
+		book, _ = s.books.LoadOrStore(tenantID, &Book{path: journal.Path(s.dir, tenantID), log: s.log})
 	}
 	return book.(*Book)
 }
@@ -118,7 +116,7 @@ type Book struct {
 	path    string
 	// file is nil until the journal has been written anew, as it must be after a
 	// start or a failed write. That is not tried before retryAt.
-	file    *os.File
+	file    *journal.File
 	retryAt time.Time
 	// room is how many more lines the journal takes.
 	room int
@@ -192,7 +190,7 @@ func (b *Book) record(l line) {
 	case b.path == "":
 	case b.file != nil && b.room > 0:
 		b.room--
-		err = json.NewEncoder(b.file).Encode(l)
+		err = b.file.Append(l.encode())
 	case time.Now().After(b.retryAt):
 		err = b.rewrite()
 	}
@@ -205,17 +203,15 @@ func (b *Book) record(l line) {
 
 func (b *Book) rewrite() (err error) {
 	b.closeFile()
-	var content bytes.Buffer
+	var content []byte
 	b.room = spareLines
 	for owner, own := range b.marks {
 		for name, mark := range own {
-			_ = json.NewEncoder(&content).Encode(line{owner, name, mark}) // Plain data.
+			content = append(content, line{owner, name, mark}.encode()...)
 			b.room++
 		}
 	}
-	if err = renameio.WriteFile(b.path, content.Bytes(), 0o600, renameio.WithTempDir(filepath.Dir(b.path))); err == nil {
-		b.file, err = os.OpenFile(b.path, os.O_WRONLY|os.O_APPEND, 0)
-	}
+	b.file, err = journal.Replace(b.path, content)
 	return err
 }
 

@@ -40,7 +40,7 @@ func TestMarksOutlastAnyCrash(t *testing.T) {
 			},
 			"crash within a line": func(r *rapid.T) {
 				if file := store.Of("t").file; file != nil {
-					_, _ = file.WriteString(`{"owner":"a","na`)
+					_, _ = file.WriteAt([]byte(`{"owner":"a","na`), file.Size)
 				}
 				store.Close()
 				store = open(r, dir)
