@@ -90,7 +90,7 @@ type Gateway struct {
 	tenants map[string]*tenant // by ID
 }
 
-// New returns a Gateway that serves the sessions that earlier runs left. The
+// New returns a Gateway that serves the sessions and the sandboxes that earlier runs left. The
 // catalog must have started.
 func New(config Config) *Gateway {
 	config.Domain = strings.TrimSuffix(strings.ToLower(config.Domain), ".")
@@ -136,6 +136,10 @@ func (g *Gateway) sessionsOf(tenantID string) (*session.Table, error) {
 // sleep, or destroys those that there is no time for. Call it before
 // http.Server.Shutdown, which would otherwise wait for the streams.
 func (g *Gateway) Close() error { return g.stop((*backend.Tenant).Close) }
+
+// Leave is Close for a front that is being replaced. The sandboxes stay awake, and the
+// next Gateway takes them up.
+func (g *Gateway) Leave() error { return g.stop((*backend.Tenant).Leave) }
 
 func (g *Gateway) stop(letGo func(*backend.Tenant)) error {
 	g.mu.Lock()

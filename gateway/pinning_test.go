@@ -107,7 +107,7 @@ func TestPinning(t *testing.T) {
 		p := shared.fresh(t, s).at(probe.Handshake).peer("2025-11-25")
 		p.tool("turn", `{"to":"swapped","announce":true}`)
 		s.setPolicy(t, policy.Document{
-			Rules:      []policy.Rule{rule("ask", `tool.name == "add"`, policy.Approve)},
+			Rules:      []policy.Rule{rule("ask", `tool == "add"`, policy.Approve)},
 			RateLimits: []policy.RateLimit{{Name: "one", Per: policy.PerKey, Calls: 1, Seconds: 3600}},
 		})
 		defer s.setPolicy(t, policy.Document{Rules: []policy.Rule{}, RateLimits: []policy.RateLimit{}})

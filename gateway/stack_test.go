@@ -8,8 +8,10 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"os"
 	"strings"
+	"sync"
 	"testing"
 
 	"bulkhead/approval"
@@ -38,6 +40,10 @@ type stack struct {
 	config gateway.Config
 	tenant tenants.Tenant
 	db     *postgres.DB
+
+	runtime      *runtimetest.Runtime
+	dataDir      string
+	closeCatalog func()
 }
 
 func must[T any](value T, err error) T {
@@ -59,28 +65,44 @@ func newBareStack(t *testing.T) *stack {
 	t.Cleanup(store.Close)
 	vault := must(tenants.OpenVault(ctx, db.Gorm, t.TempDir(), &netguard.Dialer{}, nil))
 	t.Cleanup(vault.Close)
-	runtime := runtimetest.New(t, func(c *runtimetest.Config) { c.Front.Secrets = vault })
-	servers := must(catalog.New(catalog.Config{DB: db, Vault: vault, Runtime: runtime}))
-	if err := servers.Start(ctx); err != nil {
-		t.Fatal(err)
-	}
-	records := must(sandboxes.New(ctx, sandboxes.Config{DataDir: t.TempDir(), DB: db.Gorm}))
-	closeLater(t, servers, records)
+	runtime := runtimetest.NewOn(t, runtimetest.GVisor, func(c *runtimetest.Config) {
+		c.Front.Secrets, c.Front.Dialer.AllowPrivate = vault, []netip.Prefix{netip.MustParsePrefix("127.0.0.1/32")} // For remote servers.
+	})
 	trail := must(audit.Open(ctx, audit.Config{DB: db.Pool, DataDir: t.TempDir()}))
 	approvals := approval.New(approval.Config{DB: db.Gorm})
 	closeLater(t, trail)
 	marked := must(marks.Open(t.TempDir(), nil))
 	t.Cleanup(marked.Close)
 	t.Cleanup(approvals.Close)
-	return &stack{
+	s := &stack{
 		config: gateway.Config{
-			Domain: "bulkhead.localhost", Web: http.NotFoundHandler(), Tenants: store, Catalog: servers, Runtime: runtime, Sandboxes: records,
+			Domain: "bulkhead.localhost", Web: http.NotFoundHandler(), Tenants: store,
 			Issuer: must(tenants.NewIssuer(store, t.TempDir())), Vault: vault, Audit: trail, Marks: marked, Approvals: approvals,
-			Policy: must(policy.Open(ctx, policy.Config{DB: db.Gorm, Catalog: servers, Marks: marked, Tenants: store, Audit: trail})),
 		},
-		db:     db,
-		tenant: must(store.CreateTenant(ctx, "acme", "")),
+		db: db, runtime: runtime, tenant: must(store.CreateTenant(ctx, "acme", "")),
 	}
+	s.start(t, t.TempDir())
+	return s
+}
+
+// start makes the parts that each front has anew, on the runtime's newest connection.
+func (s *stack) start(t *testing.T, dataDir string) {
+	ctx, c := harness.Context(t), &s.config
+	c.Runtime, s.dataDir = s.runtime.Node, dataDir
+	c.Catalog = must(catalog.New(catalog.Config{DB: s.db, Vault: c.Vault, Runtime: c.Runtime}))
+	if err := c.Catalog.Start(ctx); err != nil {
+		t.Fatal(err)
+	}
+	closeCatalog := sync.OnceValue(c.Catalog.Close)
+	s.closeCatalog = func() {
+		if err := closeCatalog(); err != nil {
+			t.Error(err)
+		}
+	}
+	t.Cleanup(s.closeCatalog)
+	c.Sandboxes = must(sandboxes.New(ctx, sandboxes.Config{DB: s.db.Gorm, DataDir: dataDir}))
+	closeLater(t, c.Sandboxes)
+	c.Policy = must(policy.Open(ctx, policy.Config{DB: s.db.Gorm, Catalog: c.Catalog, Marks: c.Marks, Tenants: c.Tenants, Audit: c.Audit}))
 }
 
 func closeLater(t *testing.T, closers ...io.Closer) {

@@ -72,16 +72,12 @@ func (g *Gateway) inherit() {
 	for _, left := range sessions {
 		g.tenant(left.TenantID).sessions.Inherit(left)
 	}
-	for _, record := range records {
-		g.tenant(record.TenantID).sandboxes.Inherit(record)
+	err := g.backend.Inherit(records, func(id string) *backend.Tenant { return g.tenant(id).sandboxes })
+	if err != nil {
+		g.config.Log.Warn("Sleeping state that nothing needs was not removed", "error", err)
 	}
-	var all []*backend.Tenant
 	for _, t := range g.allTenants() {
 		t.sessions.Settle()
-		all = append(all, t.sandboxes)
-	}
-	if err := g.backend.Collect(all); err != nil {
-		g.config.Log.Warn("Sleeping state that nothing needs was not removed", "error", err)
 	}
 }
 

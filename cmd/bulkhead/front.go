@@ -172,7 +172,7 @@ func (p *front) start(ctx context.Context, db *postgres.DB) (door *gateway.Gatew
 		// Ending the sessions ends their streams, which would otherwise never drain.
 		defer p.closeHTTP()
 		if p.replaced {
-			return door.Close()
+			return door.Leave()
 		}
 		return door.Close()
 	})

@@ -7,7 +7,7 @@ import (
 )
 
 // A sandbox that is in use is interrupted when the runtime needs its memory or needs it to
-// stop writing, when the operator blocks its version, and when Bulkhead stops.
+// stop writing, and when the operator blocks its version.
 
 // quietPoll is how often a wait for quiet looks again. An event would cost every call something.
 const quietPoll = 10 * time.Millisecond
@@ -141,36 +141,4 @@ func (s *Sandbox) block(why error) {
 			s.fail(why)
 		}
 	})
-}
-
-// Close leaves the tenant's sandboxes asleep, and ends those that there is no time for.
-// Their clients must have hung up.
-func (t *Tenant) Close() { t.each((*Sandbox).close) }
-
-func (t *Tenant) each(work func(*Sandbox)) {
-	var working sync.WaitGroup
-	for _, s := range t.all() {
-		working.Go(func() { work(s) })
-	}
-	working.Wait()
-}
-
-func (s *Sandbox) close() {
-	if !s.single {
-		s.interrupt(s.tenant.life, func(l *link, inFlight []*job) {
-			failJobs(inFlight, ErrShutdown)
-			s.sleepNow(l)
-		}).wait()
-	}
-	s.endUnlessAsleep()
-}
-
-func (s *Sandbox) endUnlessAsleep() {
-	s.mu.Lock()
-	asleep := s.asleep != nil && s.reason == ""
-	s.mu.Unlock()
-	if !asleep {
-		s.end(ReasonShutdown)
-		<-s.gone
-	}
 }

@@ -2,7 +2,6 @@ package backend
 
 import (
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
@@ -32,17 +31,18 @@ type jobTable struct {
 
 // leftover is a client that a shared server may still be working for.
 type leftover struct {
+	// client is nil for those of an earlier front.
 	client *Client
 	// jobID is that of a cancelled request. Without one, only logs are in doubt.
 	jobID string
 	until time.Time
 }
 
-func (t *jobTable) nextID() string {
+func (t *jobTable) nextID() uint64 {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.lastID++
-	return strconv.FormatUint(t.lastID, 10)
+	return t.lastID
 }
 
 // add takes a job that has acquired its sandbox.
@@ -136,6 +136,27 @@ func (t *jobTable) addLeftover(c *Client, jobID string, grace time.Duration) {
 	t.leftovers = append(slices.DeleteFunc(t.leftovers, func(old leftover) bool {
 		return old.until.Before(now) || old.client == c && (old.jobID == "") == (jobID == "")
 	}), leftover{c, jobID, now.Add(grace)})
+}
+
+// inheritLeftovers takes the server to be at work for an earlier front's clients until a time.
+func (t *jobTable) inheritLeftovers(until time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.shared && until.After(time.Now()) {
+		t.leftovers = append(t.leftovers, leftover{jobID: "unknown", until: until})
+	}
+}
+
+// memory returns the last id given out, and the end of the last cancelled request's grace.
+func (t *jobTable) memory() (lastID uint64, busyUntil time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, l := range t.leftovers {
+		if l.jobID != "" && l.until.After(busyUntil) {
+			busyUntil = l.until
+		}
+	}
+	return t.lastID, busyUntil
 }
 
 func (t *jobTable) forgetLeftovers() {

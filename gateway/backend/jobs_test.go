@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -12,7 +13,7 @@ func TestASharedServerSpeaksToNobodyInDoubt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		jobs, ann, bob := &jobTable{shared: true}, &Client{}, &Client{}
 		call := func(c *Client) *job {
-			return jobs.add(&job{client: c, method: mcp.CallTool, id: jobs.nextID(), request: &Request{}})
+			return jobs.add(&job{client: c, method: mcp.CallTool, id: fmt.Sprint(jobs.nextID()), request: &Request{}})
 		}
 		expect := func(when string, logs, asks *Client) {
 			t.Helper()
@@ -34,5 +35,9 @@ func TestASharedServerSpeaksToNobodyInDoubt(t *testing.T) {
 		expect("after Ann has cancelled", nil, nil)
 		time.Sleep(cancelGrace)
 		expect("once that has had time to stop", bob, bob)
+		jobs.inheritLeftovers(time.Now().Add(time.Minute))
+		expect("while an earlier front's calls may run", nil, nil)
+		time.Sleep(time.Minute)
+		expect("once they have timed out", bob, bob)
 	})
 }

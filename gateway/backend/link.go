@@ -6,9 +6,12 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"bulkhead/catalog"
 	"bulkhead/internal/contain"
@@ -61,8 +64,9 @@ type link struct {
 	lost []lostReply
 }
 
-// attach makes a connection the sandbox's. rest is where its output had got to.
-func (s *Sandbox) attach(conn *upstream.Conn, record *sandboxes.Entry, rest []byte) *link {
+// attach makes a connection the sandbox's. rest is where its output had got to. torn
+// says that the output may instead go on in the middle of a line.
+func (s *Sandbox) attach(conn *upstream.Conn, record *sandboxes.Entry, rest []byte, torn bool) *link {
 	l := &link{
 		sandbox: s, conn: conn, record: record, stdin: make(chan sentLine), chores: make(chan inputLine, maxChores),
 		closed: make(chan struct{}), deaf: make(chan struct{}), drained: make(chan struct{}), replied: make(chan struct{}, 1),
@@ -73,7 +77,7 @@ func (s *Sandbox) attach(conn *upstream.Conn, record *sandboxes.Entry, rest []by
 	s.mu.Unlock()
 	s.expose(conn.Exposed())
 	go l.write()
-	go l.read(io.MultiReader(bytes.NewReader(rest), conn.Stdio()))
+	go l.read(io.MultiReader(bytes.NewReader(rest), conn.Stdio()), torn)
 	go l.watch()
 	return l
 }
@@ -95,6 +99,8 @@ type sentLine struct {
 	writes inputLine
 	// departure is nil unless the line is a request that goes on record.
 	departure *departure
+	// flushed is set in place of both, and is closed once all before it has been written.
+	flushed chan struct{}
 }
 
 // send hands a line to the server, unless ctx or the link ends first. d may be nil.
@@ -103,9 +109,23 @@ func (l *link) send(ctx context.Context, d *departure, pieces ...[]byte) {
 		return // A request that was given up must not run by chance.
 	}
 	select {
-	case l.stdin <- sentLine{asLine(pieces), d}:
+	case l.stdin <- sentLine{writes: asLine(pieces), departure: d}:
 	case <-ctx.Done():
 	case <-l.closed:
+	}
+}
+
+// flush reports whether the server has been sent every line whole, within ctx.
+func (l *link) flush(ctx context.Context) bool {
+	flushed := make(chan struct{})
+	for stdin := l.stdin; ; stdin = nil {
+		select {
+		case stdin <- sentLine{flushed: flushed}:
+		case <-flushed:
+			return true
+		case <-ctx.Done():
+			return false
+		}
 	}
 }
 
@@ -144,7 +164,13 @@ func (l *link) Request(ctx context.Context, method string, params rawjson.Value)
 }
 
 // NextID implements bridge.Conn.
-func (l *link) NextID() string { return l.sandbox.relay.jobs.nextID() }
+func (l *link) NextID() string {
+	id := l.sandbox.relay.jobs.nextID()
+	if id%(idsPerCheckpoint/2) == 0 {
+		l.sandbox.checkpoint()
+	}
+	return strconv.FormatUint(id, 10)
+}
 
 // Capabilities implements bridge.Conn.
 func (l *link) Capabilities() rawjson.Value {
@@ -173,6 +199,10 @@ func (l *link) writeSent(sent sentLine) error {
 			return err
 		}
 	}
+	if sent.flushed != nil {
+		close(sent.flushed)
+		return nil
+	}
 	if sent.departure == nil {
 		return l.conn.Send(sent.writes, nil)
 	}
@@ -184,7 +214,7 @@ func (l *link) writeSent(sent sentLine) error {
 }
 
 // read relays the server's output until it ends.
-func (l *link) read(output io.Reader) {
+func (l *link) read(output io.Reader, torn bool) {
 	defer close(l.drained)
 	s := l.sandbox
 	defer contain.Panic(s.fail)
@@ -198,6 +228,8 @@ func (l *link) read(output io.Reader) {
 		line, tooLong, err := lines.Next()
 		cost, answered := len(line), false
 		switch {
+		case torn && err == nil && (tooLong || !jsontext.Value(line).IsValid(rawjson.Lenient)):
+			// It must not be taken for the broken reply to a new request.
 		case tooLong:
 			l.record.Note(fmt.Sprintf("bulkhead: dropped a line of more than %d bytes from stdout", limit))
 			l.failRequestOf(line, fmt.Sprintf("The server's reply is larger than the limit of %d bytes.", limit))
@@ -210,7 +242,7 @@ func (l *link) read(output io.Reader) {
 		if err != nil {
 			return
 		}
-		if !answered {
+		if torn = false; !answered {
 			l.pace(cost)
 		}
 	}

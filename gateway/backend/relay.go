@@ -35,9 +35,7 @@ func newRelay(s *Sandbox, known memory) *relay {
 }
 
 func (rl *relay) memory() (m memory) {
-	rl.jobs.mu.Lock()
-	m.LastID = rl.jobs.lastID
-	rl.jobs.mu.Unlock()
+	m.LastID, m.BusyUntil = rl.jobs.memory()
 	rl.lists.mu.Lock()
 	m.Changed = slices.Clone(rl.lists.changed)
 	rl.lists.mu.Unlock()
@@ -54,7 +52,9 @@ func (rl *relay) answered(l *link, m *jsonrpc.Message) bool {
 	j := rl.jobs.replied(id)
 	switch {
 	case j == nil:
-		rl.watch.Replied(l, id)
+		if rl.watch.Replied(l, id) {
+			rl.sandbox.checkpoint()
+		}
 	case j.client != nil && rl.sandbox.speaks.NeedsRound(j.client.Era, m):
 		j.askRound(l, m)
 	default:
@@ -111,9 +111,13 @@ func (rl *relay) addressee(m *jsonrpc.Message) (*Client, *job, *Request) {
 func (rl *relay) announced(m *jsonrpc.Message) {
 	s := rl.sandbox
 	for _, list := range mcp.Lists {
-		if list.Changed() == m.Method {
-			rl.lists.announced(list)
-			rl.pins.doubt(list)
+		if list.Changed() != m.Method {
+			continue
+		}
+		known := rl.lists.hasChanged(list)
+		rl.lists.announced(list)
+		if rl.pins.doubt(list); !known {
+			s.checkpoint()
 		}
 	}
 	for _, c := range s.audience() {
@@ -204,11 +208,15 @@ func (s *Sandbox) resubscribe() {
 }
 
 func (rl *relay) syncWatch(l *link) (refusals map[string]*jsonrpc.Message) {
-	s := rl.sandbox
-	return rl.watch.Sync(s.life, s.currentRoute().CallTimeout, l, func() (wanted []string) {
+	s, before := rl.sandbox, rl.watch.State()
+	refusals = rl.watch.Sync(s.life, s.currentRoute().CallTimeout, l, func() (wanted []string) {
 		for _, c := range s.audience() {
 			wanted = append(wanted, c.session.Watched(s.server)...)
 		}
 		return wanted
 	})
+	if after := rl.watch.State(); after.ListenID != before.ListenID || !slices.Equal(after.Subscribed, before.Subscribed) {
+		s.checkpoint()
+	}
+	return refusals
 }

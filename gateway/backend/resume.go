@@ -2,10 +2,10 @@ package backend
 
 import (
 	"encoding/json"
+	"sync"
+	"time"
 
-	"bulkhead/internal/rawjson"
 	"bulkhead/mcp/bridge"
-	"bulkhead/sandboxes"
 	"bulkhead/sandboxes/upstream"
 )
 
@@ -17,6 +17,9 @@ type resume struct {
 	Era      bridge.Era     `json:"stateless,omitzero"`
 	Verbatim bool           `json:"verbatim,omitempty"`
 	Greeting string         `json:"greeting"`
+	// Abrupt says that its front may have died at any moment since. A line may then be cut short in
+	// either direction, and the server be at work on requests with ids past LastID.
+	Abrupt bool `json:"abrupt,omitempty"`
 	memory
 }
 
@@ -27,6 +30,8 @@ type memory struct {
 	Changed []string `json:"changed,omitempty"`
 	bridge.Watched
 	Tasks []task `json:"tasks,omitempty"`
+	// BusyUntil is how long a shared server may go on with requests that were given up.
+	BusyUntil time.Time `json:"busy_until,omitzero"`
 }
 
 // encode completes a resume that has its connection's part.
@@ -36,30 +41,40 @@ func (s *Sandbox) encode(r resume) []byte {
 	return encoded
 }
 
-// Inherit takes up a sandbox that an earlier run left, or ends its record. The clients of
-// that run must have joined.
-func (t *Tenant) Inherit(record sandboxes.Record) {
-	var stored resume
-	err := json.Unmarshal(record.Resume, &stored)
-	route, missing := t.config.Routes.Route(t.id, record.Server)
-	t.mu.Lock()
-	owner, reason := t.clients[stored.Scope.Session], ""
-	switch {
-	case missing != nil || route.ServerID != record.ServerID:
-		reason = ReasonDeleted
-	case err != nil || stored.Scope.Session != "" && owner == nil || t.scopes[stored.Scope] != nil:
-		reason = "Its session is gone."
+// idsPerCheckpoint is how many request ids a checkpoint covers. Skipping no more than that after
+// a crash keeps ids small, as some servers need.
+const idsPerCheckpoint = 1 << 16
+
+// checkpoints keeps a sandbox's checkpoints in order.
+type checkpoints struct {
+	mu sync.Mutex
+	// begun is set once the server is ready for any request. Before that, it is of no use to the next front.
+	begun bool
+}
+
+// checkpoint journals what takes an awake sandbox up again, should this front die. It comes before
+// a client can know of what changed. Most calls change nothing.
+func (s *Sandbox) checkpoint() {
+	s.saved.mu.Lock()
+	defer s.saved.mu.Unlock()
+	if l := s.awake(); l != nil && s.saved.begun {
+		l.record.Checkpoint(s.encode(resume{Upstream: l.conn.State(), Abrupt: true}))
 	}
-	if reason != "" {
-		t.mu.Unlock()
-		t.config.Records.Adopt(record, sandboxes.Control{Stop: func(string) {}}).End(reason)
-		return
+}
+
+// beginCheckpoints makes the first, with the record's Checkpoint or its Wake.
+func (s *Sandbox) beginCheckpoints(l *link, record func(resume []byte)) {
+	s.saved.mu.Lock()
+	defer s.saved.mu.Unlock()
+	if s.saved.begun = !s.single; s.saved.begun {
+		record(s.encode(resume{Upstream: l.conn.State(), Abrupt: true}))
 	}
-	speaks := bridge.Server{Era: stored.Era, Verbatim: stored.Verbatim, Greeting: rawjson.Value(stored.Greeting)}
-	s := t.newSandbox(assignment{scope: stored.Scope, server: record.Server, keyID: record.KeyID, owner: owner, speaks: speaks}, route, record.Version, stored.memory)
-	record.Shared, s.idle.since = s.shared(), record.LastUsedAt
-	s.record, s.asleep = t.config.Records.Adopt(record, s.control()), &asleep{state: stored.Upstream, rest: stored.Rest}
-	t.mu.Unlock()
-	s.expose(t.exposedAsleep(stored.Upstream))
-	s.reroute(route)
+}
+
+// endCheckpoints reports whether they had begun.
+func (s *Sandbox) endCheckpoints() (begun bool) {
+	s.saved.mu.Lock()
+	defer s.saved.mu.Unlock()
+	begun, s.saved.begun = s.saved.begun, false
+	return begun
 }

@@ -2,8 +2,8 @@ package backend
 
 import (
 	"cmp"
-	"context"
 	"errors"
+	"maps"
 	"time"
 
 	"bulkhead/catalog"
@@ -35,7 +35,7 @@ func (a assignment) payer() nodes.For {
 
 // connect reaches a remote server, or else the sandbox that get returns.
 func (s *Sandbox) connect(route catalog.Route, state upstream.State, get func() (*nodes.Sandbox, error)) (_ *upstream.Conn, err error) {
-	config := upstream.Config{Tools: route.Pins.MirroredTools(), Patience: route.AnswerTimeout}
+	config := upstream.Config{Tools: route.Pins.MirroredTools(), Patience: route.AnswerTimeout, Changed: s.checkpoint}
 	if state.Endpoint.Remote() {
 		config.Transport = s.tenant.config.Runtime.Transport(route.TenantID, route.ServerID)
 	} else if config.Sandbox, err = get(); err != nil {
@@ -84,25 +84,48 @@ func (s *Sandbox) restore(state upstream.State) (*upstream.Conn, error) {
 	})
 }
 
-func (t *Tenant) discard(state upstream.State) { t.config.Runtime.States.Discard(t.id, state.StateID) }
-
-func (t *Tenant) exposedAsleep(state upstream.State) map[string]string {
-	found, _ := t.config.Runtime.States.Find(t.open, t.id, state.StateID) // Its wake checks again.
-	return found.Exposed
+// adopt takes up a copy that an earlier front left awake. A NotFound error means that it no longer is.
+func (s *Sandbox) adopt(state upstream.State) (*upstream.Conn, error) {
+	return s.connect(s.currentRoute(), state, func() (*nodes.Sandbox, error) {
+		return s.tenant.config.Runtime.Adopt(s.life, s.tenant.id, s.entry().ID(), s.payer())
+	})
 }
 
-// Collect deletes the sleeping state that no sandbox of these tenants needs. A crash may
-// leave one whose record was never stored.
-func (b *Service) Collect(tenants []*Tenant) error {
-	keep := map[[2]string]bool{}
-	for _, t := range tenants {
-		for _, s := range t.all() {
-			s.mu.Lock()
-			if s.asleep != nil {
-				keep[[2]string{t.id, s.asleep.state.StateID}] = true
-			}
-			s.mu.Unlock()
+func (t *Tenant) discard(state upstream.State) { t.config.Runtime.States.Discard(t.id, state.StateID) }
+
+// sleepingStates are those that the runtime has, each under its own ID and that of its sandbox.
+type sleepingStates map[node.Ref]node.State
+
+func (b *Service) listStates() (sleepingStates, error) {
+	listed, err := b.config.Runtime.States.List(b.open)
+	states := sleepingStates{}
+	for _, state := range listed {
+		if states[state.Ref] = state; state.Sandbox != "" && !state.Bare {
+			states[node.Ref{Tenant: state.Tenant, ID: state.Sandbox}] = state
 		}
 	}
-	return b.config.Runtime.States.Collect(b.open, func(state node.State) bool { return state.Bare || keep[[2]string{state.Tenant, state.ID}] })
+	return states, err
+}
+
+// find takes either ID. It returns no stateID if there is no such state.
+func (states sleepingStates) find(tenantID, id string) (stateID string, exposed map[string]string) {
+	state := states[node.Ref{Tenant: tenantID, ID: id}]
+	return state.ID, state.Exposed
+}
+
+// collect deletes those of the states that none of the sandboxes sleeps in. A crash may leave one
+// whose record was never stored.
+func (b *Service) collect(states sleepingStates, inherited []*Sandbox) error {
+	unused := maps.Clone(states)
+	for _, s := range inherited {
+		s.mu.Lock()
+		if s.asleep != nil {
+			delete(unused, node.Ref{Tenant: s.tenant.id, ID: s.asleep.state.StateID})
+		}
+		s.mu.Unlock()
+	}
+	return b.config.Runtime.States.Collect(b.open, func(state node.State) bool {
+		_, unwanted := unused[state.Ref]
+		return state.Bare || !unwanted
+	})
 }

@@ -44,6 +44,7 @@ type Sandbox struct {
 	assignment
 	tenant *Tenant
 	relay  *relay
+	saved  checkpoints
 	// life ends when it does. gone is closed once the host is rid of it too.
 	life context.Context
 	die  context.CancelFunc
@@ -228,7 +229,7 @@ func (s *Sandbox) start() error {
 		SessionHash: session, ID: conn.ID(), TenantID: s.tenant.id, ServerID: s.scope.ServerID, Server: s.server, Version: s.runs(),
 		Driver: route.Driver, Warm: conn.Warm(), KeyID: s.keyID, KeyName: s.keyName, Shared: s.shared(),
 	}, s.control())
-	l := s.attach(conn, record, nil)
+	l := s.attach(conn, record, nil, false)
 	ctx, cancel := context.WithTimeout(s.life, route.CallTimeout)
 	defer cancel()
 	revision, refusal := s.speaks.Open(ctx, l, s.relay.watch)
@@ -246,6 +247,7 @@ func (s *Sandbox) start() error {
 // greeted notes that the server is ready for any request.
 func (s *Sandbox) greeted(l *link, revision string) {
 	l.record.Handshake(s.speaks.ClientName(), revision)
+	s.beginCheckpoints(l, l.record.Checkpoint)
 }
 
 func (s *Sandbox) failToStart(err error) error {

@@ -36,6 +36,8 @@ type asleep struct {
 	state upstream.State
 	// rest is the start of a line that the server had not finished.
 	rest []byte
+	// abrupt says that its front died as it fell asleep, and the start of a line may be lost.
+	abrupt bool
 	// failedWakes counts those that were not for lack of room, nor refused. Only a wake touches it.
 	failedWakes int
 }
@@ -178,8 +180,7 @@ func (s *Sandbox) wake() error {
 	s.mu.Unlock()
 	conn, err := s.withRoom(func() (*upstream.Conn, error) { return s.restore(asleep.state) })
 	if err == nil {
-		s.attach(conn, record, asleep.rest)
-		record.Wake(nil)
+		s.beginCheckpoints(s.attach(conn, record, asleep.rest, asleep.abrupt), record.Wake)
 		return nil
 	}
 	if fault.From(err).Cause != nil && s.life.Err() == nil {

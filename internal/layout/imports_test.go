@@ -101,6 +101,7 @@ func TestImportDirections(t *testing.T) {
 func TestTheRulesRefuse(t *testing.T) {
 	for _, pair := range [][2]string{
 		{"catalog", "bulkhead/runtime/gvisor"}, {"runtime/pool", "bulkhead/runtime/gvisor"}, {"runtime/pool", "gorm.io/gorm"},
+		{"runtime/egress", "bulkhead/tenants"}, {"gateway", "bulkhead/runtime/guest"}, {"tenants", "bulkhead/catalog"}, {"unheard", "fmt"},
 		{"gateway/backend", "bulkhead/gateway/session"}, {"gateway/enforce", "bulkhead/gateway/transport"}, {"gateway/session", "bulkhead/gateway"},
 		{"gateway/session", "bulkhead/mcp/revisions"}, {"gateway/enforce", "bulkhead/sandboxes/upstream"}, {"mcp/bridge", "bulkhead/catalog"},
 	} {

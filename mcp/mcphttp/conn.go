@@ -29,6 +29,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -58,6 +59,9 @@ type Config struct {
 	Tools []json.RawMessage
 	// State is what Suspend returned, to carry on from there.
 	State State
+	// Changed, if set, is told the State whenever the session's own part of it changes, before the
+	// reply that follows can be read. It must not call the Conn.
+	Changed func(State)
 	// MaxMessageBytes bounds a message from the server: 32 MiB.
 	MaxMessageBytes int
 	// Patience is how long the server may take to accept a message that has no
@@ -317,13 +321,31 @@ func (m message) answers(id rawjson.Value) bool {
 const maxReplay, maxReplayBytes = 256, 1 << 20
 
 func (c *Conn) remember(m message) {
+	c.change(func(state *State) {
+		size := len(m.raw)
+		for _, line := range state.Replay {
+			size += len(line)
+		}
+		if len(state.Replay) < maxReplay && size <= maxReplayBytes {
+			state.Replay = append(slices.Clip(state.Replay), string(m.raw))
+		}
+	})
+}
+
+// forget undoes remember, unless the Conn has hung up, which is what a replay is for.
+func (c *Conn) forget(m message) {
+	c.change(func(state *State) {
+		if i := slices.Index(state.Replay, string(m.raw)); i >= 0 && c.life.Err() == nil {
+			state.Replay = slices.Concat(state.Replay[:i], state.Replay[i+1:])
+		}
+	})
+}
+
+// change must leave the elements of Replay as they are, since Changed may keep them.
+func (c *Conn) change(edit func(*State)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	size := len(m.raw)
-	for _, line := range c.state.Replay {
-		size += len(line)
-	}
-	if len(c.state.Replay) < maxReplay && size <= maxReplayBytes {
-		c.state.Replay = append(c.state.Replay, string(m.raw))
+	if edit(&c.state); c.config.Changed != nil {
+		c.config.Changed(c.state)
 	}
 }

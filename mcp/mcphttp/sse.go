@@ -86,9 +86,14 @@ func (c *Conn) sendSSE(m message) {
 	case <-c.life.Done():
 		return
 	}
-	err := c.postSSE(m)
-	if err == nil && slices.Contains(lasting, m.method) {
+	// Its reply comes on the stream, and may overtake the POST's own.
+	lasts := slices.Contains(lasting, m.method)
+	if lasts {
 		c.remember(m)
+	}
+	err := c.postSSE(m)
+	if err != nil && lasts {
+		c.forget(m)
 	}
 	if err != nil && m.isRequest() {
 		c.fail(m.id, err)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"slices"
 	"time"
 
 	"bulkhead/internal/rawjson"
@@ -131,7 +130,8 @@ func (c *Conn) begin(m message) {
 		c.fail(m.id, fmt.Errorf("has %d requests in flight, or one with this id", maxInFlight))
 		return
 	}
-	if m.method == "subscriptions/listen" {
+	listens := m.method == mcp.Listen
+	if listens {
 		c.remember(m)
 	}
 	c.spawn(func() {
@@ -139,11 +139,12 @@ func (c *Conn) begin(m message) {
 		if err := c.exchange(ctx, m); err != nil && ctx.Err() == nil {
 			c.fail(m.id, err)
 		}
+		if listens {
+			c.forget(m)
+		}
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if delete(c.inFlight, string(m.id)); c.life.Err() == nil {
-			c.state.Replay = slices.DeleteFunc(c.state.Replay, func(line string) bool { return line == string(m.raw) })
-		}
+		delete(c.inFlight, string(m.id))
 	})
 }
 
@@ -155,9 +156,7 @@ func (c *Conn) exchange(ctx context.Context, m message) error {
 		return err
 	}
 	if session := response.Header.Get(revisions.HeaderSession); m.method == "initialize" && isVisible(session) {
-		c.mu.Lock()
-		c.state.Session = session
-		c.mu.Unlock()
+		c.change(func(state *State) { state.Session = session })
 	}
 	if !isEventStream(response) {
 		defer func() { _ = response.Body.Close() }()
@@ -254,9 +253,7 @@ func (c *Conn) observe(request, reply message) {
 	switch request.method {
 	case "initialize":
 		if revision := rawjson.Text(reply.members.Get("result", "protocolVersion")); isVisible(revision) {
-			c.mu.Lock()
-			c.state.Revision = revision
-			c.mu.Unlock()
+			c.change(func(state *State) { state.Revision = revision })
 		}
 	case mcp.Tools.Method:
 		for _, tool := range rawjson.Elements(reply.members.Get("result", mcp.Tools.Field)) {

@@ -19,6 +19,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"bulkhead/internal/rawjson"
@@ -40,6 +41,8 @@ type Config struct {
 	// Tools and Patience are as in mcphttp.Config.
 	Tools    []json.RawMessage
 	Patience time.Duration
+	// Changed, if set, is called when Conn.State has changed. It may call only that.
+	Changed func()
 }
 
 // Conn is the connection. One goroutine may read from it while another sends.
@@ -52,6 +55,8 @@ type Conn struct {
 	// The rest is for a server that speaks HTTP.
 	endpoint Endpoint
 	config   mcphttp.Config
+	// session is the newest state of conn.
+	session atomic.Pointer[mcphttp.State]
 	// switching is held while conn is replaced, and holds up Read and Write.
 	switching sync.RWMutex
 	conn      *mcphttp.Conn
@@ -61,9 +66,9 @@ type Conn struct {
 	end     context.CancelCauseFunc
 }
 
-// State is what wakes a Conn. It is a stored format.
+// State is what takes a Conn up again. It is a stored format.
 type State struct {
-	// StateID names the sleeping sandbox. A remote server has an ID instead.
+	// StateID names the sleeping sandbox. One that is awake, and a remote server, has an ID instead.
 	StateID  string        `json:"state_id,omitempty"`
 	ID       string        `json:"id,omitempty"`
 	Endpoint Endpoint      `json:"endpoint,omitzero"`
@@ -75,13 +80,19 @@ type reason string
 
 func (r reason) Error() string { return string(r) }
 
-// Open connects to a copy, or with the State of one that slept carries on with it. The
+// Open connects to a copy, or with the State of an earlier Conn carries on with it. The
 // Conn owns the sandbox from then on, even after an error.
 func Open(state State, config Config) (*Conn, error) {
 	e := state.Endpoint
 	u := &Conn{
 		id: state.ID, box: config.Sandbox, decoders: sync.OnceValue(broker.NewDecoders), endpoint: e,
 		config: mcphttp.Config{URL: e.URL, SSE: e.SSE, Tools: config.Tools, Patience: config.Patience},
+	}
+	u.session.Store(&state.HTTP)
+	u.config.Changed = func(session mcphttp.State) {
+		if u.session.Store(&session); config.Changed != nil {
+			config.Changed()
+		}
 	}
 	if e.Remote() {
 		u.config.Transport = withHeaders{config.Transport, e.Headers}
@@ -263,6 +274,26 @@ func (u *Conn) CutOff() {
 	if u.box != nil {
 		u.box.SetEgress(sandbox.Egress{Block: []string{"*"}})
 	}
+}
+
+// State is what takes it up again while it runs on, after this process has died. It never waits.
+func (u *Conn) State() State {
+	session := *u.session.Load()
+	session.LastEvent = "" // It is stale, and would have events sent twice.
+	return State{ID: u.id, Endpoint: u.endpoint, HTTP: session}
+}
+
+// Leave hangs up, and returns what takes it up again. Its sandbox and its session run on.
+func (u *Conn) Leave() State {
+	state := u.State()
+	if u.life != nil {
+		state.HTTP = lines{u}.current().Suspend()
+		u.end(reason("Bulkhead is restarting."))
+	}
+	if u.box != nil {
+		u.box.Leave()
+	}
+	return state
 }
 
 // Sleep ends it in a way that Open undoes. After an error it runs on.

@@ -1,0 +1,186 @@
+package backend
+
+import (
+	"context"
+	"encoding/json"
+	"sync"
+	"time"
+
+	"bulkhead/catalog"
+	"bulkhead/internal/rawjson"
+	"bulkhead/mcp/bridge"
+	"bulkhead/sandboxes"
+)
+
+// A front that stops leaves its sandboxes asleep. One that is replaced, or dies, leaves them awake.
+
+// flushPatience is how long Leave waits for a server to read what it has been sent.
+const flushPatience = 2 * time.Second
+
+// Close puts the tenant's sandboxes to sleep, and ends those that there is no time for.
+// Their clients must have hung up.
+func (t *Tenant) Close() { t.letGo((*Sandbox).sleepNow) }
+
+// Leave is Close that leaves them awake.
+func (t *Tenant) Leave() { t.letGo((*Sandbox).leave) }
+
+// letGo ends each sandbox that is not asleep, unless keep reports that it has kept it.
+func (t *Tenant) letGo(keep func(*Sandbox, *link) bool) {
+	var working sync.WaitGroup
+	for _, s := range t.all() {
+		working.Go(func() {
+			kept := false
+			s.interrupt(t.life, func(l *link, inFlight []*job) {
+				failJobs(inFlight, ErrShutdown)
+				kept = !s.single && keep(s, l)
+			}).wait()
+			s.mu.Lock()
+			kept = kept || s.asleep != nil && s.reason == ""
+			s.mu.Unlock()
+			if !kept {
+				s.end(ReasonShutdown)
+				<-s.gone
+			}
+		})
+	}
+	working.Wait()
+}
+
+// leave is the work of a change. To this front, the sandbox has ended from then on.
+func (s *Sandbox) leave(l *link) bool {
+	ctx, cancel := context.WithTimeout(s.life, flushPatience)
+	defer cancel()
+	flushed := l.flush(ctx)
+	if !s.endCheckpoints() {
+		return false
+	}
+	s.mu.Lock()
+	ended := s.reason != ""
+	if !ended {
+		s.reason, s.link = ReasonShutdown, nil
+	}
+	s.mu.Unlock()
+	if ended {
+		return false
+	}
+	defer close(s.gone)
+	s.die()
+	l.close()
+	state := l.conn.Leave()
+	<-l.drained
+	l.record.Checkpoint(s.encode(resume{Upstream: state, Abrupt: !flushed}))
+	return true
+}
+
+// Inherit takes up the sandboxes that earlier runs left, in whichever state each is now, and ends the
+// records of the rest. Those runs' clients must have joined. After an error, sleeping state
+// that nothing needs is still there.
+func (b *Service) Inherit(records []sandboxes.Record, tenant func(id string) *Tenant) error {
+	states, err := b.listStates()
+	var inherited []*Sandbox
+	var changes []*change
+	for _, record := range records {
+		if s, c := tenant(record.TenantID).inherit(record, states); s != nil {
+			inherited, changes = append(inherited, s), append(changes, c)
+		}
+	}
+	for i, s := range inherited {
+		if changes[i].wait(); s.life.Err() != nil {
+			<-s.gone
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return b.collect(states, inherited)
+}
+
+// inherit returns a sandbox and the change that takes it up, or nil.
+func (t *Tenant) inherit(record sandboxes.Record, states sleepingStates) (*Sandbox, *change) {
+	var stored resume
+	err := json.Unmarshal(record.Resume, &stored)
+	route, missing := t.config.Routes.Route(t.id, record.Server)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	owner, reason := t.clients[stored.Scope.Session], ""
+	switch {
+	case missing != nil || route.ServerID != record.ServerID:
+		reason = ReasonDeleted
+	case err != nil || stored.Scope.Session != "" && owner == nil || t.scopes[stored.Scope] != nil:
+		reason = "Its session is gone."
+	}
+	if reason != "" {
+		t.config.Records.Adopt(record, sandboxes.Control{Stop: func(string) {}, Stderr: func() string { return "" }}).End(reason)
+		return nil, nil
+	}
+	if stored.Abrupt {
+		stored.LastID += idsPerCheckpoint
+	}
+	speaks := bridge.Server{Era: stored.Era, Verbatim: stored.Verbatim, Greeting: rawjson.Value(stored.Greeting)}
+	s := t.newSandbox(assignment{scope: stored.Scope, server: record.Server, keyID: record.KeyID, owner: owner, speaks: speaks}, route, record.Version, stored.memory)
+	record.Shared = s.shared()
+	entry := t.config.Records.Adopt(record, s.control())
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// A running record has not counted its latest calls.
+	if s.record = entry; record.State == sandboxes.Asleep {
+		s.idle.since = record.LastUsedAt
+	}
+	return s, s.begin(func() error {
+		s.takeUp(stored, record.State == sandboxes.Running, states)
+		s.reroute(s.currentRoute())
+		return nil
+	})
+}
+
+// takeUp believes the runtime over the record, since a sandbox may have slept or woken just as its front died.
+func (s *Sandbox) takeUp(stored resume, wasRunning bool, states sleepingStates) {
+	t, record, state := s.tenant, s.entry(), stored.Upstream
+	if (wasRunning || !state.Endpoint.Remote()) && s.takeUpAwake(stored, wasRunning) {
+		return
+	}
+	if wasRunning {
+		if state.StateID, _ = states.find(t.id, record.ID()); state.StateID == "" {
+			s.end(sandboxes.ReasonCrash)
+			return
+		}
+		ctx, cancel := context.WithTimeout(t.life, storePatience)
+		defer cancel()
+		record.Sleep(ctx, s.encode(resume{Upstream: state, Abrupt: true}))
+	}
+	s.mu.Lock()
+	s.asleep = &asleep{state: state, rest: stored.Rest, abrupt: stored.Abrupt}
+	s.mu.Unlock()
+	_, exposed := states.find(t.id, state.StateID)
+	s.expose(exposed)
+}
+
+func (s *Sandbox) takeUpAwake(stored resume, wasRunning bool) bool {
+	conn, err := s.adopt(stored.Upstream)
+	if err != nil {
+		return false
+	}
+	t, record := s.tenant, s.entry()
+	t.mu.Lock()
+	t.awake[s] = struct{}{}
+	t.mu.Unlock()
+	// Nobody has cancelled a dead front's requests, and what a server said of its lists may be lost.
+	if s.relay.jobs.inheritLeftovers(stored.BusyUntil); stored.Abrupt {
+		s.relay.jobs.inheritLeftovers(time.Now().Add(s.currentRoute().CallTimeout))
+	}
+	for list := range catalog.PinnedLists {
+		s.relay.pins.doubt(list)
+	}
+	l := s.attach(conn, record, nil, true)
+	if wasRunning {
+		s.beginCheckpoints(l, record.Checkpoint)
+	} else {
+		s.beginCheckpoints(l, record.Wake)
+	}
+	// This ends a line that was cut short, which the server then drops. Unlike a bare newline, it
+	// is also a good message if none was.
+	if stored.Abrupt && stored.Upstream.Endpoint.URL == "" {
+		l.Tell(s.speaks.Probe(probeID))
+	}
+	return true
+}
