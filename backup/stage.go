@@ -23,7 +23,7 @@ import (
 const stageName = "backup.stage"
 
 // leftOut are caches, the database's own files, and what only a running process needs.
-var leftOut = []string{stageName, "snapshots", "machines", "images/work", "data/scratch", "postgres", "postgres.*", "*.lock", "*.sock", "lost+found", "audit/*.draft", "audit/.*", "audit/*/.*"}
+var leftOut = []string{stageName, "snapshots", "machines", "images/work", "data/scratch", "postgres", "postgres.*", "*.lock", "*.sock", "lost+found", "audit/*.draft", "audit/.*", "audit/*/.*", "sessions"}
 
 // bulky are the folders that are staged after the database's snapshot, and not before.
 var bulky = []string{"sleeping", "data", "images"}
