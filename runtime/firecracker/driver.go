@@ -100,11 +100,7 @@ func Open(ctx context.Context, instance host.Instance, c Config) (_ *Driver, err
 	if err := c.Check(ctx); err != nil {
 		return nil, err
 	}
-	d := &Driver{firecracker: filepath.Join(c.Dir, "firecracker"), jailer: filepath.Join(c.Dir, "jailer"), programs: &driverkit.Programs{Dir: c.Dir, Names: parts.Programs}}
-	// The jailer names a jail's folder after the file that a link leads to.
-	if d.firecracker, err = filepath.EvalSymlinks(d.firecracker); err != nil {
-		return nil, err
-	}
+	d := &Driver{programs: &driverkit.Programs{Dir: c.Dir, Names: parts.Programs}}
 	if d.site, err = driverkit.Open(instance); err != nil {
 		return nil, err
 	}
@@ -122,6 +118,12 @@ func (d *Driver) prepare(instance host.Instance, binDir string) error {
 	if err := unix.Statfs(d.site.DiskDir, &stat); err != nil || stat.Flags&(unix.ST_NODEV|unix.ST_NOEXEC) != 0 {
 		return errors.Join(errors.New("the data folder's filesystem is mounted nodev or noexec, so a jail can't work in it"), err)
 	}
+	// The programs may be upgraded while it runs, and its snapshots need those that made them.
+	copies, err := d.programs.Copy(d.site)
+	if err != nil {
+		return err
+	}
+	d.firecracker, d.jailer = filepath.Join(copies, "firecracker"), filepath.Join(copies, "jailer")
 	kernelDir := filepath.Join(binDir, parts.KernelDir)
 	kernel, err := os.ReadFile(filepath.Join(kernelDir, parts.Vmlinux))
 	if err != nil {

@@ -39,11 +39,8 @@ func Open(ctx context.Context, instance host.Instance, c Config) (_ *Driver, err
 	if d.site, err = driverkit.Open(instance); err != nil {
 		return nil, err
 	}
-	// An operator's runsc may be upgraded at any time, and its snapshots need the one that made them.
-	if d.dir = d.programs.Dir; c.Runsc != "" {
-		d.dir, err = d.programs.Copy(d.site)
-	}
-	if err == nil {
+	// The programs may be upgraded while it runs, and its snapshots need those that made them.
+	if d.dir, err = d.programs.Copy(d.site); err == nil {
 		d.version, err = checkVersion(ctx, filepath.Join(d.dir, runscPart), d.programs.Path(runscPart))
 	}
 	if err == nil {
