@@ -36,7 +36,7 @@ func TestMemoryGoesToThoseWhoCanUseIt(t *testing.T) {
 			}
 			return err != nil
 		})
-		refused(t, tenant, http.StatusForbidden, http.MethodPost, "/sandboxes", object{})
+		refused(t, tenant, http.StatusForbidden, http.MethodPost, "/sandboxes", object{"limits": object{"memory_mb": 1024}})
 		granted := newMachine(t, tenant, object{"limits": object{"memory_mb": 128}})
 		contains(t, scrape(t, running), "bulkhead_sandbox_memory_bytes{")
 		granted.do(http.MethodDelete, "", nil, nil)
