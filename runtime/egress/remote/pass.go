@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -20,13 +21,16 @@ import (
 // Gate is a tenant's namespace, as the egress process serves it.
 type Gate struct {
 	node.Gate
-	egress    *Egress
+	egress *Egress
+
+	mu sync.Mutex
+	// namespace is nil once the gate is closed.
 	namespace *network.Tenant
 }
 
 // Open has the egress process listen in a tenant's namespace.
 func (e *Egress) Open(tenant string, namespace *network.Tenant) *Gate {
-	g := &Gate{node.Gate{ID: rand.Text(), Tenant: tenant}, e, namespace}
+	g := &Gate{Gate: node.Gate{ID: rand.Text(), Tenant: tenant}, egress: e, namespace: namespace}
 	e.change(func() node.Admission {
 		e.gates.Store(g.ID, g)
 		return node.Admission{Open: []node.Gate{g.Gate}}
@@ -40,6 +44,9 @@ func (g *Gate) Close() {
 		g.egress.gates.Delete(g.ID)
 		return node.Admission{Close: g.ID}
 	})
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.namespace = nil
 }
 
 // Access is what one sandbox may reach: the rules of its owner, as they change, and its own.
@@ -134,14 +141,20 @@ func (p *Pass) Close() {
 var errUnknown = errors.New("the worker has no such gate or pass")
 
 func (e *Egress) listen(_ context.Context, which node.ListenRequest) (rpc.Descriptor, error) {
-	g, found := e.gates.Load(which.Gate)
+	stored, found := e.gates.Load(which.Gate)
+	if !found {
+		return nil, errUnknown
+	}
+	g := stored.(*Gate)
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	switch {
-	case !found:
+	case g.namespace == nil:
 		return nil, errUnknown
 	case which.DNS:
-		return g.(*Gate).namespace.ListenDNS()
+		return g.namespace.ListenDNS()
 	}
-	return g.(*Gate).namespace.ListenTCP()
+	return g.namespace.ListenTCP()
 }
 
 func (e *Egress) report(ctx context.Context, event sandbox.EgressEvent) (none rpc.None, _ error) {
