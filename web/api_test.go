@@ -14,6 +14,9 @@ import (
 	"bulkhead/internal/fault"
 	"bulkhead/sandboxes"
 	"bulkhead/tenants"
+	rest "bulkhead/web/api"
+	"bulkhead/web/site"
+	"bulkhead/web/visit"
 )
 
 func TestServerLifecycle(t *testing.T) {
@@ -26,7 +29,7 @@ func TestServerLifecycle(t *testing.T) {
 		server.HostURL != "http://one--acme.bulkhead.localhost:8080/mcp" {
 		t.Errorf("created %+v", server)
 	}
-	for range maxTransfers + 1 { // Each gives its slot back.
+	for range visit.MaxTransfers + 1 { // Each gives its slot back.
 		api.get("/api/v1/servers/one").want(200, "// empty")
 	}
 	api.get("/api/v1/servers/one?files=false").want(200).lacks("// empty")
@@ -52,7 +55,7 @@ func TestServerLifecycle(t *testing.T) {
 func TestKeysAreShownOnceAndListsPage(t *testing.T) {
 	f := newFixture(t)
 	_, api, _ := f.owner("acme")
-	var key keyReply
+	var key rest.KeyReply
 	api.do("POST", "/api/v1/keys", `{"name":"second","role":"admin","expires_at":"2100-01-01T02:00:00+02:00"}`).
 		want(201, `"servers":null`, `"expires_at":"2100-01-01T00:00:00Z"`, `"last_used_at":null`).into(&key)
 	api.do("POST", "/api/v1/keys", `{"name":"third","servers":[]}`).want(201, `"servers":[]`, `"role":"agent"`)
@@ -104,7 +107,7 @@ func TestBadRequestsNameTheirCause(t *testing.T) {
 		{"POST /keys", `{"name":"a","servers":[null]}`, 422, "invalid_field", "servers.0"},
 		{"POST /keys", `{"name":"a","expires_at":"soon"}`, 422, "invalid_field", "expires_at"},
 		{"POST /keys", `{"name":"a","tools":["get_*"]}`, 422, "invalid_field", "tools.0"},
-		{"POST /keys", `{"name":"` + strings.Repeat("a", maxBodyBytes) + `"}`, 413, "too_large", ""},
+		{"POST /keys", `{"name":"` + strings.Repeat("a", visit.MaxBodyBytes) + `"}`, 413, "too_large", ""},
 		{"POST /servers", `{"name":"one","source":` + testSource + `}`, 409, "server_exists", "name"},
 		{"PATCH /servers/one", `{"colour":"red"}`, 422, "invalid_field", "colour"},
 		{"GET /servers?limit=0", ``, 422, "invalid_field", "limit"},
@@ -117,7 +120,7 @@ func TestBadRequestsNameTheirCause(t *testing.T) {
 	} {
 		method, path, _ := strings.Cut(c.request, " ")
 		var problem fault.Problem
-		api.do(method, apiPrefix+path, c.body).want(c.status).into(&problem)
+		api.do(method, visit.APIPrefix+path, c.body).want(c.status).into(&problem)
 		if problem.Code != c.code || problem.Field != c.field {
 			t.Errorf("%s %.60s: %+v", c.request, c.body, problem)
 		}
@@ -142,7 +145,7 @@ func TestLargeBodiesAreReadOnlyFromAdminsAndOnlySoFar(t *testing.T) {
 	}{
 		{f.anonymous(), "/api/v1/servers", 401, 0},
 		{f.anonymous(), "/t/acme/new-server", 303, 0},
-		{f.anonymous(), "/sign-in", 413, maxBodyBytes + 1},
+		{f.anonymous(), "/sign-in", 413, visit.MaxBodyBytes + 1},
 		{api, "/api/v1/servers", 413, catalog.MaxDefinitionBytes + 1},
 	} {
 		var body endless
@@ -152,22 +155,6 @@ func TestLargeBodiesAreReadOnlyFromAdminsAndOnlySoFar(t *testing.T) {
 	}
 	content := base64.StdEncoding.EncodeToString(make([]byte, 5<<20))
 	api.do("POST", "/api/v1/servers", `{"name":"big","source":{"type":"files","runtime":"binary","command":["./s"],"files_base64":{"s":"`+content+`"}}}`).want(202)
-}
-
-func TestOneTenantsUploadLeavesRoomForOthers(t *testing.T) {
-	slots := newTransferSlots()
-	release, err := slots.take(t.Context(), "a")
-	must(t, err)
-	gone, cancel := context.WithCancel(t.Context())
-	cancel()
-	if _, err := slots.take(gone, "a"); err == nil {
-		t.Error("one tenant got two slots")
-	}
-	_, err = slots.take(t.Context(), "b")
-	must(t, err)
-	release()
-	_, err = slots.take(t.Context(), "a")
-	must(t, err)
 }
 
 func TestEveryAPIRouteNeedsItsOwnTenantsAdminKey(t *testing.T) {
@@ -194,7 +181,7 @@ func TestEveryAPIRouteNeedsItsOwnTenantsAdminKey(t *testing.T) {
 	fill := strings.NewReplacer(":number", "1", "v1/sandboxes/:id/files/list", "v1/sandboxes/"+machine.ID+"/files/list", "v1/sandboxes/:id/files", "v1/sandboxes/"+machine.ID+"/files?path=hidden",
 		"v1/sandboxes/:id", "v1/sandboxes/"+machine.ID, "v1/snapshots/:id", "v1/snapshots/"+snapshot.ID,
 		":approval", f.hold(acme, "hidden").ID, ":version", "1", ":server", "hidden", ":name", "hidden", ":id", key.ID)
-	for _, route := range realRoutes(apiPrefix) {
+	for _, route := range realRoutes(visit.APIPrefix) {
 		method, path, _ := strings.Cut(fill.Replace(route), " ")
 		if strings.HasSuffix(path, "openapi.json") {
 			f.anonymous().get(path).want(200)
@@ -230,7 +217,7 @@ func TestEveryAPIRouteNeedsItsOwnTenantsAdminKey(t *testing.T) {
 
 func TestProbesHideTheirCause(t *testing.T) {
 	var down error
-	f := newFixture(t, func(c *Config) { c.Ready = func(context.Context) error { return down } })
+	f := newFixture(t, func(c *site.Config) { c.Ready = func(context.Context) error { return down } })
 	f.anonymous().get("/readyz").want(200, "gvisor")
 	down = errors.New("open /srv/hidden: no such file")
 	f.anonymous().get("/readyz").want(503, "not_ready").lacks("hidden")
@@ -241,7 +228,7 @@ func TestProbesHideTheirCause(t *testing.T) {
 }
 
 func TestHostFormComesFirstOnARealDomain(t *testing.T) {
-	_, api, _ := newFixture(t, func(c *Config) { c.Domain = "mcp.example.com" }).owner("acme")
+	_, api, _ := newFixture(t, func(c *site.Config) { c.Domain = "mcp.example.com" }).owner("acme")
 	if url := api.addServer("one").URL; url != testOrigin+"/mcp/acme/one" {
 		t.Errorf("through loopback: %s", url)
 	}

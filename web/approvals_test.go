@@ -9,6 +9,7 @@ import (
 
 	"bulkhead/approval"
 	"bulkhead/tenants"
+	rest "bulkhead/web/api"
 )
 
 // holdFor makes an approval of a call with a key or a token, and returns its path below a tenant's.
@@ -37,8 +38,8 @@ func TestNobodyApprovesTheirOwnCall(t *testing.T) {
 	approver := f.invited(owner, "approver@example.com", tenants.RoleApprover)
 	personal := approver.newKey()
 	admin := owner.post("/t/acme/new-key", "name", "Admin", "days", "7", "role", "admin").want(200).find(`(bh_[0-9a-f]{48})`)
-	var descendant keyReply
-	var token tokenReply
+	var descendant rest.KeyReply
+	var token rest.TokenReply
 	bearer(admin).do(http.MethodPost, "/api/v1/keys", `{"name":"made by a key"}`).want(201).into(&descendant)
 	bearer(personal).do(http.MethodPost, "/api/v1/tokens", "").want(201).into(&token)
 	for name, c := range map[string]struct {

@@ -11,6 +11,7 @@ import (
 
 	"bulkhead/audit"
 	"bulkhead/tenants"
+	"bulkhead/web/visit"
 )
 
 func TestChangesAreAudited(t *testing.T) {
@@ -18,17 +19,17 @@ func TestChangesAreAudited(t *testing.T) {
 	browser, api, tenant := f.owner("acme")
 	stranger, strangersAPI, _ := f.owner("other")
 	api.addServer("notes")
-	api.do(http.MethodPut, apiPrefix+"/secrets/db", `{"value":"hunter2-hunter2","expose":true}`).want(http.StatusOK)
-	api.do(http.MethodPatch, apiPrefix+"/servers/notes", `{"env":{"A":"hunter2-hunter2"},"isolation":"key"}`).want(http.StatusOK)
+	api.do(http.MethodPut, visit.APIPrefix+"/secrets/db", `{"value":"hunter2-hunter2","expose":true}`).want(http.StatusOK)
+	api.do(http.MethodPatch, visit.APIPrefix+"/servers/notes", `{"env":{"A":"hunter2-hunter2"},"isolation":"key"}`).want(http.StatusOK)
 	browser.post("/t/acme/servers/notes/allow", "target", "api.test:443").want(http.StatusSeeOther)
 	browser.post("/t/acme/webhook", "url", "https://hooks.test/hunter2-hunter2").want(http.StatusOK, "whsec_").lacks("hunter2")
-	api.do(http.MethodPut, apiPrefix+"/audit/settings", `{"retention_days":0}`).want(http.StatusUnprocessableEntity)
+	api.do(http.MethodPut, visit.APIPrefix+"/audit/settings", `{"retention_days":0}`).want(http.StatusUnprocessableEntity)
 	browser.post("/t/acme/audit/retention", "retention_days", "many").want(http.StatusUnprocessableEntity, "1 to 36500 days")
 	browser.post("/t/acme/audit/retention", "retention_days", "30").want(http.StatusSeeOther)
-	api.get(apiPrefix+"/audit/settings").want(http.StatusOK, "30")
+	api.get(visit.APIPrefix+"/audit/settings").want(http.StatusOK, "30")
 
 	var page struct{ Items []audit.Record }
-	api.get(apiPrefix + "/audit?after=0").want(http.StatusOK).lacks("hunter2").into(&page)
+	api.get(visit.APIPrefix + "/audit?after=0").want(http.StatusOK).lacks("hunter2").into(&page)
 	want := []string{
 		`admin POST /servers  {"created":"/servers/notes","name":"notes","other_fields":["source"]}`,
 		`admin PUT /secrets/:name  {"expose":true,"name":"db","other_fields":["value"]}`,
@@ -50,18 +51,18 @@ func TestChangesAreAudited(t *testing.T) {
 	browser.get("/t/acme/audit").want(http.StatusOK, "&lt;script&gt;")
 	browser.get("/t/acme/audit/records/7").want(http.StatusOK, "&lt;/code&gt;&lt;img&gt;")
 	stranger.get("/t/other/audit/records/7").want(http.StatusNotFound)
-	strangersAPI.get(apiPrefix+"/audit").want(http.StatusOK, `"items":[]`)
-	api.get(apiPrefix+"/audit?limit=2&cursor=6").want(http.StatusOK, `"seq":5`, `"next_cursor":"4"`)
-	api.get(apiPrefix+"/audit?since=yesterday").want(http.StatusUnprocessableEntity, "since must be")
-	api.get(apiPrefix + "/audit/export?q=%00").want(http.StatusUnprocessableEntity)
-	api.get(apiPrefix+"/audit/export?kind=call").want(http.StatusOK, `"tool":"<script>"`).lacks("POST")
+	strangersAPI.get(visit.APIPrefix+"/audit").want(http.StatusOK, `"items":[]`)
+	api.get(visit.APIPrefix+"/audit?limit=2&cursor=6").want(http.StatusOK, `"seq":5`, `"next_cursor":"4"`)
+	api.get(visit.APIPrefix+"/audit?since=yesterday").want(http.StatusUnprocessableEntity, "since must be")
+	api.get(visit.APIPrefix + "/audit/export?q=%00").want(http.StatusUnprocessableEntity)
+	api.get(visit.APIPrefix+"/audit/export?kind=call").want(http.StatusOK, `"tool":"<script>"`).lacks("POST")
 	browser.get("/t/acme/audit/export?format=csv").want(http.StatusOK, "seq,at,kind", "PUT /secrets/:name")
 
-	api.get(apiPrefix+"/webhook").want(http.StatusOK, "hooks.test").lacks("whsec_")
-	strangersAPI.get(apiPrefix + "/webhook").want(http.StatusNotFound)
-	api.do(http.MethodDelete, apiPrefix+"/webhook", "").want(http.StatusNoContent)
-	api.do(http.MethodPost, apiPrefix+"/webhook/test", "").want(http.StatusNotFound)
-	api.get(apiPrefix+"/alerts").want(http.StatusOK, `"items":[]`)
+	api.get(visit.APIPrefix+"/webhook").want(http.StatusOK, "hooks.test").lacks("whsec_")
+	strangersAPI.get(visit.APIPrefix + "/webhook").want(http.StatusNotFound)
+	api.do(http.MethodDelete, visit.APIPrefix+"/webhook", "").want(http.StatusNoContent)
+	api.do(http.MethodPost, visit.APIPrefix+"/webhook/test", "").want(http.StatusNotFound)
+	api.get(visit.APIPrefix+"/alerts").want(http.StatusOK, `"items":[]`)
 }
 
 func TestEveryChangeHasWords(t *testing.T) {
@@ -69,7 +70,7 @@ func TestEveryChangeHasWords(t *testing.T) {
 	unrecorded := regexp.MustCompile(`^POST /(stripe|oauth/(register|token|revoke)|sign-in|sign-out|reset-password|account/(password|sign)|alerts/read|webhook/test|policy/(.*draft|replay)|sandboxes/:id/exec|delete$|` +
 		`operator/(plan$|plans/|reset-password|inventory/check|package/acknowledge|guardrails/(egress|rules)|tenants/:tenant/delete))`)
 	for _, route := range realRoutes("/") {
-		route = strings.NewReplacer(" "+apiPrefix, " ", " /t/:tenant", " ").Replace(route)
+		route = strings.NewReplacer(" "+visit.APIPrefix, " ", " /t/:tenant", " ").Replace(route)
 		if !strings.HasPrefix(route, "GET ") && !unrecorded.MatchString(route) && audit.Action(route) == "" {
 			t.Errorf("%s has no words in the audit trail's list of actions", route)
 		}
@@ -110,7 +111,7 @@ func TestWhoCalledThisToolYesterday(t *testing.T) {
 		"tool=transfer&since=" + yesterday + "&until=" + yesterday: "[4]", "until=" + yesterday + "T00:00": "[]",
 	} {
 		var page struct{ Items []struct{ Seq int } }
-		api.get(apiPrefix + "/audit?" + query).want(http.StatusOK).into(&page)
+		api.get(visit.APIPrefix + "/audit?" + query).want(http.StatusOK).into(&page)
 		if got := strings.NewReplacer("{", "", "}", "").Replace(fmt.Sprint(page.Items)); got != want || fmt.Sprint(browser.listed("/t/acme/audit?"+query)) != want {
 			t.Errorf("%s: the API has %s and the page %s, want %s", query, got, browser.listed("/t/acme/audit?"+query), want)
 		}
@@ -118,8 +119,8 @@ func TestWhoCalledThisToolYesterday(t *testing.T) {
 	link := regexp.MustCompile(`href="([^"]*)">Yesterday`).FindStringSubmatch(browser.get("/t/acme/audit?tool=transfer").Body.String())
 	browser.get(html.UnescapeString(link[1])).want(http.StatusOK, "Laptop", "dev@example.com", "1 record.")
 	browser.get("/t/acme/audit").want(http.StatusOK, "Created a key: Laptop").lacks("POST /")
-	api.get(apiPrefix+"/audit?kind=change").want(http.StatusOK, `"action":"Created a key"`)
-	api.get(apiPrefix+"/audit?decision=denied").want(http.StatusUnprocessableEntity, "allow, deny")
+	api.get(visit.APIPrefix+"/audit?kind=change").want(http.StatusOK, `"action":"Created a key"`)
+	api.get(visit.APIPrefix+"/audit?decision=denied").want(http.StatusUnprocessableEntity, "allow, deny")
 	browser.get("/t/acme/audit?outcome=bad").want(http.StatusUnprocessableEntity, "tool_error").lacks("No records")
 }
 

@@ -15,6 +15,7 @@ import (
 	"bulkhead/guardrail"
 	"bulkhead/policy"
 	"bulkhead/tenants"
+	"bulkhead/web/visit"
 )
 
 // openForm is a form in a browser's tab, with what the browser would send.
@@ -147,7 +148,7 @@ func TestATenantsStaleFormsUndoNothing(t *testing.T) {
 	f := newSSOFixture(t)
 	browser, api := f.admin, f.api
 	f.invited(browser, "member@example.com", tenants.RoleTenantAdmin)
-	put := func(path, body string) { api.do(http.MethodPut, apiPrefix+path, body).want(200) }
+	put := func(path, body string) { api.do(http.MethodPut, visit.APIPrefix+path, body).want(200) }
 	put("/budget", `{"amount":1000}`)
 	put("/secrets/s", `{"value":"one","hosts":["a.test:443","b.test:443"]}`)
 	role := api.memberPath("member@") + "/role"
@@ -195,18 +196,18 @@ func TestTheOperatorsFormsReplaceNothingUnseen(t *testing.T) {
 	api.get("/api/v1/plan").want(200, `"name":"team"`, `"monthly_fee":500`, `"sandboxes":4`, `"servers":3`)
 
 	must(t, f.Guardrails.EditGrants(t.Context(), acme.ID, func(g *guardrail.Grants) error { g.PrivateRanges = []string{"10.1.0.0/24"}; return nil }))
-	grant := operator.open(guardrailsPath+"?tenant=acme", guardrailsPath+"/tenant", "slug")
-	operator.open(guardrailsPath, guardrailsPath+"/tenant", "slug").save("slug", "acme", "sandbox_api", "on").want(303)
+	grant := operator.open("/operator/guardrails?tenant=acme", "/operator/guardrails/tenant", "slug")
+	operator.open("/operator/guardrails", "/operator/guardrails/tenant", "slug").save("slug", "acme", "sandbox_api", "on").want(303)
 	api.get("/api/v1/guardrails").want(200, "10.1.0.0/24")
 	grant.save("private_ranges", "10.2.0.0/24").want(303)
-	operator.get(guardrailsPath).want(200, "10.2.0.0/24", ">Sandbox API<").lacks("<code>10.1.0.0/24")
+	operator.get("/operator/guardrails").want(200, "10.2.0.0/24", ">Sandbox API<").lacks("<code>10.1.0.0/24")
 
-	blocks, rules := operator.open(guardrailsPath, guardrailsPath+"/egress", "egress_block"), operator.open(guardrailsPath, guardrailsPath+"/rules", "when")
+	blocks, rules := operator.open("/operator/guardrails", "/operator/guardrails/egress", "egress_block"), operator.open("/operator/guardrails", "/operator/guardrails/rules", "when")
 	blocks.save("egress_block", "first.test").want(303)
 	blocks.save("egress_block", "second.test").want(409, "second.test")
 	rules.save("name", "r", "when", "true", "effect", string(policy.Deny)).want(303)
 	rules.save("name", "r", "when", "false").want(422, "exists")
-	rule := operator.open(guardrailsPath+"?rule=r", guardrailsPath+"/rules", "when")
+	rule := operator.open("/operator/guardrails?rule=r", "/operator/guardrails/rules", "when")
 	rule.save("effect", string(policy.Approve)).want(303)
 	rule.save("name", "renamed").want(303)
 	api.get("/api/v1/guardrails").want(200, `["first.test"]`, `"rules":[{"name":"renamed","when":"true","effect":"approve"`)
@@ -214,7 +215,7 @@ func TestTheOperatorsFormsReplaceNothingUnseen(t *testing.T) {
 
 func TestAPutKeepsWhatItLeavesOut(t *testing.T) {
 	_, api, _ := newFixture(t).owner("acme")
-	put := func(path, body string) reply { return api.do(http.MethodPut, apiPrefix+path, body) }
+	put := func(path, body string) reply { return api.do(http.MethodPut, visit.APIPrefix+path, body) }
 	put("/budget", `{"amount":1000,"hard_stop":true}`).want(200)
 	put("/budget", `{"amount":2000}`).want(200, `"hard_stop":true`)
 	put("/budget", `{"amount":0}`).want(200, `"hard_stop":false`)
@@ -236,9 +237,9 @@ func TestAPutKeepsWhatItLeavesOut(t *testing.T) {
 	put(egress, `{"block":[]}`).want(200, "a.test").lacks("bad.test")
 
 	for path, body := range map[string]string{"/budget": `{"amount":1}`, "/secrets/s": `{"value":"six"}`, "/audit/settings": `{"retention_days":9}`, egress: `{}`} {
-		conditional := api.with("If-Match", api.get(apiPrefix+path).want(200).Header().Get("ETag"))
-		conditional.do(http.MethodPut, apiPrefix+path, body).want(200)
-		conditional.do(http.MethodPut, apiPrefix+path, body).want(412)
+		conditional := api.with("If-Match", api.get(visit.APIPrefix+path).want(200).Header().Get("ETag"))
+		conditional.do(http.MethodPut, visit.APIPrefix+path, body).want(200)
+		conditional.do(http.MethodPut, visit.APIPrefix+path, body).want(412)
 	}
 
 	read := api.get("/api/v1/policy").want(200).Body.String()

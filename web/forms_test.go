@@ -6,12 +6,9 @@ import (
 	"errors"
 	"maps"
 	"mime/multipart"
-	"net/url"
 	"reflect"
-	"slices"
 	"strings"
 	"testing"
-	"unicode/utf8"
 
 	"pgregory.net/rapid"
 
@@ -19,6 +16,9 @@ import (
 	"bulkhead/internal/fault"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/views"
+	rest "bulkhead/web/api"
+	"bulkhead/web/forms"
+	"bulkhead/web/serverform"
 )
 
 // browserSends encodes a form as a browser does, with its changes to line breaks and NUL.
@@ -71,11 +71,11 @@ func TestSavingAnUntouchedFormChangesNothing(t *testing.T) {
 			{Path: "/a", Files: map[string]string{"a": text.Draw(t, "mounted")}}, {Path: "/b", ArchiveBase64: "AAEC", Writable: true},
 			{Path: "/c", Git: &catalog.Repository{URL: "https://c.test", Ref: "main", Login: "s"}}, {Path: "/d", Host: "/srv/d"}, {Path: "/e"},
 		}
-		sent, err := parseSubmission(browserSends(formOf(def), nil))
+		sent, err := serverform.Parse(browserSends(serverform.Of(def), nil))
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got, err := sent.definition(def); err != nil || !reflect.DeepEqual(got, def) {
+		if got, err := sent.Definition(def); err != nil || !reflect.DeepEqual(got, def) {
 			t.Fatalf("got %+v, %v\nwant %+v", got, err, def)
 		}
 	})
@@ -84,19 +84,19 @@ func TestSavingAnUntouchedFormChangesNothing(t *testing.T) {
 func TestFilesAreEditedUploadedAndRemoved(t *testing.T) {
 	old := catalog.NewDefinition()
 	old.Source = catalog.Source{Type: catalog.SourceFiles, Files: map[string]string{"a": "1", "b": "2"}, FilesBase64: map[string]string{"kept": "AA==", "gone": "AA=="}}
-	form := formOf(old)
+	form := serverform.Of(old)
 	form.Texts = []views.TextFile{{Path: "a", Text: "edited"}, {Path: "b", Text: "2"}, {}}
 	contentType, body := browserSends(form, map[string]string{"b": "\xff\r\n", "c": "text\n"}, "gone")
-	sent, err := parseSubmission(contentType, body)
+	sent, err := serverform.Parse(contentType, body)
 	must(t, err)
-	def, err := sent.definition(old)
+	def, err := sent.Definition(old)
 	must(t, err)
 	if !maps.Equal(def.Source.Files, map[string]string{"a": "edited", "c": "text\n"}) ||
 		!maps.Equal(def.Source.FilesBase64, map[string]string{"kept": "AA==", "b": base64.StdEncoding.EncodeToString([]byte("\xff\r\n"))}) {
 		t.Errorf("source: %+v", def.Source)
 	}
 	for cut := range len(bytes.TrimSpace(body)) {
-		if _, err := parseSubmission(contentType, body[:cut]); err == nil {
+		if _, err := serverform.Parse(contentType, body[:cut]); err == nil {
 			t.Fatalf("the first %d bytes were taken for a whole form, which would drop the files after them", cut)
 		}
 	}
@@ -105,9 +105,9 @@ func TestFilesAreEditedUploadedAndRemoved(t *testing.T) {
 func TestAStaleFormDoesNotUndoAnotherEditUnasked(t *testing.T) {
 	browser, api, _ := newFixture(t).owner("acme")
 	api.addServer("one")
-	var server serverReply
+	var server rest.ServerReply
 	api.get("/api/v1/servers/one").into(&server)
-	form := formOf(server.Definition)
+	form := serverform.Of(server.Definition)
 	form.Values["args"] = "--from-the-form"
 	save := func(version string) reply {
 		form.Values["version"] = version
@@ -123,89 +123,33 @@ func TestAStaleFormDoesNotUndoAnotherEditUnasked(t *testing.T) {
 
 func TestPastedPackageCarriesItsVersion(t *testing.T) {
 	for pasted, want := range map[string]string{"@scope/name": "@scope/name ", "@scope/name@1.2": "@scope/name 1.2", "name[extra]==3": "name[extra] 3"} {
-		form := formOf(catalog.NewDefinition())
+		form := serverform.Of(catalog.NewDefinition())
 		form.Values["source.package"] = pasted
-		sent, err := parseSubmission(browserSends(form, nil))
+		sent, err := serverform.Parse(browserSends(form, nil))
 		must(t, err)
-		if def, err := sent.definition(catalog.NewDefinition()); def.Source.Package+" "+def.Source.Version != want {
+		if def, err := sent.Definition(catalog.NewDefinition()); def.Source.Package+" "+def.Source.Version != want {
 			t.Errorf("%s: %+v, %v", pasted, def.Source, err)
 		}
 	}
 }
 
-func TestWordsAndEnvAsPeopleTypeThem(t *testing.T) {
-	words, err := splitWords("args", "--dir 'C:\\a b'\n --name=\"x y\" $HOME ''")
-	if !slices.Equal(words, []string{"--dir", `C:\a b`, "--name=x y", "$HOME", ""}) {
-		t.Errorf("words: %q, %v", words, err)
-	}
-	env, err := parseEnv("# note\nexport A = b c\n\nB='x'\nC=a=b")
-	if !maps.Equal(env, map[string]string{"A": "b c", "B": "x", "C": "a=b"}) {
-		t.Errorf("env: %q, %v", env, err)
-	}
-	for _, bad := range []string{"A=1\nB", "A=1\nA=2", "A=1\nB=\"open"} {
-		if _, err := parseEnv(bad); err == nil || !strings.Contains(err.Error(), "ine 2") {
-			t.Errorf("%q: %v", bad, err)
-		}
-	}
-}
-
-func FuzzSplitWords(f *testing.F) {
-	for _, seed := range []string{`a 'b c' "d\n"`, `"\`, "'", "\xff \"\\xff\""} {
-		f.Add(seed)
-	}
-	f.Fuzz(func(t *testing.T, line string) {
-		words, err := splitWords("args", line)
-		if again, againErr := splitWords("args", joinWords(words)); err == nil && !slices.Equal(again, words) {
-			t.Fatalf("%q became %q, %v", words, again, againErr)
-		}
-	})
-}
-
 // Whatever is sent, a parser answers with a value or with an error meant for people.
 func FuzzRequestBodies(f *testing.F) {
-	contentType, form := browserSends(formOf(catalog.NewDefinition()), map[string]string{"a": "b"})
+	contentType, form := browserSends(serverform.Of(catalog.NewDefinition()), map[string]string{"a": "b"})
 	f.Add(contentType, form)
 	f.Add("", []byte(`{"name":"a","servers":["b"],"tools":null,"expires_at":"2100-01-01T00:00:00Z"}`))
 	f.Add("", []byte("A='b\nC"))
 	f.Fuzz(func(t *testing.T, contentType string, body []byte) {
-		_, keyErr := parseKeySpec(body)
-		_, envErr := parseEnv(string(body))
-		sent, formErr := parseSubmission(contentType, body)
+		_, keyErr := rest.ParseKeySpec(body)
+		_, envErr := forms.ParseEnv(string(body))
+		sent, formErr := serverform.Parse(contentType, body)
 		if formErr == nil {
-			_, formErr = sent.definition(catalog.NewDefinition())
+			_, formErr = sent.Definition(catalog.NewDefinition())
 		}
 		for _, err := range []error{keyErr, envErr, formErr} {
 			if _, known := errors.AsType[*fault.Error](err); err != nil && !known {
 				t.Fatal(err)
 			}
-		}
-	})
-}
-
-func FuzzLocalPath(f *testing.F) {
-	for _, seed := range []string{"/t/a?b=c", "//a.example", `/\a.example`, "/\t/a.example", "https://a.example", "/\r\nSet-Cookie: a=b"} {
-		f.Add(seed)
-	}
-	// What browsers do to a URL before they parse it.
-	lenient := strings.NewReplacer(`\`, "/", "\t", "", "\r", "", "\n", "")
-	f.Fuzz(func(t *testing.T, next string) {
-		path := localPath(next)
-		if to, err := url.Parse(lenient.Replace(path)); strings.ContainsAny(path, "\r\n") || err == nil && (to.Host != "" || to.Scheme != "") {
-			t.Fatalf("%q leaves the site", path)
-		}
-	})
-}
-
-func FuzzParseRegistries(f *testing.F) {
-	f.Add("npm https://a.test scope=@a secret=s\n\npypi https://b.test 'user=a b' only")
-	f.Fuzz(func(t *testing.T, text string) {
-		registries, err := parseRegistries(text)
-		if err != nil || !utf8.ValidString(text) {
-			return
-		}
-		shown := buildValues(catalog.Definition{Build: catalog.Build{Registries: registries}})["build.registries"]
-		if again, err := parseRegistries(shown); err != nil || !slices.Equal(again, registries) {
-			t.Errorf("%q is shown as %q, which reads as %+v, %v", text, shown, again, err)
 		}
 	})
 }

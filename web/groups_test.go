@@ -8,6 +8,7 @@ import (
 
 	"bulkhead/e2e/idp"
 	"bulkhead/tenants"
+	"bulkhead/web/site"
 )
 
 // ssoFixture has the tenant acme, where the group eng has the role member.
@@ -19,7 +20,7 @@ type ssoFixture struct {
 
 func newSSOFixture(t *testing.T) ssoFixture {
 	provider := idp.Start(t)
-	f := ssoFixture{provider: provider, fixture: newFixture(t, func(c *Config) {
+	f := ssoFixture{provider: provider, fixture: newFixture(t, func(c *site.Config) {
 		c.SSO = &tenants.SSO{Issuer: provider.URL, ClientID: idp.ClientID, ClientSecret: idp.ClientSecret, GroupsClaim: "groups", Client: provider.Client()}
 	})}
 	f.admin, f.api, _ = f.owner("acme")

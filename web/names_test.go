@@ -7,6 +7,7 @@ import (
 	"bulkhead/catalog"
 	"bulkhead/e2e/probe"
 	"bulkhead/tenants"
+	rest "bulkhead/web/api"
 )
 
 // TestPinnedTools shares one build between the cases that need a server's real tools.
@@ -75,7 +76,7 @@ func testNamesInAPolicy(browser, api client, _ tenants.Tenant) {
 }
 
 func testNamesInAKey(browser, api client, _ tenants.Tenant) {
-	var key keyReply
+	var key rest.KeyReply
 	api.do(http.MethodPost, "/api/v1/keys", `{"name":"a","servers":["bank","mail"],"tools":["bank__echo","bank__cuont"],"prompts":["bank__greet","bank__gret"]}`).
 		want(201, `"matches":{"count":1,"tools":["bank__echo"]`, `\"bank__cuont\" matches no pinned tool`, `\"bank__gret\" matches no pinned prompt`, `No server is named \"mail\"`).
 		lacks(`\"bank__greet\" matches`).into(&key)

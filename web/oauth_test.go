@@ -16,6 +16,7 @@ import (
 
 	"bulkhead/internal/netguard"
 	"bulkhead/tenants"
+	"bulkhead/web/site"
 )
 
 const testCallback = "http://127.0.0.1:4711/callback"
@@ -144,20 +145,20 @@ func TestOAuth(t *testing.T) {
 
 func TestClientMetadataDocuments(t *testing.T) {
 	var fetches atomic.Int32
-	site := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	publisher := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if fetches.Add(1); r.URL.Path == "/moved" {
 			http.Redirect(w, r, "/client.json", http.StatusFound)
 			return
 		}
 		_, _ = fmt.Fprintf(w, `{"client_id":"https://%s/client.json","client_name":"Published","redirect_uris":[%q]}`, r.Host, testCallback)
 	}))
-	defer site.Close()
+	defer publisher.Close()
 	dialer := &netguard.Dialer{Roots: x509.NewCertPool()}
-	dialer.Roots.AddCert(site.Certificate())
-	f := newFixture(t, func(c *Config) { c.Dialer = dialer })
+	dialer.Roots.AddCert(publisher.Certificate())
+	f := newFixture(t, func(c *site.Config) { c.Dialer = dialer })
 	owner, api, _ := f.owner("acme")
 	api.addServer("one")
-	id := site.URL + "/client.json"
+	id := publisher.URL + "/client.json"
 	if owner.get(authorizePath(id)).want(400, "could not be read"); fetches.Load() > 0 {
 		t.Error("a private address was fetched")
 	}
@@ -166,9 +167,9 @@ func TestClientMetadataDocuments(t *testing.T) {
 	if f.anonymous().get(authorizePath(id)).leadsToSignIn(); fetches.Load() > 0 {
 		t.Error("a stranger had a document fetched")
 	}
-	owner.get(authorizePath(id)).want(200, "Connect Published?", "<strong>"+strings.TrimPrefix(site.URL, "https://"))
-	owner.get(authorizePath(site.URL+"/copy.json")).want(400, "another client_id")
-	owner.get(authorizePath(site.URL+"/moved")).want(400, "could not be read")
+	owner.get(authorizePath(id)).want(200, "Connect Published?", "<strong>"+strings.TrimPrefix(publisher.URL, "https://"))
+	owner.get(authorizePath(publisher.URL+"/copy.json")).want(400, "another client_id")
+	owner.get(authorizePath(publisher.URL+"/moved")).want(400, "could not be read")
 	owner.get(authorizePath(id, "redirect_uri", "https://elsewhere.test/")).want(400, "not among")
 	code := owner.post(authorizePath(id), "decision", "allow", "access", "read-only").answer().Get("code")
 	f.anonymous().post("/oauth/token", "grant_type", "authorization_code", "client_id", id, "code", code, "code_verifier", testVerifier).want(200, "access_token")

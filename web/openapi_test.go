@@ -28,6 +28,8 @@ import (
 	"bulkhead/sandboxes/ondemand"
 	"bulkhead/tenants"
 	"bulkhead/views"
+	rest "bulkhead/web/api"
+	"bulkhead/web/site"
 )
 
 type document struct {
@@ -37,7 +39,7 @@ type document struct {
 }
 
 var described = sync.OnceValue(func() (doc document) {
-	text := strings.ReplaceAll(string(openAPI), "#/components/schemas/", "#/$defs/")
+	text := strings.ReplaceAll(string(rest.OpenAPI), "#/components/schemas/", "#/$defs/")
 	if err := json.Unmarshal([]byte(text), &doc); err != nil {
 		panic(err)
 	}
@@ -48,7 +50,7 @@ var parameter = regexp.MustCompile(`:\w+|\{\w+\}`)
 
 // realRoutes returns "METHOD /path" for each route under prefix.
 func realRoutes(prefix string) (routes []string) {
-	for _, route := range newApp(Config{}).GetRoutes(true) {
+	for _, route := range newApp(site.Config{}).GetRoutes(true) {
 		if route.Method != http.MethodHead && strings.HasPrefix(route.Path, prefix) {
 			routes = append(routes, route.Method+" "+route.Path)
 		}
@@ -77,21 +79,21 @@ func TestOpenAPIHasExactlyTheRealRoutes(t *testing.T) {
 
 func TestOpenAPIHasExactlyTheRealFields(t *testing.T) {
 	for name, value := range map[string]any{
-		"Server": serverReply{}, "Definition": catalog.Definition{}, "Source": catalog.Source{}, "PoolSize": catalog.Pool{},
+		"Server": rest.ServerReply{}, "Definition": catalog.Definition{}, "Source": catalog.Source{}, "PoolSize": catalog.Pool{},
 		"Limits": sandbox.Limits{}, "Timeouts": catalog.Timeouts{}, "Tool": catalog.Tool{}, "Dependency": catalog.Package{},
-		"BuildLog": catalog.LogChunk{}, "Pool": catalog.PoolStatus{}, "Sandbox": sandboxes.Record{}, "Key": keyReply{}, "Problem": fault.Problem{},
+		"BuildLog": catalog.LogChunk{}, "Pool": catalog.PoolStatus{}, "Sandbox": sandboxes.Record{}, "Key": rest.KeyReply{}, "Problem": fault.Problem{},
 		"Transport": catalog.Transport{}, "Data": catalog.Data{}, "Egress": catalog.Egress{}, "SecretBinding": catalog.Binding{}, "EgressEvent": catalog.Traffic{},
-		"AuditRecord": audit.Record{}, "AuditSettings": auditSettings{}, "Alert": alert.Item{}, "Webhook": alert.Webhook{},
+		"AuditRecord": audit.Record{}, "AuditSettings": rest.AuditSettings{}, "Alert": alert.Item{}, "Webhook": alert.Webhook{},
 		"Guardrails":   guardrail.View{},
 		"CatalogEntry": library.Entry{}, "Field": draft.Field{}, "Answers": draft.Answers{},
 		"Change": catalog.Change{}, "Version": catalog.Version{}, "VersionDiff": catalog.VersionDiff{},
-		"Policy": policyReply{}, "PolicyMatch": policy.Entry{}, "Rule": policy.Rule{}, "DataRule": policy.DataRule{}, "RateLimit": policy.RateLimit{}, "Replay": policy.Replay{},
-		"ReplayChange": policy.Change{}, "ReadOnlyTool": policy.Tool{}, "Approval": approvalReply{}, "Token": tokenReply{}, "Member": tenants.Member{},
+		"Policy": rest.PolicyReply{}, "PolicyMatch": policy.Entry{}, "Rule": policy.Rule{}, "DataRule": policy.DataRule{}, "RateLimit": policy.RateLimit{}, "Replay": policy.Replay{},
+		"ReplayChange": policy.Change{}, "ReadOnlyTool": policy.Tool{}, "Approval": rest.ApprovalReply{}, "Token": rest.TokenReply{}, "Member": tenants.Member{},
 		"APISandbox": ondemand.Sandbox{}, "SandboxRequest": ondemand.Spec{}, "SandboxEgress": ondemand.Egress{}, "Snapshot": ondemand.Snapshot{},
-		"Command": execRequest{}, "CommandResult": execReply{}, "File": ondemand.File{}, "ForkRequest": ondemand.ForkSpec{},
-		"Usage": billing.Report{}, "UsageShare": billing.Share{}, "InvoiceLine": billing.Line{}, "Invoice": billing.Invoice{}, "Plan": planReply{}, "Budget": billing.Budget{},
+		"Command": rest.ExecRequest{}, "CommandResult": rest.ExecReply{}, "File": ondemand.File{}, "ForkRequest": ondemand.ForkSpec{},
+		"Usage": billing.Report{}, "UsageShare": billing.Share{}, "InvoiceLine": billing.Line{}, "Invoice": billing.Invoice{}, "Plan": rest.PlanReply{}, "Budget": billing.Budget{},
 		"Build": catalog.Build{}, "PrivateRegistry": catalog.Registry{}, "Mount": catalog.Mount{}, "Repository": catalog.Repository{}, "HostFolder": catalog.HostFolder{},
-		"PreviewLink": tenants.PreviewLink{}, "DataFolder": views.DataFolder{}, "Secret": secretReply{}, "SecretRequest": tenants.SecretSpec{}, "OAuthGrant": tenants.OAuth{},
+		"PreviewLink": tenants.PreviewLink{}, "DataFolder": views.DataFolder{}, "Secret": rest.SecretReply{}, "SecretRequest": tenants.SecretSpec{}, "OAuthGrant": tenants.OAuth{},
 	} {
 		var fields []string
 		for _, field := range reflect.VisibleFields(reflect.TypeOf(value)) {

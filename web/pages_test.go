@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"bulkhead/static"
+	"bulkhead/web/auth"
+	"bulkhead/web/visit"
 )
 
 func cookieOf(t *testing.T, r reply) *http.Cookie {
@@ -59,10 +61,10 @@ func TestSignIn(t *testing.T) {
 	overTLS := f.anonymous().with("Origin", "https://bulkhead.localhost")
 	overTLS.origin = "https://bulkhead.localhost"
 	cookie := cookieOf(t, signIn(overTLS, testPassword, "/t/acme/keys").leadsTo("/t/acme/keys"))
-	if cookie.Name != "__Host-"+signInCookie || !cookie.Secure {
+	if cookie.Name != "__Host-"+auth.SignInCookie || !cookie.Secure {
 		t.Errorf("cookie under TLS: %+v", cookie)
 	}
-	overTLS.with("Cookie", signInCookie+"="+cookie.Value).get("/").leadsTo("/sign-in")
+	overTLS.with("Cookie", auth.SignInCookie+"="+cookie.Value).get("/").leadsTo("/sign-in")
 	phone := overTLS.with("Cookie", "a=b", cookie.Name+"="+cookie.Value)
 	phone.get("/account").want(200, "This browser")
 	phone.post("/account/sign-out-everywhere").leadsTo("/sign-in")
@@ -84,7 +86,7 @@ func TestEveryChangeNeedsTheExactOrigin(t *testing.T) {
 	for _, route := range realRoutes("/") {
 		method, path, _ := strings.Cut(fill.Replace(route), " ")
 		// These read no cookie.
-		if method == http.MethodGet || strings.HasPrefix(path, apiPrefix) || path == "/stripe/webhook" || strings.HasPrefix(path, "/oauth/") && path != "/oauth/authorize" {
+		if method == http.MethodGet || strings.HasPrefix(path, visit.APIPrefix) || path == "/stripe/webhook" || strings.HasPrefix(path, "/oauth/") && path != "/oauth/authorize" {
 			continue
 		}
 		for _, origins := range [][]string{
@@ -119,7 +121,7 @@ func TestEveryTenantPageNeedsAMember(t *testing.T) {
 			page.want(409, "has no data folder")
 			continue
 		}
-		if page.Code >= 400 || inline.Match(page.Body.Bytes()) || page.Header().Get("Content-Security-Policy") != contentSecurityPolicy ||
+		if page.Code >= 400 || inline.Match(page.Body.Bytes()) || page.Header().Get("Content-Security-Policy") != visit.ContentSecurityPolicy ||
 			page.Header().Get("Cache-Control") != "no-store" || page.Header().Get("X-Content-Type-Options") != "nosniff" {
 			t.Errorf("%s: %d %v %q", path, page.Code, page.Header(), inline.Find(page.Body.Bytes()))
 		}

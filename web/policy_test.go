@@ -10,6 +10,8 @@ import (
 	"bulkhead/approval"
 	"bulkhead/audit"
 	"bulkhead/tenants"
+	rest "bulkhead/web/api"
+	"bulkhead/web/auth"
 )
 
 // hold makes an approval, as a call to one of the tenant's servers would.
@@ -98,8 +100,8 @@ func TestOnlyAPersonDecides(t *testing.T) {
 func TestTokensAndScopedKeys(t *testing.T) {
 	f := newFixture(t)
 	browser, api, _ := f.owner("acme")
-	var key keyReply
-	var token tokenReply
+	var key rest.KeyReply
+	var token rest.TokenReply
 	api.do(http.MethodPost, "/api/v1/keys", `{"name":"a","role":"admin","tools":[]}`).want(422, `"field":"tools"`)
 	api.do(http.MethodPost, "/api/v1/keys", `{"name":"a","tools":["one__get_*"],"resources":[]}`).want(201, `"tools":["one__get_*"],"prompts":null,"resources":[]`).into(&key)
 	api.get("/api/v1/keys/"+key.ID).want(200, `"tools":["one__get_*"],"prompts":null,"resources":[]`)
@@ -107,7 +109,7 @@ func TestTokensAndScopedKeys(t *testing.T) {
 	api.do(http.MethodPost, "/api/v1/tokens", `{"ttl_seconds":0}`).want(422, "ttl_seconds")
 	api.do(http.MethodPost, "/api/v1/tokens", "").want(201).into(&token)
 	api.with("Authorization", "Bearer "+token.Token).get("/api/v1/keys").want(403, "admin_key_required")
-	browser.with("Cookie", signInCookie+"="+token.Token).get("/t/acme/keys").want(303)
+	browser.with("Cookie", auth.SignInCookie+"="+token.Token).get("/t/acme/keys").want(303)
 	browser.post("/t/acme/new-key", "name", "b", "days", "7", "access", "some", "tools", "one__a").want(200)
 	api.get("/api/v1/keys?limit=1").want(200, `"tools":["one__a"],"prompts":[],"resources":[]`)
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"bulkhead/tenants"
+	"bulkhead/web/auth"
 )
 
 func TestALinkEndsWithThePersonWhoSignedIt(t *testing.T) {
@@ -36,7 +37,7 @@ func TestPlantedCookiesSignNobodyInOrOut(t *testing.T) {
 	victim, _, _ := f.owner("acme")
 	planter, _, _ := f.owner("other")
 	own, planted := victim.header.Get("Cookie"), planter.header.Get("Cookie")
-	victim.with("Cookie", signInCookie+"=junk; "+own).get("/account").want(200, "acme@example.com")
+	victim.with("Cookie", auth.SignInCookie+"=junk; "+own).get("/account").want(200, "acme@example.com")
 	victim.with("Cookie", planted+"; "+own).get("/account").leadsToSignIn()
 
 	victim.origin = "http://bulkhead.localhost:8080"

@@ -8,9 +8,11 @@ import (
 	"testing"
 
 	"bulkhead/tenants"
+	"bulkhead/web/roles"
+	"bulkhead/web/visit"
 )
 
-// promised is what the docs say of roles, written apart from roles.go. The first
+// promised is what the docs say of roles, written apart from package roles. The first
 // match counts, and a route that has none needs an admin.
 var promised = []struct {
 	routes string
@@ -49,7 +51,7 @@ func TestEveryRouteWithEveryRole(t *testing.T) {
 		method, path := fill(route)
 		switch {
 		case public.MatchString(route):
-		case strings.HasPrefix(path, apiPrefix):
+		case strings.HasPrefix(path, visit.APIPrefix):
 			owner.do(method, path, "").want(401)
 		case personal.MatchString(route):
 			f.anonymous().do(method, path, "").leadsToSignIn()
@@ -78,7 +80,7 @@ func TestEveryRouteWithEveryRole(t *testing.T) {
 			t.Errorf("%s is of no known kind", route)
 		}
 	}
-	for route := range leastRoles {
+	for route := range roles.ByRoute {
 		if !slices.Contains(routes, strings.Replace(route, " ", " /t/:tenant", 1)) {
 			t.Errorf("%s has a role, and is no route", route)
 		}

@@ -6,8 +6,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-
-	"bulkhead/catalog"
 )
 
 func TestNoReplyHoldsASecretsValue(t *testing.T) {
@@ -32,7 +30,7 @@ func TestNoReplyHoldsASecretsValue(t *testing.T) {
 func TestRulesChangeWithoutAVersionAndNotUnseen(t *testing.T) {
 	browser, api, _ := newFixture(t).owner("acme")
 	api.addServer("one")
-	seen := rulesSeen(catalog.Egress{})
+	seen := browser.get("/t/acme/servers/one/network").want(200).find(`name="seen" value="(\w+)"`)
 	browser.post("/t/acme/servers/one/allow", "target", "*:443").want(422)
 	browser.post("/t/acme/servers/one/network", "seen", seen, "egress.block", "bad.test").leadsTo("/t/acme/servers/one/network?done=rules")
 	browser.post("/t/acme/servers/one/allow", "target", "API.test:443").want(303)

@@ -30,6 +30,10 @@ import (
 	"bulkhead/sandboxes"
 	"bulkhead/sandboxes/ondemand"
 	"bulkhead/tenants"
+	rest "bulkhead/web/api"
+	"bulkhead/web/auth"
+	"bulkhead/web/site"
+	"bulkhead/web/visit"
 )
 
 const (
@@ -53,7 +57,7 @@ func must(t *testing.T, err error) {
 
 // fixture is the main host on a real database and runtime.
 type fixture struct {
-	Config
+	site.Config
 	t       *testing.T
 	db      *postgres.DB
 	handler http.Handler
@@ -71,11 +75,11 @@ func (l *lockedText) Write(p []byte) (int, error) {
 	return l.text.Write(p)
 }
 
-func newFixture(t *testing.T, change ...func(*Config)) *fixture {
+func newFixture(t *testing.T, change ...func(*site.Config)) *fixture {
 	t.Helper()
 	db := pgtest.New(t)
 	f := &fixture{t: t, db: db, logged: new(lockedText)}
-	f.Config = Config{
+	f.Config = site.Config{
 		Tenants: tenants.NewStore(db.Gorm, nil), Domain: "bulkhead.localhost", Driver: "gvisor", DriverReason: "It was asked for.",
 		Ready: db.Pool.Ping, Log: slog.New(slog.NewTextHandler(f.logged, nil)),
 	}
@@ -162,7 +166,7 @@ func (f *fixture) owner(slug string) (browser, api client, tenant tenants.Tenant
 	must(f.t, err)
 	_, token, err := f.Tenants.CreateKey(f.t.Context(), tenant.ID, tenants.KeySpec{Name: "admin", Role: tenants.RoleAdmin})
 	must(f.t, err)
-	return f.anonymous().with("Cookie", signInCookie+"="+cookie).with("Accept", "text/html"), f.anonymous().with("Authorization", "Bearer "+token), tenant
+	return f.anonymous().with("Cookie", auth.SignInCookie+"="+cookie).with("Accept", "text/html"), f.anonymous().with("Authorization", "Bearer "+token), tenant
 }
 
 type reply struct {
@@ -177,7 +181,7 @@ func (c client) send(method, path string, body io.Reader) reply {
 	request.Header = c.header.Clone()
 	r := reply{httptest.NewRecorder(), c.f.t, method + " " + path}
 	c.f.handler.ServeHTTP(r.ResponseRecorder, request)
-	if strings.HasPrefix(path, apiPrefix) {
+	if strings.HasPrefix(path, visit.APIPrefix) {
 		checkAgainstOpenAPI(r, request)
 	}
 	return r
@@ -199,9 +203,9 @@ func (c client) post(path string, pairs ...string) reply {
 	return c.do(http.MethodPost, path, values.Encode())
 }
 
-func (c client) addServer(name string) (server serverReply) {
+func (c client) addServer(name string) (server rest.ServerReply) {
 	c.f.t.Helper()
-	c.do(http.MethodPost, apiPrefix+"/servers", `{"name":"`+name+`","source":`+testSource+`}`).want(http.StatusAccepted).into(&server)
+	c.do(http.MethodPost, visit.APIPrefix+"/servers", `{"name":"`+name+`","source":`+testSource+`}`).want(http.StatusAccepted).into(&server)
 	return server
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"bulkhead/e2e/idp"
 	"bulkhead/tenants"
+	"bulkhead/web/site"
 )
 
 // find returns the first group of a pattern in the body.
@@ -133,7 +134,7 @@ func TestPasswordsAndSignUp(t *testing.T) {
 
 	f.anonymous().post("/sign-up", "email", "new@example.com", "password", testPassword).want(403, "closed")
 	owner.post("/new-tenant", "slug", "more").want(403, "only the operator")
-	open := newFixture(t, func(c *Config) { c.OpenSignUp = true })
+	open := newFixture(t, func(c *site.Config) { c.OpenSignUp = true })
 	open.anonymous().post("/sign-up", "email", "early@example.com", "password", testPassword).want(403, "first account")
 	open.operator()
 	stranger := open.browser(open.anonymous().post("/sign-up", "email", "new@example.com", "password", testPassword).want(303))
@@ -143,7 +144,7 @@ func TestPasswordsAndSignUp(t *testing.T) {
 
 func TestSingleSignOn(t *testing.T) {
 	provider := idp.Start(t)
-	f := newFixture(t, func(c *Config) {
+	f := newFixture(t, func(c *site.Config) {
 		c.SSO = &tenants.SSO{Issuer: provider.URL, ClientID: idp.ClientID, ClientSecret: idp.ClientSecret, GroupsClaim: "realm.roles", Client: provider.Client()}
 	})
 	owner, api, _ := f.owner("acme")

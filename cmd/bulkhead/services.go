@@ -11,6 +11,7 @@ import (
 	"bulkhead/sandboxes"
 	"bulkhead/tenants"
 	"bulkhead/web"
+	"bulkhead/web/site"
 )
 
 func (p *front) startServices(ctx context.Context, db *postgres.DB) (_ *gateway.Gateway, err error) {
@@ -60,7 +61,7 @@ func (p *front) startServices(ctx context.Context, db *postgres.DB) (_ *gateway.
 	if err := p.keepGuardrails(ctx); err != nil {
 		return nil, err
 	}
-	site, err := web.New(web.Config{
+	pages, err := web.New(site.Config{
 		Tenants: store, Accounts: p.accounts, Vault: p.vault, Catalog: servers, Library: entries, Sandboxes: records, Log: p.log,
 		Audit: p.trail, Alerts: p.alerts, Issuer: p.issuer, Policy: p.policy, Approvals: p.approvals,
 		Machines: p.machines, Previews: p.previews, Guardrails: p.guardrails, Billing: p.billing, Payments: p.payments,
@@ -76,12 +77,12 @@ func (p *front) startServices(ctx context.Context, db *postgres.DB) (_ *gateway.
 	if err != nil {
 		return nil, err
 	}
-	if site, err = withMetrics(site, p.metrics, p.dataDir); err != nil {
+	if pages, err = withMetrics(pages, p.metrics, p.dataDir); err != nil {
 		return nil, err
 	}
 	return gateway.New(gateway.Config{
 		Runtime: p.runtime,
-		Domain:  p.domain, HTTPS: p.https, Web: site, Tenants: store, Catalog: servers, Sandboxes: records, Log: p.log,
+		Domain:  p.domain, HTTPS: p.https, Web: pages, Tenants: store, Catalog: servers, Sandboxes: records, Log: p.log,
 		Issuer: p.issuer, Vault: p.vault, Policy: p.policy, Marks: p.marks, Approvals: p.approvals, Audit: p.trail, Billing: p.billing,
 		Tracer: p.tracer, StopTimeout: p.sleepTimeout,
 	}), nil

@@ -1,0 +1,194 @@
+package api
+
+import (
+	"encoding/json"
+	"io"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"bulkhead/audit"
+	"bulkhead/gateway/enforce"
+	"bulkhead/internal/fault"
+	"bulkhead/policy"
+	"bulkhead/sandboxes/ondemand"
+	"bulkhead/tenants"
+	"bulkhead/web/visit"
+)
+
+const (
+	// execBodyBytes leaves room for 16 MiB of input in Base64.
+	execBodyBytes = 24 << 20
+	// keptOutputBytes is how much of each stream a reply that is not streamed holds.
+	keptOutputBytes = 8 << 20
+	keepAliveEvery  = 15 * time.Second
+)
+
+// ExecRequest asks for a command to be run.
+type ExecRequest struct {
+	ondemand.Command
+	Stream bool `json:"stream"`
+}
+
+// ExecReply is how a command ended, if its output was not streamed.
+type ExecReply struct {
+	ondemand.Exit
+	Stdout string `json:"stdout"`
+	Stderr string `json:"stderr"`
+}
+
+// head keeps the start of what is written to it.
+type head struct {
+	data []byte
+	cut  bool
+}
+
+func (h *head) Write(p []byte) (int, error) {
+	room := keptOutputBytes - len(h.data)
+	h.data, h.cut = append(h.data, p[:min(len(p), room)]...), h.cut || len(p) > room
+	return len(p), nil
+}
+
+// Commands runs commands in sandboxes that were made by API.
+type Commands struct {
+	audit    *audit.Trail
+	machines *ondemand.Service
+	vault    *tenants.Vault
+}
+
+func (h Commands) run(v *visit.Visit) error {
+	request, err := sandboxRequest[ExecRequest](h.machines, v, execBodyBytes)
+	if err != nil {
+		return err
+	}
+	if request.Stream {
+		return h.streamExec(v, request.Command)
+	}
+	var stdout, stderr head
+	exit, err := h.exec(v, request.Command, func() {}, &stdout, &stderr)
+	if err != nil {
+		return err
+	}
+	exit.Truncated = exit.Truncated || stdout.cut || stderr.cut
+	return v.JSON(ExecReply{exit, string(stdout.data), string(stderr.data)})
+}
+
+// exec runs a command, which is on record before it starts.
+func (h Commands) exec(v *visit.Visit, command ondemand.Command, started func(), stdout, stderr io.Writer) (ondemand.Exit, error) {
+	v.ChangesNothing = true
+	args, _ := json.Marshal(map[string]string{"command": command.Line, "cwd": command.Dir})
+	record := audit.By(v.Key, audit.Call)
+	record.Sandbox, record.Method, record.Decision = v.Params("id"), "sandbox/exec", audit.Allow
+	record.Args = json.RawMessage(enforce.Mask(h.vault, v.TenantID(), args, policy.Findings{}))
+	var begun *audit.Begun
+	var began time.Time
+	exit, err := h.machines.Exec(v.Context(), Caller(v), v.Params("id"), command, func() (err error) {
+		if begun, err = h.audit.Begin(record); err != nil {
+			return &fault.Error{Kind: fault.Unavailable, Code: "audit_unavailable", Cause: err, Message: "Bulkhead could not write this command's audit record, so it did not run the command."}
+		}
+		began = time.Now()
+		started()
+		return nil
+	}, stdout, stderr)
+	if begun == nil {
+		return exit, err
+	}
+	record.Outcome, record.DurationUS = audit.OK, time.Since(began).Microseconds()
+	switch {
+	case v.Context().Err() != nil:
+		record.Outcome = audit.Cancelled
+	case err != nil:
+		record.Outcome = audit.Failed
+	case exit.Code != 0:
+		record.Outcome = audit.ToolError
+	}
+	begun.End(record)
+	return exit, err
+}
+
+func (h Commands) streamExec(v *visit.Visit, command ondemand.Command) error {
+	out := &events{to: visit.Stream{Visit: v, MediaType: "application/jsonl"}}
+	stdout, stderr := &outputEvents{events: out, name: "stdout"}, &outputEvents{events: out, name: "stderr"}
+	var keeping sync.WaitGroup
+	over := make(chan struct{})
+	exit, err := h.exec(v, command, func() {
+		_ = out.write(nil) // A failure shows at the next write.
+		keeping.Go(func() { out.keepAlive(over) })
+	}, stdout, stderr)
+	close(over)
+	keeping.Wait()
+	if !v.Streamed {
+		return err
+	}
+	// Nobody is left to tell if these fail.
+	_, _ = stdout.flush(len(stdout.held)), stderr.flush(len(stderr.held))
+	if err != nil {
+		_ = out.send(map[string]fault.Problem{"error": v.Explain(err).Problem()})
+	} else {
+		_ = out.send(exit)
+	}
+	return nil
+}
+
+// events writes lines of JSON.
+type events struct {
+	mu sync.Mutex
+	to io.Writer
+}
+
+func (e *events) write(line []byte) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	_, err := e.to.Write(line)
+	return err
+}
+
+func (e *events) send(event any) error {
+	line, err := json.Marshal(event)
+	if err != nil {
+		return err
+	}
+	return e.write(append(line, '\n'))
+}
+
+// keepAlive writes empty lines, for proxies that hang up on silence.
+func (e *events) keepAlive(until <-chan struct{}) {
+	for {
+		select {
+		case <-until:
+			return
+		case <-time.After(keepAliveEvery):
+			_ = e.write([]byte("\n"))
+		}
+	}
+}
+
+// outputEvents sends one of a command's streams as text, never cut inside a character.
+type outputEvents struct {
+	*events
+	name string
+	held []byte
+}
+
+func (o *outputEvents) Write(p []byte) (int, error) {
+	o.held = append(o.held, p...)
+	whole := len(o.held)
+	for start := whole - 1; start >= max(0, len(o.held)-utf8.UTFMax+1); start-- {
+		if utf8.RuneStart(o.held[start]) {
+			if !utf8.FullRune(o.held[start:]) {
+				whole = start
+			}
+			break
+		}
+	}
+	return len(p), o.flush(whole)
+}
+
+func (o *outputEvents) flush(n int) error {
+	if n == 0 {
+		return nil
+	}
+	text := string(o.held[:n])
+	o.held = append(o.held[:0], o.held[n:]...)
+	return o.send(map[string]string{o.name: text})
+}

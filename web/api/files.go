@@ -1,0 +1,55 @@
+package api
+
+import (
+	"io"
+	"io/fs"
+	"net/http"
+	"path"
+	"strconv"
+
+	"bulkhead/internal/fault"
+	"bulkhead/sandboxes/ondemand"
+	"bulkhead/web/visit"
+)
+
+// Files serves the files of sandboxes that were made by API.
+type Files struct{ machines *ondemand.Service }
+
+func (h Files) readFile(v *visit.Visit) error {
+	out := visit.Stream{Visit: v, MediaType: "application/octet-stream", Filename: path.Base(v.Query("path"))}
+	return out.End(h.machines.ReadFile(v.Context(), Caller(v), v.Params("id"), v.Query("path"), out))
+}
+
+// upload bounds a file of unknown size.
+type upload struct {
+	body io.Reader
+	read int64
+}
+
+func (u *upload) Read(p []byte) (int, error) {
+	n, err := u.body.Read(p)
+	if u.read += int64(n); u.read > ondemand.MaxFileBytes {
+		return 0, fault.New(fault.TooLarge, "too_large", "A file may be at most %d GiB.", ondemand.MaxFileBytes>>30)
+	}
+	return n, err
+}
+
+func (h Files) writeFile(v *visit.Visit) error {
+	mode, err := strconv.ParseUint(v.Query("mode", "0"), 8, 9)
+	if err != nil {
+		return fault.BadField("mode", "mode must be permissions in octal, such as 755.")
+	}
+	v.ChangeDetail = v.Query("path")
+	v.Status(http.StatusNoContent)
+	return h.machines.WriteFile(v.Context(), Caller(v), v.Params("id"), v.Query("path"), fs.FileMode(mode), &upload{body: v.Steady("file", "it was not written")})
+}
+
+func (h Files) deleteFile(v *visit.Visit) error {
+	v.ChangeDetail = v.Query("path")
+	v.Status(http.StatusNoContent)
+	return h.machines.DeleteFile(v.Context(), Caller(v), v.Params("id"), v.Query("path"))
+}
+
+func (h Files) listFiles(v *visit.Visit) error {
+	return v.Answer(whole(h.machines.ListFiles(v.Context(), Caller(v), v.Params("id"), v.Query("path", "."))))
+}

@@ -1,0 +1,140 @@
+// Package api is the REST API, which openapi.json describes exactly. It accepts only keys. Where a
+// page does what a route does, the dashboard calls the exported method here, so the two can't differ.
+package api
+
+import (
+	_ "embed"
+
+	"bulkhead/tenants"
+	"bulkhead/web/auth"
+	"bulkhead/web/invoices"
+	"bulkhead/web/site"
+	"bulkhead/web/visit"
+)
+
+// Routes adds every route of the package. Order matters: a guard applies to the routes below it.
+func Routes(app visit.Router, cfg site.Config) {
+	var (
+		guard       = auth.NewKeys(cfg)
+		keys        = Keys{cfg.Issuer, cfg.Policy, cfg.Tenants, guard}
+		bills       = Billing{cfg.Billing, cfg.Catalog, cfg.Payments}
+		machines    = Sandboxes{cfg.Catalog, cfg.Machines}
+		commands    = Commands{cfg.Audit, cfg.Machines, cfg.Vault}
+		files       = Files{cfg.Machines}
+		links       = Previews{cfg.Catalog, cfg.Machines, cfg.Previews, cfg.Sandboxes, cfg.Tenants}
+		tenant      = Tenant{cfg.Driver, cfg.DriverReason, cfg.Guardrails, cfg.Teams}
+		hosted      = Servers{cfg.Catalog, cfg.Library, cfg.Sandboxes}
+		dataFolders = DataFolders{cfg.Catalog, cfg.Tenants}
+		versions    = Versions{cfg.Catalog, hosted}
+		entries     = Catalog{cfg.Catalog, cfg.Library, cfg.Vault, hosted}
+		secrets     = Secrets{cfg.Catalog, cfg.Sandboxes, cfg.Vault}
+		trail       = Audit{cfg.Audit}
+		alerts      = Alerts{cfg.Alerts}
+		rules       = Policy{cfg.Catalog, cfg.Policy}
+		approvals   = Approvals{cfg.Approvals}
+		invoice     = invoices.NewFinder(cfg)
+	)
+	app.Get(visit.APIPrefix+"/openapi.json", serveOpenAPI)
+	app.Post(visit.APIPrefix+"/tokens", keys.createToken)
+	app.Post("/stripe/webhook", bills.requireStripe, bills.stripeWebhook)
+
+	// An agent key gets in here with the scope that a route names.
+	create, exec, either := guard.RequireScope(tenants.SandboxCreate), guard.RequireScope(tenants.SandboxExec), guard.RequireScope(tenants.SandboxCreate, tenants.SandboxExec)
+	app.Get(visit.APIPrefix+"/sandboxes", either, machines.listSandboxes)
+	app.Post(visit.APIPrefix+"/sandboxes", create, machines.createSandbox)
+	app.Get(visit.APIPrefix+"/sandboxes/:id", either, machines.getSandbox)
+	app.Delete(visit.APIPrefix+"/sandboxes/:id", create, machines.KillSandbox)
+	app.Post(visit.APIPrefix+"/sandboxes/:id/extend", create, machines.extendSandbox)
+	app.Post(visit.APIPrefix+"/sandboxes/:id/pause", create, machines.PauseSandbox)
+	app.Post(visit.APIPrefix+"/sandboxes/:id/resume", create, machines.ResumeSandbox)
+	app.Post(visit.APIPrefix+"/sandboxes/:id/fork", create, machines.forkSandbox)
+	app.Post(visit.APIPrefix+"/sandboxes/:id/snapshots", create, machines.takeSnapshot)
+	app.Get(visit.APIPrefix+"/sandboxes/:id/egress", either, machines.getSandboxEgress)
+	app.Put(visit.APIPrefix+"/sandboxes/:id/egress", create, machines.putSandboxEgress)
+	app.Post(visit.APIPrefix+"/sandboxes/:id/exec", exec, commands.run)
+	app.Get(visit.APIPrefix+"/sandboxes/:id/files", exec, files.readFile)
+	app.Put(visit.APIPrefix+"/sandboxes/:id/files", exec, files.writeFile)
+	app.Delete(visit.APIPrefix+"/sandboxes/:id/files", exec, files.deleteFile)
+	app.Get(visit.APIPrefix+"/sandboxes/:id/files/list", exec, files.listFiles)
+	app.Get(visit.APIPrefix+"/sandboxes/:id/ports", either, links.listPorts)
+	previews := guard.RequireScope(tenants.SandboxPreview)
+	app.Post(visit.APIPrefix+"/sandboxes/:id/preview", previews, links.signPreview)
+	app.Get(visit.APIPrefix+"/sandboxes/:id/previews", previews, links.requireSandbox, links.listPreviews)
+	app.Delete(visit.APIPrefix+"/sandboxes/:id/previews", previews, links.requireSandbox, links.RevokePreviews)
+	app.Delete(visit.APIPrefix+"/sandboxes/:id/previews/:link", previews, links.requireSandbox, links.RevokePreviews)
+	app.Get(visit.APIPrefix+"/snapshots", create, machines.listSnapshots)
+	app.Get(visit.APIPrefix+"/snapshots/:id", create, machines.getSnapshot)
+	app.Delete(visit.APIPrefix+"/snapshots/:id", create, machines.DeleteSnapshot)
+
+	admin := app.Group(visit.APIPrefix, guard.RequireAdminKey)
+	admin.Get("/tenant", tenant.get)
+	admin.Get("/servers", hosted.listServers)
+	admin.Post("/servers", hosted.createServer)
+	admin.Get("/servers/:server", hosted.LoadsFiles(hosted.getServer))
+	admin.Patch("/servers/:server", hosted.LoadsFiles(hosted.patchServer))
+	admin.Delete("/servers/:server", hosted.deleteServer)
+	admin.Post("/servers/:server/rebuild", hosted.rebuildServer)
+	admin.Delete("/servers/:server/data", dataFolders.WipeData)
+	admin.Get("/servers/:server/data", dataFolders.Download)
+	admin.Put("/servers/:server/data", dataFolders.upload)
+	admin.Post("/servers/:server/data/move", dataFolders.moveData)
+	admin.Get("/servers/:server/data-folders", dataFolders.listDataFolders)
+	admin.Get("/host-folders", dataFolders.listHostFolders)
+	admin.Get("/servers/:server/logs", hosted.serverLogs)
+	admin.Get("/servers/:server/dependencies", hosted.dependencies)
+	admin.Get("/servers/:server/changes", versions.listChanges)
+	admin.Get("/servers/:server/versions", versions.listVersions)
+	admin.Get("/servers/:server/versions/:version/diff", hosted.LoadsFiles(versions.versionDiff))
+	admin.Post("/servers/:server/versions/:version/rollback", hosted.LoadsFiles(versions.rollback))
+	admin.Get("/servers/:server/sandboxes", hosted.listSandboxes)
+	admin.Delete("/servers/:server/sandboxes/:id", hosted.stopSandbox)
+	admin.Get("/servers/:server/egress-events", hosted.egressEvents)
+	admin.Post("/imports", entries.importFile)
+	admin.Get("/catalog", entries.listEntries)
+	admin.Get("/catalog/:entry", entries.getEntry)
+	admin.Post("/catalog/:entry/install", entries.installEntry)
+	admin.Get("/secrets", secrets.listSecrets)
+	admin.Get("/secrets/:name", secrets.getSecret)
+	admin.Put("/secrets/:name", secrets.putSecret)
+	admin.Delete("/secrets/:name", secrets.deleteSecret)
+	admin.Get("/audit", trail.search)
+	admin.Get("/audit/export", trail.Export)
+	admin.Get("/audit/settings", trail.getSettings)
+	admin.Put("/audit/settings", trail.putSettings)
+	admin.Get("/alerts", alerts.listAlerts)
+	admin.Get("/webhook", alerts.getWebhook)
+	admin.Put("/webhook", alerts.putWebhook)
+	admin.Delete("/webhook", alerts.DeleteWebhook)
+	admin.Post("/webhook/test", alerts.TestWebhook)
+	admin.Get("/pools", hosted.listPools)
+	admin.Get("/guardrails", tenant.getGuardrails)
+	admin.Get("/policy", rules.getPolicy)
+	admin.Put("/policy", rules.putPolicy)
+	admin.Post("/policy/replay", rules.replayPolicy)
+	admin.Get("/policy/versions", rules.listPolicyVersions)
+	admin.Get("/policy/versions/:version", rules.getPolicyVersion)
+	admin.Get("/policy/matches", rules.policyMatches)
+	admin.Get("/policy/templates", rules.policyTemplates)
+	admin.Get("/policy/read-only-tools", rules.readOnlyTools)
+	admin.Get("/approvals", approvals.listApprovals)
+	admin.Get("/approvals/:approval", approvals.getApproval)
+	admin.Get("/usage", bills.getUsage)
+	admin.Get("/plan", bills.getPlan)
+	admin.Get("/budget", bills.getBudget)
+	admin.Put("/budget", bills.putBudget)
+	admin.Get("/invoices", bills.listInvoices)
+	admin.Get("/invoices/:number", invoices.Route(invoice.OfTenant, invoices.JSON))
+	admin.Get("/invoices/:number/csv", invoices.Route(invoice.OfTenant, invoices.CSV))
+	admin.Get("/members", tenant.listMembers)
+	admin.Get("/keys", keys.listKeys)
+	admin.Post("/keys", keys.createKey)
+	admin.Get("/keys/:id", keys.getKey)
+	admin.Delete("/keys/:id", keys.revokeKey)
+}
+
+// OpenAPI describes every route of the API.
+//
+//go:embed openapi.json
+var OpenAPI []byte
+
+func serveOpenAPI(v *visit.Visit) error { return v.Type("json").Send(OpenAPI) }

@@ -1,0 +1,187 @@
+package api
+
+import (
+	"bytes"
+	"cmp"
+	"net/http"
+
+	"bulkhead/catalog"
+	"bulkhead/sandboxes/ondemand"
+	"bulkhead/tenants"
+	"bulkhead/web/site"
+	"bulkhead/web/visit"
+)
+
+// Caller is a key, or else a person in the dashboard.
+func Caller(v *visit.Visit) ondemand.Caller {
+	by := ondemand.Caller{TenantID: v.TenantID(), KeyID: v.Key.ID, KeyName: v.Key.Name}
+	if v.Grant != nil {
+		by.OwnOnly, by.PackagesOnly = v.Key.Role != tenants.RoleAdmin, !v.Grant.Has(tenants.SandboxEgress)
+	}
+	return by
+}
+
+func idempotencyKey(v *visit.Visit) string { return v.Header.Get("Idempotency-Key") }
+
+var sandboxFields = map[string]string{
+	"template": "a string", "snapshot": "a snapshot's ID", "ttl_seconds": "a whole number", "limits": "an object of numbers", "count": "a whole number",
+	"egress": "an object with default, allow and block", "default": `"deny" or "allow"`, "allow": "a list of strings", "block": "a list of strings",
+	"name": "a string", "port": "a whole number", "path": "a string", "expires_in_seconds": "a whole number",
+	"command": "a string", "cwd": "a string", "env": "an object of strings", "timeout_seconds": "a number", "stdin": "a string", "stdin_base64": "Base64", "stream": "true or false",
+}
+
+// sandboxRequest reads a body that may be empty. It first finds the sandbox that the
+// route names, so that nobody learns anything of one that is not theirs.
+func sandboxRequest[T any](machines *ondemand.Service, v *visit.Visit, limit int) (request T, err error) {
+	if id := v.Params("id"); id != "" {
+		if _, err := machines.Get(v.Context(), Caller(v), id); err != nil {
+			return request, err
+		}
+	}
+	body, err := v.BodyUpTo(limit)
+	if err == nil && len(bytes.TrimSpace(body)) > 0 {
+		err = decodeObject(body, &request, sandboxFields)
+	}
+	v.Parsed() // What follows may take as long as a command does.
+	return request, err
+}
+
+// Sandboxes serves the sandboxes that are made by API, and their snapshots.
+type Sandboxes struct {
+	catalog  *catalog.Service
+	machines *ondemand.Service
+}
+
+// NewSandboxes takes its services from cfg.
+func NewSandboxes(cfg site.Config) Sandboxes { return Sandboxes{cfg.Catalog, cfg.Machines} }
+
+func (h Sandboxes) listSandboxes(v *visit.Visit) error {
+	return sendList(v, h.machines.List(Caller(v)), "")
+}
+
+func (h Sandboxes) createSandbox(v *visit.Visit) error {
+	spec, err := sandboxRequest[ondemand.Spec](h.machines, v, visit.MediumBodyBytes)
+	if err != nil {
+		return err
+	}
+	made, err := h.machines.Create(v.Context(), Caller(v), idempotencyKey(v), spec)
+	if err != nil {
+		return err
+	}
+	v.Location(visit.APIPrefix + "/sandboxes/" + made.ID)
+	return v.Status(http.StatusCreated).JSON(made)
+}
+
+func (h Sandboxes) getSandbox(v *visit.Visit) error {
+	return v.Answer(h.machines.Get(v.Context(), Caller(v), v.Params("id")))
+}
+
+// KillSandbox ends the route's sandbox.
+func (h Sandboxes) KillSandbox(v *visit.Visit) error {
+	v.Status(http.StatusNoContent)
+	return h.machines.Kill(v.Context(), Caller(v), v.Params("id"))
+}
+
+func (h Sandboxes) extendSandbox(v *visit.Visit) error {
+	request, err := sandboxRequest[struct {
+		TTLSeconds int `json:"ttl_seconds"`
+	}](h.machines, v, visit.MaxBodyBytes)
+	if err != nil {
+		return err
+	}
+	return v.Answer(h.machines.Extend(v.Context(), Caller(v), v.Params("id"), request.TTLSeconds))
+}
+
+// PauseSandbox pauses the route's sandbox.
+func (h Sandboxes) PauseSandbox(v *visit.Visit) error {
+	return v.Answer(h.machines.Pause(v.Context(), Caller(v), v.Params("id")))
+}
+
+// ResumeSandbox resumes the route's sandbox.
+func (h Sandboxes) ResumeSandbox(v *visit.Visit) error {
+	return v.Answer(h.machines.Resume(v.Context(), Caller(v), v.Params("id")))
+}
+
+func (h Sandboxes) forkSandbox(v *visit.Visit) error {
+	spec, err := sandboxRequest[ondemand.ForkSpec](h.machines, v, visit.MaxBodyBytes)
+	if err != nil {
+		return err
+	}
+	copies, err := h.machines.Fork(v.Context(), Caller(v), idempotencyKey(v), v.Params("id"), spec)
+	if err != nil {
+		return err
+	}
+	v.ChangeDetail = "Copies:"
+	for _, made := range copies {
+		v.ChangeDetail += " " + made.ID
+	}
+	v.Status(http.StatusCreated)
+	return sendList(v, copies, "")
+}
+
+func (h Sandboxes) getSandboxEgress(v *visit.Visit) error {
+	machine, err := h.machines.Get(v.Context(), Caller(v), v.Params("id"))
+	if err != nil {
+		return err
+	}
+	return sendTagged(v, machine.Egress)
+}
+
+// putSandboxEgress takes default and allow as one thing, so that a request to
+// narrow a sandbox's reach never leaves it wider than it says.
+func (h Sandboxes) putSandboxEgress(v *visit.Visit) error {
+	egress, err := sandboxRequest[ondemand.Egress](h.machines, v, visit.MediumBodyBytes)
+	if err != nil {
+		return err
+	}
+	defer v.LockEdits()()
+	machine, err := h.machines.Get(v.Context(), Caller(v), v.Params("id"))
+	if err := cmp.Or(err, checkUnchanged(v, machine.Egress)); err != nil {
+		return err
+	}
+	if egress.Block == nil {
+		egress.Block = machine.Egress.Block
+	} else if egress.Default == "" && egress.Allow == nil {
+		egress.Default, egress.Allow = machine.Egress.Default, machine.Egress.Allow
+	}
+	if machine, err = h.machines.SetEgress(v.Context(), Caller(v), machine.ID, egress); err != nil {
+		return err
+	}
+	return sendTagged(v, machine.Egress)
+}
+
+func (h Sandboxes) takeSnapshot(v *visit.Visit) error {
+	request, err := sandboxRequest[struct {
+		Name string `json:"name"`
+	}](h.machines, v, visit.MaxBodyBytes)
+	if err != nil {
+		return err
+	}
+	snapshot, err := h.machines.TakeSnapshot(v.Context(), Caller(v), idempotencyKey(v), v.Params("id"), request.Name)
+	if err != nil {
+		return err
+	}
+	v.Location(visit.APIPrefix + "/snapshots/" + snapshot.ID)
+	return v.Status(http.StatusCreated).JSON(snapshot)
+}
+
+func (h Sandboxes) listSnapshots(v *visit.Visit) error {
+	return v.Answer(whole(h.machines.Snapshots(v.Context(), Caller(v))))
+}
+
+func (h Sandboxes) getSnapshot(v *visit.Visit) error {
+	return v.Answer(h.machines.Snapshot(v.Context(), Caller(v), v.Params("id")))
+}
+
+// DeleteSnapshot deletes the route's snapshot, unless a server is made from it.
+func (h Sandboxes) DeleteSnapshot(v *visit.Visit) error {
+	snapshot, err := h.machines.Snapshot(v.Context(), Caller(v), v.Params("id"))
+	if err == nil {
+		err = h.catalog.CheckUnused(v.Context(), v.TenantID(), snapshot.ID)
+	}
+	if err != nil {
+		return err
+	}
+	v.Status(http.StatusNoContent)
+	return h.machines.DeleteSnapshot(v.Context(), Caller(v), snapshot.ID)
+}

@@ -1,0 +1,37 @@
+package api
+
+import (
+	"github.com/gofiber/fiber/v2"
+
+	"bulkhead/guardrail"
+	"bulkhead/tenants"
+	"bulkhead/web/visit"
+)
+
+// Tenant describes the caller's tenant.
+type Tenant struct {
+	driver       string
+	driverReason string
+	guardrails   *guardrail.Keeper
+	teams        *tenants.Teams
+}
+
+func (h Tenant) get(v *visit.Visit) error {
+	tenant := v.Frame.Tenant
+	return v.JSON(fiber.Map{
+		"id": tenant.ID, "slug": tenant.Slug, "name": tenant.Name, "created_at": tenant.CreatedAt.UTC(),
+		"driver": h.driver, "driver_reason": h.driverReason,
+	})
+}
+
+func (h Tenant) listMembers(v *visit.Visit) error {
+	return v.Answer(whole(h.teams.Members(v.Context(), v.TenantID())))
+}
+
+func (h Tenant) getGuardrails(v *visit.Visit) error {
+	state, err := h.guardrails.Read(v.Context())
+	if err != nil {
+		return err
+	}
+	return v.JSON(state.For(v.TenantID()))
+}

@@ -1,0 +1,170 @@
+package auth
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"bulkhead/catalog"
+	"bulkhead/gateway/transport"
+	"bulkhead/internal/fault"
+	"bulkhead/internal/netguard"
+	"bulkhead/policy"
+	"bulkhead/tenants"
+	"bulkhead/views"
+	"bulkhead/web/forms"
+	"bulkhead/web/visit"
+)
+
+const (
+	maxResourceBytes = 2048
+	fetchTimeout     = 10 * time.Second
+)
+
+var s256Challenge = regexp.MustCompile(`^[\w-]{43}$`)
+
+type consentPages struct {
+	catalog *catalog.Service
+	fetcher *http.Client
+	issuer  *tenants.Issuer
+	policy  *policy.Service
+	people  People
+}
+
+// authorization checks a client's request, which is the query of both the page and its
+// form. A fault in it is shown and not sent back, since anyone can register a
+// redirect URI, and Bulkhead would then lead there with no click.
+func (h consentPages) authorization(v *visit.Visit) (asked views.Consent, err error) {
+	query := v.URL.Query()
+	asked.Person, asked.Action = v.Person.Account, v.URL.RequestURI()
+	if err := checkSingle(query); err != nil {
+		return asked, err
+	}
+	if asked.Client, err = h.issuer.Client(v.Context(), h.fetcher, query.Get("client_id")); err != nil {
+		return asked, err
+	}
+	asked.RedirectURI, asked.Challenge, asked.Resource = query.Get("redirect_uri"), query.Get("code_challenge"), query.Get("resource")
+	if asked.RedirectURI == "" && len(asked.Client.RedirectURIs) == 1 {
+		asked.RedirectURI = asked.Client.RedirectURIs[0]
+	}
+	slug, server, ours := transport.Locate(v.Domain, asked.Resource)
+	switch {
+	case !asked.Client.Redirects(asked.RedirectURI):
+		return asked, errOAuth("invalid_request", "The client asks to be answered at %.200q, which is not among its redirect URIs.", asked.RedirectURI)
+	case query.Get("response_type") != "code":
+		return asked, errOAuth("unsupported_response_type", "The client must ask for the response_type code.")
+	case query.Get("code_challenge_method") != "S256" || !s256Challenge.MatchString(asked.Challenge):
+		return asked, errOAuth("invalid_request", "The client must use PKCE, with the method S256.")
+	case !ours || len(asked.Resource) > maxResourceBytes || strings.ContainsFunc(asked.Resource, func(r rune) bool { return r <= ' ' || r > '~' }):
+		return asked, errOAuth("invalid_target", "The client must give one of this Bulkhead's MCP URLs as its resource. One that is too old for that can use an API key.")
+	}
+	asked.TenantSlug = slug
+	if err := enter(v, slug); err != nil {
+		return asked, err
+	}
+	if err := v.Frame.Role.Require(tenants.RoleMember); err != nil {
+		return asked, err
+	}
+	if asked.Server = server; server != "" {
+		if _, err := h.catalog.Route(v.TenantID(), server); err != nil {
+			return asked, err
+		}
+	}
+	for _, route := range h.catalog.Routes(v.TenantID()) {
+		if server == "" || route.Name == server {
+			// A name that would be read as a pattern can't be picked by itself.
+			tools := slices.DeleteFunc(h.policy.Tools(route), func(tool policy.Tool) bool {
+				return strings.Contains(tool.Name, "*") || tenants.Tools.CheckPatterns("", []string{route.Name + "__" + tool.Name}) != nil
+			})
+			asked.Offered = append(asked.Offered, views.ServerTools{Server: route.Name, Tools: tools})
+		}
+	}
+	return asked, nil
+}
+
+func renderConsent(v *visit.Visit, asked views.Consent) error {
+	// Browsers apply form-action to each redirect after the form, and the client's are its own.
+	v.Set("Content-Security-Policy", strings.Replace(visit.ContentSecurityPolicy, "form-action 'self'; ", "", 1))
+	frame := v.Frame
+	asked.TenantName, frame.Tenant, frame.Role = frame.Tenant.Name, tenants.Tenant{}, ""
+	return v.Render(views.ConsentPage(frame, asked))
+}
+
+func (h consentPages) consentPage(v *visit.Visit) error {
+	asked, err := h.authorization(v)
+	if err != nil {
+		return h.people.orConfirmGroups(v, asked.TenantSlug, err)
+	}
+	asked.Form.Values = map[string]string{"scope": "all", "access": "all"}
+	return renderConsent(v, asked)
+}
+
+// chosenScope reads the form. A choice of tools leaves out prompts and resources, which it doesn't show.
+func chosenScope(values url.Values, server string) (scope tenants.Scope, err error) {
+	if server != "" {
+		scope.Servers = []string{server}
+	} else if values.Get("scope") != "all" {
+		if scope.Servers = values["servers"]; len(scope.Servers) == 0 {
+			return scope, fault.BadField("servers", "Choose at least one server.")
+		}
+	}
+	switch values.Get("access") {
+	case "all":
+	case "read-only":
+		scope.ReadOnly = true
+	default:
+		if scope.Tools, scope.Prompts, scope.Resources = values["tools"], []string{}, []string{}; len(scope.Tools) == 0 {
+			return scope, fault.BadField("tools", "Choose at least one tool.")
+		}
+	}
+	return scope, nil
+}
+
+func (h consentPages) consent(v *visit.Visit) error {
+	values, err := v.ReadFormUpTo(visit.MediumBodyBytes)
+	if err != nil {
+		return err
+	}
+	asked, err := h.authorization(v)
+	if err != nil {
+		return err
+	}
+	answer := url.Values{"iss": {v.Origin()}}
+	if state := v.URL.Query().Get("state"); state != "" {
+		answer.Set("state", state)
+	}
+	if values.Get("decision") == "allow" {
+		code := ""
+		if asked.Scope, err = chosenScope(values, asked.Server); err == nil {
+			code, err = h.issuer.Connect(v.Context(), v.TenantID(), asked.Consent)
+		}
+		if err != nil {
+			asked.Form, asked.Ticked = forms.Typed(values, "scope", "access"), slices.Concat(values["servers"], values["tools"])
+			v.Refuse(&asked.Form, err)
+			return renderConsent(v, asked)
+		}
+		answer.Set("code", code)
+		v.ChangeDetail = fmt.Sprintf("They connected %q (%s) to %s.", asked.Client.Name, cmp.Or(asked.Client.Host, "unverified"), asked.Resource)
+	} else {
+		answer.Set("error", "access_denied")
+		v.ChangesNothing = true
+	}
+	separator := "?"
+	if strings.Contains(asked.RedirectURI, "?") {
+		separator = "&"
+	}
+	return v.SeeOther(asked.RedirectURI + separator + answer.Encode())
+}
+
+// newFetcher returns the client that reads OAuth clients' metadata documents.
+func newFetcher(dialer *netguard.Dialer) *http.Client {
+	return &http.Client{
+		Transport: cmp.Or(dialer, &netguard.Dialer{}).Transport(), Timeout: fetchTimeout,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+}

@@ -1,0 +1,115 @@
+package auth
+
+import (
+	"encoding/json"
+	"net/http"
+	"net/url"
+
+	"github.com/gofiber/fiber/v2"
+
+	"bulkhead/internal/fault"
+	"bulkhead/tenants"
+	"bulkhead/web/visit"
+)
+
+// These are the OAuth endpoints that a client calls itself. None reads a cookie.
+
+var grantTypes = []string{"authorization_code", "refresh_token"}
+
+func oauthMetadata(v *visit.Visit) error {
+	issuer := v.Origin()
+	return v.JSON(fiber.Map{
+		"issuer": issuer, "authorization_endpoint": issuer + "/oauth/authorize", "token_endpoint": issuer + "/oauth/token",
+		"registration_endpoint": issuer + "/oauth/register", "revocation_endpoint": issuer + "/oauth/revoke",
+		"response_types_supported": []string{"code"}, "response_modes_supported": []string{"query"}, "grant_types_supported": grantTypes,
+		"code_challenge_methods_supported": []string{"S256"}, "token_endpoint_auth_methods_supported": []string{"none"},
+		"revocation_endpoint_auth_methods_supported": []string{"none"},
+		"client_id_metadata_document_supported":      true, "authorization_response_iss_parameter_supported": true,
+	})
+}
+
+// asOAuth puts errors as RFC 6749 has them, not as problem documents.
+func asOAuth(v *visit.Visit) error {
+	err := v.Next()
+	if err == nil {
+		return nil
+	}
+	known := v.Explain(err)
+	switch known.Code {
+	case "internal":
+		known.Code = "server_error"
+	case "too_large", "incomplete_body", "malformed_form":
+		known.Code = "invalid_request"
+	}
+	return v.Status(known.Kind.Status()).JSON(fiber.Map{"error": known.Code, "error_description": known.Message})
+}
+
+func errOAuth(code, format string, args ...any) error {
+	return fault.New(fault.Malformed, code, format, args...)
+}
+
+func checkSingle(values url.Values) error {
+	for name, given := range values {
+		if len(given) > 1 {
+			return errOAuth("invalid_request", "The parameter %.64q may be given once.", name)
+		}
+	}
+	return nil
+}
+
+type oauthServer struct{ issuer *tenants.Issuer }
+
+func (h oauthServer) oauthRegister(v *visit.Visit) error {
+	body, err := v.SmallBody()
+	if err != nil {
+		return err
+	}
+	var client tenants.Client
+	if json.Unmarshal(body, &client) != nil {
+		return errOAuth("invalid_client_metadata", "The body must be a JSON object with a list of redirect_uris.")
+	}
+	if client, err = h.issuer.Register(client); err != nil {
+		return err
+	}
+	// Whatever it asked for, this is what it gets, as RFC 7591 allows.
+	return v.Status(http.StatusCreated).JSON(fiber.Map{
+		"client_id": client.ID, "client_name": client.Name, "redirect_uris": client.RedirectURIs,
+		"token_endpoint_auth_method": "none", "grant_types": grantTypes, "response_types": []string{"code"},
+	})
+}
+
+func (h oauthServer) oauthToken(v *visit.Visit) error {
+	values, err := v.ReadForm()
+	if err == nil {
+		err = checkSingle(values)
+	}
+	if err != nil {
+		return err
+	}
+	request := tenants.Redemption{ClientID: values.Get("client_id"), Resource: values.Get("resource")}
+	// Some libraries name even a public client this way.
+	if name, _, given := v.BasicAuth(); given && request.ClientID == "" {
+		request.ClientID, _ = url.QueryUnescape(name)
+	}
+	switch values.Get("grant_type") {
+	case "authorization_code":
+		request.Code, request.Verifier, request.RedirectURI = values.Get("code"), values.Get("code_verifier"), values.Get("redirect_uri")
+	case "refresh_token":
+		request.RefreshToken = values.Get("refresh_token")
+	default:
+		return errOAuth("unsupported_grant_type", "grant_type must be authorization_code or refresh_token, in a form-encoded body.")
+	}
+	access, refresh, err := h.issuer.Redeem(v.Context(), request)
+	if err != nil {
+		return err
+	}
+	return v.JSON(fiber.Map{"access_token": access, "token_type": "Bearer", "expires_in": int(tenants.AccessLifetime.Seconds()), "refresh_token": refresh})
+}
+
+func (h oauthServer) oauthRevoke(v *visit.Visit) error {
+	values, err := v.ReadForm()
+	if err != nil {
+		return err
+	}
+	return h.issuer.Disconnect(v.Context(), values.Get("token"))
+}

@@ -1,0 +1,53 @@
+// Package auth knows who is asking. It has the guards for keys and for people, the pages that
+// sign a person in and keep their account, and the OAuth server. No other package reads a
+// cookie or a bearer token.
+package auth
+
+import (
+	"bulkhead/web/invoices"
+	"bulkhead/web/site"
+	"bulkhead/web/visit"
+)
+
+// Routes adds every route of the package. Order matters: a guard applies to the routes below it.
+func Routes(app visit.Router, cfg site.Config) {
+	var (
+		oauth   = oauthServer{cfg.Issuer}
+		people  = People{cfg.Accounts, cfg.Driver, cfg.DriverReason, cfg.OpenSignUp, cfg.SSO}
+		signIn  = signInPages{cfg.Accounts, cfg.OpenSignUp, cfg.SSO, cfg.Teams, people}
+		own     = accountPages{cfg.Accounts, cfg.Billing, cfg.SSO, cfg.Tenants}
+		consent = consentPages{cfg.Catalog, newFetcher(cfg.Dialer), cfg.Issuer, cfg.Policy, people}
+		invoice = invoices.NewFinder(cfg)
+	)
+	app.Get("/.well-known/oauth-authorization-server", oauthMetadata)
+	app.Post("/oauth/register", asOAuth, oauth.oauthRegister)
+	app.Post("/oauth/token", asOAuth, oauth.oauthToken)
+	app.Post("/oauth/revoke", asOAuth, oauth.oauthRevoke)
+
+	app.Get("/setup", signIn.setupPage)
+	app.Post("/setup", signIn.setup)
+	app.Get("/sign-in", signIn.signInPage)
+	app.Post("/sign-in", signIn.signIn)
+	app.Get("/sign-in/sso", signIn.requireSSO, signIn.startSSO)
+	app.Get(ssoCallback, signIn.requireSSO, signIn.finishSSO)
+	app.Get("/sign-up", signIn.requireOpenSignUp, signIn.signUpPage)
+	app.Post("/sign-up", signIn.requireOpenSignUp, signIn.signUp)
+	app.Get("/join", signIn.joinPage)
+	app.Post("/join", signIn.join)
+	app.Get("/reset-password", signIn.resetPage)
+	app.Post("/reset-password", signIn.reset)
+
+	app.Post("/sign-out", people.Require, own.signOut)
+	app.Get("/oauth/authorize", people.Require, consent.consentPage)
+	app.Post("/oauth/authorize", people.Require, consent.consent)
+
+	account := app.Group("/account", people.Require)
+	account.Get("/", own.accountPage)
+	account.Post("/password", own.changePassword)
+	account.Post("/connections/:id/revoke", own.disconnect)
+	account.Get("/invoices/:number", invoices.Route(invoice.Kept, invoices.Page))
+	account.Get("/invoices/:number/csv", invoices.Route(invoice.Kept, invoices.CSV))
+	account.Get("/sso", signIn.requireSSO, signIn.startSSO)
+	account.Post("/sign-ins/:id/end", own.endSignIn)
+	account.Post("/sign-out-everywhere", own.signOutEverywhere)
+}

@@ -1,0 +1,159 @@
+package dashboard
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"bulkhead/catalog"
+	"bulkhead/catalog/draft"
+	"bulkhead/catalog/library"
+	"bulkhead/internal/fault"
+	"bulkhead/tenants"
+	"bulkhead/views"
+	"bulkhead/web/api"
+	"bulkhead/web/forms"
+	"bulkhead/web/serverform"
+	"bulkhead/web/visit"
+)
+
+type catalogPages struct {
+	library    *library.Library
+	vault      *tenants.Vault
+	catalogAPI api.Catalog
+}
+
+func (h catalogPages) catalogPage(v *visit.Visit) error {
+	page, err := h.library.Search(v.Context(), v.Query("q"), v.Query("cursor"), 60)
+	if err != nil {
+		return err
+	}
+	return v.Render(views.Catalog(v.Page(), v.Query("q"), page))
+}
+
+func (h catalogPages) entryPage(v *visit.Visit) error {
+	entry, err := h.catalogAPI.Entry(v)
+	if err != nil {
+		return err
+	}
+	return v.Render(views.Install(v.Page(), entry, draftForm(entry.Draft, "", nil)))
+}
+
+func (h catalogPages) installEntry(v *visit.Visit) error {
+	entry, err := h.catalogAPI.Entry(v)
+	if err != nil {
+		return err
+	}
+	values, err := v.ReadFormUpTo(visit.MediumBodyBytes)
+	if err != nil {
+		return err
+	}
+	server, err := h.installFromForm(v, entry.Draft, "", values)
+	if err != nil {
+		form := draftForm(entry.Draft, "", values)
+		v.Refuse(&form.Form, err)
+		return v.Render(views.Install(v.Frame, entry, form))
+	}
+	return v.Redirect(v.Frame.ServerPath(server.Name, ""))
+}
+
+// draftForm returns a draft's inputs, whose names start with prefix. It holds what was
+// sent, if anything was, but never a secret.
+func draftForm(d draft.Draft, prefix string, sent url.Values) views.DraftForm {
+	form := views.DraftForm{Draft: d, Prefix: prefix, Form: views.Form{Values: map[string]string{}}}
+	set := func(name, first string) {
+		if form.Values[prefix+name] = first; sent != nil {
+			form.Values[prefix+name] = sent.Get(prefix + name)
+		}
+	}
+	set("name", d.Definition.Name)
+	set("allow", "")
+	for _, field := range d.Fields {
+		if set("values."+field.Name, field.Default); field.Secret {
+			form.Values[prefix+"values."+field.Name] = ""
+			set("hosts."+field.Name, "")
+		}
+	}
+	return form
+}
+
+// installFromForm asks for every required secret now, and names the input at fault.
+func (h catalogPages) installFromForm(v *visit.Visit, d draft.Draft, prefix string, sent url.Values) (server *catalog.Server, err error) {
+	text := func(name string) string { return strings.TrimSpace(sent.Get(prefix + name)) }
+	answers := draft.Answers{Name: text("name"), Allow: forms.SplitRules(text("allow")), Values: map[string]string{}, Hosts: map[string][]string{}}
+	if answers.Name == "" {
+		err = fault.BadField("name", "Give the server a name.")
+	}
+	for _, field := range d.Fields {
+		answers.Values[field.Name], answers.Hosts[field.Name] = text("values."+field.Name), forms.SplitRules(text("hosts."+field.Name))
+		if field.Secret && strings.Contains(answers.Values[field.Name], "\n") { // A file's last line break may matter.
+			answers.Values[field.Name] = strings.ReplaceAll(sent.Get(prefix+"values."+field.Name), "\r\n", "\n")
+		}
+		if _, missing := h.vault.Secret(v.TenantID(), draft.SecretName(answers.Name, field.Name)); err == nil && missing != nil && field.Secret && field.Required && !field.Found && answers.Values[field.Name] == "" {
+			err = fault.BadField("values."+field.Name, "%s needs a value.", field.Name)
+		}
+	}
+	if err == nil {
+		server, err = h.catalogAPI.Install(v, d, answers)
+	}
+	if err != nil {
+		refusal := *fault.From(err)
+		if strings.HasPrefix(refusal.Field, "egress.allow") {
+			refusal.Field = "allow"
+		}
+		refusal.Field = prefix + refusal.Field
+		return nil, &refusal
+	}
+	return server, nil
+}
+
+func importPage(v *visit.Visit) error { return v.Render(views.Import(v.Page())) }
+
+// importFile previews a file, or adds the servers that were chosen from its preview.
+// The browser sends the file both times, so that no credential in it comes back in a
+// page or waits here.
+func (h catalogPages) importFile(v *visit.Visit) error {
+	return serverform.Receive(v, visit.ImportBytes, func(sent serverform.Submission) error {
+		file := []byte(sent.Values.Get("text"))
+		for _, uploaded := range sent.Uploads {
+			file = uploaded
+		}
+		result, err := h.catalogAPI.ReadImport(v, file)
+		preview := views.ImportPreview{Seen: fmt.Sprintf("%x", sha256.Sum256(file)), Skipped: result.Skipped}
+		sameFile := sent.Values.Get("seen") == preview.Seen
+		confirmed := sameFile && sent.Values.Get("confirm") != ""
+		if v.ChangesNothing = true; err != nil {
+			v.Refuse(&preview.Form, err)
+		}
+		var added []string
+		failed := false
+		for i, found := range result.Servers {
+			item := views.ImportItem{Index: strconv.Itoa(i), Listed: found.Listed, Chosen: true}
+			prefix := "server" + item.Index + "."
+			if item.DraftForm = draftForm(found.Draft, prefix, nil); sameFile {
+				item.DraftForm, item.Chosen = draftForm(found.Draft, prefix, sent.Values), slices.Contains(sent.Values["chosen"], item.Index)
+				item.Added = slices.Contains(sent.Values["added"], item.Index)
+			}
+			if confirmed && item.Chosen {
+				server, err := h.installFromForm(v, found.Draft, prefix, sent.Values)
+				if item.Added = err == nil; item.Added {
+					added = append(added, server.Name)
+				} else {
+					item.Err, failed = v.Explain(err), true
+				}
+			}
+			preview.Items = append(preview.Items, item)
+		}
+		v.ChangesNothing, v.ChangeDetail = added == nil, "Added "+strings.Join(added, ", ")
+		switch {
+		case failed || added == nil:
+			return v.Render(views.Previewed(v.Frame, preview))
+		case len(preview.Items) == 1:
+			return v.Redirect(v.Frame.ServerPath(added[0], ""))
+		}
+		return v.Redirect(v.Frame.Path("/servers?done=imported"))
+	})
+}

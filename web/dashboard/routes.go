@@ -1,0 +1,168 @@
+// Package dashboard is a tenant's pages. Each needs a member of the tenant, with the role that
+// package roles names.
+package dashboard
+
+import (
+	"net/http"
+
+	"bulkhead/tenants"
+	"bulkhead/web/api"
+	"bulkhead/web/auth"
+	"bulkhead/web/invoices"
+	"bulkhead/web/roles"
+	"bulkhead/web/site"
+	"bulkhead/web/visit"
+)
+
+// Routes adds every route of the package. Order matters: a guard applies to the routes below it.
+func Routes(app visit.Router, cfg site.Config) {
+	var (
+		people         = auth.NewPeople(cfg)
+		home           = homePages{cfg.Accounts, cfg.Billing, cfg.SSO, people}
+		alert          = alertPages{cfg.Alerts, api.NewAlerts(cfg)}
+		approval       = approvalPages{cfg.Approvals, cfg.Policy, cfg.Teams}
+		overview       = overviewPages{cfg.Alerts, cfg.Audit, cfg.Catalog, cfg.Sandboxes}
+		serversAPI     = api.NewServers(cfg)
+		server         = serverPages{cfg.Catalog, cfg.Sandboxes, cfg.Tenants, serversAPI}
+		dataFoldersAPI = api.NewDataFolders(cfg)
+		settings       = settingsPages{cfg.Catalog, cfg.Sandboxes, cfg.Tenants, dataFoldersAPI, serversAPI}
+		catalog        = catalogPages{cfg.Library, cfg.Vault, api.NewCatalog(cfg)}
+		review         = reviewPages{cfg.Catalog, cfg.Sandboxes, api.NewVersions(cfg)}
+		network        = networkPages{cfg.Catalog}
+		auditAPI       = api.NewAudit(cfg)
+		audit          = auditPages{cfg.Audit, cfg.Catalog, auditAPI}
+		previewsAPI    = api.NewPreviews(cfg)
+		sandbox        = sandboxPages{cfg.Machines, cfg.Sandboxes, cfg.Tenants, previewsAPI}
+		sandboxesAPI   = api.NewSandboxes(cfg)
+		secret         = secretPages{cfg.Sandboxes, cfg.Vault, api.NewSecrets(cfg)}
+		policy         = policyPages{cfg.Catalog, cfg.Guardrails, cfg.Policy, api.NewPolicy(cfg)}
+		usage          = usagePages{cfg.Billing, cfg.Payments, api.NewBilling(cfg)}
+		invoice        = invoices.NewFinder(cfg)
+		team           = teamPages{cfg.SSO, cfg.Teams}
+		deletion       = Deletion{cfg.Audit, cfg.Billing, cfg.Catalog, cfg.Machines, cfg.Payments, cfg.Policy, cfg.Sandboxes, cfg.Tenants, cfg.Vault}
+		key            = keyPages{cfg.Catalog, cfg.Policy, cfg.Tenants, api.NewKeys(cfg), policy}
+	)
+	app.Get("/api", home.referencePage)
+	app.Get("/", people.Require, home.home)
+	app.Get("/new-tenant", people.Require, newTenantPage)
+	app.Post("/new-tenant", people.Require, home.createTenant)
+
+	// Each of these needs an admin, unless package roles says otherwise.
+	tenant := tenantRoutes{app.Group("/t/:tenant", people.Require, people.RequireMember, alert.countAlerts, approval.countApprovals)}
+	tenant.Get("/", home.home)
+	tenant.Get("/overview", overview.overviewPage)
+	tenant.Get("/servers", server.serversPage)
+	tenant.Get("/new-server", settings.newServerPage)
+	tenant.Post("/new-server", settings.createServer)
+	tenant.Get("/import", importPage)
+	tenant.Post("/import", catalog.importFile)
+	tenant.Get("/catalog", catalog.catalogPage)
+	tenant.Get("/catalog/:entry", catalog.entryPage)
+	tenant.Post("/catalog/:entry", catalog.installEntry)
+	tenant.Get("/servers/:server", server.serverPage)
+	tenant.Get("/servers/:server/playground", server.playgroundPage)
+	tenant.Post("/servers/:server/playground", server.playgroundKey)
+	tenant.Get("/servers/:server/build", server.buildPage)
+	tenant.Get("/servers/:server/build/log", server.moreBuildLog)
+	tenant.Post("/servers/:server/rebuild", server.rebuildServer)
+	tenant.Post("/servers/:server/wipe", settings.wipeData)
+	tenant.Get("/servers/:server/data", dataFoldersAPI.Download)
+	tenant.Post("/servers/:server/data", settings.uploadData)
+	tenant.Post("/servers/:server/data/move", settings.moveData)
+	tenant.Get("/servers/:server/review", review.reviewPage)
+	tenant.Post("/servers/:server/accept", review.acceptChanges)
+	tenant.Post("/servers/:server/dismiss", review.dismissChanges)
+	tenant.Get("/servers/:server/versions", serversAPI.LoadsFiles(review.versionsPage))
+	tenant.Post("/servers/:server/versions/:version/rollback", serversAPI.LoadsFiles(review.rollback))
+	tenant.Get("/servers/:server/sandboxes", server.sandboxesPage)
+	tenant.Post("/servers/:server/sandboxes/:id/stop", server.stopSandbox)
+	tenant.Get("/servers/:server/network", network.networkPage)
+	tenant.Post("/servers/:server/network", serversAPI.LoadsFiles(network.saveRules))
+	tenant.Get("/servers/:server/blocked", network.blockedHosts)
+	tenant.Post("/servers/:server/allow", serversAPI.LoadsFiles(network.allowHost))
+	tenant.Get("/servers/:server/settings", serversAPI.LoadsFiles(settings.settingsPage))
+	tenant.Post("/servers/:server/settings", serversAPI.LoadsFiles(settings.saveSettings))
+	tenant.Post("/servers/:server/delete", server.deleteServer)
+	tenant.Get("/audit", audit.auditPage)
+	tenant.Get("/audit/records/:seq", audit.auditRecordPage)
+	tenant.Get("/audit/export", auditAPI.Export)
+	tenant.Post("/audit/retention", audit.saveRetention)
+	tenant.Get("/alerts", alert.alertsPage)
+	tenant.Post("/alerts/read", alert.readAlerts)
+	tenant.Post("/webhook", alert.saveWebhook)
+	tenant.Post("/webhook/test", alert.testWebhook)
+	tenant.Post("/webhook/delete", alert.deleteWebhook)
+	tenant.Get("/sandboxes", sandbox.machinesPage)
+	tenant.Post("/sandboxes/:id/pause", onPage(sandboxesAPI.PauseSandbox))
+	tenant.Post("/sandboxes/:id/resume", onPage(sandboxesAPI.ResumeSandbox))
+	tenant.Post("/sandboxes/:id/extend", onPage(sandbox.addAnHour))
+	tenant.Post("/sandboxes/:id/kill", onPage(sandboxesAPI.KillSandbox))
+	tenant.Post("/sandboxes/:id/preview/:port", sandbox.openPreview)
+	tenant.Post("/sandboxes/:id/previews/:link/revoke", onPage(previewsAPI.RevokePreviews))
+	tenant.Post("/snapshots/:id/delete", onPage(sandboxesAPI.DeleteSnapshot))
+	tenant.Get("/pools", settings.poolsPage)
+	tenant.Post("/pools/:server", serversAPI.LoadsFiles(settings.resizePool))
+	tenant.Get("/secrets", secret.secretsPage)
+	tenant.Get("/secret", secret.secretPage)
+	tenant.Post("/secret", secret.saveSecret)
+	tenant.Post("/secrets/:name/delete", secret.deleteSecret)
+	tenant.Get("/policy", policy.policyPage(ruleList))
+	tenant.Post("/policy", policy.savePolicy(ruleList))
+	tenant.Post("/policy/draft", policy.draftPolicy(ruleList))
+	tenant.Get("/policy/data", policy.policyPage(dataRuleList))
+	tenant.Post("/policy/data", policy.savePolicy(dataRuleList))
+	tenant.Post("/policy/data/draft", policy.draftPolicy(dataRuleList))
+	tenant.Get("/policy/limits", policy.policyPage(rateLimitList))
+	tenant.Post("/policy/limits", policy.savePolicy(rateLimitList))
+	tenant.Post("/policy/limits/draft", policy.draftPolicy(rateLimitList))
+	tenant.Get("/policy/read-only", policy.readOnlyPage)
+	tenant.Post("/policy/read-only", policy.saveReadOnly)
+	tenant.Get("/policy/guardrails", policy.tenantGuardrailsPage)
+	tenant.Get("/policy/versions", policy.policyVersionsPage)
+	tenant.Post("/policy/versions/:version/restore", policy.restorePolicy)
+	tenant.Get("/approvals", approval.approvalsPage)
+	tenant.Get("/approvals/:approval", approval.approvalPage)
+	tenant.Post("/approvals/:approval/approve", approval.approveCall)
+	tenant.Post("/approvals/:approval/reject", approval.rejectCall)
+	tenant.Get("/usage", usage.usagePage)
+	tenant.Post("/budget", usage.saveBudget)
+	tenant.Get("/invoices/:number", invoices.Route(invoice.OfTenant, invoices.Page))
+	tenant.Get("/invoices/:number/csv", invoices.Route(invoice.OfTenant, invoices.CSV))
+	tenant.Post("/checkout/:plan", usage.checkout)
+	tenant.Post("/subscription/:plan", usage.switchPlan)
+	tenant.Post("/portal", usage.portal)
+	tenant.Get("/team", team.teamPage)
+	tenant.Post("/team/invite", team.invite)
+	tenant.Post("/team/invitations/:id/withdraw", team.withdrawInvitation)
+	tenant.Post("/team/members/:id/role", team.changeRole)
+	tenant.Post("/team/members/:id/remove", team.removeMember)
+	tenant.Post("/team/members/:id/readmit", team.readmitMember)
+	tenant.Post("/team/leave", team.leaveTeam)
+	tenant.Post("/team/groups", team.mapGroup)
+	tenant.Get("/delete", deletion.Page)
+	tenant.Post("/delete", deletion.Delete)
+	tenant.Get("/keys", key.keysPage)
+	tenant.Get("/new-key", key.newKeyPage)
+	tenant.Post("/new-key", key.createKey)
+	tenant.Post("/keys/:id/revoke", key.revokeKey)
+}
+
+// tenantRoutes is the only way to add a route under a tenant, and puts its role's guard on it.
+type tenantRoutes struct{ group visit.Router }
+
+func (r tenantRoutes) Get(path string, handler visit.Handler) {
+	r.group.Get(path, requireRole(roles.Least(http.MethodGet, path)), handler)
+}
+
+func (r tenantRoutes) Post(path string, handler visit.Handler) {
+	r.group.Post(path, requireRole(roles.Least(http.MethodPost, path)), handler)
+}
+
+func requireRole(least tenants.MemberRole) visit.Handler {
+	return func(v *visit.Visit) error {
+		if err := v.Frame.Role.Require(least); err != nil {
+			return err
+		}
+		return v.Next()
+	}
+}

@@ -1,0 +1,126 @@
+package dashboard
+
+import (
+	"cmp"
+	"net/url"
+	"strings"
+	"time"
+
+	"bulkhead/internal/fault"
+	"bulkhead/sandboxes"
+	"bulkhead/tenants"
+	"bulkhead/views"
+	"bulkhead/web/api"
+	"bulkhead/web/forms"
+	"bulkhead/web/visit"
+)
+
+// secretInputs are shown again after an error. The value never is.
+var secretInputs = []string{"name", "kind", "hosts", "rotate_by", "oauth.token_url", "oauth.client_id", "oauth.scopes", "oauth.params"}
+
+type secretPages struct {
+	sandboxes  *sandboxes.Registry
+	vault      *tenants.Vault
+	secretsAPI api.Secrets
+}
+
+func (h secretPages) secretsPage(v *visit.Visit) error {
+	var rows []views.SecretRow
+	for _, secret := range h.secretsAPI.DescribeSecrets(v, h.vault.Secrets(v.TenantID())...) {
+		rows = append(rows, views.SecretRow(secret))
+	}
+	return v.Render(views.Secrets(v.Page(), rows))
+}
+
+// secretPage adds a secret, or replaces the one that the query names.
+func (h secretPages) secretPage(v *visit.Visit) error {
+	form := views.SecretForm{Form: views.Form{Values: map[string]string{"kind": views.Brokered}}}
+	if name := v.Query("name"); tenants.CheckSecretName("name", name) == nil {
+		form.Values["name"] = name
+	}
+	if secret, err := h.vault.Secret(v.TenantID(), form.Values["name"]); err == nil {
+		form.Replaces, form.Form = true, forms.Edit(secretValues(secret))
+		form.Values["value"] = ""
+	}
+	form.Sandboxes = h.sandboxes.Exposed(v.TenantID())[form.Values["name"]]
+	return v.Render(views.EditSecret(v.Frame, form))
+}
+
+// secretValues has the time of the value's last change in place of the value.
+func secretValues(secret tenants.Secret) map[string]string {
+	grant := cmp.Or(secret.OAuth, &tenants.OAuth{})
+	values := map[string]string{
+		"name": secret.Name, "value": secret.UpdatedAt.Format(time.RFC3339Nano), "kind": views.KindOf(secret), "hosts": strings.Join(secret.Hosts, "\n"), "rotate_by": "",
+		"oauth.token_url": grant.TokenURL, "oauth.client_id": grant.ClientID, "oauth.scopes": strings.Join(grant.Scopes, " "), "oauth.params": forms.FormatEnv(grant.Params),
+	}
+	if secret.RotateBy != nil {
+		values["rotate_by"] = secret.RotateBy.UTC().Format(time.DateOnly)
+	}
+	return values
+}
+
+func secretSpecOf(values url.Values) (spec tenants.SecretSpec, err error) {
+	text := func(name string) string { return strings.TrimSpace(values.Get(name)) }
+	if text("rotate_by") != "" {
+		day, err := time.Parse(time.DateOnly, text("rotate_by"))
+		if err != nil {
+			return spec, fault.BadField("rotate_by", "Enter a date, such as 2030-01-31.")
+		}
+		spec.RotateBy = &day
+	}
+	if text("kind") == views.Exposed {
+		// Browsers send every line break as CRLF.
+		spec.Value, spec.Expose = strings.ReplaceAll(values.Get("value"), "\r\n", "\n"), true
+		return spec, nil
+	}
+	spec.Value, spec.Hosts = text("value"), forms.SplitRules(text("hosts"))
+	if text("kind") == views.OAuthGrant {
+		spec.OAuth = &tenants.OAuth{TokenURL: text("oauth.token_url"), ClientID: text("oauth.client_id"), Scopes: strings.Fields(text("oauth.scopes"))}
+		if spec.OAuth.Params, err = forms.ParseEnv(text("oauth.params")); err != nil {
+			return spec, fault.BadField("oauth.params", "Write each parameter once, as name=value on a line of its own.")
+		}
+	}
+	return spec, nil
+}
+
+func (h secretPages) saveSecret(v *visit.Visit) error {
+	values, err := v.ReadFormUpTo(visit.MediumBodyBytes)
+	if err != nil {
+		return err
+	}
+	name, replaces := strings.TrimSpace(values.Get("name")), values.Has("replaces")
+	defer v.LockEdits()()
+	stored, absent := h.vault.Secret(v.TenantID(), name)
+	switch {
+	case absent == nil && !replaces:
+		err = fault.BadField("name", "A secret with this name exists. Choose another name, or replace that one from the list.")
+	case absent == nil:
+		err = forms.Merge(values, secretValues(stored))
+	case replaces:
+		replaces, err = false, fault.New(fault.Conflict, "changed_meanwhile", "This secret was deleted after you opened the page, so nothing was saved. Save again to add it.")
+	}
+	var spec tenants.SecretSpec
+	if err == nil {
+		spec, err = secretSpecOf(values)
+	}
+	if err == nil {
+		if values.Get("rotate_by") == secretValues(stored)["rotate_by"] {
+			spec.RotateBy = stored.RotateBy // The form has only its day.
+		}
+		_, err = h.vault.Put(v.Context(), v.TenantID(), name, spec)
+	}
+	if err != nil {
+		form := views.SecretForm{Form: forms.Typed(values, secretInputs...), Replaces: replaces, Sandboxes: h.sandboxes.Exposed(v.TenantID())[name]}
+		form.Values["value"] = ""
+		v.Refuse(&form.Form, forms.BesideInput(err))
+		return v.Render(views.EditSecret(v.Frame, form))
+	}
+	return v.Redirect(v.Frame.Path("/secrets?done=stored"))
+}
+
+func (h secretPages) deleteSecret(v *visit.Visit) error {
+	if err := h.vault.Delete(v.Context(), v.TenantID(), v.Params("name")); err != nil {
+		return err
+	}
+	return v.Redirect(v.Frame.Path("/secrets?done=forgotten"))
+}

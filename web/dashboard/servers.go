@@ -1,0 +1,172 @@
+package dashboard
+
+import (
+	"net/http"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/gofiber/fiber/v2"
+
+	"bulkhead/catalog"
+	"bulkhead/internal/fault"
+	"bulkhead/sandboxes"
+	"bulkhead/tenants"
+	"bulkhead/views"
+	"bulkhead/web/api"
+	"bulkhead/web/visit"
+)
+
+type serverPages struct {
+	catalog    *catalog.Service
+	sandboxes  *sandboxes.Registry
+	tenants    *tenants.Store
+	serversAPI api.Servers
+}
+
+func (h serverPages) serversPage(v *visit.Visit) error {
+	list := views.ServerList{URL: v.Origin() + "/mcp/" + v.Frame.Tenant.Slug, Cursor: v.Query("cursor"), Live: map[string]int{}}
+	var err error
+	if list.Servers, list.Next, err = h.catalog.List(v.Context(), v.TenantID(), list.Cursor, 100); err != nil {
+		return err
+	}
+	for _, record := range h.sandboxes.Live(v.TenantID(), "") {
+		list.Live[record.ServerID]++
+	}
+	return v.Render(views.Servers(v.Page(), list))
+}
+
+// serverAndLog reads the status first. If the build ends in between, the page
+// still polls, and its first poll reloads it.
+func (h serverPages) serverAndLog(v *visit.Visit) (*catalog.Server, catalog.LogChunk, error) {
+	server, err := h.catalog.Summary(v.Context(), v.TenantID(), v.Params("server"))
+	if err != nil {
+		return nil, catalog.LogChunk{}, err
+	}
+	log, err := h.catalog.BuildLog(v.Context(), v.TenantID(), server.Name, 0)
+	return server, log, err
+}
+
+func (h serverPages) serverPage(v *visit.Visit) error {
+	server, log, err := h.serverAndLog(v)
+	if err != nil {
+		return err
+	}
+	traffic, err := h.catalog.Traffic(v.TenantID(), server.Name)
+	if err != nil {
+		return err
+	}
+	return v.Render(views.Server(v.Page(), views.Overview{
+		Traffic: traffic,
+		Server:  *server, Log: log, Endpoint: v.Endpoint(server.Name), Live: len(h.sandboxes.Live(v.TenantID(), server.ID)),
+	}))
+}
+
+func (h serverPages) buildPage(v *visit.Visit) error {
+	server, log, err := h.serverAndLog(v)
+	if err != nil {
+		return err
+	}
+	packages, err := h.catalog.Packages(v.Context(), v.TenantID(), server.Name)
+	if err != nil {
+		return err
+	}
+	return v.Render(views.Build(v.Page(), *server, log, packages))
+}
+
+// moreBuildLog answers a page's poll with what the build has written since.
+func (h serverPages) moreBuildLog(v *visit.Visit) error {
+	offset, err := api.LogOffset(v)
+	if err != nil {
+		return err
+	}
+	log, err := h.catalog.BuildLog(v.Context(), v.TenantID(), v.Params("server"), offset)
+	switch {
+	case err != nil:
+		return err
+	case log.Done || strconv.FormatInt(log.Build, 10) != v.Query("build"):
+		v.Set("HX-Refresh", "true")
+	case log.Text != "":
+		return v.Render(views.LogMore(v.Frame.ServerPath(v.Params("server"), ""), log))
+	}
+	v.Status(http.StatusNoContent)
+	return nil
+}
+
+func (h serverPages) rebuildServer(v *visit.Visit) error {
+	server, err := h.catalog.Rebuild(v.Context(), v.TenantID(), v.Params("server"))
+	if err != nil {
+		return err
+	}
+	return v.Redirect(v.Frame.ServerPath(server.Name, ""))
+}
+
+func (h serverPages) deleteServer(v *visit.Visit) error {
+	if err := h.catalog.Delete(v.Context(), v.TenantID(), v.Params("server")); err != nil {
+		return err
+	}
+	return v.Redirect(v.Frame.Path("/servers?done=deleted"))
+}
+
+func (h serverPages) sandboxesPage(v *visit.Visit) error {
+	server, err := h.catalog.Summary(v.Context(), v.TenantID(), v.Params("server"))
+	if err != nil {
+		return err
+	}
+	logs, err := h.sandboxes.Logs(v.Context(), v.TenantID(), server.ID)
+	if err != nil {
+		return err
+	}
+	return v.Render(views.Sandboxes(v.Page(), *server, h.sandboxes.Live(v.TenantID(), server.ID), logs))
+}
+
+func (h serverPages) stopSandbox(v *visit.Visit) error {
+	if err := h.serversAPI.StopNamedSandbox(v); err != nil {
+		return err
+	}
+	return v.Redirect(v.Frame.ServerPath(v.Params("server"), "/sandboxes?done=stopped"))
+}
+
+// The playground's script is an MCP client like any other. It calls the gateway with a
+// key of its person's own, so policy, approvals and the audit trail all apply.
+const (
+	playgroundKeyName  = "Playground"
+	playgroundKeyLasts = time.Hour
+)
+
+func (h serverPages) playgroundPage(v *visit.Visit) error {
+	server, err := h.catalog.Summary(v.Context(), v.TenantID(), v.Params("server"))
+	if err != nil {
+		return err
+	}
+	chosen := 0
+	if name := v.Query("tool"); name != "" {
+		if chosen = slices.IndexFunc(server.Tools, func(tool catalog.Tool) bool { return tool.Name == name }); chosen < 0 {
+			return fault.New(fault.NotFound, "tool_not_found", "The server has no tool named %.200q.", name)
+		}
+	}
+	return v.Render(views.Playground(v.Page(), *server, chosen))
+}
+
+func (h serverPages) playgroundKey(v *visit.Visit) error {
+	server, err := h.catalog.Summary(v.Context(), v.TenantID(), v.Params("server"))
+	if err != nil {
+		return err
+	}
+	keys, err := h.tenants.PersonalKeys(v.Context(), v.TenantID(), v.Person.Account.ID, "", tenants.MaxPersonalKeys)
+	for _, key := range keys {
+		if err == nil && key.Name == playgroundKeyName && key.Expired(time.Now()) {
+			err = h.tenants.RevokeKey(v.Context(), v.TenantID(), key.ID)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	_, token, err := h.tenants.CreateKey(v.Context(), v.TenantID(), tenants.KeySpec{
+		Name: playgroundKeyName, Servers: []string{server.Name}, Person: &v.Person.Account, ExpiresAt: new(time.Now().Add(playgroundKeyLasts)),
+	})
+	if err != nil {
+		return err
+	}
+	return v.JSON(fiber.Map{"key": token})
+}

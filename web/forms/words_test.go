@@ -1,0 +1,36 @@
+package forms
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func TestWordsAndEnvAsPeopleTypeThem(t *testing.T) {
+	words, err := SplitWords("args", "--dir 'C:\\a b'\n --name=\"x y\" $HOME ''")
+	if !slices.Equal(words, []string{"--dir", `C:\a b`, "--name=x y", "$HOME", ""}) {
+		t.Errorf("words: %q, %v", words, err)
+	}
+	env, err := ParseEnv("# note\nexport A = b c\n\nB='x'\nC=a=b")
+	if !maps.Equal(env, map[string]string{"A": "b c", "B": "x", "C": "a=b"}) {
+		t.Errorf("env: %q, %v", env, err)
+	}
+	for _, bad := range []string{"A=1\nB", "A=1\nA=2", "A=1\nB=\"open"} {
+		if _, err := ParseEnv(bad); err == nil || !strings.Contains(err.Error(), "ine 2") {
+			t.Errorf("%q: %v", bad, err)
+		}
+	}
+}
+
+func FuzzSplitWords(f *testing.F) {
+	for _, seed := range []string{`a 'b c' "d\n"`, `"\`, "'", "\xff \"\\xff\""} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, line string) {
+		words, err := SplitWords("args", line)
+		if again, againErr := SplitWords("args", JoinWords(words)); err == nil && !slices.Equal(again, words) {
+			t.Fatalf("%q became %q, %v", words, again, againErr)
+		}
+	})
+}

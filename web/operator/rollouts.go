@@ -1,0 +1,87 @@
+package operator
+
+import (
+	"fmt"
+	"strings"
+
+	"bulkhead/alert"
+	"bulkhead/audit"
+	"bulkhead/catalog"
+	"bulkhead/views"
+	"bulkhead/web/forms"
+	"bulkhead/web/visit"
+)
+
+type rolloutPages struct {
+	alerts         *alert.Service
+	audit          *audit.Trail
+	catalog        *catalog.Service
+	inventoryPages inventoryPages
+}
+
+func (h rolloutPages) prepareRollout(v *visit.Visit) error {
+	values, err := v.ReadForm()
+	if err != nil {
+		return err
+	}
+	p, err := h.inventoryPages.namedPackage(v)
+	if err != nil {
+		return err
+	}
+	id, err := h.catalog.PrepareRollout(v.Context(), p.Key, strings.TrimSpace(values.Get("to")))
+	if err != nil {
+		form := forms.Typed(values, "to")
+		v.Refuse(&form, err)
+		v.Frame.Address = views.PackagePath(p.Key)
+		return v.Render(views.Package(v.Frame, p, form))
+	}
+	return v.Redirect("/operator/upgrades/" + id)
+}
+
+func (h rolloutPages) rolloutPage(v *visit.Visit) error {
+	return h.renderRollout(v, views.RolloutPage{})
+}
+
+func (h rolloutPages) renderRollout(v *visit.Visit, page views.RolloutPage) (err error) {
+	if page.Rollout, err = h.catalog.Rollout(v.Context(), v.Params("id")); err == nil {
+		page.Members, err = h.catalog.Members(v.Context(), page.Rollout)
+	}
+	if err != nil {
+		return err
+	}
+	v.Frame.Address = "/operator/upgrades/" + page.ID
+	return v.Render(views.Rollout(v.Page(), page))
+}
+
+// moveServers rolls an upgrade out, or back.
+func (h rolloutPages) moveServers(forward bool) visit.Handler {
+	return func(v *visit.Visit) error {
+		values, err := v.ReadFormUpTo(visit.MediumBodyBytes)
+		if err != nil {
+			return err
+		}
+		r, err := h.catalog.Rollout(v.Context(), v.Params("id"))
+		if err != nil {
+			return err
+		}
+		var moved []catalog.Member
+		from, to := r.FromVersion, r.ToVersion
+		if forward {
+			moved, err = h.catalog.RollOut(v.Context(), r.ID, v.Person.Account.Email, values["server"])
+		} else {
+			moved, err = h.catalog.RollBack(v.Context(), r.ID, values["upgraded"])
+			from, to = to, from
+		}
+		for _, m := range moved {
+			text := fmt.Sprintf("The operator is moving server %q from %s %s to %s.", m.Server, r.Package, from, to)
+			recordForTenant(h.audit, v, m.TenantID, m.Server, text)
+			h.alerts.Raise(m.TenantID, alert.Alert{Kind: alert.KindUpgraded, Subject: m.Server, Text: text, Path: "/servers/" + m.Server})
+		}
+		if err != nil {
+			var page views.RolloutPage
+			v.Refuse(&page.Form, err)
+			return h.renderRollout(v, page)
+		}
+		return v.Redirect("/operator/upgrades/" + r.ID)
+	}
+}

@@ -1,0 +1,186 @@
+// Package visit is one request to the main host: its body, who sent it, and its reply. It reads a
+// body only when a handler asks, up to that handler's limit and within a budget of memory that
+// tenants share. A caller is told only a fault's message, and any other cause is logged.
+package visit
+
+import (
+	"cmp"
+	"log/slog"
+	"mime"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/gofiber/fiber/v2"
+	"github.com/valyala/fasthttp"
+
+	"bulkhead/internal/fault"
+	"bulkhead/tenants"
+	"bulkhead/views"
+)
+
+// bridge runs Fiber behind net/http. Fiber's own adaptor reads the whole body
+// before any handler, with no limit, and loses the context, TLS and repeated
+// headers. This one gives Fiber only the method and the URL to route on;
+// handlers find the real request in their visit.
+type bridge struct {
+	Settings
+	serve              fasthttp.RequestHandler
+	memory             memory
+	uploads, downloads *budget
+	// editLocks holds a *sync.Mutex for each tenant.
+	editLocks sync.Map
+}
+
+// Settings are what every visit knows of the installation.
+type Settings struct {
+	// Domain is the parent of servers' host names.
+	Domain string
+	// HTTPS says that a proxy in front ends TLS for every request.
+	HTTPS bool
+	Log   *slog.Logger
+}
+
+// Serve returns a handler for an app from NewApp.
+func Serve(app *fiber.App, settings Settings) http.Handler {
+	return &bridge{Settings: settings, serve: app.Handler(), memory: newMemory(), uploads: newTransferSlots(), downloads: newTransferSlots()}
+}
+
+// Visit is one request, and what the guards have learned about it.
+type Visit struct {
+	*http.Request
+	routed
+	Domain string
+	Log    *slog.Logger
+
+	bridge *bridge
+	ctx    *fiber.Ctx
+	Writer http.ResponseWriter
+	// StoredCost is set by LoadsFiles, and Parsed gives back what Reserve took.
+	StoredCost int64
+	Parsed     func()
+	// afterHandler runs once the reply is made, and afterReply once it is written.
+	afterHandler, afterReply []func()
+
+	// streamed says that the reply has begun to leave, past Fiber.
+	Streamed bool
+
+	// received is the body's url.Values or bytes, for Record. A handler may
+	// add a sentence, or say that there is nothing to record.
+	Received       any
+	ChangeDetail   string
+	ChangesNothing bool
+	// ReadsData puts a GET on record too.
+	ReadsData bool
+
+	// key is set by RequireAdminKey.
+	Key tenants.Key
+	// grant is set by RequireScope.
+	Grant *tenants.Grant
+	// person is set by Require.
+	Person tenants.Person
+	// frame gains the tenant from RequireMember or RequireAdminKey.
+	Frame views.Frame
+}
+
+type visitKey struct{}
+
+// TenantID is "" until a guard has found the tenant.
+func (v *Visit) TenantID() string { return v.Frame.Tenant.ID }
+
+// FromHTMX reports whether a page's script sent the request.
+func (v *Visit) FromHTMX() bool { return v.Header.Get("HX-Request") == "true" }
+
+func (b *bridge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if len(r.URL.RawQuery)+len(r.URL.Path) > maxQueryBytes || checkFields([]byte(r.URL.RawQuery), maxQueryBytes) != nil {
+		fault.Write(w, fault.New(fault.TooLarge, "too_large", "An address may have at most %d KiB and %d parameters.", maxQueryBytes>>10, maxQueryBytes/bytesPerField))
+		return
+	}
+	var call fasthttp.RequestCtx
+	call.Init(&fasthttp.Request{}, nil, nil)
+	call.Request.Header.SetMethod(r.Method)
+	call.Request.Header.SetHost(r.Host)
+	call.Request.SetRequestURI(r.URL.RequestURI())
+	call.Response.Header.SetNoDefaultContentType(true)
+	v := &Visit{Request: r, Domain: b.Domain, Log: b.Log, bridge: b, Writer: w, Parsed: func() {}}
+	call.SetUserValue(visitKey{}, v)
+	defer func() {
+		for _, finish := range v.afterReply {
+			finish()
+		}
+	}()
+
+	func() {
+		defer func() {
+			v.Received = nil
+			v.Parsed()
+			for _, finish := range v.afterHandler {
+				finish()
+			}
+		}()
+		b.serve(&call)
+	}()
+
+	if v.Streamed {
+		if call.Response.StatusCode() >= http.StatusBadRequest {
+			panic(http.ErrAbortHandler) // Or a part would pass for the whole.
+		}
+		return
+	}
+	body := call.Response.Body()
+	if len(body) > 0 {
+		w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	}
+	writeHead(w, &call.Response)
+	_, _ = w.Write(body) // A failed write means that the caller has left.
+}
+
+func writeHead(w http.ResponseWriter, response *fasthttp.Response) {
+	for name, value := range response.Header.All() {
+		w.Header().Add(string(name), string(value))
+	}
+	w.WriteHeader(response.StatusCode())
+}
+
+// Stream is a body that Fiber would buffer. Its head leaves with the first write, so a
+// handler can fail as usual until then. A later failure cuts the connection.
+type Stream struct {
+	Visit     *Visit
+	MediaType string
+	// filename makes it an attachment.
+	Filename string
+}
+
+func (s Stream) Write(p []byte) (int, error) {
+	v := s.Visit
+	if !v.Streamed {
+		if v.Set("Content-Type", s.MediaType); s.Filename != "" {
+			v.Set("Content-Disposition", cmp.Or(mime.FormatMediaType("attachment", map[string]string{"filename": s.Filename}), "attachment"))
+		}
+		writeHead(v.Writer, v.ctx.Response())
+		v.Streamed = true
+	}
+	// It gives up on a caller that stops reading.
+	control := http.NewResponseController(v.Writer)
+	_ = control.SetWriteDeadline(time.Now().Add(bodyTimeout))
+	defer func() { _ = control.SetWriteDeadline(time.Time{}) }()
+	n, err := v.Writer.Write(p)
+	return n, cmp.Or(err, control.Flush())
+}
+
+// End sends the head of a stream that had no bytes, unless it failed.
+func (s Stream) End(err error) error {
+	if err == nil {
+		_, err = s.Write(nil)
+	}
+	return err
+}
+
+// LockEdits keeps a tenant's other edits from coming between a read and its write. The
+// request's body must have arrived.
+func (v *Visit) LockEdits() (unlock func()) {
+	lock, _ := v.bridge.editLocks.LoadOrStore(v.TenantID(), new(sync.Mutex))
+	lock.(*sync.Mutex).Lock()
+	return lock.(*sync.Mutex).Unlock
+}
