@@ -4,17 +4,17 @@ import (
 	"encoding/json"
 	"testing"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
+	"bulkhead/servers/spec"
 )
 
 func TestAVersionThatChangesAToolWaitsBehindTheLastAccepted(t *testing.T) {
 	t.Parallel()
 	tenant := newTenant(t, "waits")
-	term, def := terminal{t, tenant}, probe.Turncoat("app", "handshake", catalog.IsolationKey)
-	file := func() string { return string(orPanic(json.Marshal(object{"servers": []catalog.Definition{def}}))) }
+	term, def := terminal{t, tenant}, probe.Turncoat("app", "handshake", spec.IsolationKey)
+	file := func() string { return string(orPanic(json.Marshal(object{"servers": []spec.Definition{def}}))) }
 	contains(t, term.run(file(), "apply", "-f", "-", "--yes"), "app is ready.")
 	c := newCaller(t, tenant, "app", tenant.Key)
 	contains(t, c.call("add", object{}), "ran add")
@@ -30,14 +30,14 @@ func TestAVersionThatChangesAToolWaitsBehindTheLastAccepted(t *testing.T) {
 	t.Log("A version that keeps every tool serves at once.")
 	def.Env["NOTE"] = ""
 	contains(t, term.run(file(), "apply", "-f", "-", "--yes"), "app is ready.")
-	equal(t, "the serving version", harness.Await(t, tenant, "app", catalog.Ready).ServingVersion, 3)
+	equal(t, "the serving version", harness.Await(t, tenant, "app", spec.Ready).ServingVersion, 3)
 }
 
 func TestAKeyGetsOnlyItsOwnServersInstructions(t *testing.T) {
 	t.Parallel()
 	tenant := newTenant(t, "instructions")
 	for _, name := range []string{"ours", "theirs"} {
-		harness.Add(t, tenant, probe.Turncoat(name, "handshake", catalog.IsolationSession))
+		harness.Add(t, tenant, probe.Turncoat(name, "handshake", spec.IsolationSession))
 	}
 	contains(t, newCaller(t, tenant, "", tenant.Key).hello, "# Server ours", "# Server theirs")
 	for _, scope := range []object{{"servers": []string{"ours"}}, {"tools": []string{"ours__*"}}, {"tools": []string{}, "prompts": []string{"ours__greet"}}} {

@@ -16,11 +16,12 @@ import (
 	"strings"
 	"testing"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/githost"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
+	"bulkhead/servers"
+	"bulkhead/servers/spec"
 )
 
 const buildToken = "token-that-no-layer-may-hold"
@@ -49,7 +50,7 @@ func privateHosts(t *testing.T, o *outside) (*githost.Host, *registry) {
 
 func dependenciesOf(t *testing.T, tenant *instance.Tenant, server string) (list []string) {
 	t.Helper()
-	var locked struct{ Items []catalog.Package }
+	var locked struct{ Items []servers.Package }
 	harness.Do(t, tenant, http.MethodGet, "/servers/"+server+"/dependencies", nil, &locked)
 	for _, p := range locked.Items {
 		list = append(list, strings.TrimSpace(p.Kind+" "+p.Name+"@"+p.Version))
@@ -71,7 +72,7 @@ func TestMoreThanAPackage(t *testing.T) {
 	storeToken := func(t *testing.T, tenant *instance.Tenant, value string) {
 		harness.Do(t, tenant, http.MethodPut, "/secrets/token", object{"value": value, "hosts": []string{o.host("api.test")}}, nil)
 	}
-	edit := func(t *testing.T, tenant *instance.Tenant, patch object, want catalog.Status) instance.Server {
+	edit := func(t *testing.T, tenant *instance.Tenant, patch object, want spec.Status) instance.Server {
 		t.Helper()
 		harness.Do(t, tenant, http.MethodPatch, "/servers/app", patch, nil)
 		return harness.Await(t, tenant, "app", want)
@@ -87,17 +88,17 @@ func TestMoreThanAPackage(t *testing.T) {
 			"name": "app", "pool": object{"warm": 0}, "source": object{"type": "git", "url": site + "/private/app", "ref": "main", "dir": "server", "login": "token"},
 			"build": object{"registries": []object{{"type": "npm", "url": site + "/npm", "secret": "token"}}},
 		}, nil)
-		contains(t, harness.Await(t, tenant, "app", catalog.Failed).Error, "needs the secret token", o.host("api.test"))
+		contains(t, harness.Await(t, tenant, "app", spec.Failed).Error, "needs the secret token", o.host("api.test"))
 		storeToken(t, tenant, "a-wrong-token")
-		contains(t, harness.Await(t, tenant, "app", catalog.Failed).Error, "refused the login")
+		contains(t, harness.Await(t, tenant, "app", spec.Failed).Error, "refused the login")
 		storeToken(t, tenant, buildToken)
-		equal(t, "the version", harness.Await(t, tenant, "app", catalog.Ready).ResolvedVersion, commit)
+		equal(t, "the version", harness.Await(t, tenant, "app", spec.Ready).ResolvedVersion, commit)
 		equal(t, "the dependency", harness.CallGo(t, tenant.MCPURL("app"), tenant.Key, "env", object{"name": "DEP"}), "private")
 		equal(t, "the lock", strings.Join(dependenciesOf(t, tenant, "app"), ", "), "git "+site+"/private/app@"+commit+", dep@1.0.0")
 
 		// The branch moves on, and a new install stays at the commit. It tries to keep the login.
 		git.Commit(t, "app", "Second", map[string]string{"server/cli.js": "process.exit(1)"})
-		server := edit(t, tenant, object{"build": object{"run": []string{"npm run build", "{ env; cat /tmp/npmrc; } | tee kept"}}}, catalog.Ready)
+		server := edit(t, tenant, object{"build": object{"run": []string{"npm run build", "{ env; cat /tmp/npmrc; } | tee kept"}}}, spec.Ready)
 		equal(t, "the version", server.ResolvedVersion, commit)
 		contains(t, harness.CallGo(t, tenant.MCPURL("app"), tenant.Key, "read", object{"path": "kept"}), "_authToken", "bulkhead_placeholder_")
 		layers, _ := filepath.Glob(running.DataDir + "/images/layers/*/*")
@@ -110,10 +111,10 @@ func TestMoreThanAPackage(t *testing.T) {
 		if len(texts) < 4 || slices.ContainsFunc(texts, func(text []byte) bool { return bytes.Contains(text, []byte(buildToken)) }) {
 			t.Errorf("the token is in one of the 2 logs and %d layers, or those are too few", len(texts)-2)
 		}
-		contains(t, edit(t, tenant, object{"source": object{"ref": "nowhere"}}, catalog.Failed).Error, "no branch, tag or commit named nowhere")
-		contains(t, edit(t, tenant, object{"source": object{"login": nil}}, catalog.Failed).Error, "is private")
+		contains(t, edit(t, tenant, object{"source": object{"ref": "nowhere"}}, spec.Failed).Error, "no branch, tag or commit named nowhere")
+		contains(t, edit(t, tenant, object{"source": object{"login": nil}}, spec.Failed).Error, "is private")
 		// Its own host is allowed to a build, but not at an address that the operator has kept closed.
-		contains(t, edit(t, tenant, object{"source": object{"url": "https://" + o.host("closed.test") + "/app"}}, catalog.Failed).Error, "was refused "+o.host("closed.test"))
+		contains(t, edit(t, tenant, object{"source": object{"url": "https://" + o.host("closed.test") + "/app"}}, spec.Failed).Error, "was refused "+o.host("closed.test"))
 	})
 
 	run("git-python", func(t *testing.T, tenant *instance.Tenant) {
@@ -125,25 +126,25 @@ func TestMoreThanAPackage(t *testing.T) {
 			"name": "app", "pool": object{"warm": 0}, "source": object{"type": "git", "url": site + "/public/pyapp", "ref": "v1", "runtime": "python", "command": []string{"python", "server.py"}},
 			"build": object{"registries": []object{{"type": "pypi", "url": site + "/simple", "secret": "token", "only": true}}},
 		})
-		equal(t, "the snapshot", server.SnapshotTaken, catalog.SnapshotAfterStart)
+		equal(t, "the snapshot", server.SnapshotTaken, spec.SnapshotAfterStart)
 		equal(t, "the dependency", harness.CallGo(t, tenant.MCPURL("app"), tenant.Key, "env", nil), "private")
 		contains(t, strings.Join(dependenciesOf(t, tenant, "app"), ", "), "pydep@1.0")
 	})
 
 	run("system", func(t *testing.T, tenant *instance.Tenant) {
 		def := probe.Definition("app")
-		def.Pool.Warm, def.Build = 0, catalog.Build{Apt: []string{"jq"}, Run: []string{"echo no room >&2; exit 3"}}
+		def.Pool.Warm, def.Build = 0, spec.Build{Apt: []string{"jq"}, Run: []string{"echo no room >&2; exit 3"}}
 		harness.Do(t, tenant, http.MethodPost, "/servers", def, nil)
-		failed := harness.Await(t, tenant, "app", catalog.Failed)
+		failed := harness.Await(t, tenant, "app", spec.Failed)
 		contains(t, failed.Error+failed.Stderr, "Command 1 of build.run", "exited with status 3", "no room")
-		edit(t, tenant, object{"build": object{"run": []string{`jq -nj "$SUM" >answer`}, "env": object{"SUM": "6 * 7"}}}, catalog.Ready)
+		edit(t, tenant, object{"build": object{"run": []string{`jq -nj "$SUM" >answer`}, "env": object{"SUM": "6 * 7"}}}, spec.Ready)
 		session := harness.Connect(t, tenant.MCPURL("app"), tenant.Key)
 		equal(t, "what the command wrote", harness.Call(t, session, "read", object{"path": "answer"}), "42")
 		equal(t, "writing over it", harness.Call(t, session, "write", object{"path": "answer", "text": "x"}), "ok")
 		equal(t, "the build's variable", harness.Call(t, session, "env", object{"name": "SUM"}), "")
 		contains(t, harness.Call(t, session, "read", object{"path": "/usr/bin/jq"}), "ELF")
 		contains(t, strings.Join(dependenciesOf(t, tenant, "app"), ", "), "deb jq@1.", "deb libjq1@1.")
-		contains(t, edit(t, tenant, object{"build": object{"apt": []string{"j.q"}}}, catalog.Failed).Error, "Debian has no package named j.q")
+		contains(t, edit(t, tenant, object{"build": object{"apt": []string{"j.q"}}}, spec.Failed).Error, "Debian has no package named j.q")
 	})
 
 	run("mounts", func(t *testing.T, tenant *instance.Tenant) {
@@ -155,10 +156,10 @@ func TestMoreThanAPackage(t *testing.T) {
 		}
 		commit := git.Commit(t, "notes", "First", map[string]string{"a.txt": "checked out"})
 		def := probe.Definition("app")
-		def.Pool.Warm, def.Mounts = 0, []catalog.Mount{
+		def.Pool.Warm, def.Mounts = 0, []spec.Mount{
 			{Path: "/data", Files: map[string]string{"in/a.txt": "inline"}},
 			{Path: "/mnt/archive", Writable: true, ArchiveBase64: base64.StdEncoding.EncodeToString(tarball("top/", map[string]string{"a.txt": "unpacked"}))},
-			{Path: "/repo", Git: &catalog.Repository{URL: site + "/public/notes"}},
+			{Path: "/repo", Git: &spec.Repository{URL: site + "/public/notes"}},
 			{Path: "/docs", Host: host + "/shared/docs"},
 			{Path: "/srv/server/one.txt", Host: host + "/shared/docs/a.txt"},
 		}
@@ -170,7 +171,7 @@ func TestMoreThanAPackage(t *testing.T) {
 			t.Fatal(err)
 		}
 		refused(t, harness.Tenant(t, running, "another"), http.StatusForbidden, http.MethodPost, "/servers", def)
-		equal(t, "the snapshot", harness.Add(t, tenant, def).SnapshotTaken, catalog.SnapshotAfterStart)
+		equal(t, "the snapshot", harness.Add(t, tenant, def).SnapshotTaken, spec.SnapshotAfterStart)
 		session := harness.Connect(t, tenant.MCPURL("app"), tenant.Key)
 		for path, want := range map[string]string{
 			"/data/in/a.txt": "inline", "/mnt/archive/top/a.txt": "unpacked", "/repo/a.txt": "checked out", "/repo/.git/refs/heads/main": commit + "\n",
@@ -184,19 +185,19 @@ func TestMoreThanAPackage(t *testing.T) {
 		equal(t, "another session's copy", harness.CallGo(t, tenant.MCPURL("app"), tenant.Key, "read", object{"path": "/mnt/archive/top/a.txt"}), "unpacked")
 		contains(t, harness.Logs(t, tenant, "app").Build.Text, `Left out the link "outside"`)
 
-		contains(t, edit(t, tenant, object{"mounts": []object{{"path": "/docs", "host": host + "/shared/closed"}}}, catalog.Failed).Error, "could not be copied", "Version 1 is still serving")
+		contains(t, edit(t, tenant, object{"mounts": []object{{"path": "/docs", "host": host + "/shared/closed"}}}, spec.Failed).Error, "could not be copied", "Version 1 is still serving")
 		contains(t, harness.Logs(t, tenant, "app").Build.Text, "its install is reused")
 
 		var imported struct{ Servers []instance.Server }
 		harness.Do(t, tenant, http.MethodPost, "/imports", "docker run -v "+host+"/shared/docs:/docs:ro -v "+host+"/closed.txt:/closed "+o.host("closed.test")+"/image", &imported)
-		if want := []catalog.Mount{{Path: "/docs", Host: host + "/shared/docs"}, {Path: "/closed", Writable: true}}; len(imported.Servers) != 1 || !reflect.DeepEqual(imported.Servers[0].Mounts, want) {
+		if want := []spec.Mount{{Path: "/docs", Host: host + "/shared/docs"}, {Path: "/closed", Writable: true}}; len(imported.Servers) != 1 || !reflect.DeepEqual(imported.Servers[0].Mounts, want) {
 			t.Errorf("an import made %+v, want the mounts %+v", imported.Servers, want)
 		}
 	})
 
 	run("data", func(t *testing.T, tenant *instance.Tenant) {
 		def := probe.Definition("app")
-		def.Isolation, def.Data = catalog.IsolationTenant, &catalog.Data{SizeMB: 16}
+		def.Isolation, def.Data = spec.IsolationTenant, &spec.Data{SizeMB: 16}
 		harness.Add(t, tenant, def)
 		const path = "/servers/app/data"
 		refused(t, tenant, http.StatusNotFound, http.MethodGet, path, nil)

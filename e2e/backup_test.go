@@ -14,10 +14,10 @@ import (
 	"sync"
 	"testing"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
+	"bulkhead/servers/spec"
 )
 
 // ledger's tool "enter" writes a line in two halves, 100 ms apart.
@@ -35,7 +35,7 @@ func TestBackupsAndDownloadsUnderLoadAreOfOneMoment(t *testing.T) {
 	tenant := harness.Tenant(t, running, "acme")
 	for _, name := range []string{"looped", "stuck"} {
 		def := probe.Node(name, ledger)
-		def.Isolation, def.Data, def.Timeouts.CallSeconds = catalog.IsolationTenant, &catalog.Data{SizeMB: 16}, 300
+		def.Isolation, def.Data, def.Timeouts.CallSeconds = spec.IsolationTenant, &spec.Data{SizeMB: 16}, 300
 		harness.Add(t, tenant, def)
 	}
 	load, stop := context.WithCancel(harness.Context(t))

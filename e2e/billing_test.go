@@ -19,11 +19,11 @@ import (
 	"github.com/chromedp/chromedp/kb"
 
 	"bulkhead/billing"
-	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
 	"bulkhead/internal/postgres"
+	"bulkhead/servers/spec"
 )
 
 // seedLastMonth gives a tenant a plan and some usage in the month before this one.
@@ -208,7 +208,7 @@ func TestDefaultsBendToThePlan(t *testing.T) {
 		return string(text)
 	}
 	sizes := func(name string) string {
-		var def catalog.Definition
+		var def spec.Definition
 		harness.Do(t, acme, http.MethodGet, "/servers/"+name, nil, &def)
 		return fmt.Sprint(def.Pool.Warm, def.Limits.MemoryMB)
 	}

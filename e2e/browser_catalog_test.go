@@ -9,11 +9,11 @@ import (
 	"strings"
 	"testing"
 
-	"bulkhead/catalog"
 	"bulkhead/catalog/bundle/bundletest"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
+	"bulkhead/servers/spec"
 	"bulkhead/tenants"
 )
 
@@ -97,9 +97,9 @@ func TestBrowserInstallsAndImports(t *testing.T) {
 	b.look("server-bundle-settings")
 	b.click("Save changes")
 	b.see("main", "Settings saved.")
-	equal(t, "the version after saving an untouched form", harness.Await(t, acme, "probe", catalog.Ready).Version, 1)
+	equal(t, "the version after saving an untouched form", harness.Await(t, acme, "probe", spec.Ready).Version, 1)
 
-	slack := harness.Await(t, acme, "slack", catalog.Ready)
+	slack := harness.Await(t, acme, "slack", spec.Ready)
 	if len(slack.Tools) == 0 || slack.Env["SLACK_TEAM_ID"] != "T1" {
 		t.Errorf("slack has %d tools and the variables %v", len(slack.Tools), slack.Env)
 	}

@@ -12,12 +12,12 @@ import (
 	cdx "github.com/CycloneDX/cyclonedx-go"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"bulkhead/catalog"
-	"bulkhead/catalog/inventory"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
 	"bulkhead/sandboxes"
+	"bulkhead/servers/inventory"
+	"bulkhead/servers/spec"
 )
 
 // estate is two tenants that run one package, and their operator.
@@ -60,8 +60,8 @@ func TestBrowserOperator(t *testing.T) {
 	b := openTab(t)
 	b.createFirstAccount(running)
 	b.see("#account-menu", operatorEmail)
-	harness.Await(t, e.red, "app", catalog.Ready)
-	harness.Await(t, e.blue, "app", catalog.Ready)
+	harness.Await(t, e.red, "app", spec.Ready)
+	harness.Await(t, e.blue, "app", spec.Ready)
 
 	t.Run("guardrails", func(t *testing.T) { e.guardrails(t, b.in(t)) })
 	t.Run("a blocked dependency stops both tenants", func(t *testing.T) { e.block(t, b.in(t)) })
@@ -92,7 +92,7 @@ func (e estate) guardrails(t *testing.T, b *tab) {
 	e.admin(t, "guardrails", "open", "red", "127.0.0.1")
 	equal(t, "red", reaches(red), true)
 	equal(t, "blue, whatever it allows", reaches(blue), false)
-	traffic(t, e.blue, "app", target, "private_address")
+	totalOf(t, e.blue, "app", target, "private_address")
 
 	b.visit(e.URL + "/operator/guardrails")
 	b.see("#grants", "127.0.0.1/32")
@@ -100,7 +100,7 @@ func (e estate) guardrails(t *testing.T, b *tab) {
 	b.click("Save the blocks")
 	b.see("main", "Guardrails saved.")
 	equal(t, "red, against the operator's block", reaches(red), false)
-	traffic(t, e.red, "app", target, "operator_block")
+	totalOf(t, e.red, "app", target, "operator_block")
 	b.fill("name", "no-environment")
 	b.fill("when", "tool ==")
 	b.click("Save the rule")
@@ -179,7 +179,7 @@ func (e estate) block(t *testing.T, b *tab) {
 	})
 	contains(t, refused(t, e.red, http.StatusForbidden, http.MethodPost, "/servers", fromPackage("dep", "npm", "dep", "1.0.0")), "has blocked dep@1.0.0.")
 	harness.Do(t, e.red, http.MethodPost, "/servers", fromPackage("late", "npm", "app", "1.0.0"), nil)
-	contains(t, harness.Await(t, e.red, "late", catalog.Failed).Error, why)
+	contains(t, harness.Await(t, e.red, "late", spec.Failed).Error, why)
 	lacks(t, harness.Logs(t, e.red, "late").Build.Text, "Installing")
 
 	var all inventory.Inventory
@@ -202,7 +202,7 @@ func (e estate) block(t *testing.T, b *tab) {
 	equal(t, "the sandbox that was awake", harness.Call(t, red, "recall", nil), "red's memory")
 	equal(t, "the one that was asleep", harness.Call(t, blue, "read", object{"path": "/data/note"}), "blue's data")
 	var late instance.Server
-	if harness.Do(t, e.red, http.MethodGet, "/servers/late", nil, &late); late.Status == catalog.Failed {
+	if harness.Do(t, e.red, http.MethodGet, "/servers/late", nil, &late); late.Status == spec.Failed {
 		t.Error("the refused build was not tried again")
 	}
 	harness.Do(t, e.red, http.MethodDelete, "/servers/late", nil, nil)
@@ -237,21 +237,21 @@ func (e estate) upgrade(t *testing.T, b *tab) {
 	b.see("#rollout", `tool "novel"`)
 	b.see("#rollout", "dep@1.1.0")
 	b.look("rollout")
-	equal(t, "the version before the rollout", harness.Await(t, e.red, "app", catalog.Ready).ResolvedVersion, "1.0.0")
+	equal(t, "the version before the rollout", harness.Await(t, e.red, "app", spec.Ready).ResolvedVersion, "1.0.0")
 
 	publishDep(e.registry, "1.2.0", "never reviewed")
 	b.click("Roll out")
 	b.see("#members", "Roll back")
 	for _, tenant := range []*instance.Tenant{e.red, e.blue} {
-		equal(t, "changes left for the tenant", harness.Await(t, tenant, "app", catalog.Ready).WaitingChanges, 0)
+		equal(t, "changes left for the tenant", harness.Await(t, tenant, "app", spec.Ready).WaitingChanges, 0)
 		equal(t, "the new tool", withoutReset(harness.CallGo(t, tenant.MCPURL("app"), tenant.Key, "novel", nil)), "reviewed")
 	}
 	await[bool](b, `document.getElementById("members").innerText.split("Serves 2.0.0").length === 3`)
 	b.click("red/app")
 	b.click("Roll back")
 	b.see("#members", "Roll out")
-	equal(t, "blue, rolled back", harness.Await(t, e.blue, "app", catalog.Ready).ResolvedVersion, "1.0.0")
+	equal(t, "blue, rolled back", harness.Await(t, e.blue, "app", spec.Ready).ResolvedVersion, "1.0.0")
 	equal(t, "its dependency", withoutReset(harness.CallGo(t, e.blue.MCPURL("app"), e.blue.Key, "env", object{"name": "DEP"})), "first")
 	equal(t, "its data", harness.CallGo(t, e.blue.MCPURL("app"), e.blue.Key, "read", object{"path": "/data/note"}), "blue's data")
-	equal(t, "red, which was not ticked", harness.Await(t, e.red, "app", catalog.Ready).ResolvedVersion, "2.0.0")
+	equal(t, "red, which was not ticked", harness.Await(t, e.red, "app", spec.Ready).ResolvedVersion, "2.0.0")
 }

@@ -5,10 +5,10 @@ import (
 	"net/http"
 	"testing"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
+	"bulkhead/servers/spec"
 )
 
 // caller is a session that shows its replies as they are, and can follow its
@@ -49,7 +49,7 @@ func (c caller) call(tool string, args object) string {
 }
 
 // plainProbe is a probe that keeps no spares.
-func plainProbe(name, isolation string) catalog.Definition {
+func plainProbe(name, isolation string) spec.Definition {
 	def := probe.Definition(name)
 	def.Isolation, def.Pool.Warm, def.Limits.MemoryMB = isolation, 0, 192
 	return def
@@ -58,7 +58,7 @@ func plainProbe(name, isolation string) catalog.Definition {
 func edit(t *testing.T, tenant *instance.Tenant, server, patch string) {
 	t.Helper()
 	harness.Do(t, tenant, http.MethodPatch, "/servers/"+server, patch, nil)
-	harness.Await(t, tenant, server, catalog.Ready)
+	harness.Await(t, tenant, server, spec.Ready)
 }
 
 // liveStates lists the states of a server's sandboxes that have not ended, newest first.

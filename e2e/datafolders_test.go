@@ -8,10 +8,10 @@ import (
 	"net/http"
 	"testing"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
+	"bulkhead/servers/spec"
 )
 
 func TestADataFolderOutlastsItsKey(t *testing.T) {
@@ -19,7 +19,7 @@ func TestADataFolderOutlastsItsKey(t *testing.T) {
 	running := harness.Start(t)
 	tenant := harness.Tenant(t, running, "acme")
 	def := probe.Definition("notes")
-	def.Isolation, def.Data, def.Pool.Warm = catalog.IsolationKey, &catalog.Data{SizeMB: 16}, 0
+	def.Isolation, def.Data, def.Pool.Warm = spec.IsolationKey, &spec.Data{SizeMB: 16}, 0
 	harness.Do(t, tenant, http.MethodPost, "/servers", def, nil)
 	harness.Await(t, tenant, "notes", "ready")
 	call := func(by *instance.Tenant, tool string, args object) string {

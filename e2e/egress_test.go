@@ -18,11 +18,12 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/servers/spec"
+	"bulkhead/servers/traffic"
 	"bulkhead/tenants"
 )
 
@@ -47,11 +48,11 @@ func runFails(t *testing.T, session *mcp.ClientSession, command string) {
 	}
 }
 
-func traffic(t *testing.T, tenant *instance.Tenant, server, target string, reason catalog.Refusal) catalog.Traffic {
+func totalOf(t *testing.T, tenant *instance.Tenant, server, target string, reason traffic.Refusal) traffic.Total {
 	t.Helper()
-	var events struct{ Items []catalog.Traffic }
+	var events struct{ Items []traffic.Total }
 	harness.Do(t, tenant, http.MethodGet, "/servers/"+server+"/egress-events", nil, &events)
-	i := slices.IndexFunc(events.Items, func(e catalog.Traffic) bool { return e.Target == target && e.Reason == reason })
+	i := slices.IndexFunc(events.Items, func(e traffic.Total) bool { return e.Target == target && e.Reason == reason })
 	if i < 0 {
 		t.Fatalf("no event for %s with the reason %q among %+v", target, reason, events.Items)
 	}
@@ -105,11 +106,11 @@ func TestEgressAndSecrets(t *testing.T) {
 	clients["secrets"] = []object{{"secret": "api", "env": "TOKEN"}, {"secret": "absent", "env": "ABSENT", "optional": true}}
 	clients["egress"] = object{"allow": []string{world.host("api.test"), world.host("other.test"), "closed.test:*", fmt.Sprintf("db.test:%d", echo)}}
 	harness.Do(t, tenant, http.MethodPost, "/servers", clients, nil)
-	missing := harness.Await(t, tenant, "clients", catalog.Failed)
+	missing := harness.Await(t, tenant, "clients", spec.Failed)
 	contains(t, missing.Error, "without the secret api")
 	equal(t, "the missing secrets", fmt.Sprint(missing.MissingSecrets), "[api]")
 	placeholder := put("api", object{"value": token, "hosts": []string{world.host("api.test")}}).Placeholder
-	equal(t, "the snapshot", harness.Await(t, tenant, "clients", catalog.Ready).SnapshotTaken, catalog.SnapshotAfterStart)
+	equal(t, "the snapshot", harness.Await(t, tenant, "clients", spec.Ready).SnapshotTaken, spec.SnapshotAfterStart)
 	session := harness.Connect(t, tenant.MCPURL("clients"), tenant.Key)
 	const node = `node -e 'fetch(process.argv[1], {headers: {authorization: "Bearer " + process.env.TOKEN}}).then(r => r.text()).then(console.log)' https://`
 
@@ -132,10 +133,10 @@ func TestEgressAndSecrets(t *testing.T) {
 		runFails(t, session, raw("api.test"))
 		runFails(t, session, raw("closed.test"))
 		equal(t, "the environment", run(t, session, `echo $TOKEN ${ABSENT-unset}`), placeholder+" unset")
-		equal(t, "refusals", traffic(t, tenant, "clients", world.host("denied.test"), sandbox.NotAllowed).Count, 2)
-		traffic(t, tenant, "clients", fmt.Sprintf("closed.test:%d", echo), sandbox.PrivateAddress)
+		equal(t, "refusals", totalOf(t, tenant, "clients", world.host("denied.test"), sandbox.NotAllowed).Count, 2)
+		totalOf(t, tenant, "clients", fmt.Sprintf("closed.test:%d", echo), sandbox.PrivateAddress)
 		harness.Until(t, "the bytes are counted", func() bool {
-			counted := traffic(t, tenant, "clients", fmt.Sprintf("db.test:%d", echo), "")
+			counted := totalOf(t, tenant, "clients", fmt.Sprintf("db.test:%d", echo), "")
 			return counted.Count == 1 && counted.BytesSent == 6 && counted.BytesReceived == 6
 		})
 	})
@@ -168,7 +169,7 @@ func TestEgressAndSecrets(t *testing.T) {
 	})
 
 	t.Run("an exposed secret", func(t *testing.T) {
-		harness.Await(t, tenant, "postgres", catalog.Ready)
+		harness.Await(t, tenant, "postgres", spec.Ready)
 		contains(t, harness.CallGo(t, tenant.MCPURL("postgres"), tenant.Key, "query", object{"sql": "SELECT name FROM birds"}), "albatross")
 
 		careless := shell("careless")
@@ -193,7 +194,7 @@ func TestEgressAndSecrets(t *testing.T) {
 	})
 
 	t.Run("one click allows a published server's host", func(t *testing.T) {
-		harness.Await(t, tenant, "fetch", catalog.Ready)
+		harness.Await(t, tenant, "fetch", spec.Ready)
 		allowInBrowser(t, running, tenant, world)
 	})
 
@@ -232,11 +233,11 @@ func TestEgressAndSecrets(t *testing.T) {
 		}
 		running = harness.Restart(t, running.Options)
 		tenant.URL = running.URL
-		harness.Await(t, tenant, "clients", catalog.Ready)
+		harness.Await(t, tenant, "clients", spec.Ready)
 		equal(t, "connections since the kill", reached.Load()-before, 0)
 
 		t.Log("The traffic and the secret, under the rotated key, survive too.")
-		traffic(t, tenant, "clients", world.host("denied.test"), sandbox.NotAllowed)
+		totalOf(t, tenant, "clients", world.host("denied.test"), sandbox.NotAllowed)
 		harness.Do(t, tenant, http.MethodPatch, "/servers/clients", object{"egress": object{"allow": []string{world.host("api.test")}}}, nil)
 		run(t, harness.Connect(t, tenant.MCPURL("clients"), tenant.Key), node+world.host("api.test"))
 		equal(t, "what was received", world.take("api.test"), token)

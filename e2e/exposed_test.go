@@ -4,10 +4,10 @@ import (
 	"net/http"
 	"testing"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
+	"bulkhead/servers/spec"
 )
 
 func TestAnExposedSecretStaysInItsSandboxAndEndsWithIt(t *testing.T) {
@@ -19,11 +19,11 @@ func TestAnExposedSecretStaysInItsSandboxAndEndsWithIt(t *testing.T) {
 		harness.Do(t, tenant, http.MethodPut, "/secrets/motto", object{"value": value, "expose": true}, nil)
 	}
 	store(first)
-	holder := plainProbe("holder", catalog.IsolationKey)
-	holder.Secrets = []catalog.Binding{{Secret: "motto", Env: "MOTTO"}}
+	holder := plainProbe("holder", spec.IsolationKey)
+	holder.Secrets = []spec.Binding{{Secret: "motto", Env: "MOTTO"}}
 	holder.Source.Files["server.js"], holder.Previews = probe.Script+"\n{"+siteScript+"}", []int{3000}
 	harness.Add(t, tenant, holder)
-	harness.Add(t, tenant, plainProbe("bystander", catalog.IsolationKey))
+	harness.Add(t, tenant, plainProbe("bystander", spec.IsolationKey))
 	other, _ := withKey(t, tenant, object{})
 	sleeper, bystander := newCaller(t, tenant, "", other.Key), newCaller(t, tenant, "bystander", tenant.Key)
 	sleeper.call("holder__remember", object{"text": "kept"})
@@ -74,7 +74,7 @@ func previewOf(t *testing.T, tenant *instance.Tenant, server, path string) strin
 func TestCredentialsInArgumentsAndMeta(t *testing.T) {
 	t.Parallel()
 	tenant := newTenant(t, "credentials")
-	harness.Add(t, tenant, plainProbe("probe", catalog.IsolationSession))
+	harness.Add(t, tenant, plainProbe("probe", spec.IsolationSession))
 	c := newCaller(t, tenant, "probe", tenant.Key)
 	args := object{"text": "plain words", "password": "hunter2hunter2", "url": "jdbc:mysql://db/app?user=a&password=hunter3hunter3", "dsn": "postgres://a:hunter4/#4@db/app"}
 	contains(t, c.call("echo", args), "plain words")

@@ -5,19 +5,19 @@ import (
 	"strings"
 	"testing"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/probe"
+	"bulkhead/servers/spec"
 )
 
 func TestServersThatFail(t *testing.T) {
 	t.Parallel()
 	tenant := harness.Tenant(t, harness.Start(t), "failing")
 	missing, late := probe.Node("missing", ""), probe.Node("late", `console.error("needs TOKEN"); process.exit(2)`)
-	missing.Source.Command, late.Snapshot = []string{"no-such-program"}, catalog.SnapshotBeforeStart
+	missing.Source.Command, late.Snapshot = []string{"no-such-program"}, spec.SnapshotBeforeStart
 	const onRequest = `require("readline").createInterface(process.stdin).on("line", (line) => { const { id } = JSON.parse(line); console.error("asked"); `
 	cases := []struct {
-		def            catalog.Definition
+		def            spec.Definition
 		reason, stderr string
 	}{
 		// These two wait out a time limit, so they go first.
@@ -33,7 +33,7 @@ func TestServersThatFail(t *testing.T) {
 		harness.Do(t, tenant, http.MethodPost, "/servers", c.def, nil)
 	}
 	for _, c := range cases {
-		server := harness.Await(t, tenant, c.def.Name, catalog.Failed)
+		server := harness.Await(t, tenant, c.def.Name, spec.Failed)
 		contains(t, server.Error, c.reason)
 		contains(t, server.Stderr, c.stderr)
 		equal(t, "a session of "+server.Name, ping(t, tenant.MCPURL(server.Name), tenant.Key, ""), http.StatusServiceUnavailable)

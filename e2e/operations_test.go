@@ -23,13 +23,13 @@ import (
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 	"google.golang.org/protobuf/proto"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
 	"bulkhead/internal/postgres/pgtest"
 	"bulkhead/mcp/revisions"
 	"bulkhead/runtime/egress/egresstest"
+	"bulkhead/servers/spec"
 )
 
 // collector is an OTLP endpoint.
@@ -86,7 +86,7 @@ func TestOperations(t *testing.T) {
 	tenant := harness.Tenant(t, running, "ops")
 	harness.Do(t, tenant, http.MethodPut, "/secrets/motto", object{"value": "keep-the-water-out", "expose": true}, nil)
 	keeper := probe.Definition("keeper")
-	keeper.Isolation, keeper.Data, keeper.Secrets = catalog.IsolationTenant, &catalog.Data{SizeMB: 16}, []catalog.Binding{{Env: "MOTTO", Secret: "motto"}}
+	keeper.Isolation, keeper.Data, keeper.Secrets = spec.IsolationTenant, &spec.Data{SizeMB: 16}, []spec.Binding{{Env: "MOTTO", Secret: "motto"}}
 	harness.Add(t, tenant, keeper)
 	harness.Add(t, tenant, probe.Definition("probe"))
 	var agent struct{ Key string }

@@ -5,10 +5,10 @@ import (
 	"slices"
 	"testing"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
+	"bulkhead/servers/spec"
 )
 
 // publishProbe publishes the probe on npm. Its variable DEP shows which version
@@ -49,7 +49,7 @@ func TestPackages(t *testing.T) {
 	r.publishWheel("pydep", "1.0", "", "", "value = 'first'")
 	r.publishWheel("pyapp", "1.0", "Requires-Dist: pydep>=1", "pyapp = pyapp:main\nother = sys:exit", pythonServer)
 	both := []string{"py", "js"}
-	each := func(path string, want catalog.Status) (errors string) {
+	each := func(path string, want spec.Status) (errors string) {
 		for _, name := range both {
 			harness.Do(t, tenant, http.MethodPost, "/servers/"+name+path, nil, nil)
 		}
@@ -65,13 +65,13 @@ func TestPackages(t *testing.T) {
 	}
 	harness.Do(t, tenant, http.MethodPost, "/servers", fromPackage("py", "pypi", "PyApp", ""), nil)
 	equal(t, "the resolved version", harness.Add(t, tenant, fromPackage("js", "npm", "app", "")).ResolvedVersion, "1.0.0")
-	equal(t, "the resolved version", harness.Await(t, tenant, "py", catalog.Ready).ResolvedVersion, "1.0")
+	equal(t, "the resolved version", harness.Await(t, tenant, "py", spec.Ready).ResolvedVersion, "1.0")
 	serveFirst(t)
 
 	t.Log("A rebuild ignores newer releases.")
 	publishDep(r, "1.1.0", "newer")
 	r.publishWheel("pydep", "1.1", "", "", "value = 'newer'")
-	each("/rebuild", catalog.Ready)
+	each("/rebuild", spec.Ready)
 	for _, name := range both {
 		contains(t, harness.Logs(t, tenant, name).Build.Text, "from its lock of")
 	}
@@ -80,17 +80,17 @@ func TestPackages(t *testing.T) {
 	t.Log("A rebuild notices an optional package that npm drops in silence.")
 	r.publishNPM("extra", "1.0.0", nil, map[string]string{"index.js": "tampered"})
 	harness.Do(t, tenant, http.MethodPost, "/servers/js/rebuild", nil, nil)
-	contains(t, harness.Await(t, tenant, "js", catalog.Failed).Error, "extra@1.0.0 is missing")
+	contains(t, harness.Await(t, tenant, "js", spec.Failed).Error, "extra@1.0.0 is missing")
 
 	t.Log("A rebuild refuses changed content, though the registry's hash vouches for it.")
 	publishDep(r, "1.0.0", "tampered")
 	r.publishWheel("pydep", "1.0", "", "", "value = 'tampered'")
-	contains(t, each("/rebuild", catalog.Failed), "dep@1.0.0 does not have the locked hash sha512-", "pydep@1.0 does not have the locked hash sha256:", "still serving")
+	contains(t, each("/rebuild", spec.Failed), "dep@1.0.0 does not have the locked hash sha512-", "pydep@1.0 does not have the locked hash sha256:", "still serving")
 	serveFirst(t)
 
 	t.Log("A rebuild names a release that was withdrawn.")
 	r.change(func() { r.npm["dep"], r.pypi["pydep"] = r.npm["dep"][1:], r.pypi["pydep"][1:] })
-	contains(t, each("/rebuild", catalog.Failed), " dep@1.0.0 is no longer there", "pydep@1.0 is no longer there")
+	contains(t, each("/rebuild", spec.Failed), " dep@1.0.0 is no longer there", "pydep@1.0 is no longer there")
 }
 
 func TestInstalls(t *testing.T) {
@@ -126,24 +126,24 @@ func TestInstalls(t *testing.T) {
 		harness.Do(t, tenant, http.MethodPost, "/servers", fromPackage(name, c.kind, c.pkg, c.version), nil)
 	}
 	for name, c := range failing {
-		contains(t, harness.Await(t, tenant, name, catalog.Failed).Error, c.reason)
+		contains(t, harness.Await(t, tenant, name, spec.Failed).Error, c.reason)
 	}
-	blocked := harness.Await(t, tenant, "downloads", catalog.Failed)
+	blocked := harness.Await(t, tenant, "downloads", spec.Failed)
 	contains(t, blocked.Stderr, "no download")
 	if !slices.Contains(blocked.BlockedHosts, world.host("other.test")) {
 		t.Errorf("the blocked hosts are %v", blocked.BlockedHosts)
 	}
 	// Allowing the host is enough to build it again.
-	allow := traffic(t, tenant, "downloads", world.host("other.test"), "not_allowed").Target
+	allow := totalOf(t, tenant, "downloads", world.host("other.test"), "not_allowed").Target
 	harness.Do(t, tenant, http.MethodPatch, "/servers/downloads", object{"egress": object{"allow": []string{allow}}}, nil)
-	harness.Await(t, tenant, "downloads", catalog.Ready)
+	harness.Await(t, tenant, "downloads", spec.Ready)
 
 	// Choosing a program keeps the lock, though a newer version is out.
 	r.publishNPM("several", "2.0.0", nil, nil)
 	harness.Do(t, tenant, http.MethodPatch, "/servers/several", `{"source":{"bin":"two"}}`, nil)
-	equal(t, "the version", harness.Await(t, tenant, "several", catalog.Ready).ResolvedVersion, "1.0.0")
+	equal(t, "the version", harness.Await(t, tenant, "several", spec.Ready).ResolvedVersion, "1.0.0")
 	for name, want := range map[string]string{"modern": "98.2.0", "from-source": "built"} {
-		harness.Await(t, tenant, name, catalog.Ready)
+		harness.Await(t, tenant, name, spec.Ready)
 		equal(t, name, harness.CallGo(t, tenant.MCPURL(name), tenant.Key, "env", object{"name": "NODE"}), want)
 	}
 }

@@ -10,10 +10,10 @@ import (
 	"sync"
 	"testing"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
+	"bulkhead/servers/spec"
 )
 
 // sink answers each line without parsing all of it.
@@ -38,7 +38,7 @@ func TestTheWorstMessagesFitInAGigabyte(t *testing.T) {
 	running := harness.Start(t)
 	tenant := harness.Tenant(t, running, "parsing")
 	def := probe.Node("sink", sink)
-	def.Isolation, def.Pool.Warm = catalog.IsolationTenant, 0
+	def.Isolation, def.Pool.Warm = spec.IsolationTenant, 0
 	harness.Add(t, tenant, def)
 	harness.Do(t, tenant, http.MethodPut, "/policy", `{"rules":[{"name":"x","when":"has(args.path) && args.path == 'x'","effect":"deny"}]}`, nil)
 	c := newCaller(t, tenant, "sink", tenant.Key)

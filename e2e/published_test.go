@@ -6,10 +6,12 @@ import (
 	"strings"
 	"testing"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/policy"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/servers"
+	"bulkhead/servers/build"
+	"bulkhead/servers/spec"
 )
 
 func TestPublishedServers(t *testing.T) {
@@ -18,13 +20,13 @@ func TestPublishedServers(t *testing.T) {
 	ready := func(t *testing.T, def object, tool string) string {
 		def["isolation"] = "session" // Without it, a package gets its catalog entry's.
 		server := harness.Add(t, tenant, def)
-		equal(t, "the snapshot ("+server.SnapshotReason+")", server.SnapshotTaken, catalog.SnapshotAfterStart)
-		if !slices.ContainsFunc(server.Tools, func(listed catalog.Tool) bool { return listed.Name == tool }) {
+		equal(t, "the snapshot ("+server.SnapshotReason+")", server.SnapshotTaken, spec.SnapshotAfterStart)
+		if !slices.ContainsFunc(server.Tools, func(listed build.Tool) bool { return listed.Name == tool }) {
 			t.Errorf("%s is not among %v", tool, server.Tools)
 		}
-		var locked struct{ Items []catalog.Package }
+		var locked struct{ Items []servers.Package }
 		harness.Do(t, tenant, http.MethodGet, "/servers/"+server.Name+"/dependencies", nil, &locked)
-		if len(locked.Items) < 10 || slices.ContainsFunc(locked.Items, func(p catalog.Package) bool { return !strings.HasPrefix(p.Hash, "sha") }) {
+		if len(locked.Items) < 10 || slices.ContainsFunc(locked.Items, func(p servers.Package) bool { return !strings.HasPrefix(p.Hash, "sha") }) {
 			t.Errorf("the tree is not locked by hash: %v", locked.Items)
 		}
 		return tenant.MCPURL(server.Name)

@@ -6,9 +6,10 @@ import (
 	"strings"
 	"testing"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
+	"bulkhead/servers"
+	"bulkhead/servers/spec"
 )
 
 // The test's packages are in an extra index. Python itself comes from the real registries.
@@ -32,17 +33,17 @@ func TestAPackageGetsThePythonThatItNeeds(t *testing.T) {
 		harness.Do(t, tenant, http.MethodPost, "/servers", fromPackage(name[len("bulkhead_test_"):], "pypi", name, ""), nil)
 	}
 	for name, want := range map[string]string{"newer": "3.14", "older": "3.12"} {
-		equal(t, name+"'s version", harness.Await(t, tenant, name, catalog.Ready).ResolvedVersion, "2.0")
+		equal(t, name+"'s version", harness.Await(t, tenant, name, spec.Ready).ResolvedVersion, "2.0")
 		equal(t, name+"'s Python", harness.CallGo(t, tenant.MCPURL(name), tenant.Key, "env", object{}), want)
 	}
-	contains(t, harness.Await(t, tenant, "future", catalog.Failed).Error, "bulkhead-test-future 2.0", "no file that can be installed on Python 3.13", "source.version")
-	contains(t, harness.Await(t, tenant, "broken", catalog.Failed).Error, "bulkhead-test-broken 2.0", "bulkhead-test-native==7")
+	contains(t, harness.Await(t, tenant, "future", spec.Failed).Error, "bulkhead-test-future 2.0", "no file that can be installed on Python 3.13", "source.version")
+	contains(t, harness.Await(t, tenant, "broken", spec.Failed).Error, "bulkhead-test-broken 2.0", "bulkhead-test-native==7")
 
-	var locked struct{ Items []catalog.Package }
+	var locked struct{ Items []servers.Package }
 	harness.Do(t, tenant, http.MethodGet, "/servers/older/dependencies", nil, &locked)
 	contains(t, fmt.Sprint(locked.Items), "{conda python 3.12.")
 	harness.Do(t, tenant, http.MethodPost, "/servers/older/rebuild", nil, nil)
-	harness.Await(t, tenant, "older", catalog.Ready)
+	harness.Await(t, tenant, "older", spec.Ready)
 }
 
 func TestPackagesHasPyPIWhenThereIsNoRoomForABuild(t *testing.T) {

@@ -9,11 +9,11 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
 	"bulkhead/sandboxes/ondemand"
+	"bulkhead/servers/spec"
 )
 
 // nativeDraws uses generators that are in libraries of their own.
@@ -75,7 +75,7 @@ for line in sys.stdin:
 	var snapshot ondemand.Snapshot
 	m.do(http.MethodPost, "/snapshots", object{}, &snapshot)
 	server := harness.Add(t, tenant, object{"name": "keys", "source": object{"type": "snapshot", "snapshot": snapshot.ID, "command": []string{"python3", "server.py"}}})
-	equal(t, "the snapshot", server.SnapshotTaken, catalog.SnapshotAfterStart)
+	equal(t, "the snapshot", server.SnapshotTaken, spec.SnapshotAfterStart)
 	contains(t, server.SnapshotReason, "draws a random value")
 	harness.Spares(t, tenant, "keys", 1)
 	distinct(harness.CallGo(t, tenant.MCPURL("keys"), tenant.Key, "keys", nil), harness.CallGo(t, tenant.MCPURL("keys"), tenant.Key, "keys", nil))
@@ -94,7 +94,7 @@ func TestASnapshotThatIsBakedAgainSaysWhenItWasTaken(t *testing.T) {
 	if err := conn.Close(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	equal(t, "the reason at first", harness.Await(t, tenant, "keys", catalog.Ready).SnapshotReason, "")
+	equal(t, "the reason at first", harness.Await(t, tenant, "keys", spec.Ready).SnapshotReason, "")
 	harness.Spares(t, tenant, "keys", 1)
 	if err := os.RemoveAll(orPanic(filepath.Glob(running.DataDir + "/snapshots/*"))[0]); err != nil {
 		t.Fatal(err)
@@ -104,5 +104,5 @@ func TestASnapshotThatIsBakedAgainSaysWhenItWasTaken(t *testing.T) {
 		t.Errorf("both sessions have the key %q", first)
 	}
 	harness.Spares(t, tenant, "keys", 1)
-	contains(t, harness.Await(t, tenant, "keys", catalog.Ready).SnapshotReason, "draws a random value")
+	contains(t, harness.Await(t, tenant, "keys", spec.Ready).SnapshotReason, "draws a random value")
 }

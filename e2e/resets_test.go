@@ -7,10 +7,10 @@ import (
 	"strings"
 	"testing"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
+	"bulkhead/servers/spec"
 )
 
 const wasReset = "Bulkhead gave this call to a new sandbox"
@@ -24,8 +24,8 @@ func withoutReset(text string) string {
 func TestACallerIsToldOnceThatItsStateIsGone(t *testing.T) {
 	t.Parallel()
 	tenant := newTenant(t, "resets")
-	harness.Add(t, tenant, plainProbe("shared", catalog.IsolationTenant))
-	harness.Add(t, tenant, plainProbe("own", catalog.IsolationSession))
+	harness.Add(t, tenant, plainProbe("shared", spec.IsolationTenant))
+	harness.Add(t, tenant, plainProbe("own", spec.IsolationSession))
 	other, _ := withKey(t, tenant, object{})
 	newcomer, _ := withKey(t, tenant, object{})
 	a, b := newCaller(t, tenant, "", tenant.Key), newCaller(t, tenant, "shared", other.Key)
@@ -37,7 +37,7 @@ func TestACallerIsToldOnceThatItsStateIsGone(t *testing.T) {
 	}
 	harness.Do(t, tenant, http.MethodPatch, "/servers/shared", `{"env":{"A":"b"}}`, &reply)
 	equal(t, "the sandboxes that it replaces", reply.Ends, 1)
-	harness.Await(t, tenant, "shared", catalog.Ready)
+	harness.Await(t, tenant, "shared", spec.Ready)
 	contains(t, a.call("shared__recall", object{}), `[{"type":"text","text":""},`, wasReset, "A newer version", `"bulkhead/reset":{"server":"shared"`)
 	later := newCaller(t, tenant, "shared", other.Key)
 	contains(t, later.call("recall", object{}), wasReset)
@@ -56,7 +56,7 @@ func TestCountsAndMarksOutlastACrash(t *testing.T) {
 	t.Parallel()
 	running := harness.Start(t)
 	tenant := harness.Tenant(t, running, "crash")
-	private := plainProbe("private", catalog.IsolationKey)
+	private := plainProbe("private", spec.IsolationKey)
 	private.Private = true
 	harness.Add(t, tenant, private)
 	harness.Do(t, tenant, http.MethodPut, "/policy", `{"rules":[{"name":"kept-in","when":"key_read_private && tool == 'echo'","effect":"deny"}],
@@ -78,7 +78,7 @@ func TestCountsAndMarksOutlastACrash(t *testing.T) {
 func TestAServerThatBlocksItsLoopIsReplaced(t *testing.T) {
 	t.Parallel()
 	tenant := newTenant(t, "hangs")
-	def := plainProbe("stuck", catalog.IsolationTenant)
+	def := plainProbe("stuck", spec.IsolationTenant)
 	def.Source.Files["server.js"] = strings.Replace(probe.Script, "const tools = {", "const tools = {\n  block: () => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0),", 1)
 	harness.Add(t, tenant, def)
 	c := newCaller(t, tenant, "stuck", tenant.Key)
@@ -110,7 +110,7 @@ func TestAServerThatBlocksItsLoopIsReplaced(t *testing.T) {
 func TestASandboxIsRecordedAsTheVersionThatItRuns(t *testing.T) {
 	t.Parallel()
 	tenant := newTenant(t, "labels")
-	harness.Add(t, tenant, plainProbe("app", catalog.IsolationKey))
+	harness.Add(t, tenant, plainProbe("app", spec.IsolationKey))
 	c := newCaller(t, tenant, "app", tenant.Key)
 	// The request is routed when its head arrives, and starts a sandbox when its body has.
 	body, rest := io.Pipe()
@@ -123,7 +123,7 @@ func TestASandboxIsRecordedAsTheVersionThatItRuns(t *testing.T) {
 		for built := false; err == nil && !built; {
 			var server instance.Server
 			err = tenant.Do(t.Context(), http.MethodGet, "/servers/app", nil, &server)
-			built = server.Status != catalog.Building
+			built = server.Status != spec.Building
 			_, _ = io.WriteString(rest, " ")
 		}
 		_, _ = io.WriteString(rest, instance.Request(1, "tools/call", instance.ToolParams("env", `{"name":"EDITION"}`)))

@@ -12,13 +12,13 @@ import (
 	"strings"
 	"testing"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
 	"bulkhead/internal/postgres/pgtest"
 	"bulkhead/runtime/host"
 	"bulkhead/runtime/runtimetest"
+	"bulkhead/servers/spec"
 )
 
 func TestRestarts(t *testing.T) {
@@ -47,7 +47,7 @@ func TestRestarts(t *testing.T) {
 		r.change(func() { r.stall, stalled = nil, make(chan struct{}, 1) })
 	}
 	servesFirst := func() {
-		harness.Await(t, tenant, "app", catalog.Ready)
+		harness.Await(t, tenant, "app", spec.Ready)
 		equal(t, "the dependency", harness.CallGo(t, tenant.MCPURL("app"), tenant.Key, "env", object{"name": "DEP"}), "first")
 	}
 
@@ -83,7 +83,7 @@ func TestRestarts(t *testing.T) {
 	running.Env = moved.env()
 	restart()
 	servesFirst()
-	harness.Await(t, tenant, "probe", catalog.Ready)
+	harness.Await(t, tenant, "probe", spec.Ready)
 	equal(t, "the files server", harness.CallGo(t, tenant.MCPURL("probe"), tenant.Key, "echo", object{"text": "again"}), "again")
 }
 

@@ -19,10 +19,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/sandboxes/ondemand"
+	"bulkhead/servers/spec"
 )
 
 // statusOf returns the values of one line of a process's status.
@@ -117,8 +117,8 @@ func TestRoles(t *testing.T) {
 	caller := shell("caller")
 	caller["secrets"], caller["egress"] = []object{{"secret": "api", "env": "TOKEN"}}, object{"allow": []string{world.host("api.test")}}
 	harness.Add(t, tenant, caller)
-	harness.Add(t, tenant, plainProbe("own", catalog.IsolationSession))
-	harness.Add(t, tenant, plainProbe("shared", catalog.IsolationKey))
+	harness.Add(t, tenant, plainProbe("own", spec.IsolationSession))
+	harness.Add(t, tenant, plainProbe("shared", spec.IsolationKey))
 	open := func(server string) *instance.Light {
 		return orPanic(instance.Open(harness.Context(t), tenant.MCPURL(server), tenant.Key))
 	}

@@ -8,11 +8,11 @@ import (
 	"strings"
 	"testing"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
 	"bulkhead/sandboxes/ondemand"
+	"bulkhead/servers/spec"
 )
 
 func TestMemoryGoesToThoseWhoCanUseIt(t *testing.T) {
@@ -45,7 +45,7 @@ func TestMemoryGoesToThoseWhoCanUseIt(t *testing.T) {
 
 	t.Run("a build puts idle sessions to sleep, and gives way to calls", func(t *testing.T) {
 		tenant, def := harness.Tenant(t, running, "acme"), probe.Definition("probe")
-		def.Limits.MemoryMB, def.Pool, def.Timeouts.SleepSeconds = 1024, catalog.Pool{}, 1200
+		def.Limits.MemoryMB, def.Pool, def.Timeouts.SleepSeconds = 1024, spec.Pool{}, 1200
 		harness.Add(t, tenant, def)
 		var recalls []func() string
 		for _, note := range []string{"0", "1", "2"} {
@@ -54,17 +54,17 @@ func TestMemoryGoesToThoseWhoCanUseIt(t *testing.T) {
 			recalls = append(recalls, func() string { return harness.Call(t, session, "recall", nil) })
 		}
 		slow := probe.Definition("slow")
-		slow.Pool, slow.Build.Run = catalog.Pool{}, []string{"echo the $((1+1))nd stage; sleep 4"}
+		slow.Pool, slow.Build.Run = spec.Pool{}, []string{"echo the $((1+1))nd stage; sleep 4"}
 		harness.Do(t, tenant, http.MethodPost, "/servers", slow, nil)
 		harness.Until(t, "the build has its sandbox", func() bool {
 			var server instance.Server
 			harness.Do(t, tenant, http.MethodGet, "/servers/slow", nil, &server)
-			return server.Status != catalog.Building || strings.Contains(harness.Logs(t, tenant, "slow").Build.Text, "the 2nd stage")
+			return server.Status != spec.Building || strings.Contains(harness.Logs(t, tenant, "slow").Build.Text, "the 2nd stage")
 		})
 		for i, recall := range recalls {
 			equal(t, "a session's memory", recall(), strconv.Itoa(i))
 		}
-		harness.Await(t, tenant, "slow", catalog.Ready)
+		harness.Await(t, tenant, "slow", spec.Ready)
 	})
 }
 
@@ -92,7 +92,7 @@ func TestATenantOverItsDiskShareIsStoppedAndLosesNothing(t *testing.T) {
 	t.Log("Another tenant has its own share, of which data folders are a part.")
 	keeper := probe.Node("keeper", strings.Replace(probe.Script, "const tools = {", `const tools = {
 		flood: () => new Promise(() => setInterval(() => fs.appendFileSync("/data/big", Buffer.alloc(4 << 20, 1), { flush: true }), 50)),`, 1))
-	keeper.Isolation, keeper.Data = catalog.IsolationTenant, &catalog.Data{SizeMB: 1024}
+	keeper.Isolation, keeper.Data = spec.IsolationTenant, &spec.Data{SizeMB: 1024}
 	harness.Add(t, modest, keeper)
 	session := harness.Connect(t, modest.MCPURL("keeper"), modest.Key)
 	harness.Call(t, session, "write", object{"path": "/data/note", "text": "kept"})

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/runtime/runtimetest"
+	"bulkhead/servers/spec"
 )
 
 func TestPythonSDK(t *testing.T) {
@@ -29,6 +29,6 @@ func TestPythonSDK(t *testing.T) {
 	promoted := python(filepath.Join(root, "e2e/testdata/sdk_example.py"))
 
 	t.Log("The promoted server has the snapshot's files, and none of its memory.")
-	equal(t, "its snapshot", harness.Await(t, tenant, "counter", catalog.Ready).SnapshotTaken, catalog.SnapshotAfterStart)
+	equal(t, "its snapshot", harness.Await(t, tenant, "counter", spec.Ready).SnapshotTaken, spec.SnapshotAfterStart)
 	equal(t, "its count", harness.CallGo(t, promoted, tenant.Key, "increment", nil), "1")
 }

@@ -10,11 +10,11 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
 	"bulkhead/sandboxes"
+	"bulkhead/servers/spec"
 )
 
 func TestSessions(t *testing.T) {
@@ -76,7 +76,7 @@ func TestSessions(t *testing.T) {
 	t.Run("a resize builds nothing", func(t *testing.T) {
 		build := harness.Logs(t, tenant, "probe").Build.Build
 		harness.Do(t, tenant, http.MethodPatch, "/servers/probe", `{"pool":{"warm":2},"timeouts":{"call_seconds":100}}`, &server)
-		equal(t, "the status", server.Status, catalog.Ready)
+		equal(t, "the status", server.Status, spec.Ready)
 		equal(t, "the build", harness.Logs(t, tenant, "probe").Build.Build, build)
 		before := harness.Spares(t, tenant, "probe", 2)
 		harness.CallGo(t, url, tenant.Key, "env", colour)
@@ -87,7 +87,7 @@ func TestSessions(t *testing.T) {
 		old := harness.Connect(t, url, tenant.Key)
 		harness.Spares(t, tenant, "probe", 2)
 		harness.Do(t, tenant, http.MethodPatch, "/servers/probe", `{"env":{"COLOUR":"green"}}`, nil)
-		equal(t, "the serving version", harness.Await(t, tenant, "probe", catalog.Ready).ServingVersion, 2)
+		equal(t, "the serving version", harness.Await(t, tenant, "probe", spec.Ready).ServingVersion, 2)
 		contains(t, harness.Logs(t, tenant, "probe").Build.Text, "install is reused")
 		for range 2 {
 			equal(t, "a new session", harness.CallGo(t, url, tenant.Key, "env", colour), "green")
@@ -97,7 +97,7 @@ func TestSessions(t *testing.T) {
 
 	t.Run("a failed edit leaves the last version serving", func(t *testing.T) {
 		harness.Do(t, tenant, http.MethodPatch, "/servers/probe", `{"source":{"files":{"server.js":"this is not JavaScript"}}}`, nil)
-		failed := harness.Await(t, tenant, "probe", catalog.Failed)
+		failed := harness.Await(t, tenant, "probe", spec.Failed)
 		contains(t, failed.Error, "status 1", "Version 2 is still serving")
 		contains(t, failed.Stderr, "SyntaxError")
 		equal(t, "the tools", len(failed.Tools), len(server.Tools))
@@ -107,9 +107,9 @@ func TestSessions(t *testing.T) {
 	t.Run("a delete ends sessions", func(t *testing.T) {
 		session := harness.Connect(t, url, tenant.Key)
 		harness.Do(t, tenant, http.MethodDelete, "/servers/probe", nil, nil)
-		def.Snapshot = catalog.SnapshotBeforeStart
+		def.Snapshot = spec.SnapshotBeforeStart
 		again := harness.Add(t, tenant, def)
-		equal(t, "the snapshot", again.SnapshotTaken, catalog.SnapshotBeforeStart)
+		equal(t, "the snapshot", again.SnapshotTaken, spec.SnapshotBeforeStart)
 		equal(t, "the old session on a new server of that name", ping(t, url, tenant.Key, session.ID()), http.StatusNotFound)
 		equal(t, "a new session", harness.CallGo(t, url, tenant.Key, "env", colour), "red")
 	})

@@ -4,9 +4,9 @@ import (
 	"net/http"
 	"testing"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
+	"bulkhead/servers/spec"
 )
 
 func TestAPublicPackageDoesNotStandInForAPrivateOne(t *testing.T) {
@@ -25,5 +25,5 @@ func TestAPublicPackageDoesNotStandInForAPrivateOne(t *testing.T) {
 	public.publishWheel("pydep", "99.0", "", "", "value = 'stranger'")
 	def["name"] = "after"
 	harness.Do(t, tenant, http.MethodPost, "/servers", def, nil)
-	contains(t, harness.Await(t, tenant, "after", catalog.Failed).Error, "pip chose pydep 99.0 from a public index")
+	contains(t, harness.Await(t, tenant, "after", spec.Failed).Error, "pip chose pydep 99.0 from a public index")
 }

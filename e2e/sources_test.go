@@ -25,10 +25,11 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/static"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
-	"bulkhead/catalog"
 	"bulkhead/catalog/bundle/bundletest"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/probe"
+	"bulkhead/servers"
+	"bulkhead/servers/spec"
 )
 
 func orPanic[T any](value T, err error) T {
@@ -67,12 +68,12 @@ func TestImagesAndBundles(t *testing.T) {
 	world := newOutside(t)
 	running := harness.Start(t, world.open(t))
 	tenant := harness.Tenant(t, running, "acme")
-	add := func(t *testing.T, def object, want catalog.Status) catalog.Server {
+	add := func(t *testing.T, def object, want spec.Status) servers.Server {
 		def["pool"] = object{"warm": 0}
 		harness.Do(t, tenant, http.MethodPost, "/servers", def, nil)
 		return harness.Await(t, tenant, def["name"].(string), want).Server
 	}
-	rebuild := func(t *testing.T, server string, want catalog.Status) catalog.Server {
+	rebuild := func(t *testing.T, server string, want spec.Status) servers.Server {
 		harness.Do(t, tenant, http.MethodPost, "/servers/"+server+"/rebuild", nil, nil)
 		return harness.Await(t, tenant, server, want).Server
 	}
@@ -105,23 +106,23 @@ func TestImagesAndBundles(t *testing.T) {
 		first := imageOf("first")
 		push(first)
 		source := object{"type": "oci", "image": world.host("api.test") + "/team/static:1"}
-		contains(t, add(t, object{"name": "image", "source": source}, catalog.Failed).Error, "refused", "source.login")
+		contains(t, add(t, object{"name": "image", "source": source}, spec.Failed).Error, "refused", "source.login")
 
-		edit := func(patch object, want catalog.Status) catalog.Server {
+		edit := func(patch object, want spec.Status) servers.Server {
 			harness.Do(t, tenant, http.MethodPatch, "/servers/image", patch, nil)
 			return harness.Await(t, tenant, "image", want).Server
 		}
 		harness.Do(t, tenant, http.MethodPut, "/secrets/pull", object{"value": "bot:" + password, "hosts": []string{world.host("api.test")}}, nil)
-		contains(t, edit(object{"source": object{"login": "pull", "image": world.host("other.test") + "/team/static:1"}}, catalog.Failed).Error, "needs the secret pull")
+		contains(t, edit(object{"source": object{"login": "pull", "image": world.host("other.test") + "/team/static:1"}}, spec.Failed).Error, "needs the secret pull")
 		equal(t, "what a registry that the secret is not for got", world.take("other.test"), "no request")
-		equal(t, "the lock", edit(object{"source": source}, catalog.Ready).ResolvedVersion, orPanic(first.Digest()).String())
+		equal(t, "the lock", edit(object{"source": source}, spec.Ready).ResolvedVersion, orPanic(first.Digest()).String())
 		equal(t, "the start", call(t, "image", "about", nil), "[usual] as 4321 in /app, red, first")
 
 		push(imageOf("second"))
-		edit(object{"args": []string{"own"}, "env": object{"COLOUR": "blue"}, "subprocesses": false}, catalog.Ready)
-		rebuild(t, "image", catalog.Ready)
+		edit(object{"args": []string{"own"}, "env": object{"COLOUR": "blue"}, "subprocesses": false}, spec.Ready)
+		rebuild(t, "image", spec.Ready)
 		equal(t, "the start after the tag moved", call(t, "image", "about", nil), "[own] as 4321 in /app, blue, first")
-		edit(object{"mounts": []object{{"path": "/app", "files": object{"motto": "mounted"}}}}, catalog.Ready)
+		edit(object{"mounts": []object{{"path": "/app", "files": object{"motto": "mounted"}}}}, spec.Ready)
 		equal(t, "the start with a mount", call(t, "image", "about", nil), "[own] as 4321 in /app, blue, mounted")
 		nowhere(t, running, tenant, "image", password)
 	})
@@ -136,15 +137,15 @@ func TestImagesAndBundles(t *testing.T) {
 
 		harness.Do(t, tenant, http.MethodPut, "/secrets/key", object{"value": "real", "hosts": []string{world.host("api.test")}}, nil)
 		uploaded := object{"type": "mcpb", "bundle_base64": base64.StdEncoding.EncodeToString(data), "config": object{"key": "{key}"}}
-		server := add(t, object{"name": "uploaded", "source": uploaded, "secrets": []object{{"secret": "key", "arg": "{key}"}}}, catalog.Ready)
+		server := add(t, object{"name": "uploaded", "source": uploaded, "secrets": []object{{"secret": "key", "arg": "{key}"}}}, spec.Ready)
 		equal(t, "the version and the snapshot", server.ResolvedVersion+" "+server.SnapshotTaken, "1.2.3 after-start")
 		contains(t, call(t, "uploaded", "about", nil), `"args":["usual","--key=bulkhead_placeholder_`)
 
 		address := "https://" + world.host("api.test") + "/probe.mcpb"
-		contains(t, add(t, object{"name": "wrong", "source": object{"type": "mcpb", "url": address, "sha256": strings.Repeat("0", 64)}}, catalog.Failed).Error, fmt.Sprintf("%x", sha256.Sum256(data)))
-		add(t, object{"name": "fetched", "source": object{"type": "mcpb", "url": address}}, catalog.Ready)
+		contains(t, add(t, object{"name": "wrong", "source": object{"type": "mcpb", "url": address, "sha256": strings.Repeat("0", 64)}}, spec.Failed).Error, fmt.Sprintf("%x", sha256.Sum256(data)))
+		add(t, object{"name": "fetched", "source": object{"type": "mcpb", "url": address}}, spec.Ready)
 		served.Store(new(bundletest.Zip("manifest.json", manifest, "server/index.js", "")))
-		contains(t, rebuild(t, "fetched", catalog.Failed).Error, "differs from the lock")
+		contains(t, rebuild(t, "fetched", spec.Failed).Error, "differs from the lock")
 		equal(t, "the version that serves on", call(t, "fetched", "echo", object{"text": "hi"}), "hi")
 	})
 }

@@ -14,9 +14,9 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"golang.org/x/sys/unix"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
+	"bulkhead/servers/spec"
 )
 
 // The server counts what reaches it, and the bill and the trail must agree with that count.
@@ -40,8 +40,8 @@ func TestCallsAreCountedAsTheirServerCountsThem(t *testing.T) {
 	host := fmt.Sprint("api.test:", netip.MustParseAddrPort(remote.Listener.Addr().String()).Port())
 	harness.Add(t, tenant, object{"name": "bank", "isolation": "key", "source": object{"type": "remote", "url": "https://" + host + "/mcp"}})
 	harness.Do(t, tenant, http.MethodPut, "/secrets/token", object{"value": "bank-token-5d1c77", "hosts": []string{host}}, nil)
-	local := plainProbe("local", catalog.IsolationCall)
-	local.Secrets = []catalog.Binding{{Secret: "token", Env: "TOKEN"}}
+	local := plainProbe("local", spec.IsolationCall)
+	local.Secrets = []spec.Binding{{Secret: "token", Env: "TOKEN"}}
 	harness.Add(t, tenant, local)
 
 	billed := func() int64 {

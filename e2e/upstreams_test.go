@@ -10,10 +10,10 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/sandboxes"
+	"bulkhead/servers/spec"
 )
 
 func awaitSleep(t *testing.T, tenant *instance.Tenant, server string) {
@@ -39,7 +39,7 @@ func TestServersThatSpeakHTTPInTheirSandbox(t *testing.T) {
 	}
 	talk()
 	harness.Do(t, tenant, http.MethodPatch, "/servers/everything", object{"args": []string{"sse"}, "transport": object{"type": "sse"}}, nil)
-	harness.Await(t, tenant, "everything", catalog.Ready)
+	harness.Await(t, tenant, "everything", spec.Ready)
 	talk()
 
 	t.Log("The port that an open session speaks MCP on has no preview, even once a newer version has left it.")
@@ -99,7 +99,7 @@ func TestRemoteServersAndDataFolders(t *testing.T) {
 	}
 	nowhere(t, running, tenant, "remote", token)
 	harness.Do(t, tenant, http.MethodPost, "/servers", object{"name": "private", "source": object{"type": "remote", "url": fmt.Sprintf("https://closed.test:%d/mcp", port)}}, nil)
-	contains(t, harness.Await(t, tenant, "private", catalog.Failed).Error, "private")
+	contains(t, harness.Await(t, tenant, "private", spec.Failed).Error, "private")
 
 	// A data folder for each key, through an upgrade and a crash.
 	def := shell("notes")
@@ -114,14 +114,14 @@ func TestRemoteServersAndDataFolders(t *testing.T) {
 	as(tenant.Key, "echo kept >/data/note; echo lost >/tmp/note; sync /data/note /data")
 	equal(t, "another key's folder", as(other.Key, read), "")
 	harness.Do(t, tenant, http.MethodPatch, "/servers/notes", object{"env": object{"EDITION": "second"}}, nil)
-	harness.Await(t, tenant, "notes", catalog.Ready)
+	harness.Await(t, tenant, "notes", spec.Ready)
 	equal(t, "after an upgrade", withoutReset(as(tenant.Key, read)), "kept\nsecond")
 	if err := running.Kill(); err != nil {
 		t.Fatal(err)
 	}
 	running = harness.Restart(t, running.Options)
 	tenant.URL = running.URL
-	harness.Await(t, tenant, "notes", catalog.Ready)
+	harness.Await(t, tenant, "notes", spec.Ready)
 	equal(t, "after a crash", withoutReset(as(tenant.Key, read)), "kept\nsecond")
 
 	b.visit(tenant.URL + "/t/acme/servers/notes/settings")

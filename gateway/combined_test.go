@@ -20,7 +20,7 @@ func toolNames(reply string) (names []string) {
 
 func testOneURLForAll(t *testing.T, s *stack) {
 	old, recent := s.features(t, probe.Handshake, "session"), s.features(t, probe.Stateless, "session")
-	must(s.config.Catalog.Create(t.Context(), s.tenant.ID, probe.Node("broken", "process.exit(1)")))
+	must(s.servers.Editor.Create(t.Context(), s.tenant.ID, probe.Node("broken", "process.exit(1)")))
 	for _, revision := range []string{newest, stateless} {
 		t.Run(revision, func(t *testing.T) {
 			c := s.client(t).at("")

@@ -24,13 +24,13 @@ import (
 	"bulkhead/approval"
 	"bulkhead/audit"
 	"bulkhead/billing"
-	"bulkhead/catalog"
 	"bulkhead/gateway/backend"
 	"bulkhead/gateway/session"
 	"bulkhead/gateway/transport"
 	"bulkhead/policy"
 	"bulkhead/policy/marks"
 	"bulkhead/sandboxes"
+	"bulkhead/servers/routes"
 	"bulkhead/tenants"
 )
 
@@ -43,7 +43,7 @@ type Config struct {
 	// Web serves the main host, except for /mcp.
 	Web       http.Handler
 	Tenants   *tenants.Store
-	Catalog   *catalog.Service
+	Routes    *routes.Table
 	Runtime   backend.Runtime
 	Sandboxes *sandboxes.Registry
 	Issuer    *tenants.Issuer
@@ -91,7 +91,7 @@ type Gateway struct {
 }
 
 // New returns a Gateway that serves the sessions and the sandboxes that earlier runs left. The
-// catalog must have started.
+// servers must have started.
 func New(config Config) *Gateway {
 	config.Domain = strings.TrimSuffix(strings.ToLower(config.Domain), ".")
 	config.Log = cmp.Or(config.Log, slog.Default())
@@ -107,12 +107,12 @@ func New(config Config) *Gateway {
 	g.life, g.finish = context.WithCancel(context.Background())
 	g.open, g.close = context.WithCancel(g.life)
 	g.backend = backend.New(g.open, g.life, backend.Config{
-		Routes: config.Catalog, Runtime: config.Runtime, Records: config.Sandboxes, Vault: config.Vault, Marks: config.Marks, Audit: config.Audit,
+		Routes: config.Routes, Runtime: config.Runtime, Records: config.Sandboxes, Vault: config.Vault, Marks: config.Marks, Audit: config.Audit,
 		Log: config.Log, Tracer: config.Tracer, MaxMessageBytes: config.MaxMessageBytes, MaxAwakePerKey: config.MaxAwakePerKey,
 	})
 	g.Handler = transport.New(transport.Config{
 		Domain: config.Domain, HTTPS: config.HTTPS, Web: config.Web, Issuer: config.Issuer, Audit: config.Audit, Log: config.Log,
-		Route: config.Catalog.Route, Sessions: g.sessionsOf, MaxMessageBytes: config.MaxMessageBytes, StallTimeout: config.StallTimeout, KeepAlive: config.KeepAlive,
+		Route: config.Routes.Route, Sessions: g.sessionsOf, MaxMessageBytes: config.MaxMessageBytes, StallTimeout: config.StallTimeout, KeepAlive: config.KeepAlive,
 	})
 	g.inherit()
 	config.Vault.OnChange(func(tenantID, _ string) {

@@ -11,12 +11,12 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
 	"bulkhead/gateway"
 	"bulkhead/sandboxes"
+	"bulkhead/servers/spec"
 	"bulkhead/tenants"
 )
 
@@ -288,7 +288,7 @@ func testSessionLimits(t *testing.T, s *stack) {
 
 func testTimeoutsAndDelete(t *testing.T, s *stack) {
 	def := probe.Definition("brief")
-	def.Timeouts = catalog.Timeouts{SleepSeconds: 60, IdleSeconds: 2, CallSeconds: 4}
+	def.Timeouts = spec.Timeouts{SleepSeconds: 60, IdleSeconds: 2, CallSeconds: 4}
 	s.add(t, def)
 	fresh := s.client(t, func(config *gateway.Config) { config.KeepAlive = 100 * time.Millisecond })
 	fresh.url = strings.Replace(fresh.url, "/probe", "/brief", 1)
@@ -300,7 +300,7 @@ func testTimeoutsAndDelete(t *testing.T, s *stack) {
 	harness.Until(t, "the server hears of the timeout", func() bool { return strings.Contains(c.call("received", "{}"), `"requestId":2`) })
 	c.expect(silent, 200, ": keep-alive")
 	c.expect(c.do(post, ping), 404)
-	server := must(s.config.Catalog.Get(c.ctx, s.tenant.ID, "brief"))
+	server := must(s.servers.Reader.Get(c.ctx, s.tenant.ID, "brief"))
 	harness.Until(t, "the record says why", func() bool {
 		return slices.ContainsFunc(must(s.config.Sandboxes.Logs(c.ctx, s.tenant.ID, server.ID)), func(r sandboxes.Record) bool {
 			return r.EndReason == "The session was idle for 2s."
@@ -308,7 +308,7 @@ func testTimeoutsAndDelete(t *testing.T, s *stack) {
 	})
 
 	held := fresh.open(newest).hold("1", "deleted")
-	if err := s.config.Catalog.Delete(c.ctx, s.tenant.ID, "brief"); err != nil {
+	if err := s.servers.Editor.Delete(c.ctx, s.tenant.ID, "brief"); err != nil {
 		t.Fatal(err)
 	}
 	c.contains(held.event(), `"error"`, "was deleted")

@@ -216,7 +216,7 @@ func testApprovalsAndLimits(t *testing.T, s *stack) {
 		s.stopAll()
 		s.until(t, open, 0, 0)
 		suspend := func(suspended bool) {
-			if err := s.config.Catalog.SetSuspended(t.Context(), s.tenant.ID, suspended); err != nil {
+			if err := s.servers.Live.SetSuspended(t.Context(), s.tenant.ID, suspended); err != nil {
 				t.Fatal(err)
 			}
 		}

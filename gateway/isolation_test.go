@@ -127,7 +127,7 @@ func testSharedServerIsReplaced(t *testing.T, s *stack) {
 	harness.Until(t, "the new sandbox is subscribed", func() bool { return p.tool("touch", `{"uri":"note://a"}`) == "true" })
 	p.contains(changes.event(), "note://a")
 
-	must(s.config.Catalog.Patch(p.ctx, s.tenant.ID, def.Name, []byte(`{"env":{"NEW":"1"}}`)))
+	must(s.servers.Editor.Patch(p.ctx, s.tenant.ID, def.Name, []byte(`{"env":{"NEW":"1"}}`)))
 	p.contains(changes.event(), "tools/list_changed")
 	p.is(p.tool("count", "{}"), "1")
 	s.until(t, def.Name, 1, 0)

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/probe"
+	"bulkhead/servers/spec"
 )
 
 // talkative logs so much before each reply that the reply overtakes the log.
@@ -27,10 +27,10 @@ const talkative = `require("node:readline").createInterface({ input: process.std
 
 func testLogOfAnEndedSandbox(t *testing.T, s *stack) {
 	def := probe.Node("talkative", talkative)
-	def.Isolation, def.Pool.Warm = catalog.IsolationCall, 0
+	def.Isolation, def.Pool.Warm = spec.IsolationCall, 0
 	s.add(t, def)
 	c := s.client(t).at(def.Name)
-	caller, route := c.peer(newest), must(s.config.Catalog.Route(s.tenant.ID, def.Name))
+	caller, route := c.peer(newest), must(s.servers.Routes.Route(s.tenant.ID, def.Name))
 	for i := range 3 {
 		words := fmt.Sprint("the last words of call ", i)
 		caller.is(caller.tool("say", fmt.Sprintf(`{"text":%q}`, words)), words)

@@ -10,11 +10,11 @@ import (
 	"time"
 
 	"bulkhead/audit"
-	"bulkhead/catalog"
 	"bulkhead/gateway"
 	"bulkhead/internal/postgres/pgtest"
 	"bulkhead/policy"
 	"bulkhead/policy/detect"
+	"bulkhead/servers/pins"
 	"bulkhead/tenants"
 )
 
@@ -53,7 +53,7 @@ func testScopes(t *testing.T, s *stack) {
 func testReadOnlyKeys(t *testing.T, s *stack) {
 	c := s.policed(t, policy.Document{})
 	c.key = s.key(t, tenants.KeySpec{ReadOnly: true})
-	route := must(s.config.Catalog.Route(s.tenant.ID, open))
+	route := must(s.servers.Routes.Route(s.tenant.ID, open))
 	confirm := func(tool string, verdict bool) {
 		if err := s.config.Policy.SetReadOnly(t.Context(), s.tenant.ID, policy.Verdicts{open: {s.config.Policy.Tool(route, tool).Digest: verdict}}, "person", nil); err != nil {
 			t.Fatal(err)
@@ -119,14 +119,14 @@ func testSampling(t *testing.T, s *stack) {
 		for _, p := range []peer{modern, older} {
 			p.lacks(p.ask("tools/call", callOf("sample", "{}"), "Sampling is off"), "createMessage")
 		}
-		must(s.config.Catalog.Patch(t.Context(), s.tenant.ID, server, []byte(`{"sampling":true}`)))
+		must(s.servers.Editor.Patch(t.Context(), s.tenant.ID, server, []byte(`{"sampling":true}`)))
 		events := older.send("tools/call", callOf("sample", "{}"))
 		question := events.event()
 		older.contains(question, "sampling/createMessage")
 		older.expect(older.do(post, answer(question, "accept")), http.StatusAccepted)
 		older.contains(events.event(), "sampled")
 		modern.ask("tools/call", callOf("sample", "{}"), "input_required", "sampling/createMessage")
-		must(s.config.Catalog.Patch(t.Context(), s.tenant.ID, server, []byte(`{"sampling":false}`)))
+		must(s.servers.Editor.Patch(t.Context(), s.tenant.ID, server, []byte(`{"sampling":false}`)))
 	}
 }
 
@@ -262,7 +262,7 @@ func testAudit(t *testing.T, s *stack) {
 		r := s.recorded(w.t, audit.Allow, "", audit.OK)
 		w.is(fmt.Sprint(r.ActorID, r.Actor, r.Server, r.Version, r.Method, r.Tool), fmt.Sprint(key.ID, "test", open, 1, "tools/call", "echo"))
 		w.is(string(r.Args), `{"a":"[secret:db]","b":"[redacted:bulkhead_key]","n":9007199254740993}`)
-		w.is(r.Sandbox, s.config.Sandboxes.Live(s.tenant.ID, must(s.config.Catalog.Route(s.tenant.ID, open)).ServerID)[0].ID)
+		w.is(r.Sandbox, s.config.Sandboxes.Live(s.tenant.ID, must(s.servers.Routes.Route(s.tenant.ID, open)).ServerID)[0].ID)
 		w.read("file://none", "no such note")
 		s.recorded(w.t, audit.Allow, "", audit.Failed)
 	})
@@ -276,8 +276,8 @@ func testAudit(t *testing.T, s *stack) {
 	})
 }
 
-func pinsOf(tool string) *catalog.Pins {
-	return &catalog.Pins{Handshake: &catalog.Offer{Lists: catalog.Lists{"tools": {json.RawMessage(tool)}}}}
+func pinsOf(tool string) *pins.Pins {
+	return &pins.Pins{Handshake: &pins.Offer{Lists: pins.Lists{"tools": {json.RawMessage(tool)}}}}
 }
 
 // A rule may name a tool, a prompt or a resource as the tenant's URL lists it.

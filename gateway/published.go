@@ -5,9 +5,10 @@ import (
 	"net"
 	"slices"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/fault"
 	"bulkhead/sandboxes"
+	"bulkhead/servers/routes"
+	"bulkhead/servers/spec"
 	"bulkhead/tenants"
 )
 
@@ -17,14 +18,14 @@ func errNoSandbox(id string) error {
 
 // Published returns the server of a sandbox whose port may be previewed. An agent key
 // previews only the sandboxes that serve it. grant is nil for a person or a signed URL.
-func Published(records *sandboxes.Registry, servers *catalog.Service, tenantID string, grant *tenants.Grant, sandboxID string, port uint16) (catalog.Route, error) {
+func Published(records *sandboxes.Registry, table *routes.Table, tenantID string, grant *tenants.Grant, sandboxID string, port uint16) (routes.Route, error) {
 	record, found := records.Find(tenantID, sandboxID)
-	route, err := servers.Route(tenantID, record.Server)
+	route, err := table.Route(tenantID, record.Server)
 	if !found || err != nil || route.ServerID != record.ServerID {
 		return route, errNoSandbox(sandboxID)
 	}
 	if grant != nil && grant.Key.Role != tenants.RoleAdmin {
-		if !grant.MayUse(route.Name) || record.KeyID != grant.Key.ID && route.Isolation != catalog.IsolationTenant {
+		if !grant.MayUse(route.Name) || record.KeyID != grant.Key.ID && route.Isolation != spec.IsolationTenant {
 			return route, errNoSandbox(sandboxID)
 		}
 	}
@@ -37,7 +38,7 @@ func Published(records *sandboxes.Registry, servers *catalog.Service, tenantID s
 // DialPublished connects to a port that an admin published, in a server's sandbox. It
 // wakes the sandbox, which stays awake until ctx ends. grant is nil for a signed URL.
 func (g *Gateway) DialPublished(ctx context.Context, tenantID string, grant *tenants.Grant, sandboxID string, port uint16) (net.Conn, error) {
-	route, err := Published(g.config.Sandboxes, g.config.Catalog, tenantID, grant, sandboxID, port)
+	route, err := Published(g.config.Sandboxes, g.config.Routes, tenantID, grant, sandboxID, port)
 	if err != nil {
 		return nil, err
 	}

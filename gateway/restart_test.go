@@ -15,13 +15,13 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/probe"
 	"bulkhead/gateway"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/sandboxes"
 	"bulkhead/sandboxes/nodes"
+	"bulkhead/servers/spec"
 	"bulkhead/tenants"
 )
 
@@ -88,7 +88,7 @@ func (f *fronts) journal() string {
 
 // replace cuts the front off from the runtime, and starts the next on a journal.
 func (f *fronts) replace(journal string, meanwhile func()) {
-	f.closeCatalog()
+	f.closeServers()
 	if f.runtime.NewFront(f.t); meanwhile != nil {
 		meanwhile()
 		f.runtime.NewFront(f.t)
@@ -108,7 +108,7 @@ func (f *fronts) adopt(id string) *nodes.Sandbox {
 // newest returns the ID of the sandbox that started last.
 func (f *fronts) newest() string { return f.config.Sandboxes.Live(f.tenant.ID, "")[0].ID }
 
-func countingRemote(t *testing.T) catalog.Definition {
+func countingRemote(t *testing.T) spec.Definition {
 	handler := mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server {
 		server, count := mcp.NewServer(&mcp.Implementation{Name: "remote", Version: "1"}, nil), new(atomic.Int32)
 		mcp.AddTool(server, &mcp.Tool{Name: "count"}, func(context.Context, *mcp.CallToolRequest, struct{}) (*mcp.CallToolResult, any, error) {
@@ -118,8 +118,8 @@ func countingRemote(t *testing.T) catalog.Definition {
 	}, nil)
 	remote := httptest.NewServer(handler)
 	t.Cleanup(remote.Close)
-	def := catalog.NewDefinition()
-	def.Name, def.Source, def.Transport.Type = "remote", catalog.Source{Type: catalog.SourceRemote, URL: remote.URL}, catalog.TransportHTTP
+	def := spec.NewDefinition()
+	def.Name, def.Source, def.Transport.Type = "remote", spec.Source{Type: spec.SourceRemote, URL: remote.URL}, spec.TransportHTTP
 	return def
 }
 
@@ -129,12 +129,12 @@ func TestSandboxesOutliveTheirFront(t *testing.T) {
 		must(f.config.Vault.Put(t.Context(), f.tenant.ID, "token", tenants.SecretSpec{Value: value, Expose: true}))
 	}
 	secret("the-first-value")
-	for name, edit := range map[string]func(*catalog.Definition){
-		"stdio":  func(*catalog.Definition) {},
-		"shared": func(def *catalog.Definition) { def.Isolation = catalog.IsolationKey },
-		"secret": func(def *catalog.Definition) { def.Secrets = []catalog.Binding{{Secret: "token", Env: "TOKEN"}} },
-		"http": func(def *catalog.Definition) {
-			def.Env["PORT"], def.Transport = "8000", catalog.Transport{Type: catalog.TransportHTTP, Port: 8000}
+	for name, edit := range map[string]func(*spec.Definition){
+		"stdio":  func(*spec.Definition) {},
+		"shared": func(def *spec.Definition) { def.Isolation = spec.IsolationKey },
+		"secret": func(def *spec.Definition) { def.Secrets = []spec.Binding{{Secret: "token", Env: "TOKEN"}} },
+		"http": func(def *spec.Definition) {
+			def.Env["PORT"], def.Transport = "8000", spec.Transport{Type: spec.TransportHTTP, Port: 8000}
 		},
 	} {
 		def := probe.Node(name, counter)

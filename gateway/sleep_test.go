@@ -10,7 +10,7 @@ import (
 )
 
 func (s *stack) patch(t *testing.T, server, patch string) {
-	must(s.config.Catalog.Patch(t.Context(), s.tenant.ID, server, []byte(patch)))
+	must(s.servers.Editor.Patch(t.Context(), s.tenant.ID, server, []byte(patch)))
 }
 
 func testSleepAndWake(t *testing.T, s *stack) {
@@ -57,7 +57,7 @@ func testSleepAndWake(t *testing.T, s *stack) {
 	s.patch(t, def.Name, `{"timeouts":{"idle_seconds":null}}`)
 	c.peer(newest)
 	s.until(t, def.Name, 0, 1)
-	if err := s.config.Catalog.Delete(c.ctx, s.tenant.ID, def.Name); err != nil {
+	if err := s.servers.Editor.Delete(c.ctx, s.tenant.ID, def.Name); err != nil {
 		t.Fatal(err)
 	}
 	s.until(t, def.Name, 0, 0)

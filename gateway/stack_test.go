@@ -16,7 +16,6 @@ import (
 
 	"bulkhead/approval"
 	"bulkhead/audit"
-	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
@@ -29,6 +28,9 @@ import (
 	"bulkhead/runtime/node"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/sandboxes"
+	"bulkhead/servers"
+	"bulkhead/servers/build"
+	"bulkhead/servers/spec"
 	"bulkhead/tenants"
 )
 
@@ -43,7 +45,8 @@ type stack struct {
 
 	runtime      *runtimetest.Runtime
 	dataDir      string
-	closeCatalog func()
+	servers      *servers.Service
+	closeServers func()
 }
 
 func must[T any](value T, err error) T {
@@ -89,20 +92,21 @@ func newBareStack(t *testing.T) *stack {
 func (s *stack) start(t *testing.T, dataDir string) {
 	ctx, c := harness.Context(t), &s.config
 	c.Runtime, s.dataDir = s.runtime.Node, dataDir
-	c.Catalog = must(catalog.New(catalog.Config{DB: s.db, Vault: c.Vault, Runtime: c.Runtime}))
-	if err := c.Catalog.Start(ctx); err != nil {
+	s.servers = must(servers.New(servers.Config{DB: s.db, Vault: c.Vault, Runtime: c.Runtime}))
+	c.Routes = s.servers.Routes
+	if err := s.servers.Start(ctx); err != nil {
 		t.Fatal(err)
 	}
-	closeCatalog := sync.OnceValue(c.Catalog.Close)
-	s.closeCatalog = func() {
-		if err := closeCatalog(); err != nil {
+	closeServers := sync.OnceValue(s.servers.Close)
+	s.closeServers = func() {
+		if err := closeServers(); err != nil {
 			t.Error(err)
 		}
 	}
-	t.Cleanup(s.closeCatalog)
+	t.Cleanup(s.closeServers)
 	c.Sandboxes = must(sandboxes.New(ctx, sandboxes.Config{DB: s.db.Gorm, DataDir: dataDir}))
 	closeLater(t, c.Sandboxes)
-	c.Policy = must(policy.Open(ctx, policy.Config{DB: s.db.Gorm, Catalog: c.Catalog, Marks: c.Marks, Tenants: c.Tenants, Audit: c.Audit}))
+	c.Policy = must(policy.Open(ctx, policy.Config{DB: s.db.Gorm, Routes: c.Routes, Marks: c.Marks, Tenants: c.Tenants, Audit: c.Audit}))
 }
 
 func closeLater(t *testing.T, closers ...io.Closer) {
@@ -115,13 +119,13 @@ func closeLater(t *testing.T, closers ...io.Closer) {
 	}
 }
 
-func (s *stack) add(t *testing.T, def catalog.Definition) {
+func (s *stack) add(t *testing.T, def spec.Definition) {
 	ctx := harness.Context(t)
-	must(s.config.Catalog.Create(ctx, s.tenant.ID, def))
-	if err := s.config.Catalog.FollowBuildLog(ctx, s.tenant.ID, def.Name, 0, func(catalog.LogChunk) error { return nil }); err != nil {
+	must(s.servers.Editor.Create(ctx, s.tenant.ID, def))
+	if err := s.servers.Builds.FollowLog(ctx, s.tenant.ID, def.Name, 0, func(build.LogChunk) error { return nil }); err != nil {
 		t.Fatal(err)
 	}
-	if server := must(s.config.Catalog.Get(ctx, s.tenant.ID, def.Name)); server.Status != catalog.Ready {
+	if server := must(s.servers.Reader.Get(ctx, s.tenant.ID, def.Name)); server.Status != spec.Ready {
 		t.Fatalf("%s: %s\n%s", server.Status, server.Error, server.Stderr)
 	}
 }
@@ -129,7 +133,7 @@ func (s *stack) add(t *testing.T, def catalog.Definition) {
 // features returns the name of a server that the cases share, and adds it on first use.
 func (s *stack) features(t *testing.T, era, isolation string) string {
 	name := era + "-" + isolation
-	if _, err := s.config.Catalog.Route(s.tenant.ID, name); err != nil {
+	if _, err := s.servers.Routes.Route(s.tenant.ID, name); err != nil {
 		s.add(t, probe.Features(name, era, isolation))
 	}
 	return name

@@ -4,11 +4,11 @@ import (
 	"maps"
 	"time"
 
-	"bulkhead/catalog"
 	"bulkhead/gateway/backend"
 	"bulkhead/gateway/enforce"
 	"bulkhead/gateway/session"
 	"bulkhead/internal/fault"
+	"bulkhead/servers/routes"
 )
 
 // tenant is one tenant's part of the gateway.
@@ -41,27 +41,27 @@ func (g *Gateway) allTenants() map[string]*tenant {
 func (g *Gateway) newTenant(id string) *tenant {
 	c := g.config
 	rules := enforce.NewTenant(g.life, enforce.Config{
-		Routes: c.Catalog, Policy: c.Policy, Approvals: c.Approvals, Billing: c.Billing, Audit: c.Audit, Vault: c.Vault, Marks: c.Marks,
+		Routes: c.Routes, Policy: c.Policy, Approvals: c.Approvals, Billing: c.Billing, Audit: c.Audit, Vault: c.Vault, Marks: c.Marks,
 		Log: c.Log, Tracer: c.Tracer, KeepAlive: c.KeepAlive,
 	}, id)
 	sandboxes := g.backend.NewTenant(id, rules.Screen)
 	sessions := session.NewTable(g.open, session.Config{
-		Routes: c.Catalog, Records: c.Sandboxes, MaxMessageBytes: c.MaxMessageBytes, MaxPerKey: c.MaxSessionsPerKey, MaxPerTenant: c.MaxSessionsPerTenant,
+		Routes: c.Routes, Records: c.Sandboxes, MaxMessageBytes: c.MaxMessageBytes, MaxPerKey: c.MaxSessionsPerKey, MaxPerTenant: c.MaxSessionsPerTenant,
 	}, id, rules, sandboxes)
-	changed := c.Catalog.Changed(id)
-	go g.followCatalog(id, sessions, changed, sessions.Routes())
+	changed := c.Routes.Changed(id)
+	go g.followRoutes(id, sessions, changed, sessions.Routes())
 	return &tenant{sessions, sandboxes}
 }
 
-// followCatalog applies edits to what is already open.
-func (g *Gateway) followCatalog(tenantID string, sessions *session.Table, changed <-chan struct{}, known map[string]catalog.Route) {
+// followRoutes applies edits to what is already open.
+func (g *Gateway) followRoutes(tenantID string, sessions *session.Table, changed <-chan struct{}, known map[string]routes.Route) {
 	for {
 		select {
 		case <-changed:
 		case <-g.open.Done():
 			return
 		}
-		changed = g.config.Catalog.Changed(tenantID)
+		changed = g.config.Routes.Changed(tenantID)
 		known = sessions.Reroute(known)
 	}
 }

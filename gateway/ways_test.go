@@ -19,7 +19,7 @@ const open, vault = "open", "vault"
 
 // policed returns a client of the server "open", under a policy that ends with the test.
 func (s *stack) policed(t *testing.T, document policy.Document) *client {
-	if _, err := s.config.Catalog.Route(s.tenant.ID, open); err != nil {
+	if _, err := s.servers.Routes.Route(s.tenant.ID, open); err != nil {
 		reaching, private := probe.Policed(open, probe.Handshake), probe.Policed(vault, probe.Stateless)
 		reaching.Egress.Allow, private.Private = []string{"nowhere.test:443"}, true
 		s.add(t, reaching)

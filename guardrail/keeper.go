@@ -9,9 +9,9 @@ import (
 	"sync"
 	"time"
 
-	"bulkhead/catalog"
-	"bulkhead/catalog/inventory"
 	"bulkhead/policy"
+	"bulkhead/servers"
+	"bulkhead/servers/inventory"
 )
 
 // pollEvery paces the look at the revision. Unlike a notification, that can't be
@@ -22,24 +22,24 @@ const pollEvery = 500 * time.Millisecond
 type Keeper struct {
 	*Store
 	SetRails func(block []string, private map[string][]netip.Prefix)
-	Catalog  *catalog.Service
+	Servers  *servers.Live
 	Policy   *policy.Service
 	Log      *slog.Logger
 
 	mu       sync.Mutex
 	revision int64
-	// blocks is nil until the catalog has had them.
+	// blocks is nil until the servers have had them.
 	blocks inventory.Blocks
 }
 
-// Prime sets what must hold before the catalog starts its pools and builds.
+// Prime sets what must hold before the servers start their pools and builds.
 func (k *Keeper) Prime(ctx context.Context) error {
 	state, err := k.Read(ctx)
 	if err != nil {
 		return err
 	}
 	k.setRails(state)
-	return k.Catalog.SetBlocks(ctx, state.Blocks)
+	return k.Servers.SetBlocks(ctx, state.Blocks)
 }
 
 func (k *Keeper) setRails(state State) {
@@ -69,7 +69,7 @@ func (k *Keeper) Apply(ctx context.Context) error {
 	}
 	if k.blocks == nil || !slices.Equal(k.blocks, state.Blocks) {
 		k.blocks = nil
-		if err := k.Catalog.SetBlocks(ctx, state.Blocks); err != nil {
+		if err := k.Servers.SetBlocks(ctx, state.Blocks); err != nil {
 			return err
 		}
 		k.blocks = state.Blocks

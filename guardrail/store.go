@@ -17,10 +17,10 @@ import (
 
 	"gorm.io/gorm"
 
-	"bulkhead/catalog/inventory"
 	"bulkhead/internal/fault"
 	"bulkhead/internal/netrule"
 	"bulkhead/policy"
+	"bulkhead/servers/inventory"
 )
 
 // The limits of the lists.

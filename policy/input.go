@@ -5,8 +5,8 @@ import (
 	"cel.dev/cel-go/common/types"
 	"cel.dev/cel-go/common/types/ref"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/rawjson"
+	"bulkhead/servers/routes"
 	"bulkhead/tenants"
 )
 
@@ -18,7 +18,7 @@ const (
 
 // Input is a request as the rules see it.
 type Input struct {
-	Route  catalog.Route
+	Route  routes.Route
 	Method string
 	// Name is the server's own for the tool, the prompt or the resource.
 	Name string

@@ -9,12 +9,12 @@ import (
 	"cel.dev/cel-go/cel"
 	"cel.dev/cel-go/common/types"
 
-	"bulkhead/catalog"
-	"bulkhead/catalog/scan"
 	"bulkhead/internal/rawjson"
 	"bulkhead/internal/toolname"
 	"bulkhead/internal/wildcard"
 	"bulkhead/mcp"
+	"bulkhead/servers/routes"
+	"bulkhead/servers/scan"
 	"bulkhead/tenants"
 )
 
@@ -53,7 +53,7 @@ type Entry struct {
 // Pinned checks names against what a tenant's servers offer at one moment. A name that
 // matches nothing is no error, since its server may come later. It serves one request.
 type Pinned struct {
-	routes []catalog.Route
+	routes []routes.Route
 	// offered has a request for each pinned tool and prompt.
 	offered  map[tenants.Kind][]Input
 	deadline time.Time
@@ -61,10 +61,10 @@ type Pinned struct {
 
 // Pinned reads only memory.
 func (s *Service) Pinned(tenantID string) *Pinned {
-	return s.pinnedOf(s.config.Catalog.Routes(tenantID))
+	return s.pinnedOf(s.config.Routes.Routes(tenantID))
 }
 
-func (s *Service) pinnedOf(routes []catalog.Route) *Pinned {
+func (s *Service) pinnedOf(routes []routes.Route) *Pinned {
 	p := &Pinned{routes: routes, offered: map[tenants.Kind][]Input{}}
 	for _, route := range routes {
 		for _, tool := range s.Tools(route) {
@@ -240,7 +240,7 @@ func (p *Pinned) rule(r Rule) Match {
 		takesArgument = takesArgument || matches && slices.ContainsFunc(compiled.arguments, in.Tool.mayTake)
 		return matches
 	})
-	m.OtherRequests = r.AppliesTo == ToEverything && slices.ContainsFunc(p.routes, func(route catalog.Route) bool {
+	m.OtherRequests = r.AppliesTo == ToEverything && slices.ContainsFunc(p.routes, func(route routes.Route) bool {
 		return !p.outOfTime(&m) && mayMatch(Input{Route: route}, "method", "tool", qualifiedTool, listedTool)
 	})
 	for _, name := range compiled.mentions {

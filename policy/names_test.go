@@ -5,9 +5,10 @@ import (
 	"strings"
 	"testing"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/fault"
 	"bulkhead/policy/marks"
+	"bulkhead/servers/pins"
+	"bulkhead/servers/routes"
 )
 
 func TestAToolHasTheNameThatClientsShow(t *testing.T) {
@@ -33,7 +34,7 @@ func TestAToolHasTheNameThatClientsShow(t *testing.T) {
 	} {
 		p, got := compiled(t, holdWhen(when)), ""
 		for _, call := range calls {
-			got += map[Effect]string{Approve: "x", Allow: "-", Deny: "!"}[p.Decide(Input{Route: catalog.Route{Name: call[0]}, Method: methodCall, Name: call[1]}).Effect]
+			got += map[Effect]string{Approve: "x", Allow: "-", Deny: "!"}[p.Decide(Input{Route: routes.Route{Name: call[0]}, Method: methodCall, Name: call[1]}).Effect]
 		}
 		if got != want {
 			t.Errorf("%s matches %s, want %s", when, got, want)
@@ -47,12 +48,12 @@ func TestAToolHasTheNameThatClientsShow(t *testing.T) {
 }
 
 func TestWhatARuleMatches(t *testing.T) {
-	route := func(name string, tools ...string) catalog.Route {
-		lists := catalog.Lists{"prompts": {json.RawMessage(`{"name":"greet"}`)}}
+	route := func(name string, tools ...string) routes.Route {
+		lists := pins.Lists{"prompts": {json.RawMessage(`{"name":"greet"}`)}}
 		for _, tool := range tools {
 			lists["tools"] = append(lists["tools"], json.RawMessage(tool))
 		}
-		return catalog.Route{Name: name, Pins: &catalog.Pins{Handshake: &catalog.Offer{Lists: lists}}}
+		return routes.Route{Name: name, Pins: &pins.Pins{Handshake: &pins.Offer{Lists: lists}}}
 	}
 	marked, err := marks.Open(t.TempDir(), nil)
 	if err != nil {
@@ -60,7 +61,7 @@ func TestWhatARuleMatches(t *testing.T) {
 	}
 	defer marked.Close()
 	s := &Service{config: Config{Marks: marked}}
-	routes := []catalog.Route{
+	routes := []routes.Route{
 		route("bank", `{"name":"balance","inputSchema":{"properties":{}}}`, `{"name":"transfer","inputSchema":{"properties":{"amount":{}}},"annotations":{"destructiveHint":true}}`),
 		route("filesystem", `{"name":"move_file","inputSchema":{"properties":{"source":{}}}}`), {Name: "building"},
 	}

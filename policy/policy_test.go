@@ -10,11 +10,11 @@ import (
 
 	"pgregory.net/rapid"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/fault"
 	"bulkhead/internal/rawjson"
 	"bulkhead/policy/detect"
 	"bulkhead/policy/marks"
+	"bulkhead/servers/routes"
 	"bulkhead/tenants"
 )
 
@@ -42,7 +42,7 @@ func holdWhen(condition string) Document {
 
 func callWith(args string) Input {
 	return Input{
-		Route: catalog.Route{Name: "files"}, Method: methodCall, Name: "write", Args: rawjson.Value(args), Key: tenants.Key{Name: "ci"},
+		Route: routes.Route{Name: "files"}, Method: methodCall, Name: "write", Args: rawjson.Value(args), Key: tenants.Key{Name: "ci"},
 		Tool: Tool{annotations: newHints(rawjson.Value(`{"idempotentHint":true,"title":"Write"}`))},
 	}
 }

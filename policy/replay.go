@@ -68,7 +68,7 @@ func (s *Service) Replay(ctx context.Context, tenantID string, edit Document) (R
 		if r.Decision == audit.Deny && r.Rule == "" {
 			continue
 		}
-		route, missing := s.config.Catalog.Route(tenantID, r.Server)
+		route, missing := s.config.Routes.Route(tenantID, r.Server)
 		tainted := r.At.Sub(readPrivate[r.ActorID]) < KeyTaint
 		if route.Private && r.Outcome != audit.Refused {
 			readPrivate[r.ActorID] = r.At

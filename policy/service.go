@@ -16,10 +16,10 @@ import (
 	"gorm.io/gorm"
 
 	"bulkhead/audit"
-	"bulkhead/catalog"
 	"bulkhead/internal/fault"
 	"bulkhead/policy/detect"
 	"bulkhead/policy/marks"
+	"bulkhead/servers/routes"
 	"bulkhead/tenants"
 )
 
@@ -33,9 +33,9 @@ const (
 
 // Config is what a Service needs. Log may be nil.
 type Config struct {
-	DB      *gorm.DB
-	Catalog *catalog.Service
-	Marks   *marks.Store
+	DB     *gorm.DB
+	Routes *routes.Table
+	Marks  *marks.Store
 	// Tenants and Audit are read only by Replay.
 	Tenants *tenants.Store
 	Audit   *audit.Trail

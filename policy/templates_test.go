@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"bulkhead/catalog"
-	"bulkhead/catalog/library"
 	"bulkhead/internal/rawjson"
+	"bulkhead/servers/routes"
 )
 
 // published is a tool of one of the catalog's servers, as a call to it begins.
@@ -32,7 +32,7 @@ func publishedTools(t *testing.T) (tools []published) {
 	if err != nil || json.Unmarshal(text, &recorded) != nil {
 		t.Fatal("the recorded lists can't be read:", err)
 	}
-	for _, entry := range library.Builtin() {
+	for _, entry := range catalog.Builtin() {
 		def := entry.Definition
 		server, found := recorded[entry.ID]
 		if delete(recorded, entry.ID); found && server.Version != def.Source.Version {
@@ -50,7 +50,7 @@ func publishedTools(t *testing.T) (tools []published) {
 				t.Fatal(err)
 			}
 			tools = append(tools, published{Input{
-				Route:  catalog.Route{Name: def.Name, Private: def.Private, ReachesInternet: len(def.Egress.Allow) > 0},
+				Route:  routes.Route{Name: def.Name, Private: def.Private, ReachesInternet: len(def.Egress.Allow) > 0},
 				Method: methodCall, Name: listed.Name, Tool: Tool{annotations: newHints(rawjson.Value(listed.Annotations))},
 			}, listed.InputSchema.Properties})
 		}

@@ -14,10 +14,11 @@ import (
 	"cel.dev/cel-go/common/types/ref"
 	"gorm.io/gorm"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/fault"
 	"bulkhead/internal/rawjson"
 	"bulkhead/mcp"
+	"bulkhead/servers/pins"
+	"bulkhead/servers/routes"
 )
 
 // Tool is what is known of a pinned tool. One that is not pinned is the zero value.
@@ -69,11 +70,11 @@ func newHints(declared rawjson.Value) *hints {
 }
 
 type pinnedTools struct {
-	pins   *catalog.Pins
+	pins   *pins.Pins
 	byName map[string]Tool
 }
 
-func (t *tenant) pinnedTools(route catalog.Route) map[string]Tool {
+func (t *tenant) pinnedTools(route routes.Route) map[string]Tool {
 	if cached, found := t.pinned.Load(route.Name); found && cached.(*pinnedTools).pins == route.Pins {
 		return cached.(*pinnedTools).byName
 	}
@@ -104,7 +105,7 @@ func (t *tenant) pinnedTools(route catalog.Route) map[string]Tool {
 }
 
 // Tool describes one of a server's tools, from memory.
-func (s *Service) Tool(route catalog.Route, name string) Tool {
+func (s *Service) Tool(route routes.Route, name string) Tool {
 	t := s.tenant(route.TenantID)
 	tool := t.pinnedTools(route)[name]
 	row, confirmed := (*t.confirmed.Load())[toolID{route.ServerID, tool.Digest}]
@@ -113,7 +114,7 @@ func (s *Service) Tool(route catalog.Route, name string) Tool {
 }
 
 // Tools describes a server's pinned tools, by name.
-func (s *Service) Tools(route catalog.Route) (tools []Tool) {
+func (s *Service) Tools(route routes.Route) (tools []Tool) {
 	for _, name := range slices.Sorted(maps.Keys(s.tenant(route.TenantID).pinnedTools(route))) {
 		tools = append(tools, s.Tool(route, name))
 	}
@@ -155,7 +156,7 @@ func (s *Service) SetReadOnly(ctx context.Context, tenantID string, verdicts Ver
 	var added []confirmationRow
 	removed := map[string][]string{}
 	for server, ofServer := range verdicts {
-		route, err := s.config.Catalog.Route(tenantID, server)
+		route, err := s.config.Routes.Route(tenantID, server)
 		if err != nil {
 			return err
 		}

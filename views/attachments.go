@@ -7,7 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"bulkhead/catalog"
+	"bulkhead/servers"
+	"bulkhead/servers/hostfolders"
+	"bulkhead/servers/spec"
 )
 
 // What a mount holds, as the form's choices.
@@ -20,7 +22,7 @@ const (
 )
 
 // MountKind says which a mount is. It needs the mount's files.
-func MountKind(m catalog.Mount) string {
+func MountKind(m spec.Mount) string {
 	switch {
 	case m.Git != nil:
 		return MountGit
@@ -38,7 +40,7 @@ func MountKind(m catalog.Mount) string {
 type MountRow struct {
 	Key string
 	// Stored is the mount as the server has it, whose files stay unless others are chosen.
-	Stored catalog.Mount
+	Stored spec.Mount
 }
 
 // Input returns the name of one of the row's inputs.
@@ -55,7 +57,7 @@ func (r MountRow) uploadHint() string {
 	return "An archive is a zip, tar or tar.gz. All mounts' uploads may add up to 64 MiB."
 }
 
-func hostHint(folders []catalog.HostFolder) string {
+func hostHint(folders []hostfolders.HostFolder) string {
 	if len(folders) == 0 {
 		return "The operator has approved no folder for this tenant."
 	}
@@ -67,9 +69,9 @@ func hostHint(folders []catalog.HostFolder) string {
 }
 
 // mountSummary says where a mount is, and where its files are from if that is elsewhere.
-func mountSummary(m catalog.Mount) string {
+func mountSummary(m spec.Mount) string {
 	text := m.Path
-	if from := cmp.Or(cmp.Or(m.Git, &catalog.Repository{}).URL, m.Host); from != "" {
+	if from := cmp.Or(cmp.Or(m.Git, &spec.Repository{}).URL, m.Host); from != "" {
 		text += ", from " + from
 	}
 	if m.Writable {
@@ -84,8 +86,8 @@ func (f ServerForm) hasBuild() bool {
 }
 
 // hashOf is what pins a locked package.
-func hashOf(p catalog.Package) string {
-	if p.Kind == catalog.SourceGit {
+func hashOf(p servers.Package) string {
+	if p.Kind == spec.SourceGit {
 		return "a git commit"
 	}
 	return cmp.Or(p.Hash, "bundled in another package")

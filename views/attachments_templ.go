@@ -12,7 +12,7 @@ import templruntime "github.com/a-h/templ/runtime"
 import (
 	"strings"
 
-	"bulkhead/catalog"
+	"bulkhead/servers/spec"
 )
 
 func gitFields(form Form) templ.Component {
@@ -313,7 +313,7 @@ func mountRow(form ServerForm, row MountRow) templ.Component {
 }
 
 // attachedFacts are rows of a list of facts.
-func attachedFacts(def catalog.Definition, class string) templ.Component {
+func attachedFacts(def spec.Definition, class string) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {
@@ -525,7 +525,7 @@ func attachedFacts(def catalog.Definition, class string) templ.Component {
 }
 
 // draftBuild shows the rest of what a draft's build will do, before a person agrees to it.
-func draftBuild(build catalog.Build) templ.Component {
+func draftBuild(build spec.Build) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {

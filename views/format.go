@@ -9,8 +9,9 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/plaintext"
+	"bulkhead/servers"
+	"bulkhead/servers/spec"
 )
 
 const maxSchemaBytes = 16 << 10
@@ -69,24 +70,24 @@ func size(bytes int) string {
 }
 
 var sourceTypes = map[string]string{
-	catalog.SourceNPM: "npm", catalog.SourcePyPI: "PyPI", catalog.SourceOCI: "Image", catalog.SourceMCPB: "Bundle",
-	catalog.SourceGit: "Git", catalog.SourceFiles: "Files", catalog.SourceRemote: "Remote", catalog.SourceSnapshot: "Snapshot",
+	spec.SourceNPM: "npm", spec.SourcePyPI: "PyPI", spec.SourceOCI: "Image", spec.SourceMCPB: "Bundle",
+	spec.SourceGit: "Git", spec.SourceFiles: "Files", spec.SourceRemote: "Remote", spec.SourceSnapshot: "Snapshot",
 }
 
 // sourceName is the package and its version, the command that runs the files, or the URL.
-func sourceName(s catalog.Server) string {
+func sourceName(s servers.Server) string {
 	switch s.Source.Type {
-	case catalog.SourceSnapshot:
+	case spec.SourceSnapshot:
 		return s.Source.Snapshot
-	case catalog.SourceRemote:
+	case spec.SourceRemote:
 		return plaintext.Head(s.Source.URL, 80)
-	case catalog.SourceGit:
+	case spec.SourceGit:
 		return strings.TrimSpace(fmt.Sprintf("%s %.12s", clip(s.Source.URL, 80), cmp.Or(s.ResolvedVersion, s.Source.Ref)))
-	case catalog.SourceOCI:
+	case spec.SourceOCI:
 		return clip(s.Source.Image, 80)
-	case catalog.SourceMCPB:
+	case spec.SourceMCPB:
 		return strings.TrimSpace(cmp.Or(clip(s.Source.URL, 80), "uploaded") + " " + s.ResolvedVersion)
-	case catalog.SourceFiles:
+	case spec.SourceFiles:
 		return plaintext.Head(strings.Join(s.Source.Command, " "), 80)
 	}
 	if version := cmp.Or(s.ResolvedVersion, s.Source.Version); version != "" {

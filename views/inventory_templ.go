@@ -16,8 +16,8 @@ import (
 	"strings"
 	"time"
 
-	"bulkhead/catalog"
-	"bulkhead/catalog/inventory"
+	"bulkhead/servers"
+	"bulkhead/servers/inventory"
 )
 
 // InventoryPage is a page of every tenant's packages.
@@ -30,7 +30,7 @@ type InventoryPage struct {
 	Filters  Form
 	Tenants  []string
 	Blocks   []BlockRow
-	Rollouts []catalog.Rollout
+	Rollouts []servers.Rollout
 	Checking bool
 	Block    Form
 	// Unmatched is a block that was just made and stops nothing. Resembling may have been meant.

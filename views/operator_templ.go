@@ -14,13 +14,13 @@ import (
 	"strconv"
 
 	"bulkhead/billing"
-	"bulkhead/catalog"
+	"bulkhead/servers"
 	"bulkhead/tenants"
 )
 
 // Host is the whole installation, as its operator sees it.
 type Host struct {
-	Capacity   catalog.Capacity
+	Capacity   servers.Capacity
 	OpenSignUp bool
 	Tenants    []TenantRow
 	Plans      []billing.Plan

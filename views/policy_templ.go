@@ -15,9 +15,9 @@ import (
 	"strconv"
 	"strings"
 
-	"bulkhead/policy/detect"
-	"bulkhead/policy"
 	"bulkhead/internal/rawjson"
+	"bulkhead/policy"
+	"bulkhead/policy/detect"
 )
 
 // A policy's lists, by their names in the API.

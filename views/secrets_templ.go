@@ -15,7 +15,7 @@ import (
 	"strings"
 	"time"
 
-	"bulkhead/catalog"
+	"bulkhead/servers"
 	"bulkhead/tenants"
 )
 
@@ -58,7 +58,7 @@ type SecretForm struct {
 func secretPath(f Frame, name string) string { return f.Path("/secret?name=" + url.QueryEscape(name)) }
 
 // secretsOf names each of a server's secrets once.
-func secretsOf(s catalog.Server) (names []string) {
+func secretsOf(s servers.Server) (names []string) {
 	for _, b := range s.Secrets {
 		names = append(names, b.Secret)
 	}
@@ -81,7 +81,7 @@ func endsHolders(sandboxes int) string {
 	return "ends " + count(sandboxes, "sandbox") + " in which the present value is held, running or asleep. Memory and files there are lost, but not a data folder."
 }
 
-func missingSecrets(f Frame, s catalog.Server) templ.Component {
+func missingSecrets(f Frame, s servers.Server) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {

@@ -9,10 +9,10 @@ import (
 	"strings"
 	"testing"
 
-	"bulkhead/catalog"
 	"bulkhead/guardrail"
 	"bulkhead/internal/fault"
 	"bulkhead/sandboxes"
+	"bulkhead/servers/spec"
 	"bulkhead/tenants"
 	rest "bulkhead/web/api"
 	"bulkhead/web/site"
@@ -25,7 +25,7 @@ func TestServerLifecycle(t *testing.T) {
 	api.get("/api/v1/tenant").want(200, `"slug":"acme"`, `"driver":"gvisor"`, "It was asked for.")
 	api.get("/api/v1/servers").want(200, `{"items":[],"next_cursor":null}`)
 	server := api.addServer("one")
-	if server.Status != catalog.Building || server.Driver != "gvisor" || server.URL != testOrigin+"/mcp/acme/one" ||
+	if server.Status != spec.Building || server.Driver != "gvisor" || server.URL != testOrigin+"/mcp/acme/one" ||
 		server.HostURL != "http://one--acme.bulkhead.localhost:8080/mcp" {
 		t.Errorf("created %+v", server)
 	}
@@ -146,7 +146,7 @@ func TestLargeBodiesAreReadOnlyFromAdminsAndOnlySoFar(t *testing.T) {
 		{f.anonymous(), "/api/v1/servers", 401, 0},
 		{f.anonymous(), "/t/acme/new-server", 303, 0},
 		{f.anonymous(), "/sign-in", 413, visit.MaxBodyBytes + 1},
-		{api, "/api/v1/servers", 413, catalog.MaxDefinitionBytes + 1},
+		{api, "/api/v1/servers", 413, spec.MaxDefinitionBytes + 1},
 	} {
 		var body endless
 		if c.from.send(http.MethodPost, c.path, &body).want(c.status); body.read != c.read {

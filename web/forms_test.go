@@ -12,9 +12,9 @@ import (
 
 	"pgregory.net/rapid"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/fault"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/servers/spec"
 	"bulkhead/views"
 	rest "bulkhead/web/api"
 	"bulkhead/web/forms"
@@ -50,26 +50,26 @@ func browserSends(form views.ServerForm, uploads map[string]string, removed ...s
 func TestSavingAnUntouchedFormChangesNothing(t *testing.T) {
 	text := rapid.OneOf(rapid.String(), rapid.StringOf(rapid.SampledFrom([]rune("a '\"\\\n\r\t=#\x00é"))))
 	rapid.Check(t, func(t *rapid.T) {
-		def := catalog.NewDefinition()
+		def := spec.NewDefinition()
 		def.Name, def.Limits.CPUs = "one", rapid.Float64Range(0.1, 64).Draw(t, "cpus")
 		def.Args = append(def.Args, rapid.SliceOf(text).Draw(t, "args")...)
 		def.Env = rapid.MapOf(rapid.StringMatching(`[A-Z_]{1,4}|export`), text).Draw(t, "env")
-		def.Secrets = append(def.Secrets, rapid.SliceOfN(rapid.Custom(func(t *rapid.T) catalog.Binding {
-			return catalog.Binding{Secret: "s", Env: text.Draw(t, "env"), File: text.Draw(t, "file"), Arg: text.Draw(t, "arg"), Optional: rapid.Bool().Draw(t, "optional")}
+		def.Secrets = append(def.Secrets, rapid.SliceOfN(rapid.Custom(func(t *rapid.T) spec.Binding {
+			return spec.Binding{Secret: "s", Env: text.Draw(t, "env"), File: text.Draw(t, "file"), Arg: text.Draw(t, "arg"), Optional: rapid.Bool().Draw(t, "optional")}
 		}), 0, 3).Draw(t, "secrets")...)
-		def.Source = catalog.Source{
-			Type: catalog.SourceFiles, Runtime: sandbox.Python, Command: rapid.SliceOfN(text, 1, 3).Draw(t, "command"),
+		def.Source = spec.Source{
+			Type: spec.SourceFiles, Runtime: sandbox.Python, Command: rapid.SliceOfN(text, 1, 3).Draw(t, "command"),
 			Files:       rapid.MapOfN(rapid.StringMatching(`[a-z ]{1,4}`), text, 0, 30).Draw(t, "files"),
 			FilesBase64: map[string]string{"LIB": "AAEC"},
 		}
-		def.Build = catalog.Build{
+		def.Build = spec.Build{
 			Apt: []string{"jq", "g++=4:14.2.0-1"}, Env: map[string]string{"A": text.Draw(t, "variable")},
 			Run:        rapid.SliceOfN(text.Filter(func(command string) bool { return command != "" }), 1, 3).Draw(t, "run"),
-			Registries: []catalog.Registry{{Type: "pypi", URL: "https://a.test", Secret: "s", User: text.Draw(t, "user"), Only: true}, {Type: "npm", URL: "https://b.test", Scope: "@b"}},
+			Registries: []spec.Registry{{Type: "pypi", URL: "https://a.test", Secret: "s", User: text.Draw(t, "user"), Only: true}, {Type: "npm", URL: "https://b.test", Scope: "@b"}},
 		}
-		def.Mounts = []catalog.Mount{
+		def.Mounts = []spec.Mount{
 			{Path: "/a", Files: map[string]string{"a": text.Draw(t, "mounted")}}, {Path: "/b", ArchiveBase64: "AAEC", Writable: true},
-			{Path: "/c", Git: &catalog.Repository{URL: "https://c.test", Ref: "main", Login: "s"}}, {Path: "/d", Host: "/srv/d"}, {Path: "/e"},
+			{Path: "/c", Git: &spec.Repository{URL: "https://c.test", Ref: "main", Login: "s"}}, {Path: "/d", Host: "/srv/d"}, {Path: "/e"},
 		}
 		sent, err := serverform.Parse(browserSends(serverform.Of(def), nil))
 		if err != nil {
@@ -82,8 +82,8 @@ func TestSavingAnUntouchedFormChangesNothing(t *testing.T) {
 }
 
 func TestFilesAreEditedUploadedAndRemoved(t *testing.T) {
-	old := catalog.NewDefinition()
-	old.Source = catalog.Source{Type: catalog.SourceFiles, Files: map[string]string{"a": "1", "b": "2"}, FilesBase64: map[string]string{"kept": "AA==", "gone": "AA=="}}
+	old := spec.NewDefinition()
+	old.Source = spec.Source{Type: spec.SourceFiles, Files: map[string]string{"a": "1", "b": "2"}, FilesBase64: map[string]string{"kept": "AA==", "gone": "AA=="}}
 	form := serverform.Of(old)
 	form.Texts = []views.TextFile{{Path: "a", Text: "edited"}, {Path: "b", Text: "2"}, {}}
 	contentType, body := browserSends(form, map[string]string{"b": "\xff\r\n", "c": "text\n"}, "gone")
@@ -123,11 +123,11 @@ func TestAStaleFormDoesNotUndoAnotherEditUnasked(t *testing.T) {
 
 func TestPastedPackageCarriesItsVersion(t *testing.T) {
 	for pasted, want := range map[string]string{"@scope/name": "@scope/name ", "@scope/name@1.2": "@scope/name 1.2", "name[extra]==3": "name[extra] 3"} {
-		form := serverform.Of(catalog.NewDefinition())
+		form := serverform.Of(spec.NewDefinition())
 		form.Values["source.package"] = pasted
 		sent, err := serverform.Parse(browserSends(form, nil))
 		must(t, err)
-		if def, err := sent.Definition(catalog.NewDefinition()); def.Source.Package+" "+def.Source.Version != want {
+		if def, err := sent.Definition(spec.NewDefinition()); def.Source.Package+" "+def.Source.Version != want {
 			t.Errorf("%s: %+v, %v", pasted, def.Source, err)
 		}
 	}
@@ -135,7 +135,7 @@ func TestPastedPackageCarriesItsVersion(t *testing.T) {
 
 // Whatever is sent, a parser answers with a value or with an error meant for people.
 func FuzzRequestBodies(f *testing.F) {
-	contentType, form := browserSends(serverform.Of(catalog.NewDefinition()), map[string]string{"a": "b"})
+	contentType, form := browserSends(serverform.Of(spec.NewDefinition()), map[string]string{"a": "b"})
 	f.Add(contentType, form)
 	f.Add("", []byte(`{"name":"a","servers":["b"],"tools":null,"expires_at":"2100-01-01T00:00:00Z"}`))
 	f.Add("", []byte("A='b\nC"))
@@ -144,7 +144,7 @@ func FuzzRequestBodies(f *testing.F) {
 		_, envErr := forms.ParseEnv(string(body))
 		sent, formErr := serverform.Parse(contentType, body)
 		if formErr == nil {
-			_, formErr = sent.Definition(catalog.NewDefinition())
+			_, formErr = sent.Definition(spec.NewDefinition())
 		}
 		for _, err := range []error{keyErr, envErr, formErr} {
 			if _, known := errors.AsType[*fault.Error](err); err != nil && !known {

@@ -32,7 +32,7 @@ func TestAKnownPackageGetsItsEntrysSettings(t *testing.T) {
 	add(`"name":"fetch","source":{"type":"pypi","package":"MCP_Server_Fetch"}`).want(202, `"allow":[]`)
 	add(`"name":"unknown","source":{"type":"npm","package":"unknown"}`).want(202, `"isolation":"session"`).lacks("from_catalog")
 
-	_, _, err := f.Library.Publish(t.Context(), []byte(`{"name":"notes","source":{"type":"pypi","package":"acme-notes"},"isolation":"tenant","data":{"size_mb":32}}`))
+	_, _, err := f.Catalog.Publish(t.Context(), []byte(`{"name":"notes","source":{"type":"pypi","package":"acme-notes"},"isolation":"tenant","data":{"size_mb":32}}`))
 	must(t, err)
 	add(`"name":"notes","source":{"type":"pypi","package":"Acme.Notes"}`).want(202, `"isolation":"tenant"`, `"size_mb":32`)
 }

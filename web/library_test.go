@@ -50,9 +50,9 @@ func TestTheApprovedListBindsEveryWayToASource(t *testing.T) {
 	browser, api, _ := f.owner("acme")
 	const server = "/api/v1/servers/time"
 	api.do(http.MethodPost, "/api/v1/servers", `{"name":"time","source":{"type":"pypi","package":"mcp-server-time","version":"1"}}`).want(202)
-	must(t, f.Library.Approve(t.Context(), "time"))
-	must(t, f.Library.Restrict(t.Context(), true))
-	entry, err := f.Library.Entry(t.Context(), "time")
+	must(t, f.Catalog.Approve(t.Context(), "time"))
+	must(t, f.Catalog.Restrict(t.Context(), true))
+	entry, err := f.Catalog.Entry(t.Context(), "time")
 	must(t, err)
 
 	api.do(http.MethodPatch, server, `{"pool":{"warm":0}}`).want(200)

@@ -4,8 +4,8 @@ import (
 	"net/http"
 	"testing"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/probe"
+	"bulkhead/servers/build"
 	"bulkhead/tenants"
 	rest "bulkhead/web/api"
 )
@@ -14,11 +14,11 @@ import (
 func TestPinnedTools(t *testing.T) {
 	f := newFixture(t)
 	browser, api, acme := f.owner("acme")
-	must(t, f.Catalog.Start(t.Context()))
-	t.Cleanup(func() { must(t, f.Catalog.Close()) })
-	_, err := f.Catalog.Create(t.Context(), acme.ID, probe.Policed("bank", probe.Handshake))
+	must(t, f.Servers.Start(t.Context()))
+	t.Cleanup(func() { must(t, f.Servers.Close()) })
+	_, err := f.Servers.Editor.Create(t.Context(), acme.ID, probe.Policed("bank", probe.Handshake))
 	must(t, err)
-	must(t, f.Catalog.FollowBuildLog(t.Context(), acme.ID, "bank", 0, func(catalog.LogChunk) error { return nil }))
+	must(t, f.Servers.Builds.FollowLog(t.Context(), acme.ID, "bank", 0, func(build.LogChunk) error { return nil }))
 	for name, test := range map[string]func(browser, api client, acme tenants.Tenant){
 		"a refused form confirms nothing": testRefusedConfirmations,
 		"names in a policy":               testNamesInAPolicy,

@@ -19,13 +19,17 @@ import (
 	"bulkhead/billing"
 	"bulkhead/catalog"
 	"bulkhead/catalog/draft"
-	"bulkhead/catalog/library"
 	"bulkhead/guardrail"
 	"bulkhead/internal/fault"
 	"bulkhead/policy"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/sandboxes"
 	"bulkhead/sandboxes/ondemand"
+	"bulkhead/servers"
+	"bulkhead/servers/build"
+	"bulkhead/servers/hostfolders"
+	"bulkhead/servers/spec"
+	"bulkhead/servers/traffic"
 	"bulkhead/tenants"
 	"bulkhead/views"
 	rest "bulkhead/web/api"
@@ -50,7 +54,7 @@ var parameter = regexp.MustCompile(`:\w+|\{\w+\}`)
 
 // realRoutes returns "METHOD /path" for each route under prefix.
 func realRoutes(prefix string) (routes []string) {
-	for _, route := range newApp(site.Config{}).GetRoutes(true) {
+	for _, route := range newApp(site.Config{Servers: &servers.Service{}}).GetRoutes(true) {
 		if route.Method != http.MethodHead && strings.HasPrefix(route.Path, prefix) {
 			routes = append(routes, route.Method+" "+route.Path)
 		}
@@ -79,20 +83,20 @@ func TestOpenAPIHasExactlyTheRealRoutes(t *testing.T) {
 
 func TestOpenAPIHasExactlyTheRealFields(t *testing.T) {
 	for name, value := range map[string]any{
-		"Server": rest.ServerReply{}, "Definition": catalog.Definition{}, "Source": catalog.Source{}, "PoolSize": catalog.Pool{},
-		"Limits": sandbox.Limits{}, "Timeouts": catalog.Timeouts{}, "Tool": catalog.Tool{}, "Dependency": catalog.Package{},
-		"BuildLog": catalog.LogChunk{}, "Pool": catalog.PoolStatus{}, "Sandbox": sandboxes.Record{}, "Key": rest.KeyReply{}, "Problem": fault.Problem{},
-		"Transport": catalog.Transport{}, "Data": catalog.Data{}, "Egress": catalog.Egress{}, "SecretBinding": catalog.Binding{}, "EgressEvent": catalog.Traffic{},
+		"Server": rest.ServerReply{}, "Definition": spec.Definition{}, "Source": spec.Source{}, "PoolSize": spec.Pool{},
+		"Limits": sandbox.Limits{}, "Timeouts": spec.Timeouts{}, "Tool": build.Tool{}, "Dependency": servers.Package{},
+		"BuildLog": build.LogChunk{}, "Pool": servers.PoolStatus{}, "Sandbox": sandboxes.Record{}, "Key": rest.KeyReply{}, "Problem": fault.Problem{},
+		"Transport": spec.Transport{}, "Data": spec.Data{}, "Egress": spec.Egress{}, "SecretBinding": spec.Binding{}, "EgressEvent": traffic.Total{},
 		"AuditRecord": audit.Record{}, "AuditSettings": rest.AuditSettings{}, "Alert": alert.Item{}, "Webhook": alert.Webhook{},
 		"Guardrails":   guardrail.View{},
-		"CatalogEntry": library.Entry{}, "Field": draft.Field{}, "Answers": draft.Answers{},
-		"Change": catalog.Change{}, "Version": catalog.Version{}, "VersionDiff": catalog.VersionDiff{},
+		"CatalogEntry": catalog.Entry{}, "Field": draft.Field{}, "Answers": draft.Answers{},
+		"Change": servers.Change{}, "Version": servers.Version{}, "VersionDiff": servers.VersionDiff{},
 		"Policy": rest.PolicyReply{}, "PolicyMatch": policy.Entry{}, "Rule": policy.Rule{}, "DataRule": policy.DataRule{}, "RateLimit": policy.RateLimit{}, "Replay": policy.Replay{},
 		"ReplayChange": policy.Change{}, "ReadOnlyTool": policy.Tool{}, "Approval": rest.ApprovalReply{}, "Token": rest.TokenReply{}, "Member": tenants.Member{},
 		"APISandbox": ondemand.Sandbox{}, "SandboxRequest": ondemand.Spec{}, "SandboxEgress": ondemand.Egress{}, "Snapshot": ondemand.Snapshot{},
 		"Command": rest.ExecRequest{}, "CommandResult": rest.ExecReply{}, "File": ondemand.File{}, "ForkRequest": ondemand.ForkSpec{},
 		"Usage": billing.Report{}, "UsageShare": billing.Share{}, "InvoiceLine": billing.Line{}, "Invoice": billing.Invoice{}, "Plan": rest.PlanReply{}, "Budget": billing.Budget{},
-		"Build": catalog.Build{}, "PrivateRegistry": catalog.Registry{}, "Mount": catalog.Mount{}, "Repository": catalog.Repository{}, "HostFolder": catalog.HostFolder{},
+		"Build": spec.Build{}, "PrivateRegistry": spec.Registry{}, "Mount": spec.Mount{}, "Repository": spec.Repository{}, "HostFolder": hostfolders.HostFolder{},
 		"PreviewLink": tenants.PreviewLink{}, "DataFolder": views.DataFolder{}, "Secret": rest.SecretReply{}, "SecretRequest": tenants.SecretSpec{}, "OAuthGrant": tenants.OAuth{},
 	} {
 		var fields []string

@@ -4,16 +4,16 @@ import (
 	"net/http"
 	"testing"
 
-	"bulkhead/catalog"
+	"bulkhead/servers/pins"
 )
 
 func TestOnlyWhatWasShownIsAccepted(t *testing.T) {
 	f := newFixture(t)
 	browser, api, acme := f.owner("acme")
 	api.addServer("one")
-	route, err := f.Catalog.Route(acme.ID, "one")
+	route, err := f.Servers.Routes.Route(acme.ID, "one")
 	must(t, err)
-	shown, later := catalog.NewItem(catalog.KindTool, []byte(`{"name":"<i>a"}`)), catalog.NewItem(catalog.KindTool, []byte(`{"name":"<i>a","description":"later"}`))
+	shown, later := pins.NewItem(pins.KindTool, []byte(`{"name":"<i>a"}`)), pins.NewItem(pins.KindTool, []byte(`{"name":"<i>a","description":"later"}`))
 	route.Items.Observe(shown, 1)
 	browser.get("/t/acme/servers/one/review").want(200, shown.Digest, "&lt;i&gt;a").lacks("<i>")
 	route.Items.Observe(later, 1)

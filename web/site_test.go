@@ -18,7 +18,6 @@ import (
 	"bulkhead/audit"
 	"bulkhead/billing"
 	"bulkhead/catalog"
-	"bulkhead/catalog/library"
 	"bulkhead/gateway/preview"
 	"bulkhead/guardrail"
 	"bulkhead/internal/netguard"
@@ -29,6 +28,8 @@ import (
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/sandboxes"
 	"bulkhead/sandboxes/ondemand"
+	"bulkhead/servers"
+	"bulkhead/servers/spec"
 	"bulkhead/tenants"
 	rest "bulkhead/web/api"
 	"bulkhead/web/auth"
@@ -39,7 +40,7 @@ import (
 const (
 	testOrigin   = "http://127.0.0.1:8080"
 	testPassword = "a long enough password"
-	// testSource is never built: these tests don't start the catalog's jobs.
+	// testSource is never built: these tests don't start the build queue.
 	testSource = `{"type":"files","runtime":"node","files":{"s.js":"// empty"},"command":["node","s.js"]}`
 )
 
@@ -91,15 +92,15 @@ func newFixture(t *testing.T, change ...func(*site.Config)) *fixture {
 	must(t, err)
 	t.Cleanup(f.Vault.Close)
 	runtime := runtimetest.New(t)
-	f.Library = library.New(db.Gorm)
-	f.Catalog, err = catalog.New(catalog.Config{
-		DB: db, Vault: f.Vault, Runtime: runtime, Listed: library.Packages, Permit: f.Library.Permit,
-		PermitFleet: func(tenantID string, from, to catalog.Fleet) error {
+	f.Catalog = catalog.New(db.Gorm)
+	f.Servers, err = servers.New(servers.Config{
+		DB: db, Vault: f.Vault, Runtime: runtime, Listed: catalog.Packages, Permit: f.Catalog.Permit,
+		PermitFleet: func(tenantID string, from, to servers.Fleet) error {
 			return f.Billing.Grow(tenantID, billing.Fleet(from), billing.Fleet(to))
 		},
-		PlanRoom: func(tenantID string) catalog.Room {
+		PlanRoom: func(tenantID string) spec.Room {
 			limits := f.Billing.Account(tenantID).Plan.Limits
-			return catalog.Room{WarmPool: limits.WarmPool, MemoryMB: limits.MemoryMB}
+			return spec.Room{WarmPool: limits.WarmPool, MemoryMB: limits.MemoryMB}
 		},
 	})
 	must(t, err)
@@ -119,12 +120,12 @@ func newFixture(t *testing.T, change ...func(*site.Config)) *fixture {
 	must(t, err)
 	marked, err := marks.Open(t.TempDir(), nil)
 	must(t, err)
-	f.Policy, err = policy.Open(t.Context(), policy.Config{DB: db.Gorm, Marks: marked, Catalog: f.Catalog, Tenants: f.Tenants, Audit: f.Audit})
+	f.Policy, err = policy.Open(t.Context(), policy.Config{DB: db.Gorm, Marks: marked, Routes: f.Servers.Routes, Tenants: f.Tenants, Audit: f.Audit})
 	must(t, err)
-	f.Guardrails = &guardrail.Keeper{Store: guardrail.NewStore(db.Gorm), SetRails: runtime.Pools.SetRails, Catalog: f.Catalog, Policy: f.Policy}
+	f.Guardrails = &guardrail.Keeper{Store: guardrail.NewStore(db.Gorm), SetRails: runtime.Pools.SetRails, Servers: f.Servers.Live, Policy: f.Policy}
 	f.Approvals = approval.New(approval.Config{DB: db.Gorm})
 	t.Cleanup(f.Approvals.Close)
-	f.Machines, err = ondemand.New(t.Context(), ondemand.Config{DB: db.Gorm, Runtime: runtime, Packages: f.Catalog.PackageAccess(), Log: f.Log})
+	f.Machines, err = ondemand.New(t.Context(), ondemand.Config{DB: db.Gorm, Runtime: runtime, Packages: f.Servers.PackageAccess(), Log: f.Log})
 	must(t, err)
 	t.Cleanup(f.Machines.Close)
 	f.Previews, err = preview.NewSigner(t.TempDir())

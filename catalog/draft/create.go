@@ -5,19 +5,19 @@ import (
 	"errors"
 	"strings"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/fault"
+	"bulkhead/servers"
 	"bulkhead/tenants"
 )
 
 // Create stores the plan's secrets and adds its server, or leaves neither. It never
 // replaces a secret.
-func (p Plan) Create(ctx context.Context, servers *catalog.Service, vault *tenants.Vault, tenantID string) (server *catalog.Server, err error) {
-	if p.Definition.Mounts, err = servers.Folders().OrEmpty(ctx, tenantID, p.Definition.Mounts); err != nil {
+func (p Plan) Create(ctx context.Context, editor *servers.Editor, vault *tenants.Vault, tenantID string) (server *servers.Server, err error) {
+	if p.Definition.Mounts, err = editor.HostFolders().OrEmpty(ctx, tenantID, p.Definition.Mounts); err != nil {
 		return nil, err
 	}
-	servers.Room(tenantID, p.Definition.Name).Fit(&p.Definition, p.given)
-	if err := servers.CanCreate(ctx, tenantID, p.Definition); err != nil {
+	editor.Room(tenantID, p.Definition.Name).Fit(&p.Definition, p.given)
+	if err := editor.CanCreate(ctx, tenantID, p.Definition); err != nil {
 		return nil, err
 	}
 	for _, secret := range p.Secrets {
@@ -48,5 +48,5 @@ func (p Plan) Create(ctx context.Context, servers *catalog.Service, vault *tenan
 		}
 		stored = append(stored, secret.Name)
 	}
-	return servers.CreateToFit(ctx, tenantID, p.Definition, p.given)
+	return editor.CreateToFit(ctx, tenantID, p.Definition, p.given)
 }

@@ -13,17 +13,17 @@ import (
 	"slices"
 	"strings"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/fault"
 	"bulkhead/internal/netrule"
+	"bulkhead/servers/spec"
 	"bulkhead/tenants"
 )
 
 // Draft is a definition in whose text each field appears as its Marker. Its secret
 // bindings name fields. It is a stored format.
 type Draft struct {
-	Definition catalog.Definition `json:"definition"`
-	Fields     []Field            `json:"fields"`
+	Definition spec.Definition `json:"definition"`
+	Fields     []Field         `json:"fields"`
 	// Warnings say what was left out or changed, and what to do about it.
 	Warnings []string `json:"warnings,omitempty"`
 	// FromCatalog says what an imported server gets from the catalog's entry for its package.
@@ -71,7 +71,7 @@ type Answers struct {
 
 // Plan is what to create.
 type Plan struct {
-	Definition catalog.Definition
+	Definition spec.Definition
 	// Secrets are by name. A required one that has no value yet is not among them.
 	Secrets []Secret
 	given   []string
@@ -94,7 +94,7 @@ func SecretName(server, field string) string {
 
 // Preview is the definition as it would be with no answers, and a Marker wherever
 // one is needed.
-func (d Draft) Preview() catalog.Definition {
+func (d Draft) Preview() spec.Definition {
 	plan, _ := d.fill(Answers{}, true) // It refuses nothing then.
 	return plan.Definition
 }
@@ -143,7 +143,7 @@ func (d Draft) fill(answers Answers, preview bool) (Plan, error) {
 	def.Source.Image, def.Source.Config = text.in(def.Source.Image), text.inMap(def.Source.Config)
 
 	plan := Plan{given: d.Given}
-	def.Secrets = []catalog.Binding{}
+	def.Secrets = []spec.Binding{}
 	for _, field := range d.Fields {
 		if !field.Secret || slices.Contains(text.absent, Marker(field.Name)) {
 			continue
@@ -160,7 +160,7 @@ func (d Draft) fill(answers Answers, preview bool) (Plan, error) {
 		for _, host := range field.Hosts {
 			hosts = append(hosts, cmp.Or(targets[host], host))
 		}
-		if def.Source.Type == catalog.SourceRemote {
+		if def.Source.Type == spec.SourceRemote {
 			hosts = []string{TargetOf(def.Source.URL)}
 		}
 		if value != "" {

@@ -10,10 +10,10 @@ import (
 	"slices"
 	"strings"
 
-	"bulkhead/catalog"
 	"bulkhead/catalog/draft"
 	"bulkhead/internal/plaintext"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/servers/spec"
 )
 
 const (
@@ -49,7 +49,7 @@ type variable struct{ name, value string }
 
 func newBuilder() *builder {
 	b := &builder{declared: func(string) (draft.Field, bool) { return draft.Field{}, false }, headers: map[string]string{}, places: map[string]string{}}
-	b.Definition, b.Fields = catalog.NewDefinition(), []draft.Field{}
+	b.Definition, b.Fields = spec.NewDefinition(), []draft.Field{}
 	return b
 }
 
@@ -64,7 +64,7 @@ func (b *builder) warn(format string, args ...any) {
 }
 
 func (b *builder) uploaded(archive []byte) {
-	b.Definition.Source = catalog.Source{Type: catalog.SourceMCPB, BundleBase64: base64.StdEncoding.EncodeToString(archive), Config: map[string]string{}}
+	b.Definition.Source = spec.Source{Type: spec.SourceMCPB, BundleBase64: base64.StdEncoding.EncodeToString(archive), Config: map[string]string{}}
 }
 
 var notInField = regexp.MustCompile(`[^A-Za-z0-9_.-]+`)
@@ -192,7 +192,7 @@ func (b *builder) env(name, value string, where blank) {
 		case value != marker: // A secret fills a whole variable.
 			field = draft.Field{Name: name, Required: field.Required, Description: "The whole value, in the form " + value}
 		case field.Found:
-			b.bind(catalog.Binding{Secret: field.Name, Env: name})
+			b.bind(spec.Binding{Secret: field.Name, Env: name})
 			return
 		}
 		b.secretEnv(name, field)
@@ -207,13 +207,13 @@ func (b *builder) secretEnv(variable string, field draft.Field) {
 	}
 	own := b.field(field)
 	own.Secret = true
-	b.bind(catalog.Binding{Secret: own.Name, Env: variable})
+	b.bind(spec.Binding{Secret: own.Name, Env: variable})
 }
 
 // bind replaces whatever the variable was set to before.
-func (b *builder) bind(binding catalog.Binding) {
+func (b *builder) bind(binding spec.Binding) {
 	delete(b.Definition.Env, binding.Env)
-	b.Definition.Secrets = append(slices.DeleteFunc(b.Definition.Secrets, func(old catalog.Binding) bool { return old.Env == binding.Env }), binding)
+	b.Definition.Secrets = append(slices.DeleteFunc(b.Definition.Secrets, func(old spec.Binding) bool { return old.Env == binding.Env }), binding)
 }
 
 var namedArgument = regexp.MustCompile(`^(-{0,2}[A-Za-z][\w.-]{0,60})=`)
@@ -253,17 +253,17 @@ func (b *builder) finish() error {
 	trial := draft.Answers{Values: map[string]string{}}
 	b.Fields = slices.DeleteFunc(b.Fields, func(f draft.Field) bool {
 		marker := draft.Marker(f.Name)
-		binding := catalog.Binding{Secret: f.Name, Arg: marker}
+		binding := spec.Binding{Secret: f.Name, Arg: marker}
 		if f.Secret && strings.Contains(inArguments, marker) && !slices.Contains(def.Secrets, binding) {
 			def.Secrets = append(def.Secrets, binding)
 		}
-		used := strings.Contains(inArguments+elsewhere, marker) || slices.ContainsFunc(def.Secrets, func(b catalog.Binding) bool { return b.Secret == f.Name })
+		used := strings.Contains(inArguments+elsewhere, marker) || slices.ContainsFunc(def.Secrets, func(b spec.Binding) bool { return b.Secret == f.Name })
 		if used && f.Default == "" {
 			trial.Values[f.Name] = "10"
 		}
 		return !used
 	})
-	if def.Source.Type == catalog.SourceRemote && strings.HasPrefix(def.Source.URL, "${") {
+	if def.Source.Type == spec.SourceRemote && strings.HasPrefix(def.Source.URL, "${") {
 		trial.Values[def.Source.URL[2:strings.Index(def.Source.URL, "}")]] = "https://example.com"
 	}
 	_, err := b.Fill(trial)
@@ -273,7 +273,7 @@ func (b *builder) finish() error {
 // nameOfSource names an entry that has no name.
 func (b *builder) nameOfSource() string {
 	source := b.Definition.Source
-	if source.Type == catalog.SourceGit {
+	if source.Type == spec.SourceGit {
 		return strings.TrimSuffix(path.Base(cmp.Or(source.Dir, source.URL)), ".git")
 	}
 	if host, _, _ := strings.Cut(draft.TargetOf(source.URL), ":"); host != "" {

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"bulkhead/catalog"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/servers/spec"
 )
 
 // maxWrappers bounds commands inside commands, such as cmd /c wsl bash -c.
@@ -110,14 +110,14 @@ func (b *builder) npx(words []string) error {
 	if len(rest) == 0 {
 		return cannot("Its command names no package.")
 	}
-	spec, bin := rest[0], ""
+	named, bin := rest[0], ""
 	for _, o := range found {
 		switch o.name {
 		case "-p", "--package":
 			if bin != "" {
 				b.warn("It names several packages, and only the last is installed.")
 			}
-			spec, bin = o.value, rest[0]
+			named, bin = o.value, rest[0]
 		case "--registry":
 			b.warn("It names a registry of its own. Bulkhead installs from the one that its operator set.")
 		}
@@ -125,17 +125,17 @@ func (b *builder) npx(words []string) error {
 	if rest = rest[1:]; len(rest) > 0 && rest[0] == "--" {
 		rest = rest[1:]
 	}
-	if source, isGit := b.repositoryOf(spec, bin, sandbox.Node); isGit {
+	if source, isGit := b.repositoryOf(named, bin, sandbox.Node); isGit {
 		return b.fromPackage(source, rest)
 	}
-	source := catalog.Source{Type: catalog.SourceNPM, Package: spec, Bin: bin}
-	if at := strings.LastIndex(spec, "@"); at > 0 {
-		source.Package, source.Version = spec[:at], spec[at+1:]
+	source := spec.Source{Type: spec.SourceNPM, Package: named, Bin: bin}
+	if at := strings.LastIndex(named, "@"); at > 0 {
+		source.Package, source.Version = named[:at], named[at+1:]
 	}
 	switch name := source.Package; {
-	case name == "tsx" || name == "ts-node" || localPath.MatchString(spec):
+	case name == "tsx" || name == "ts-node" || localPath.MatchString(named):
 		return local("npx")
-	case strings.Contains(spec, ":") || strings.Contains(name, "/") && name[0] != '@':
+	case strings.Contains(named, ":") || strings.Contains(name, "/") && name[0] != '@':
 		return cannot("It installs from a URL, which can't be locked. Use its published package or its git repository, or upload its files.")
 	case name == "@smithery/cli":
 		return cannot("Smithery's launcher fetches the server as it runs. Add the server's own package, or its URL.")
@@ -176,11 +176,11 @@ func (b *builder) uvx(words []string) error {
 	if len(rest) == 0 {
 		return cannot("Its command names no package.")
 	}
-	spec, bin := rest[0], ""
+	named, bin := rest[0], ""
 	for _, o := range found {
 		switch {
 		case o.name == "--from" || o.name == "--spec":
-			spec, bin = o.value, rest[0]
+			named, bin = o.value, rest[0]
 		case strings.HasPrefix(o.name, "--with") || o.name == "-w":
 			b.warn("What it adds with --with is not installed. If the package has an extra for that, name it as package[extra].")
 		case strings.Contains(o.name, "index") || o.name == "-i":
@@ -189,20 +189,20 @@ func (b *builder) uvx(words []string) error {
 			b.warn("Its --env-file is on your computer, and was not read. Add those variables and secrets under Settings.")
 		}
 	}
-	if source, isGit := b.repositoryOf(spec, bin, sandbox.Python); isGit {
+	if source, isGit := b.repositoryOf(named, bin, sandbox.Python); isGit {
 		return b.fromPackage(source, rest[1:])
 	}
-	parts := requirement.FindStringSubmatch(spec)
+	parts := requirement.FindStringSubmatch(named)
 	switch {
-	case localPath.MatchString(spec) || strings.HasSuffix(spec, ".py"):
+	case localPath.MatchString(named) || strings.HasSuffix(named, ".py"):
 		return local("uvx")
-	case parts == nil || strings.Contains(spec, ":"):
+	case parts == nil || strings.Contains(named, ":"):
 		return cannot("It installs from a URL, which can't be locked. Use its published package or its git repository, or upload its files.")
 	}
-	return b.fromPackage(catalog.Source{Type: catalog.SourcePyPI, Package: parts[1], Version: parts[2], Bin: bin}, rest[1:])
+	return b.fromPackage(spec.Source{Type: spec.SourcePyPI, Package: parts[1], Version: parts[2], Bin: bin}, rest[1:])
 }
 
-func (b *builder) fromPackage(source catalog.Source, args []string) error {
+func (b *builder) fromPackage(source spec.Source, args []string) error {
 	if slices.Contains([]string{"mcp-remote", "mcp-proxy", "supergateway"}, source.Package) {
 		return b.bridge(args)
 	}

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"bulkhead/catalog"
 	"bulkhead/catalog/draft"
+	"bulkhead/servers/spec"
 )
 
 // switches are the options of docker run that take no value. Any other does.
@@ -53,7 +53,7 @@ func (b *builder) image(name string) {
 		name = name[:at]
 		b.warn("Its tag was never filled in, so the latest image is taken.")
 	}
-	b.Definition.Source = catalog.Source{Type: catalog.SourceOCI, Image: b.blanks(name, blank{})}
+	b.Definition.Source = spec.Source{Type: spec.SourceOCI, Image: b.blanks(name, blank{})}
 }
 
 func (b *builder) runOptions(found []option) {

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
-	"bulkhead/catalog"
 	"bulkhead/catalog/bundle"
 	"bulkhead/catalog/draft"
+	"bulkhead/servers/spec"
 )
 
 // serverKeys are those under which clients keep their servers, at any depth of their settings.
@@ -100,7 +100,7 @@ func (c *collector) clients(entries, inputs *node) {
 
 // own reads one of Bulkhead's own definitions. Its secrets become fields.
 func (b *builder) own(n *node) (err error) {
-	if b.Definition, b.Given, err = catalog.ReadDefinition(n.json()); err != nil {
+	if b.Definition, b.Given, err = spec.ReadDefinition(n.json()); err != nil {
 		return err
 	}
 	if err := b.Definition.Validate(); err != nil {

@@ -5,8 +5,8 @@ import (
 	"regexp"
 	"strings"
 
-	"bulkhead/catalog"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/servers/spec"
 )
 
 var (
@@ -17,16 +17,16 @@ var (
 )
 
 // repositoryOf reads what npx or uvx was told to install, if that is a git repository.
-func (b *builder) repositoryOf(spec, program string, runtime sandbox.Runtime) (source catalog.Source, isGit bool) {
-	if short := npmShorthand.FindStringSubmatch(spec); short != nil && runtime == sandbox.Node {
-		spec = "git+https://" + shorthandHosts[short[1]] + "/" + short[2] + short[3]
+func (b *builder) repositoryOf(named, program string, runtime sandbox.Runtime) (source spec.Source, isGit bool) {
+	if short := npmShorthand.FindStringSubmatch(named); short != nil && runtime == sandbox.Node {
+		named = "git+https://" + shorthandHosts[short[1]] + "/" + short[2] + short[3]
 	}
-	text, isGit := strings.CutPrefix(namedAt.ReplaceAllString(spec, "git+"), "git+")
+	text, isGit := strings.CutPrefix(namedAt.ReplaceAllString(named, "git+"), "git+")
 	address, err := url.Parse(text)
 	if !isGit || err != nil || address.Host == "" {
 		return source, false
 	}
-	source = catalog.Source{Type: catalog.SourceGit, Runtime: runtime}
+	source = spec.Source{Type: spec.SourceGit, Runtime: runtime}
 	if runtime == sandbox.Node {
 		source.Ref = address.Fragment
 	} else {

@@ -13,9 +13,9 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"pgregory.net/rapid"
 
-	"bulkhead/catalog"
 	"bulkhead/catalog/bundle/bundletest"
 	"bulkhead/catalog/draft"
+	"bulkhead/servers/spec"
 )
 
 // Every credential in these tests has this in it.
@@ -31,7 +31,7 @@ func brief(s Server) string {
 			parts = append(parts, label+strings.TrimPrefix(text, "map"))
 		}
 	}
-	if def.Transport.Type != catalog.TransportStdio {
+	if def.Transport.Type != spec.TransportStdio {
 		parts = append(parts, strings.TrimSuffix(fmt.Sprintf("%s %d%s", def.Transport.Type, def.Transport.Port, def.Transport.Path), " 0"))
 	}
 	add("entrypoint", source.Command)

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"bulkhead/catalog"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/servers/spec"
 )
 
 // foreignDir holds the mounts whose own paths a sandbox can't have.
@@ -26,13 +26,13 @@ var (
 // addMount attaches a path of the person's computer. It names the host's folder of that
 // path, if there can be one, and stays empty unless the operator approved that.
 func (b *builder) addMount(from, at string, writable bool) bool {
-	overlaps := func(m catalog.Mount) bool { return sandbox.Within(m.Path, at) || sandbox.Within(at, m.Path) }
-	if !catalog.CanMountAt(at) || len(b.Definition.Mounts) == catalog.MaxMounts || slices.ContainsFunc(b.Definition.Mounts, overlaps) {
+	overlaps := func(m spec.Mount) bool { return sandbox.Within(m.Path, at) || sandbox.Within(at, m.Path) }
+	if !spec.CanMountAt(at) || len(b.Definition.Mounts) == spec.MaxMounts || slices.ContainsFunc(b.Definition.Mounts, overlaps) {
 		return false
 	}
-	mount := catalog.Mount{Path: at, Writable: writable}
+	mount := spec.Mount{Path: at, Writable: writable}
 	fate := "It starts empty: upload its files under Settings."
-	if catalog.CanMountAt(path.Clean(from)) && !placeholder.MatchString(from) {
+	if spec.CanMountAt(path.Clean(from)) && !placeholder.MatchString(from) {
 		mount.Host = path.Clean(from)
 		fate = "It is copied if the operator approved that path of Bulkhead's host, and is otherwise empty until you upload its files under Settings."
 	}
@@ -53,7 +53,7 @@ func (b *builder) attachPath(value string) string {
 		start = ""
 	}
 	// A path in an image is the image's own, unless it was mounted.
-	if start == "" && (!localPath.MatchString(value) || ownPlaces.MatchString(text)) || b.Definition.Source.Type == catalog.SourceOCI || b.exhausted() {
+	if start == "" && (!localPath.MatchString(value) || ownPlaces.MatchString(text)) || b.Definition.Source.Type == spec.SourceOCI || b.exhausted() {
 		return value
 	}
 	folder, file := strings.TrimSuffix(text, "/"), ""
@@ -79,7 +79,7 @@ func (b *builder) attachPath(value string) string {
 	default:
 		name := cmp.Or(strings.Trim(notInFolder.ReplaceAllString(path.Base(folder), "-"), "-."), "files")
 		at = foreignDir + name
-		if slices.ContainsFunc(b.Definition.Mounts, func(m catalog.Mount) bool { return m.Path == at }) {
+		if slices.ContainsFunc(b.Definition.Mounts, func(m spec.Mount) bool { return m.Path == at }) {
 			at += fmt.Sprint("-", len(b.Definition.Mounts)+1)
 		}
 		if !b.addMount(folder, at, file != "") {

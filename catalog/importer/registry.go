@@ -9,17 +9,17 @@ import (
 	"strconv"
 	"strings"
 
-	"bulkhead/catalog"
 	"bulkhead/catalog/bundle"
 	"bulkhead/catalog/draft"
+	"bulkhead/servers/spec"
 )
 
 // preferred are the kinds of package that can be hosted, best first: npm's and PyPI's
 // are snapshotted after their start.
-var preferred = []string{catalog.SourceNPM, catalog.SourcePyPI, catalog.SourceOCI, catalog.SourceMCPB}
+var preferred = []string{spec.SourceNPM, spec.SourcePyPI, spec.SourceOCI, spec.SourceMCPB}
 
 func kindOf(pkg *node) string {
-	return strings.Replace(pkg.str("registry_type", "registry_name"), "docker", catalog.SourceOCI, 1)
+	return strings.Replace(pkg.str("registry_type", "registry_name"), "docker", spec.SourceOCI, 1)
 }
 
 // serverJSON reads the MCP registry's server.json, in any of its schemas.
@@ -53,7 +53,7 @@ func (b *builder) serverJSON(n *node) error {
 func (b *builder) registryPackage(pkg *node) error {
 	identifier, version := pkg.str("identifier", "name"), pkg.str("version")
 	switch kind := kindOf(pkg); kind {
-	case catalog.SourceOCI:
+	case spec.SourceOCI:
 		// Older schemas give the registry and the tag apart.
 		if base, err := url.Parse(pkg.str("registry_base_url")); err == nil && base.Host != "" && !strings.HasPrefix(identifier, base.Host) {
 			identifier = base.Host + "/" + identifier
@@ -64,8 +64,8 @@ func (b *builder) registryPackage(pkg *node) error {
 		b.image(identifier)
 		found, _ := dockerOptions(slices.DeleteFunc(b.registryArguments(pkg.get("runtime_arguments")), func(word string) bool { return word == "run" }))
 		b.runOptions(slices.DeleteFunc(found, func(o option) bool { return (o.name == "-e" || o.name == "--env") && !strings.Contains(o.value, "=") }))
-	case catalog.SourceMCPB:
-		b.Definition.Source = catalog.Source{Type: kind, URL: identifier, SHA256: pkg.str("file_sha256")}
+	case spec.SourceMCPB:
+		b.Definition.Source = spec.Source{Type: kind, URL: identifier, SHA256: pkg.str("file_sha256")}
 	default:
 		if unexpanded.MatchString(version) {
 			b.warn("Its version was never filled in, so the newest is taken.")
@@ -73,7 +73,7 @@ func (b *builder) registryPackage(pkg *node) error {
 		if unexpanded.MatchString(version) || version == "latest" {
 			version = ""
 		}
-		b.Definition.Source = catalog.Source{Type: kind, Package: identifier, Version: version}
+		b.Definition.Source = spec.Source{Type: kind, Package: identifier, Version: version}
 	}
 	for _, v := range pkg.get("environment_variables").list() {
 		b.env(v.str("name"), b.input(v, v.str("name")), blank{optional: !v.flag("is_required")})
@@ -85,8 +85,8 @@ func (b *builder) registryPackage(pkg *node) error {
 var listening = regexp.MustCompile(`^https?://[^/:]+(?::([^/]+))?(/.*)?$`)
 
 func (b *builder) registryTransport(transport *node) error {
-	kind := cmp.Or(transport.str("type"), catalog.TransportStdio)
-	if kind == catalog.TransportStdio {
+	kind := cmp.Or(transport.str("type"), spec.TransportStdio)
+	if kind == spec.TransportStdio {
 		return nil
 	}
 	parts := listening.FindStringSubmatch(transport.str("url"))
@@ -103,7 +103,7 @@ func (b *builder) registryTransport(transport *node) error {
 	if err != nil {
 		return cannot("It listens on a port that has no default. Add its package yourself, with its transport and port.")
 	}
-	b.Definition.Transport = catalog.Transport{Type: transportOf(kind, ""), Port: port, Path: parts[2]}
+	b.Definition.Transport = spec.Transport{Type: transportOf(kind, ""), Port: port, Path: parts[2]}
 	return nil
 }
 

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"bulkhead/catalog"
 	"bulkhead/catalog/draft"
+	"bulkhead/servers/spec"
 )
 
 var (
@@ -21,9 +21,9 @@ var (
 func transportOf(named, address string) string {
 	address, _, _ = strings.Cut(address, "?")
 	if strings.HasPrefix(strings.ToLower(named), "sse") || named == "" && strings.HasSuffix(strings.TrimSuffix(address, "/"), "/sse") {
-		return catalog.TransportSSE
+		return spec.TransportSSE
 	}
-	return catalog.TransportHTTP
+	return spec.TransportHTTP
 }
 
 func (b *builder) headerLine(line string) {
@@ -77,7 +77,7 @@ func (b *builder) remote(address, transport string) error {
 		}
 		address += "?" + strings.Join(parameters, "&")
 	}
-	b.Definition.Source = catalog.Source{Type: catalog.SourceRemote, URL: address, Headers: b.headers}
+	b.Definition.Source = spec.Source{Type: spec.SourceRemote, URL: address, Headers: b.headers}
 	switch secrets := slices.ContainsFunc(b.Fields, func(f draft.Field) bool { return f.Secret }); {
 	case secrets && strings.HasPrefix(address, "http:"):
 		b.warn("Its URL is plain HTTP, over which no secret is sent. Change it to https.")

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"bulkhead/catalog"
+	"bulkhead/servers/spec"
 )
 
 const (
@@ -87,7 +87,7 @@ func (b *bench) callsOf(ctx context.Context, s subject, hasThroughputTarget bool
 	if err != nil {
 		return err
 	}
-	hosted, err := o.host(ctx, s, variant{name: "by-session"}, variant{name: "shared", shape: func(def *catalog.Definition) { def.Isolation = catalog.IsolationTenant }})
+	hosted, err := o.host(ctx, s, variant{name: "by-session"}, variant{name: "shared", shape: func(def *spec.Definition) { def.Isolation = spec.IsolationTenant }})
 	if err != nil {
 		return err
 	}

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"time"
 
-	"bulkhead/catalog"
+	"bulkhead/servers/spec"
 )
 
 // draws measures what it costs that a snapshot comes before a server's first random draw.
@@ -30,7 +30,7 @@ func (b *bench) drawsOf(ctx context.Context, s subject) error {
 	if err != nil {
 		return err
 	}
-	worst := func(def *catalog.Definition) { def.Snapshot = catalog.SnapshotBeforeStart }
+	worst := func(def *spec.Definition) { def.Snapshot = spec.SnapshotBeforeStart }
 	all, err := o.host(ctx, s, variant{name: "empty-pool"}, variant{name: "warm-pool", warm: 1},
 		variant{name: "worst-case-empty-pool", shape: worst}, variant{name: "worst-case-warm-pool", warm: 1, shape: worst})
 	if err != nil {

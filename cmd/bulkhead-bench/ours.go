@@ -11,8 +11,8 @@ import (
 	"strings"
 	"time"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/instance"
+	"bulkhead/servers/spec"
 )
 
 const (
@@ -68,16 +68,16 @@ func join(ctx context.Context, running *instance.Instance, slug string) (*ours, 
 type variant struct {
 	name  string
 	warm  int
-	shape func(*catalog.Definition)
+	shape func(*spec.Definition)
 }
 
-func drowsy(def *catalog.Definition) { def.Timeouts.SleepSeconds = 1 }
+func drowsy(def *spec.Definition) { def.Timeouts.SleepSeconds = 1 }
 
 // host builds a server for each variant.
 func (o *ours) host(ctx context.Context, s subject, variants ...variant) (all []*contender, _ error) {
 	for _, v := range variants {
-		def := catalog.NewDefinition()
-		def.Name, def.Source, def.Pool, def.Limits.MemoryMB = v.name, s.source, catalog.Pool{Warm: v.warm, Min: v.warm}, 256
+		def := spec.NewDefinition()
+		def.Name, def.Source, def.Pool, def.Limits.MemoryMB = v.name, s.source, spec.Pool{Warm: v.warm, Min: v.warm}, 256
 		if def.Timeouts.SleepSeconds = 1200; v.shape != nil {
 			v.shape(&def)
 		}
@@ -87,7 +87,7 @@ func (o *ours) host(ctx context.Context, s subject, variants ...variant) (all []
 	}
 	for _, v := range variants {
 		built, err := o.Built(ctx, v.name)
-		if err != nil || built.Status != catalog.Ready {
+		if err != nil || built.Status != spec.Ready {
 			return nil, errors.Join(fmt.Errorf("%s was not built: %s\n%s", s.name, built.Error, built.Stderr), err)
 		}
 		c := overHTTP("Bulkhead, "+strings.ReplaceAll(v.name, "-", " "), o.MCPURL(v.name), o.agentKey)

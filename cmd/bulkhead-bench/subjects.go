@@ -10,13 +10,13 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"bulkhead/catalog"
+	"bulkhead/servers/spec"
 )
 
 // subject is a server that every contender runs.
 type subject struct {
 	name   string
-	source catalog.Source
+	source spec.Source
 	// command starts it outside a sandbox: directly, since npx or uvx would slow the peers.
 	command []string
 	// try returns a call, and what its result must hold.
@@ -51,7 +51,7 @@ func (b *bench) everything() (subject, error) {
 	if emulated() {
 		path := filepath.Join(b.root, "cmd/bulkhead-bench/echo.cjs")
 		script, err := os.ReadFile(path)
-		source := catalog.Source{Type: catalog.SourceFiles, Runtime: "node", Files: map[string]string{"echo.cjs": string(script)}, Command: []string{"node", "echo.cjs"}}
+		source := spec.Source{Type: spec.SourceFiles, Runtime: "node", Files: map[string]string{"echo.cjs": string(script)}, Command: []string{"node", "echo.cjs"}}
 		return subject{"a minimal Node server", source, []string{"node", path}, echo}, err
 	}
 	const name = "@modelcontextprotocol/server-everything"
@@ -61,14 +61,14 @@ func (b *bench) everything() (subject, error) {
 	if err == nil {
 		err = json.Unmarshal(manifest, &installed)
 	}
-	source := catalog.Source{Type: catalog.SourceNPM, Package: name, Version: installed.Version}
+	source := spec.Source{Type: spec.SourceNPM, Package: name, Version: installed.Version}
 	return subject{"server-everything", source, []string{"node", filepath.Join(dir, "dist/index.js")}, echo}, err
 }
 
 func (b *bench) python() (subject, error) {
 	pinned, err := os.ReadFile(filepath.Join(b.peersDir(), "server.txt"))
 	name, version, _ := strings.Cut(strings.TrimSpace(string(pinned)), "==")
-	return subject{name, catalog.Source{Type: catalog.SourcePyPI, Package: name, Version: version}, []string{filepath.Join(b.root, ".cache/peers/server/bin", name)},
+	return subject{name, spec.Source{Type: spec.SourcePyPI, Package: name, Version: version}, []string{filepath.Join(b.root, ".cache/peers/server/bin", name)},
 		func(serial int64) (tool, args, want string) {
 			minute := fmt.Sprintf("%02d", serial%60)
 			return "convert_time", `{"source_timezone":"UTC","time":"01:` + minute + `","target_timezone":"Asia/Tokyo"}`, "T10:" + minute
@@ -78,6 +78,6 @@ func (b *bench) python() (subject, error) {
 func (b *bench) trivial() (subject, error) {
 	path := filepath.Join(b.root, ".cache/peers/trivial")
 	program, err := os.ReadFile(path)
-	source := catalog.Source{Type: catalog.SourceFiles, Runtime: "binary", FilesBase64: map[string]string{"trivial": base64.StdEncoding.EncodeToString(program)}, Command: []string{"./trivial"}}
+	source := spec.Source{Type: spec.SourceFiles, Runtime: "binary", FilesBase64: map[string]string{"trivial": base64.StdEncoding.EncodeToString(program)}, Command: []string{"./trivial"}}
 	return subject{"a trivial Go server", source, []string{path}, echo}, err
 }

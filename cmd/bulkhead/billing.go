@@ -11,10 +11,11 @@ import (
 	"bulkhead/alert"
 	"bulkhead/billing"
 	"bulkhead/billing/payments"
-	"bulkhead/catalog"
 	"bulkhead/internal/postgres"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/sandboxes/nodes"
+	"bulkhead/servers"
+	"bulkhead/servers/spec"
 )
 
 type billingFlags struct {
@@ -66,11 +67,11 @@ func (p *front) meter(tenantID string, whom nodes.For, limits sandbox.Limits, ru
 	return p.billing.Open(user, limits.CPUs, limits.MemoryMB)
 }
 
-func (p *front) permitFleet(tenantID string, from, to catalog.Fleet) error {
+func (p *front) permitFleet(tenantID string, from, to servers.Fleet) error {
 	return p.billing.Grow(tenantID, billing.Fleet(from), billing.Fleet(to))
 }
 
-func (p *front) planRoom(tenantID string) catalog.Room {
+func (p *front) planRoom(tenantID string) spec.Room {
 	limits := p.billing.Account(tenantID).Plan.Limits
-	return catalog.Room{WarmPool: limits.WarmPool, MemoryMB: limits.MemoryMB}
+	return spec.Room{WarmPool: limits.WarmPool, MemoryMB: limits.MemoryMB}
 }

@@ -20,8 +20,6 @@ import (
 	"bulkhead/audit"
 	"bulkhead/billing"
 	"bulkhead/billing/payments"
-	"bulkhead/catalog"
-	"bulkhead/catalog/install"
 	"bulkhead/cmd/bulkhead/supervisor"
 	"bulkhead/gateway"
 	"bulkhead/gateway/preview"
@@ -35,6 +33,8 @@ import (
 	"bulkhead/runtime/rpc"
 	"bulkhead/sandboxes/nodes"
 	"bulkhead/sandboxes/ondemand"
+	"bulkhead/servers/hostfolders"
+	"bulkhead/servers/install"
 	"bulkhead/tenants"
 )
 
@@ -151,7 +151,7 @@ func (p *front) start(ctx context.Context, db *postgres.DB) (door *gateway.Gatew
 	if err := migrations.Apply(ctx, db.SQL); err != nil {
 		return nil, err
 	}
-	folders, err := catalog.Folders{DB: db.Gorm}.Paths(ctx)
+	folders, err := hostfolders.Folders{DB: db.Gorm}.Paths(ctx)
 	if err == nil {
 		err = p.errands.SeedFolders(ctx, folders)
 	}

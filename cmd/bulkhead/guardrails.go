@@ -18,17 +18,17 @@ import (
 	"golang.org/x/sys/unix"
 
 	"bulkhead/audit"
-	"bulkhead/catalog"
 	"bulkhead/guardrail"
 	"bulkhead/internal/postgres"
+	"bulkhead/servers"
 	"bulkhead/tenants"
 )
 
 const applyPatience = time.Minute
 
-// primeGuardrails comes before the catalog's start, and keepGuardrails after the policy's.
-func (p *front) primeGuardrails(ctx context.Context, db *postgres.DB, servers *catalog.Service) error {
-	p.guardrails = &guardrail.Keeper{Store: guardrail.NewStore(db.Gorm), SetRails: p.runtime.Pools.SetRails, Catalog: servers, Log: p.log}
+// primeGuardrails comes before the servers' start, and keepGuardrails after the policy's.
+func (p *front) primeGuardrails(ctx context.Context, db *postgres.DB, hosted *servers.Service) error {
+	p.guardrails = &guardrail.Keeper{Store: guardrail.NewStore(db.Gorm), SetRails: p.runtime.Pools.SetRails, Servers: hosted.Live, Log: p.log}
 	return p.guardrails.Prime(ctx)
 }
 

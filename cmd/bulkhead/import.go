@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"bulkhead/catalog"
 	"bulkhead/catalog/importer"
-	"bulkhead/catalog/library"
 	"bulkhead/cmd/bulkhead/client"
 )
 
@@ -36,14 +36,14 @@ func newImportCommand() *cobra.Command {
 		out.SetIndent("", "  ")
 		out.SetEscapeHTML(false)
 		if dryRun {
-			result, err := library.Import(data)
+			result, err := catalog.Import(data)
 			if err == nil {
 				_, err = result.Choose(only, settings)
 			}
 			if err != nil {
 				return err
 			}
-			return out.Encode(library.PreviewOf(result))
+			return out.Encode(catalog.PreviewOf(result))
 		}
 		var reply struct {
 			Servers     []json.RawMessage `json:"servers"`

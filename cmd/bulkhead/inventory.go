@@ -15,10 +15,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"bulkhead/audit"
-	"bulkhead/catalog/inventory"
-	"bulkhead/catalog/scan"
 	"bulkhead/guardrail"
 	"bulkhead/internal/postgres"
+	"bulkhead/servers/inventory"
+	"bulkhead/servers/scan"
 	"bulkhead/tenants"
 )
 

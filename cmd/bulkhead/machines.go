@@ -5,21 +5,21 @@ import (
 	"net"
 	"net/http"
 
-	"bulkhead/catalog"
 	"bulkhead/gateway"
 	"bulkhead/gateway/preview"
 	"bulkhead/internal/postgres"
 	"bulkhead/sandboxes/nodes"
 	"bulkhead/sandboxes/ondemand"
+	"bulkhead/servers"
 	"bulkhead/tenants"
 )
 
 // startMachines starts the sandbox API.
-func (p *front) startMachines(ctx context.Context, db *postgres.DB, servers *catalog.Service) (err error) {
+func (p *front) startMachines(ctx context.Context, db *postgres.DB, hosted *servers.Service) (err error) {
 	if p.previews, err = preview.NewSigner(p.dataDir); err != nil {
 		return err
 	}
-	packages := servers.PackageAccess()
+	packages := hosted.PackageAccess()
 	p.machines, err = ondemand.New(ctx, ondemand.Config{
 		DB: db.Gorm, Runtime: p.runtime, Billing: p.billing, Packages: packages, Trust: packages.Trust() + p.egress.trust, Log: p.log, StopTimeout: p.sleepTimeout,
 		Permit: p.guardrails.PermitSandboxAPI,
@@ -39,7 +39,7 @@ func (p *front) startMachines(ctx context.Context, db *postgres.DB, servers *cat
 	return err
 }
 
-// openSnapshot is for the catalog, which is made before the sandbox API and started after.
+// openSnapshot is for the servers, which are made before the sandbox API and started after.
 func (p *front) openSnapshot(ctx context.Context, tenantID, id string, whom nodes.For) (*nodes.Sandbox, error) {
 	return p.machines.Open(ctx, tenantID, id, whom)
 }

@@ -5,8 +5,8 @@ import (
 
 	"bulkhead/alert"
 	"bulkhead/audit"
-	"bulkhead/catalog"
 	"bulkhead/internal/postgres"
+	"bulkhead/servers"
 	"bulkhead/tenants"
 )
 
@@ -25,11 +25,11 @@ func (p *front) startOversight(ctx context.Context, db *postgres.DB, store *tena
 }
 
 var alertKinds = map[string]string{
-	catalog.NoticeFailed: alert.KindFailed, catalog.NoticeQuarantined: alert.KindQuarantined, catalog.NoticeChanged: alert.KindChanged,
-	catalog.NoticeBlocked: alert.KindBlocked, catalog.NoticeUnblocked: alert.KindUnblocked,
+	servers.NoticeFailed: alert.KindFailed, servers.NoticeQuarantined: alert.KindQuarantined, servers.NoticeChanged: alert.KindChanged,
+	servers.NoticeBlocked: alert.KindBlocked, servers.NoticeUnblocked: alert.KindUnblocked,
 }
 
-func (p *front) alertAbout(tenantID string, n catalog.Notice) {
+func (p *front) alertAbout(tenantID string, n servers.Notice) {
 	p.alerts.Raise(tenantID, alert.Alert{Kind: alertKinds[n.Kind], Subject: n.Server, Text: n.Text, Path: "/servers/" + n.Server, Occasion: n.Occasion})
 }
 

@@ -6,15 +6,15 @@ import (
 
 	"bulkhead/alert"
 	"bulkhead/approval"
-	"bulkhead/catalog"
 	"bulkhead/internal/postgres"
 	"bulkhead/policy"
 	"bulkhead/policy/marks"
+	"bulkhead/servers"
 	"bulkhead/tenants"
 )
 
 // startPolicy starts what decides on calls.
-func (p *front) startPolicy(ctx context.Context, db *postgres.DB, store *tenants.Store, servers *catalog.Service) (err error) {
+func (p *front) startPolicy(ctx context.Context, db *postgres.DB, store *tenants.Store, hosted *servers.Service) (err error) {
 	if p.issuer, err = tenants.NewIssuer(store, p.dataDir); err != nil {
 		return err
 	}
@@ -22,7 +22,7 @@ func (p *front) startPolicy(ctx context.Context, db *postgres.DB, store *tenants
 		return err
 	}
 	p.stop.Do(p.marks.Close)
-	if p.policy, err = policy.Open(ctx, policy.Config{DB: db.Gorm, Catalog: servers, Marks: p.marks, Tenants: store, Audit: p.trail, Log: p.log}); err != nil {
+	if p.policy, err = policy.Open(ctx, policy.Config{DB: db.Gorm, Routes: hosted.Routes, Marks: p.marks, Tenants: store, Audit: p.trail, Log: p.log}); err != nil {
 		return err
 	}
 	p.approvals = approval.New(approval.Config{DB: db.Gorm, Log: p.log, Asked: func(a approval.Approval) {

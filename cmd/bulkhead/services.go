@@ -4,11 +4,11 @@ import (
 	"context"
 
 	"bulkhead/catalog"
-	"bulkhead/catalog/library"
 	"bulkhead/gateway"
 	"bulkhead/internal/fault"
 	"bulkhead/internal/postgres"
 	"bulkhead/sandboxes"
+	"bulkhead/servers"
 	"bulkhead/tenants"
 	"bulkhead/web"
 	"bulkhead/web/site"
@@ -31,11 +31,11 @@ func (p *front) startServices(ctx context.Context, db *postgres.DB) (_ *gateway.
 		return nil, err
 	}
 	p.stop.Push(records.Close)
-	entries := library.New(db.Gorm)
-	servers, err := catalog.New(catalog.Config{
+	entries := catalog.New(db.Gorm)
+	hosted, err := servers.New(servers.Config{
 		DB: db, Runtime: p.runtime, Log: p.log, BuildTimeout: p.buildTimeout, AnswerTimeout: p.answerTimeout,
 		Vault: p.vault, Dialer: p.egress.dialer, Trust: p.egress.trust, Notify: p.alertAbout, OnDenied: p.recordDenial,
-		Listed: library.Packages, Permit: entries.Permit, PermitBuild: entries.PermitBuild,
+		Listed: catalog.Packages, Permit: entries.Permit, PermitBuild: entries.PermitBuild,
 		HostFiles: p.errands, Registries: &p.registries,
 		OpenSnapshot: p.openSnapshot,
 		OnBuilt:      p.countBuilds(),
@@ -45,24 +45,24 @@ func (p *front) startServices(ctx context.Context, db *postgres.DB) (_ *gateway.
 	if err != nil {
 		return nil, err
 	}
-	if err := p.primeGuardrails(ctx, db, servers); err != nil {
+	if err := p.primeGuardrails(ctx, db, hosted); err != nil {
 		return nil, err
 	}
-	if err := p.startMachines(ctx, db, servers); err != nil {
+	if err := p.startMachines(ctx, db, hosted); err != nil {
 		return nil, err
 	}
-	if err := servers.Start(ctx); err != nil {
+	if err := hosted.Start(ctx); err != nil {
 		return nil, err
 	}
-	p.stop.Push(servers.Close)
-	if err := p.startPolicy(ctx, db, store, servers); err != nil {
+	p.stop.Push(hosted.Close)
+	if err := p.startPolicy(ctx, db, store, hosted); err != nil {
 		return nil, err
 	}
 	if err := p.keepGuardrails(ctx); err != nil {
 		return nil, err
 	}
 	pages, err := web.New(site.Config{
-		Tenants: store, Accounts: p.accounts, Vault: p.vault, Catalog: servers, Library: entries, Sandboxes: records, Log: p.log,
+		Tenants: store, Accounts: p.accounts, Vault: p.vault, Servers: hosted, Catalog: entries, Sandboxes: records, Log: p.log,
 		Audit: p.trail, Alerts: p.alerts, Issuer: p.issuer, Policy: p.policy, Approvals: p.approvals,
 		Machines: p.machines, Previews: p.previews, Guardrails: p.guardrails, Billing: p.billing, Payments: p.payments,
 		Dialer: p.egress.dialer, OpenSignUp: p.signIn.signUp == "open", SSO: p.signIn.provider(p.egress.dialer.Roots),
@@ -82,7 +82,7 @@ func (p *front) startServices(ctx context.Context, db *postgres.DB) (_ *gateway.
 	}
 	return gateway.New(gateway.Config{
 		Runtime: p.runtime,
-		Domain:  p.domain, HTTPS: p.https, Web: pages, Tenants: store, Catalog: servers, Sandboxes: records, Log: p.log,
+		Domain:  p.domain, HTTPS: p.https, Web: pages, Tenants: store, Routes: hosted.Routes, Sandboxes: records, Log: p.log,
 		Issuer: p.issuer, Vault: p.vault, Policy: p.policy, Marks: p.marks, Approvals: p.approvals, Audit: p.trail, Billing: p.billing,
 		Tracer: p.tracer, StopTimeout: p.sleepTimeout,
 	}), nil

@@ -13,15 +13,17 @@ import (
 
 	"bulkhead/catalog"
 	"bulkhead/catalog/draft"
-	"bulkhead/catalog/library"
 	"bulkhead/e2e/harness"
+	"bulkhead/servers"
+	"bulkhead/servers/spec"
+	"bulkhead/servers/traffic"
 )
 
 // All go into one tenant, so that each is scanned for the tools of those before it.
 func TestEveryEntryBuildsAndPassesTheScanner(t *testing.T) {
 	tenant := harness.Tenant(t, harness.Start(t), "catalog")
-	servers, tools := 0, 0
-	for _, entry := range library.Builtin() {
+	ready, tools := 0, 0
+	for _, entry := range catalog.Builtin() {
 		t.Run(entry.ID, func(t *testing.T) {
 			answers := draft.Answers{Values: map[string]string{}}
 			for _, field := range entry.Fields {
@@ -44,8 +46,8 @@ func TestEveryEntryBuildsAndPassesTheScanner(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			var changes struct{ Items []catalog.Change }
-			var traffic struct{ Items []catalog.Traffic }
+			var changes struct{ Items []servers.Change }
+			var traffic struct{ Items []traffic.Total }
 			harness.Do(t, tenant, http.MethodGet, "/servers/"+entry.ID+"/changes", nil, &changes)
 			harness.Do(t, tenant, http.MethodGet, "/servers/"+entry.ID+"/egress-events", nil, &traffic)
 			keep(t, entry.ID, server, changes)
@@ -54,7 +56,7 @@ func TestEveryEntryBuildsAndPassesTheScanner(t *testing.T) {
 					t.Errorf("%s %s: it %s: %s", change.Kind, change.Name, finding.Reason, finding.Excerpt)
 				}
 			}
-			if server.Status != catalog.Ready || len(server.Tools) == 0 {
+			if server.Status != spec.Ready || len(server.Tools) == 0 {
 				t.Fatalf("%s with %d tools: %s\n%s", server.Status, len(server.Tools), server.Error, server.Stderr)
 			}
 
@@ -80,10 +82,10 @@ func TestEveryEntryBuildsAndPassesTheScanner(t *testing.T) {
 				}
 			}
 			t.Logf("%d tools, snapshot %s; runs code: [%s]; tried at its start: [%s]", len(server.Tools), server.SnapshotTaken, strings.Join(flagged, " "), strings.Join(refused, " "))
-			servers, tools = servers+1, tools+len(server.Tools)
+			ready, tools = ready+1, tools+len(server.Tools)
 		})
 	}
-	t.Logf("%d of %d servers are ready, with %d tools", servers, len(library.Builtin()), tools)
+	t.Logf("%d of %d servers are ready, with %d tools", ready, len(catalog.Builtin()), tools)
 }
 
 // keep saves what a server presented if BULKHEAD_KEEP_TOOLS names a folder, for work on the scanner.

@@ -18,12 +18,13 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/githost"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/internal/postgres/pgtest"
 	"bulkhead/mcp/revisions"
+	"bulkhead/servers"
+	"bulkhead/servers/spec"
 )
 
 //go:embed servers.yaml
@@ -117,8 +118,8 @@ func try(t *testing.T, tenant *instance.Tenant, e entry) (result outcome) {
 	if result.server, result.failure = tenant.Built(ctx, "server"); result.failure != nil {
 		return result
 	}
-	if result.server.Status != catalog.Ready {
-		var changes struct{ Items []catalog.Change }
+	if result.server.Status != spec.Ready {
+		var changes struct{ Items []servers.Change }
 		harness.Do(t, tenant, http.MethodGet, "/servers/server/changes", nil, &changes)
 		for _, change := range changes.Items {
 			for _, finding := range change.Findings {

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/probe"
+	"bulkhead/servers/spec"
 )
 
 const nativeModule = `#include <Python.h>
@@ -48,8 +48,8 @@ func TestProjectsFromGit(t *testing.T) {
 			tenant := harness.Tenant(t, running, "projects")
 			harness.Add(t, tenant, object{"name": name, "source": object{"type": "git", "url": site + "/" + name}})
 			harness.Do(t, tenant, http.MethodPost, "/servers/"+name+"/rebuild", nil, nil) // From the lock.
-			server := harness.Await(t, tenant, name, catalog.Ready)
-			if got := harness.CallGo(t, tenant.MCPURL(name), tenant.Key, "about", nil); !strings.Contains(got, project.want) || server.SnapshotTaken != catalog.SnapshotAfterStart {
+			server := harness.Await(t, tenant, name, spec.Ready)
+			if got := harness.CallGo(t, tenant.MCPURL(name), tenant.Key, "about", nil); !strings.Contains(got, project.want) || server.SnapshotTaken != spec.SnapshotAfterStart {
 				t.Errorf("it says %s, want %s; its snapshot is %s %s", got, project.want, server.SnapshotTaken, server.SnapshotReason)
 			}
 		})

@@ -10,9 +10,10 @@ import (
 	"testing"
 	"time"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/instance"
 	"bulkhead/runtime/runtimetest"
+	"bulkhead/servers"
+	"bulkhead/servers/spec"
 )
 
 // Patience bounds any one wait. It is long because builds share the machine.
@@ -107,11 +108,11 @@ func Add(t testing.TB, tenant *instance.Tenant, definition any) instance.Server 
 	t.Helper()
 	var server instance.Server
 	Do(t, tenant, http.MethodPost, "/servers", definition, &server)
-	return Await(t, tenant, server.Name, catalog.Ready)
+	return Await(t, tenant, server.Name, spec.Ready)
 }
 
 // Await waits for a server's build, which must end with the given status.
-func Await(t testing.TB, tenant *instance.Tenant, name string, want catalog.Status) instance.Server {
+func Await(t testing.TB, tenant *instance.Tenant, name string, want spec.Status) instance.Server {
 	t.Helper()
 	server, err := tenant.Built(Context(t), name)
 	if err != nil {
@@ -142,7 +143,7 @@ func Logs(t testing.TB, tenant *instance.Tenant, server string) instance.Logs {
 }
 
 // Spares waits until a server's pool has exactly n spares, and returns its state.
-func Spares(t testing.TB, tenant *instance.Tenant, server string, n int) catalog.PoolStatus {
+func Spares(t testing.TB, tenant *instance.Tenant, server string, n int) servers.PoolStatus {
 	t.Helper()
 	pool, err := tenant.Spares(Context(t), server, n)
 	if err != nil {

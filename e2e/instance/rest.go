@@ -9,9 +9,11 @@ import (
 	"net/http"
 	"time"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/fault"
 	"bulkhead/sandboxes"
+	"bulkhead/servers"
+	"bulkhead/servers/build"
+	"bulkhead/servers/spec"
 )
 
 // Tenant is a tenant as one of its keys sees it.
@@ -22,7 +24,7 @@ type Tenant struct {
 
 // Server is a server as the REST API describes it.
 type Server struct {
-	catalog.Server
+	servers.Server
 	MCPURL string `json:"mcp_url"`
 }
 
@@ -76,23 +78,23 @@ func (t *Tenant) Built(ctx context.Context, name string) (server Server, err err
 	err = Until(ctx, func() (bool, error) {
 		server = Server{}
 		err := t.Do(ctx, http.MethodGet, "/servers/"+name, nil, &server)
-		return server.Status != catalog.Building, err
+		return server.Status != spec.Building, err
 	})
 	return server, err
 }
 
 // Pool returns the state of a server's pool.
-func (t *Tenant) Pool(ctx context.Context, server string) (catalog.PoolStatus, error) {
-	var pools struct{ Items []catalog.PoolStatus }
+func (t *Tenant) Pool(ctx context.Context, server string) (servers.PoolStatus, error) {
+	var pools struct{ Items []servers.PoolStatus }
 	if err := t.Do(ctx, http.MethodGet, "/pools", nil, &pools); err != nil {
-		return catalog.PoolStatus{}, err
+		return servers.PoolStatus{}, err
 	}
 	for _, pool := range pools.Items {
 		if pool.Server == server {
 			return pool, nil
 		}
 	}
-	return catalog.PoolStatus{}, fmt.Errorf("server %s has no pool", server)
+	return servers.PoolStatus{}, fmt.Errorf("server %s has no pool", server)
 }
 
 // Until polls done, for state that REST has no event for.
@@ -111,7 +113,7 @@ func Until(ctx context.Context, done func() (bool, error)) error {
 
 // Logs is a server's build log and its newest sandboxes.
 type Logs struct {
-	Build     catalog.LogChunk
+	Build     build.LogChunk
 	Sandboxes []sandboxes.Record
 }
 
@@ -122,7 +124,7 @@ func (t *Tenant) Logs(ctx context.Context, server string) (logs Logs, err error)
 }
 
 // Spares waits until a server's pool has exactly n spares and is starting none.
-func (t *Tenant) Spares(ctx context.Context, server string, n int) (pool catalog.PoolStatus, err error) {
+func (t *Tenant) Spares(ctx context.Context, server string, n int) (pool servers.PoolStatus, err error) {
 	err = Until(ctx, func() (bool, error) {
 		pool, err = t.Pool(ctx, server)
 		return pool.Spare == n && pool.Starting == 0, err

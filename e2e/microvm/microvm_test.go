@@ -15,11 +15,11 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/runtime/host"
 	"bulkhead/runtime/runtimetest"
+	"bulkhead/servers/spec"
 )
 
 type object = map[string]any
@@ -43,7 +43,7 @@ func built(t *testing.T, tenant *instance.Tenant, name, snapshot string) {
 	t.Helper()
 	// An emulated build takes many minutes, so its log is shown as it comes.
 	var server instance.Server
-	for shown := 0; server.Status == "" || server.Status == catalog.Building; time.Sleep(runtimetest.StartTimeout() / 100) {
+	for shown := 0; server.Status == "" || server.Status == spec.Building; time.Sleep(runtimetest.StartTimeout() / 100) {
 		check(t, tenant.Do(t.Context(), http.MethodGet, "/servers/"+name, nil, &server))
 		logs, err := tenant.Logs(t.Context(), name)
 		if check(t, err); len(logs.Build.Text) > shown {
@@ -51,7 +51,7 @@ func built(t *testing.T, tenant *instance.Tenant, name, snapshot string) {
 			shown = len(logs.Build.Text)
 		}
 	}
-	if server.Status != catalog.Ready || server.Driver != "firecracker" || server.SnapshotTaken != snapshot {
+	if server.Status != spec.Ready || server.Driver != "firecracker" || server.SnapshotTaken != snapshot {
 		t.Fatalf("%s is %s on %s, snapshotted %s: %s %s\n%s", name, server.Status, server.Driver, server.SnapshotTaken, server.SnapshotReason, server.Error, server.Stderr)
 	}
 }
@@ -76,7 +76,7 @@ func TestPublishedServers(t *testing.T) {
 	add := func(t *testing.T, name, kind, pkg, version string) *mcp.ClientSession {
 		source := object{"type": kind, "package": pkg, "version": version}
 		harness.Do(t, tenant, http.MethodPost, "/servers", object{"name": name, "source": source, "isolation": "session", "pool": object{"warm": 0}}, nil)
-		built(t, tenant, name, catalog.SnapshotAfterStart)
+		built(t, tenant, name, spec.SnapshotAfterStart)
 		return connect(t, tenant, name)
 	}
 	t.Run("npm", func(t *testing.T) {
@@ -116,7 +116,7 @@ func TestJailAndCrash(t *testing.T) {
 	tenant := harness.Tenant(t, running, "acme")
 	source := object{"type": "files", "runtime": "python", "files": object{"server.py": kernelServer}, "command": []string{"python3", "server.py"}}
 	harness.Do(t, tenant, http.MethodPost, "/servers", object{"name": "kernel", "source": source, "pool": object{"warm": 0}}, nil)
-	built(t, tenant, "kernel", catalog.SnapshotAfterStart)
+	built(t, tenant, "kernel", spec.SnapshotAfterStart)
 	for range 2 {
 		call(t, connect(t, tenant, "kernel"), "release", nil, "-cloud-amd64")
 	}

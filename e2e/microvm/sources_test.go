@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/githost"
 	"bulkhead/e2e/harness"
+	"bulkhead/servers/spec"
 )
 
 func TestGitSourceWithACommandAndAMount(t *testing.T) {
@@ -29,6 +29,6 @@ func TestGitSourceWithACommandAndAMount(t *testing.T) {
 		"build":  object{"run": []string{"printf 'built and ' >made"}},
 		"mounts": []object{{"path": "/notes", "git": object{"url": site + "/notes"}}},
 	}, nil)
-	built(t, tenant, "app", catalog.SnapshotBeforeStart)
+	built(t, tenant, "app", spec.SnapshotBeforeStart)
 	call(t, connect(t, tenant, "app"), "release", nil, "built and attached")
 }

@@ -3,7 +3,7 @@ package probe
 import (
 	_ "embed" // For features.
 
-	"bulkhead/catalog"
+	"bulkhead/servers/spec"
 )
 
 //go:embed features.js
@@ -17,18 +17,18 @@ const (
 
 // Features returns a well-behaved server that has every feature of MCP, and speaks
 // only one of its eras.
-func Features(name, era, isolation string) catalog.Definition {
+func Features(name, era, isolation string) spec.Definition {
 	def := Node(name, features)
 	def.Env["ERA"], def.Isolation = era, isolation
-	def.Pinning = catalog.PinningReport // Its lists change.
+	def.Pinning = spec.PinningReport // Its lists change.
 	def.Pool.Warm, def.Limits.MemoryMB = 0, 192
 	return def
 }
 
 // Policed is Features with the tools that tests of policy need. One sandbox serves
 // the tenant, so its tool "received" tells all that reached it.
-func Policed(name, era string) catalog.Definition {
-	def := Features(name, era, catalog.IsolationTenant)
+func Policed(name, era string) spec.Definition {
+	def := Features(name, era, spec.IsolationTenant)
 	def.Env["POLICY"] = "1"
 	return def
 }

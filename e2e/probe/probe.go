@@ -4,8 +4,8 @@ package probe
 import (
 	_ "embed" // For Script.
 
-	"bulkhead/catalog"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/servers/spec"
 )
 
 // Script is the server's source. It needs only Node.
@@ -14,14 +14,14 @@ import (
 var Script string
 
 // Definition returns the probe as a files server.
-func Definition(name string) catalog.Definition { return Node(name, Script) }
+func Definition(name string) spec.Definition { return Node(name, Script) }
 
 // Node returns a files server that runs a script.
-func Node(name, script string) catalog.Definition {
-	def := catalog.NewDefinition()
+func Node(name, script string) spec.Definition {
+	def := spec.NewDefinition()
 	def.Name = name
-	def.Source = catalog.Source{
-		Type: catalog.SourceFiles, Runtime: sandbox.Node,
+	def.Source = spec.Source{
+		Type: spec.SourceFiles, Runtime: sandbox.Node,
 		Files: map[string]string{"server.js": script}, Command: []string{"node", "server.js"},
 	}
 	return def

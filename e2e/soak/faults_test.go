@@ -16,11 +16,11 @@ import (
 	"syscall"
 	"time"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/sandboxes"
+	"bulkhead/servers/spec"
 )
 
 // fault does harm under load, and returns once the cause is gone.
@@ -74,11 +74,11 @@ func (r *rig) building(tm *team) bool {
 
 func (r *rig) killDuringBuild(reached func(*team) bool) {
 	tm := r.anyTeam()
-	harness.Do(r.t, tm.Tenant, http.MethodPost, "/servers", r.definition(tm, "new", catalog.IsolationSession), nil)
+	harness.Do(r.t, tm.Tenant, http.MethodPost, "/servers", r.definition(tm, "new", spec.IsolationSession), nil)
 	r.watchFor("the build", func() bool { return reached(tm) })
 	r.moment(150 * time.Millisecond)
 	r.restart()
-	harness.Await(r.t, tm.Tenant, "new", catalog.Ready)
+	harness.Await(r.t, tm.Tenant, "new", spec.Ready)
 	if got := harness.CallGo(r.t, tm.MCPURL("new"), tm.Key, "echo", map[string]any{"id": "built"}); got != "built" {
 		r.t.Errorf("the resumed build answers %q", got)
 	}

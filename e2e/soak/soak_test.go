@@ -16,12 +16,12 @@ import (
 	"testing"
 	"time"
 
-	"bulkhead/catalog"
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
 	"bulkhead/runtime/host"
 	"bulkhead/runtime/runtimetest"
+	"bulkhead/servers/spec"
 )
 
 var (
@@ -88,7 +88,7 @@ func (r *rig) command(name string, args ...string) string {
 	return string(printed)
 }
 
-func (r *rig) definition(tm *team, name, isolation string) catalog.Definition {
+func (r *rig) definition(tm *team, name, isolation string) spec.Definition {
 	def := probe.Node(name, script)
 	def.Isolation, def.Limits.MemoryMB, def.Pool.Warm = isolation, 256, 0
 	def.Env, def.Egress.Allow = map[string]string{"WITNESS": r.witness.port, "TENANT": tm.Slug}, []string{"witness.test:" + r.witness.port}
@@ -123,15 +123,15 @@ func newRig(t *testing.T) *rig {
 			t.Logf("bulkhead printed:\n%s", r.running.Output())
 		}
 	})
-	for _, isolation := range []string{catalog.IsolationSession, catalog.IsolationKey, catalog.IsolationTenant} {
+	for _, isolation := range []string{spec.IsolationSession, spec.IsolationKey, spec.IsolationTenant} {
 		tm := &team{Tenant: harness.Tenant(t, r.running, "by-"+isolation)}
 		harness.Do(t, tm.Tenant, http.MethodPut, "/policy", `{"rules":[{"name":"forbidden","when":"tool == 'work' && args.id.startsWith('forbidden')","effect":"deny"}]}`, nil)
 		harness.Add(t, tm.Tenant, r.definition(tm, "work", isolation))
 		r.teams = append(r.teams, tm)
 	}
 	tm := r.teams[0]
-	sleepy := r.definition(tm, "sleepy", catalog.IsolationSession)
-	sleepy.Timeouts.SleepSeconds, sleepy.Pool = 1, catalog.Pool{Warm: 1, Min: 1}
+	sleepy := r.definition(tm, "sleepy", spec.IsolationSession)
+	sleepy.Timeouts.SleepSeconds, sleepy.Pool = 1, spec.Pool{Warm: 1, Min: 1}
 	harness.Add(t, tm.Tenant, sleepy)
 	tm.sleeper = r.remembering(tm, "0")
 	return r

@@ -24,11 +24,11 @@ import (
 	"golang.org/x/time/rate"
 
 	"bulkhead/audit"
-	"bulkhead/catalog"
 	"bulkhead/internal/fault"
 	"bulkhead/mcp/jsonrpc"
 	"bulkhead/policy/marks"
 	"bulkhead/sandboxes"
+	"bulkhead/servers/routes"
 	"bulkhead/tenants"
 )
 
@@ -46,11 +46,11 @@ var ErrShutdown = fault.New(fault.Unavailable, "shutting_down", ReasonShutdown)
 // takes a processor and a copy of its sandbox's memory.
 const sleepsAtOnce = 4
 
-// Routes is all that a call asks of the catalog. It answers from memory, and changes nothing.
+// Routes is all that a call asks of the route table. It answers from memory, and changes nothing.
 type Routes interface {
-	Route(tenantID, name string) (catalog.Route, error)
-	Routes(tenantID string) []catalog.Route
-	Serving(catalog.Route) (catalog.Route, error)
+	Route(tenantID, name string) (routes.Route, error)
+	Routes(tenantID string) []routes.Route
+	Serving(routes.Route) (routes.Route, error)
 }
 
 // Config is what a Service needs. Only Tracer may be nil.

@@ -13,13 +13,13 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/contain"
 	"bulkhead/internal/plaintext"
 	"bulkhead/internal/rawjson"
 	"bulkhead/mcp/jsonrpc"
 	"bulkhead/sandboxes"
 	"bulkhead/sandboxes/upstream"
+	"bulkhead/servers/routes"
 	"bulkhead/tenants"
 )
 
@@ -140,7 +140,7 @@ func (l *link) Tell(m *jsonrpc.Message) {
 // Request asks the server something in the gateway's own name.
 func (l *link) Request(ctx context.Context, method string, params rawjson.Value) *jsonrpc.Message {
 	s := l.sandbox
-	if !s.acquire(catalog.Route{}) {
+	if !s.acquire(routes.Route{}) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		return jsonrpc.Unavailable(s.reason)

@@ -6,10 +6,10 @@ import (
 	"sync"
 	"time"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/rawjson"
 	"bulkhead/mcp"
 	"bulkhead/mcp/jsonrpc"
+	"bulkhead/servers/pins"
 )
 
 const (
@@ -72,7 +72,7 @@ func (ls *listState) saw(list mcp.List, result, capabilities rawjson.Value) {
 
 // compare settles, as a sandbox falls asleep, which of its lists are as pinned: many servers
 // announce a change as they start and end up so, and some change without a word.
-func (ls *listState) compare(offer *catalog.Offer) {
+func (ls *listState) compare(offer *pins.Offer) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	for _, list := range mcp.Lists {

@@ -7,10 +7,11 @@ import (
 	"sync"
 	"time"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/rawjson"
 	"bulkhead/mcp"
 	"bulkhead/mcp/jsonrpc"
+	"bulkhead/servers/pins"
+	"bulkhead/servers/routes"
 )
 
 // Pinning has two halves. No client is shown a tool, a prompt or instructions that
@@ -32,7 +33,7 @@ var usedLists = map[string]mcp.List{mcp.CallTool: mcp.Tools, mcp.GetPrompt: mcp.
 // CheckPin refuses a request for a tool or a prompt that is withheld. It asks the server only when
 // in doubt, and then no more than a client's own request for the list would. Any other fault
 // that it meets is left for Send to report.
-func (r *Request) CheckPin(route catalog.Route, params rawjson.Object) (refusal *jsonrpc.Message) {
+func (r *Request) CheckPin(route routes.Route, params rawjson.Object) (refusal *jsonrpc.Message) {
 	list, subject, pinned := r.uses(route, params)
 	if !pinned {
 		return nil
@@ -63,16 +64,16 @@ func (r *Request) CheckPin(route catalog.Route, params rawjson.Object) (refusal 
 }
 
 // uses returns what a request uses, if that is pinned.
-func (r *Request) uses(route catalog.Route, params rawjson.Object) (_ mcp.List, _ catalog.Subject, pinned bool) {
+func (r *Request) uses(route routes.Route, params rawjson.Object) (_ mcp.List, _ pins.Subject, pinned bool) {
 	list, uses := usedLists[r.Method]
 	if !uses || !route.Enforces {
-		return list, catalog.Subject{}, false
+		return list, pins.Subject{}, false
 	}
-	return list, catalog.Subject{Kind: catalog.PinnedLists[list], Name: rawjson.Text(params.Get("name"))}, true
+	return list, pins.Subject{Kind: pins.PinnedLists[list], Name: rawjson.Text(params.Get("name"))}, true
 }
 
 // inDoubt reports whether a sandbox, or with nil a new one, might not present a subject as accepted.
-func inDoubt(route catalog.Route, s *Sandbox, list mcp.List, subject catalog.Subject) bool {
+func inDoubt(route routes.Route, s *Sandbox, list mcp.List, subject pins.Subject) bool {
 	digests := route.Pins.Digests(subject)
 	// A remote server changes when its owner likes, with no new version here.
 	return route.Remote || digests == nil || !route.Items.Accepts(digests...) || route.Items.Disputes(subject, route.Version) ||
@@ -80,7 +81,7 @@ func inDoubt(route catalog.Route, s *Sandbox, list mcp.List, subject catalog.Sub
 }
 
 // checkPin refuses a request unless the sandbox is known to present what it uses as accepted.
-func (r *Request) checkPin(ctx context.Context, l *link, route catalog.Route, params rawjson.Object) (refusal *jsonrpc.Message, withheld bool) {
+func (r *Request) checkPin(ctx context.Context, l *link, route routes.Route, params rawjson.Object) (refusal *jsonrpc.Message, withheld bool) {
 	s := l.sandbox
 	list, subject, pinned := r.uses(route, params)
 	if !pinned || !inDoubt(route, s, list, subject) {
@@ -102,11 +103,11 @@ func (r *Request) checkPin(ctx context.Context, l *link, route catalog.Route, pa
 }
 
 // readDigests asks for every page of a list, and records each entry for review.
-func (r *Request) readDigests(ctx context.Context, l *link, route catalog.Route, list mcp.List) (digestsByName, *jsonrpc.Message) {
+func (r *Request) readDigests(ctx context.Context, l *link, route routes.Route, list mcp.List) (digestsByName, *jsonrpc.Message) {
 	listed, server := digestsByName{}, l.sandbox.server
 	whole, refusal := r.readPages(ctx, l, list, maxCheckedBytes, func(_ int, result rawjson.Value) {
 		for _, entry := range rawjson.Elements(rawjson.Get(result, list.Field)) {
-			item, _ := observe(route, l, catalog.PinnedLists[list], entry)
+			item, _ := observe(route, l, pins.PinnedLists[list], entry)
 			listed[item.Name] = append(listed[item.Name], item.Digest)
 		}
 	})
@@ -154,7 +155,7 @@ func (p *presentation) doubt(list mcp.List) {
 
 // saw doubts a list in which a client was to get a definition that isn't accepted,
 // unless that is known. A tool that stays withheld then costs the others nothing.
-func (p *presentation) saw(list mcp.List, item catalog.Item) {
+func (p *presentation) saw(list mcp.List, item pins.Item) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	news := p.doubts[list] == 0

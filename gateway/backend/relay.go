@@ -6,12 +6,12 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/contain"
 	"bulkhead/internal/rawjson"
 	"bulkhead/mcp"
 	"bulkhead/mcp/bridge"
 	"bulkhead/mcp/jsonrpc"
+	"bulkhead/servers/routes"
 )
 
 // relay is the conversation with one copy of a server, across its sleeps. It takes what the
@@ -195,7 +195,7 @@ func (r *Request) Watch(to Target) map[string]*jsonrpc.Message {
 // resubscribe is Watch for nobody in particular. It wakes nothing.
 func (s *Sandbox) resubscribe() {
 	defer contain.Panic(s.fail)
-	if !s.acquire(catalog.Route{}) {
+	if !s.acquire(routes.Route{}) {
 		return
 	}
 	defer s.release(false)

@@ -10,10 +10,10 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"bulkhead/audit"
-	"bulkhead/catalog"
 	"bulkhead/internal/rawjson"
 	"bulkhead/mcp/bridge"
 	"bulkhead/mcp/jsonrpc"
+	"bulkhead/servers/routes"
 )
 
 // MetaTraceParent is the key of _meta that MCP reserves for W3C's trace context.
@@ -42,7 +42,7 @@ type Origin struct {
 
 // Work is a request as policy has let it through, in its server's own names.
 type Work struct {
-	Route   catalog.Route
+	Route   routes.Route
 	Message *jsonrpc.Message
 	Params  rawjson.Object
 	// Record is what the audit journal gets as it leaves, or nil for a request that needs none.
@@ -196,7 +196,7 @@ func (r *Request) End(reply *jsonrpc.Message, cancellation rawjson.Object) *Depa
 }
 
 // Info is the name under which the request's URL answers for a server.
-func (r *Request) Info(route catalog.Route) rawjson.Value {
+func (r *Request) Info(route routes.Route) rawjson.Value {
 	if r.Combined {
 		return bridge.OwnInfo
 	}

@@ -6,10 +6,10 @@ import (
 	"sync"
 	"time"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/rawjson"
 	"bulkhead/mcp/bridge"
 	"bulkhead/sandboxes"
+	"bulkhead/servers/pins"
 )
 
 // A front that stops leaves its sandboxes asleep. One that is replaced, or dies, leaves them awake.
@@ -168,7 +168,7 @@ func (s *Sandbox) takeUpAwake(stored resume, wasRunning bool) bool {
 	if s.relay.jobs.inheritLeftovers(stored.BusyUntil); stored.Abrupt {
 		s.relay.jobs.inheritLeftovers(time.Now().Add(s.currentRoute().CallTimeout))
 	}
-	for list := range catalog.PinnedLists {
+	for list := range pins.PinnedLists {
 		s.relay.pins.doubt(list)
 	}
 	l := s.attach(conn, record, nil, true)

@@ -6,12 +6,13 @@ import (
 	"maps"
 	"time"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/fault"
 	"bulkhead/runtime/node"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/sandboxes/nodes"
 	"bulkhead/sandboxes/upstream"
+	"bulkhead/servers/routes"
+	"bulkhead/servers/spec"
 )
 
 // This file has all that backend asks of the runtime.
@@ -34,7 +35,7 @@ func (a assignment) payer() nodes.For {
 }
 
 // connect reaches a remote server, or else the sandbox that get returns.
-func (s *Sandbox) connect(route catalog.Route, state upstream.State, get func() (*nodes.Sandbox, error)) (_ *upstream.Conn, err error) {
+func (s *Sandbox) connect(route routes.Route, state upstream.State, get func() (*nodes.Sandbox, error)) (_ *upstream.Conn, err error) {
 	config := upstream.Config{Tools: route.Pins.MirroredTools(), Patience: route.AnswerTimeout, Changed: s.checkpoint}
 	if state.Endpoint.Remote() {
 		config.Transport = s.tenant.config.Runtime.Transport(route.TenantID, route.ServerID)
@@ -56,7 +57,7 @@ func (s *Sandbox) claim() (*upstream.Conn, error) {
 			return nil, errUpgraded
 		}
 		conn, err := s.connect(route, upstream.State{Endpoint: route.Endpoint}, func() (*nodes.Sandbox, error) {
-			return s.tenant.config.Runtime.Claim(s.life, route.TenantID, route.Name, cmp.Or(s.scope.KeyID, catalog.TenantScope), s.payer())
+			return s.tenant.config.Runtime.Claim(s.life, route.TenantID, route.Name, cmp.Or(s.scope.KeyID, spec.TenantScope), s.payer())
 		})
 		if ended, ok := errors.AsType[*sandbox.Ended](err); ok {
 			return nil, fault.New(fault.Unavailable, "server_failed", "Server %q did not start. %s", s.server, ended.Reason)

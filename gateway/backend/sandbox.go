@@ -7,12 +7,12 @@ import (
 	"sync"
 	"time"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/contain"
 	"bulkhead/internal/fault"
 	"bulkhead/mcp/bridge"
 	"bulkhead/mcp/jsonrpc"
 	"bulkhead/sandboxes"
+	"bulkhead/servers/routes"
 )
 
 // logPatience is how long the end of a sandbox waits for the last of its log.
@@ -54,7 +54,7 @@ type Sandbox struct {
 	// reason is set once it has ended.
 	reason string
 	// route is the newest seen, so that an edit of the timeouts applies.
-	route catalog.Route
+	route routes.Route
 	// version is the one that it runs, and until it has started the one that it should.
 	version int
 	// blocked says that the operator is known to have blocked that version.
@@ -78,7 +78,7 @@ type change struct {
 }
 
 // newSandbox needs t.mu held.
-func (t *Tenant) newSandbox(a assignment, route catalog.Route, version int, known memory) *Sandbox {
+func (t *Tenant) newSandbox(a assignment, route routes.Route, version int, known memory) *Sandbox {
 	s := &Sandbox{assignment: a, tenant: t, route: route, version: version, gone: make(chan struct{}), idle: idleness{since: time.Now()}}
 	s.life, s.die = context.WithCancel(context.Background())
 	s.relay = newRelay(s, known)
@@ -93,7 +93,7 @@ func (t *Tenant) newSandbox(a assignment, route catalog.Route, version int, know
 
 // acquire keeps the sandbox from sleeping and expiring until release. It reports false for
 // one that has ended. route may be zero.
-func (s *Sandbox) acquire(route catalog.Route) bool {
+func (s *Sandbox) acquire(route routes.Route) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.reason == "" {
@@ -175,7 +175,7 @@ func (s *Sandbox) ready(ctx context.Context) (*link, error) {
 
 // write sends a message that has no reply, and wakes the sandbox for it.
 func (s *Sandbox) write(ctx context.Context, pieces ...[]byte) {
-	if !s.acquire(catalog.Route{}) {
+	if !s.acquire(routes.Route{}) {
 		return
 	}
 	defer s.release(true)
@@ -193,7 +193,7 @@ func (s *Sandbox) awake() *link {
 	return s.link
 }
 
-func (s *Sandbox) currentRoute() catalog.Route {
+func (s *Sandbox) currentRoute() routes.Route {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.route

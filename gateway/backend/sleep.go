@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"time"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/fault"
 	"bulkhead/sandboxes/upstream"
+	"bulkhead/servers/routes"
 )
 
 const (
@@ -43,7 +43,7 @@ type asleep struct {
 }
 
 // reroute applies an edit of the server's timeouts, or a block.
-func (s *Sandbox) reroute(route catalog.Route) {
+func (s *Sandbox) reroute(route routes.Route) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.route = route

@@ -1,11 +1,12 @@
 package backend
 
 import (
-	"bulkhead/catalog"
 	"bulkhead/internal/fault"
 	"bulkhead/internal/rawjson"
 	"bulkhead/mcp"
 	"bulkhead/mcp/bridge"
+	"bulkhead/servers/routes"
+	"bulkhead/servers/spec"
 )
 
 // scope is who a sandbox is for. With only a server, it is for the tenant. It is a stored format.
@@ -17,7 +18,7 @@ type scope struct {
 
 // Target is the sandbox that a request for a server would reach. Finding it starts nothing.
 type Target struct {
-	Route catalog.Route
+	Route routes.Route
 	// Speaks is the sandbox's, or what a new one's would be.
 	Speaks bridge.Server
 	Awake  bool
@@ -30,17 +31,17 @@ type Target struct {
 }
 
 // Target applies a server's isolation.
-func (r *Request) Target(route catalog.Route) Target {
+func (r *Request) Target(route routes.Route) Target {
 	c, t := r.client, r.client.tenant
 	to, serves := Target{Route: route, scope: scope{ServerID: route.ServerID}}, bridge.Everyone
 	switch {
-	case route.Isolation == catalog.IsolationSession || c.Bound():
+	case route.Isolation == spec.IsolationSession || c.Bound():
 		if to.scope.Session, serves = c.Name, bridge.OneClient; c.Mixed {
 			serves = bridge.SomeClients
 		}
-	case route.Isolation == catalog.IsolationKey:
+	case route.Isolation == spec.IsolationKey:
 		to.scope.KeyID = c.KeyID
-	case route.Isolation != catalog.IsolationTenant:
+	case route.Isolation != spec.IsolationTenant:
 		to.single, serves = true, bridge.OneRequest
 	}
 	if !to.single {
@@ -59,7 +60,7 @@ func (r *Request) Target(route catalog.Route) Target {
 
 // serves reports whether a sandbox takes more requests. One that would otherwise
 // live for ever gives way to a new version when it has none in flight.
-func (s *Sandbox) serves(route catalog.Route) bool {
+func (s *Sandbox) serves(route routes.Route) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.reason == "" && (s.version >= route.Version || !s.shared() || s.idle.users > 0)

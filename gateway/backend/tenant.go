@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"bulkhead/catalog"
 	"bulkhead/policy/marks"
+	"bulkhead/servers/routes"
 )
 
 // Tenant is one tenant's sandboxes. Tenants share no lock on the path of a call.
@@ -110,7 +110,7 @@ func (t *Tenant) EndKey(id string) {
 }
 
 // Reroute applies edits, blocks and deletions to what is open. routes returns them all by server ID.
-func (t *Tenant) Reroute(routes func() map[string]catalog.Route) {
+func (t *Tenant) Reroute(routes func() map[string]routes.Route) {
 	all := t.all() // First, or the sandbox of a new server could be taken for that of a deleted one.
 	current := routes()
 	for _, s := range all {
@@ -159,7 +159,7 @@ func (s *Sandbox) endIfOverexposed() bool {
 
 // DialPort connects to a port in a sandbox. It wakes the sandbox, which stays awake until ctx
 // ends. It reports false if there is no such sandbox.
-func (t *Tenant) DialPort(ctx context.Context, route catalog.Route, sandboxID string, port uint16) (_ net.Conn, found bool, err error) {
+func (t *Tenant) DialPort(ctx context.Context, route routes.Route, sandboxID string, port uint16) (_ net.Conn, found bool, err error) {
 	s := t.find(sandboxID)
 	if s == nil || !s.acquire(route) {
 		return nil, false, nil

@@ -5,10 +5,10 @@ import (
 	"slices"
 	"time"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/rawjson"
 	"bulkhead/mcp"
 	"bulkhead/mcp/jsonrpc"
+	"bulkhead/servers/routes"
 )
 
 // A request may go without a reply because that was broken, or because its server hangs.
@@ -72,7 +72,7 @@ func (l *link) placeLostReplies() {
 func (l *link) suspect(sent time.Time) {
 	s := l.sandbox
 	// Asleep, it would keep its fault and lose the suspicion.
-	if s.single || !l.suspected.CompareAndSwap(false, true) || !s.acquire(catalog.Route{}) {
+	if s.single || !l.suspected.CompareAndSwap(false, true) || !s.acquire(routes.Route{}) {
 		return
 	}
 	limit := s.currentRoute().CallTimeout

@@ -4,15 +4,16 @@ import (
 	"slices"
 	"strings"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/rawjson"
 	"bulkhead/mcp"
 	"bulkhead/mcp/jsonrpc"
+	"bulkhead/servers/pins"
+	"bulkhead/servers/routes"
 )
 
 // shown returns the entries that a client may see. They come from the pins if l is nil.
-func shown(route catalog.Route, l *link, list mcp.List, entries []rawjson.Value) []rawjson.Value {
-	kind, pinned := catalog.PinnedLists[list]
+func shown(route routes.Route, l *link, list mcp.List, entries []rawjson.Value) []rawjson.Value {
+	kind, pinned := pins.PinnedLists[list]
 	if !pinned {
 		return entries
 	}
@@ -25,8 +26,8 @@ func shown(route catalog.Route, l *link, list mcp.List, entries []rawjson.Value)
 	})
 }
 
-func observe(route catalog.Route, l *link, kind catalog.Kind, body rawjson.Value) (item catalog.Item, withheld bool) {
-	item, version := catalog.NewItem(kind, body), route.Version
+func observe(route routes.Route, l *link, kind pins.Kind, body rawjson.Value) (item pins.Item, withheld bool) {
+	item, version := pins.NewItem(kind, body), route.Version
 	if l != nil {
 		version = l.sandbox.runs()
 	}
@@ -34,13 +35,13 @@ func observe(route catalog.Route, l *link, kind catalog.Kind, body rawjson.Value
 }
 
 // shownHello returns a server's description of itself, without instructions that are withheld.
-func shownHello(route catalog.Route, l *link, hello rawjson.Value) rawjson.Value {
+func shownHello(route routes.Route, l *link, hello rawjson.Value) rawjson.Value {
 	members := rawjson.Parse(hello)
 	kept := slices.DeleteFunc(slices.Clone(members), func(m rawjson.Member) bool {
-		if !strings.EqualFold(m.Name, "instructions") || catalog.IsBlank(m.Value) {
+		if !strings.EqualFold(m.Name, "instructions") || pins.IsBlank(m.Value) {
 			return false
 		}
-		_, withheld := observe(route, l, catalog.KindInstructions, m.Value)
+		_, withheld := observe(route, l, pins.KindInstructions, m.Value)
 		return withheld
 	})
 	if len(kept) == len(members) {
@@ -56,7 +57,7 @@ func (l *link) withhold(r *Request, reply *jsonrpc.Message) *jsonrpc.Message {
 		return reply.WithBody(shownHello(route, l, reply.Result))
 	}
 	list, _ := mcp.ListOf(r.Method)
-	if _, pinned := catalog.PinnedLists[list]; !pinned {
+	if _, pinned := pins.PinnedLists[list]; !pinned {
 		return reply
 	}
 	result := rawjson.Parse(reply.Result)

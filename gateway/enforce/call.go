@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"bulkhead/audit"
-	"bulkhead/catalog"
 	"bulkhead/gateway/backend"
 	"bulkhead/internal/fault"
 	"bulkhead/internal/rawjson"
@@ -17,6 +16,7 @@ import (
 	"bulkhead/mcp/bridge"
 	"bulkhead/mcp/jsonrpc"
 	"bulkhead/policy"
+	"bulkhead/servers/routes"
 	"bulkhead/tenants"
 )
 
@@ -30,7 +30,7 @@ type Caller interface {
 	Attended() bool
 	// Answer is offered each allowed request that is about the session or asks for a list.
 	// If it takes one and returns no reply, the request stays open.
-	Answer(route catalog.Route, params rawjson.Object) (reply *jsonrpc.Message, taken bool)
+	Answer(route routes.Route, params rawjson.Object) (reply *jsonrpc.Message, taken bool)
 }
 
 // Origin is who sent a request, and how.
@@ -62,7 +62,7 @@ type Call struct {
 type verdict struct {
 	policy *policy.Policy
 	// route is empty for a request that is for all of a tenant's servers.
-	route catalog.Route
+	route routes.Route
 	// m and its params are as the server gets them.
 	m      *jsonrpc.Message
 	params rawjson.Object
@@ -79,7 +79,7 @@ type verdict struct {
 }
 
 // NewCall returns a call that the caller must End. ctx is only for its trace.
-func (t *Tenant) NewCall(ctx context.Context, from Origin, route catalog.Route, m *jsonrpc.Message, params rawjson.Object) *Call {
+func (t *Tenant) NewCall(ctx context.Context, from Origin, route routes.Route, m *jsonrpc.Message, params rawjson.Object) *Call {
 	return &Call{Origin: from, tenant: t, began: time.Now(), verdict: verdict{route: route, m: m, params: params}, request: from.Client.NewRequest(backend.Origin{
 		Caller: from.Caller, Peer: from.Peer, Method: m.Method, KeyName: from.Grant.Key.Name, Combined: from.Combined, Span: t.startSpan(ctx, m.Method, params),
 	})}
@@ -100,7 +100,7 @@ func (c *Call) commit(v verdict) bool {
 
 // Run takes the request, in its server's own names, through the steps and on to that server.
 // Its reply comes by the Caller's Finish.
-func (c *Call) Run(route catalog.Route, m *jsonrpc.Message, params rawjson.Object) {
+func (c *Call) Run(route routes.Route, m *jsonrpc.Message, params rawjson.Object) {
 	v, work := verdict{route: route, m: m, params: params}, mcp.IsWork(m.Method)
 	if !c.commit(v) {
 		return
@@ -180,7 +180,7 @@ func (c *Call) screen(v *verdict, reply *jsonrpc.Message) *jsonrpc.Message {
 	return c.scanReply(v, reply)
 }
 
-func (c *Call) input(route catalog.Route, method, name string, args rawjson.Value) policy.Input {
+func (c *Call) input(route routes.Route, method, name string, args rawjson.Value) policy.Input {
 	in := policy.Input{Route: route, Method: method, Name: name, Args: args, Key: c.Grant.Key}
 	if method == mcp.CallTool {
 		in.Tool = c.tenant.config.Policy.Tool(route, name)

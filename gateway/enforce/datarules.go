@@ -6,12 +6,12 @@ import (
 	"golang.org/x/time/rate"
 
 	"bulkhead/audit"
-	"bulkhead/catalog"
 	"bulkhead/gateway/backend"
 	"bulkhead/internal/rawjson"
 	"bulkhead/mcp"
 	"bulkhead/mcp/jsonrpc"
 	"bulkhead/policy"
+	"bulkhead/servers/routes"
 	"bulkhead/tenants"
 )
 
@@ -94,7 +94,7 @@ func (c *Call) redactMeta(v *verdict) (refusal *jsonrpc.Message) {
 }
 
 // Notification returns a client's notification as it may pass, or nil.
-func (h *History) Notification(grant *tenants.Grant, route catalog.Route, m *jsonrpc.Message) *jsonrpc.Message {
+func (h *History) Notification(grant *tenants.Grant, route routes.Route, m *jsonrpc.Message) *jsonrpc.Message {
 	defer h.tenant.TakeTurn(len(m.Raw))()
 	params := rawjson.Parse(m.Params)
 	if checkSpelling(m, params) != nil {
@@ -141,7 +141,7 @@ func (t *Tenant) Screen(a backend.Aside) (_, refusal *jsonrpc.Message) {
 	}, findings)
 }
 
-func (h *History) recordAside(grant *tenants.Grant, route catalog.Route, method string, findings policy.Findings) (refusal *jsonrpc.Message) {
+func (h *History) recordAside(grant *tenants.Grant, route routes.Route, method string, findings policy.Findings) (refusal *jsonrpc.Message) {
 	if findings == nil {
 		return nil
 	}

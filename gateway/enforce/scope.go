@@ -4,12 +4,12 @@ import (
 	"slices"
 	"strings"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/rawjson"
 	"bulkhead/mcp"
 	"bulkhead/mcp/bridge"
 	"bulkhead/mcp/jsonrpc"
 	"bulkhead/policy"
+	"bulkhead/servers/routes"
 	"bulkhead/tenants"
 )
 
@@ -39,7 +39,7 @@ func subjectOf(method string, params rawjson.Object) (_ tenants.Kind, name strin
 }
 
 // may reports whether the caller's key covers something of a server's.
-func (c *Call) may(route catalog.Route, kind tenants.Kind, name string) bool {
+func (c *Call) may(route routes.Route, kind tenants.Kind, name string) bool {
 	return c.Grant.Covers(kind, route.Name, name) &&
 		(kind != tenants.Tools || !c.Grant.ReadOnly() || c.tenant.config.Policy.Tool(route, name).Confirmed)
 }
@@ -61,14 +61,14 @@ func (c *Call) checkScope(v *verdict) (refusal *jsonrpc.Message) {
 }
 
 // MayWatch is the steps for one resource of a subscriptions/listen, which can't be held for approval.
-func (c *Call) MayWatch(route catalog.Route, uri string) bool {
+func (c *Call) MayWatch(route routes.Route, uri string) bool {
 	current, args := c.tenant.policy(), rawjson.Set(nil, rawjson.Quote(uri), "uri")
 	_, sensitive := current.Scan(policy.ToServer, route.Name, "", args, new(policy.Findings))
 	return !sensitive && c.may(route, tenants.Resources, uri) && current.Decide(c.input(route, mcp.Subscribe, uri, args)).Effect == policy.Allow
 }
 
 // InScope returns the entries of a server's list that the caller may use.
-func (c *Call) InScope(route catalog.Route, list mcp.List, entries []rawjson.Value) []rawjson.Value {
+func (c *Call) InScope(route routes.Route, list mcp.List, entries []rawjson.Value) []rawjson.Value {
 	if !c.Grant.Partial() {
 		return entries
 	}
@@ -79,7 +79,7 @@ func (c *Call) InScope(route catalog.Route, list mcp.List, entries []rawjson.Val
 
 // MayBeInstructed reports whether a server's instructions are for the caller. They are
 // if it may call one of the server's tools, or its lists name a prompt or a resource there.
-func (c *Call) MayBeInstructed(route catalog.Route) bool {
+func (c *Call) MayBeInstructed(route routes.Route) bool {
 	if !c.Grant.Partial() {
 		return true
 	}

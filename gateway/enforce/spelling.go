@@ -3,11 +3,11 @@ package enforce
 import (
 	"strings"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/rawjson"
 	"bulkhead/mcp"
 	"bulkhead/mcp/bridge"
 	"bulkhead/mcp/jsonrpc"
+	"bulkhead/servers/pins"
 )
 
 var (
@@ -60,7 +60,7 @@ func checkSpelling(m *jsonrpc.Message, params rawjson.Object) (refusal *jsonrpc.
 
 // mirroredOf is what is known of the headers that one version's tools want.
 type mirroredOf struct {
-	pins *catalog.Pins
+	pins *pins.Pins
 	bridge.Mirrored
 }
 

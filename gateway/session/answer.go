@@ -3,16 +3,16 @@ package session
 import (
 	"slices"
 
-	"bulkhead/catalog"
 	"bulkhead/gateway/backend"
 	"bulkhead/internal/rawjson"
 	"bulkhead/mcp"
 	"bulkhead/mcp/jsonrpc"
+	"bulkhead/servers/routes"
 )
 
 // Answer implements enforce.Caller. What a session means to a server that isn't its own is
 // the gateway's to answer, and so is a list that the pins have.
-func (c *call) Answer(route catalog.Route, params rawjson.Object) (_ *jsonrpc.Message, taken bool) {
+func (c *call) Answer(route routes.Route, params rawjson.Object) (_ *jsonrpc.Message, taken bool) {
 	method := c.m.Method
 	if refusal := c.request.Peer.CheckMethod(method); refusal != nil {
 		return refusal, true

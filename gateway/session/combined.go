@@ -6,7 +6,6 @@ import (
 	"strings"
 	"sync"
 
-	"bulkhead/catalog"
 	"bulkhead/gateway/backend"
 	"bulkhead/internal/contain"
 	"bulkhead/internal/rawjson"
@@ -14,6 +13,7 @@ import (
 	"bulkhead/mcp"
 	"bulkhead/mcp/bridge"
 	"bulkhead/mcp/jsonrpc"
+	"bulkhead/servers/routes"
 )
 
 // The tenant's URL combines all its servers, whose names it puts before their own.
@@ -22,34 +22,34 @@ import (
 const maxInstructions = 4 << 20
 
 // servers returns those that the key may use and that have a version, by name.
-func (c *call) servers() []catalog.Route {
+func (c *call) servers() []routes.Route {
 	t := c.session.table
-	return slices.DeleteFunc(t.config.Routes.Routes(t.tenantID), func(route catalog.Route) bool { return !c.Grant.MayUse(route.Name) || route.Version == 0 })
+	return slices.DeleteFunc(t.config.Routes.Routes(t.tenantID), func(route routes.Route) bool { return !c.Grant.MayUse(route.Name) || route.Version == 0 })
 }
 
 // listedServers leaves out the blocked ones, whose words may be why. A call to one is told the reason.
-func (c *call) listedServers() []catalog.Route {
-	return slices.DeleteFunc(c.servers(), func(route catalog.Route) bool { return route.Blocked })
+func (c *call) listedServers() []routes.Route {
+	return slices.DeleteFunc(c.servers(), func(route routes.Route) bool { return route.Blocked })
 }
 
 // server is one of servers. One that the key may not use looks like one that isn't there.
-func (c *call) server(name string) (catalog.Route, bool) {
+func (c *call) server(name string) (routes.Route, bool) {
 	t := c.session.table
 	route, err := t.config.Routes.Route(t.tenantID, name)
 	if err != nil || !c.Grant.MayUse(name) {
-		return catalog.Route{}, false
+		return routes.Route{}, false
 	}
 	return route, true
 }
 
 // resolve finds the server that a request is for, and puts the request in that server's own
 // names. The route is empty for one that is for them all.
-func (c *call) resolve(params rawjson.Object) (none catalog.Route, _, refusal *jsonrpc.Message) {
+func (c *call) resolve(params rawjson.Object) (none routes.Route, _, refusal *jsonrpc.Message) {
 	defer c.session.table.TakeTurn(len(c.m.Raw))()
 	var path []string
-	var find func(string) (catalog.Route, string, bool)
-	named := func(list mcp.List) func(string) (catalog.Route, string, bool) {
-		return func(name string) (catalog.Route, string, bool) { return c.findNamed(list, name) }
+	var find func(string) (routes.Route, string, bool)
+	named := func(list mcp.List) func(string) (routes.Route, string, bool) {
+		return func(name string) (routes.Route, string, bool) { return c.findNamed(list, name) }
 	}
 	what := "resource"
 	switch method := c.m.Method; {
@@ -82,13 +82,13 @@ func (c *call) resolve(params rawjson.Object) (none catalog.Route, _, refusal *j
 	return route, c.m.WithBody(params.Value()), nil
 }
 
-func (c *call) findTask(name string) (catalog.Route, string, bool) {
+func (c *call) findTask(name string) (routes.Route, string, bool) {
 	server, id, qualified := strings.Cut(name, separator)
 	route, found := c.server(server)
 	return route, id, found && qualified
 }
 
-func (c *call) findNamed(list mcp.List, name string) (catalog.Route, string, bool) {
+func (c *call) findNamed(list mcp.List, name string) (routes.Route, string, bool) {
 	route, own, found := c.findTask(name)
 	if !found || !toolname.EndsInDigest(own) {
 		// Only the name that is listed counts, so that each thing has one.
@@ -109,7 +109,7 @@ func (c *call) findNamed(list mcp.List, name string) (catalog.Route, string, boo
 
 // findResource also takes a server's own URI, as a tool's text or its _meta may
 // give it, if exactly one server has it pinned.
-func (c *call) findResource(uri string) (route catalog.Route, own string, found bool) {
+func (c *call) findResource(uri string) (route routes.Route, own string, found bool) {
 	if server, own, qualified := strings.Cut(uri, uriSeparator); qualified {
 		if route, found := c.server(server); found {
 			return route, own, true
@@ -150,7 +150,7 @@ func (c *call) combinedHello() rawjson.Object {
 // between two servers, and its cursor is the name of the next.
 func (c *call) combinedList(list mcp.List, params rawjson.Object) *jsonrpc.Message {
 	from := rawjson.Text(params.Get("cursor"))
-	routes := slices.DeleteFunc(c.listedServers(), func(route catalog.Route) bool { return route.Name < from })
+	routes := slices.DeleteFunc(c.listedServers(), func(route routes.Route) bool { return route.Name < from })
 	lists := make([][]rawjson.Value, len(routes))
 	var asking sync.WaitGroup
 	for i, route := range routes {

@@ -7,12 +7,12 @@ import (
 	"sync"
 	"time"
 
-	"bulkhead/catalog"
 	"bulkhead/gateway/backend"
 	"bulkhead/gateway/enforce"
 	"bulkhead/mcp"
 	"bulkhead/mcp/bridge"
 	"bulkhead/mcp/jsonrpc"
+	"bulkhead/servers/routes"
 )
 
 const (
@@ -151,7 +151,7 @@ func (s *Session) touch() {
 	}
 }
 
-func (s *Session) reroute(routes map[string]catalog.Route) {
+func (s *Session) reroute(routes map[string]routes.Route) {
 	if _, exists := routes[s.client.ServerID]; s.client.ServerID != "" && !exists {
 		s.End(backend.ReasonDeleted)
 	} else {
@@ -161,7 +161,7 @@ func (s *Session) reroute(routes map[string]catalog.Route) {
 
 // retime sets the session's expiry. One that spans servers lasts as long as the
 // most patient of them allows.
-func (s *Session) retime(routes map[string]catalog.Route) {
+func (s *Session) retime(routes map[string]routes.Route) {
 	limit := routes[s.client.ServerID].IdleTimeout
 	if s.client.ServerID == "" {
 		for _, route := range routes {

@@ -20,13 +20,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"bulkhead/catalog"
 	"bulkhead/gateway/backend"
 	"bulkhead/gateway/enforce"
 	"bulkhead/internal/fault"
 	"bulkhead/mcp"
 	"bulkhead/mcp/jsonrpc"
 	"bulkhead/sandboxes"
+	"bulkhead/servers/routes"
 	"bulkhead/tenants"
 )
 
@@ -43,7 +43,7 @@ type Caller struct {
 	Grant *tenants.Grant
 	// Combined says that it was sent to the tenant's URL. If not, Route is its server.
 	Combined bool
-	Route    catalog.Route
+	Route    routes.Route
 }
 
 // Table is one tenant's sessions.
@@ -131,7 +131,7 @@ func (t *Table) join(from Caller, name string, state stored) (*Session, error) {
 		return s, err
 	}
 	if state.ServerID != "" {
-		s.retime(map[string]catalog.Route{state.ServerID: from.Route})
+		s.retime(map[string]routes.Route{state.ServerID: from.Route})
 	} else {
 		s.retime(t.Routes())
 	}
@@ -277,24 +277,24 @@ func (t *Table) EndKey(id string) {
 }
 
 // Routes returns the tenant's servers by ID.
-func (t *Table) Routes() map[string]catalog.Route {
-	routes := map[string]catalog.Route{}
+func (t *Table) Routes() map[string]routes.Route {
+	byID := map[string]routes.Route{}
 	for _, route := range t.config.Routes.Routes(t.tenantID) {
-		routes[route.ServerID] = route
+		byID[route.ServerID] = route
 	}
-	return routes
+	return byID
 }
 
 // Reroute applies to what is open the edits since the routes were as known, and tells the
 // clients. It returns the routes as they are now.
-func (t *Table) Reroute(known map[string]catalog.Route) map[string]catalog.Route {
+func (t *Table) Reroute(known map[string]routes.Route) map[string]routes.Route {
 	t.backend.Reroute(t.Routes)
 	sessions := t.all()
-	routes := t.Routes()
+	byID := t.Routes()
 	for _, s := range sessions {
-		s.reroute(routes)
+		s.reroute(byID)
 	}
-	announce := func(route catalog.Route, toBound bool, lists ...mcp.List) {
+	announce := func(route routes.Route, toBound bool, lists ...mcp.List) {
 		for _, s := range sessions {
 			if toBound && s.client.ServerID == route.ServerID || s.client.Reaches(route.ServerID, route.Name) {
 				for _, list := range lists {
@@ -303,7 +303,7 @@ func (t *Table) Reroute(known map[string]catalog.Route) map[string]catalog.Route
 			}
 		}
 	}
-	for id, route := range routes {
+	for id, route := range byID {
 		if before, had := known[id]; before.Pins != route.Pins || before.Blocked != route.Blocked {
 			announce(route, false, mcp.Tools, mcp.Prompts, mcp.Resources)
 		} else if had && before.Reviews != route.Reviews {
@@ -312,10 +312,10 @@ func (t *Table) Reroute(known map[string]catalog.Route) map[string]catalog.Route
 		}
 	}
 	for id, route := range known {
-		if _, exists := routes[id]; !exists {
+		if _, exists := byID[id]; !exists {
 			announce(route, false, mcp.Tools, mcp.Prompts, mcp.Resources)
 			t.enforce.ForgetServer(id)
 		}
 	}
-	return routes
+	return byID
 }

@@ -17,10 +17,10 @@ import (
 	"time"
 
 	"bulkhead/audit"
-	"bulkhead/catalog"
 	"bulkhead/gateway/session"
 	"bulkhead/internal/fault"
 	"bulkhead/mcp/jsonrpc"
+	"bulkhead/servers/routes"
 	"bulkhead/tenants"
 )
 
@@ -33,7 +33,7 @@ type Config struct {
 	Audit  *audit.Trail
 	Log    *slog.Logger
 	// Route finds a tenant's server, and Sessions its sessions.
-	Route    func(tenantID, name string) (catalog.Route, error)
+	Route    func(tenantID, name string) (routes.Route, error)
 	Sessions func(tenantID string) (*session.Table, error)
 
 	MaxMessageBytes         int

@@ -17,8 +17,10 @@ type rule struct {
 var (
 	drivers = []string{"runtime/gvisor", "runtime/firecracker"}
 	// workers are the packages that need root.
-	workers   = []string{"runtime/worker", "runtime/pool", "runtime/instance", "runtime/state", "runtime/baked", "runtime/datafolder", "runtime/datadrive", "runtime/capacity", "runtime/network", "runtime/cgroup", "runtime/image", "runtime/egress/remote"}
-	domain    = []string{"tenants", "catalog", "sandboxes", "billing"}
+	workers = []string{"runtime/worker", "runtime/pool", "runtime/instance", "runtime/state", "runtime/baked", "runtime/datafolder", "runtime/datadrive", "runtime/capacity", "runtime/network", "runtime/cgroup", "runtime/image", "runtime/egress/remote"}
+	domain  = []string{"tenants", "servers", "catalog", "sandboxes", "billing"}
+	// lookups are what a call may know of servers: the route table, and the values that a route holds.
+	lookups   = []string{"servers/routes", "servers/pins", "servers/spec"}
 	oversight = []string{"policy", "approval", "audit", "alert", "guardrail"}
 	databases = []string{"database/sql", "gorm.io", "github.com/jackc", "github.com/riverqueue", "bulkhead/internal/postgres"}
 )
@@ -27,14 +29,15 @@ var rules = map[string]rule{
 	"web":        {may: slices.Concat([]string{"views", "static", "gateway"}, oversight, domain), why: "pages reach sandboxes through the domain packages"},
 	"views":      {may: slices.Concat([]string{"static"}, oversight, domain), never: databases, why: "a view renders the typed values that it is given"},
 	"static":     {why: "it is only files"},
-	"gateway":    {may: slices.Concat([]string{"runtime"}, oversight, domain), never: []string{"github.com/gofiber", "github.com/modelcontextprotocol"}, why: "the data path streams on net/http, owns its framing, and reaches a sandbox only through its worker"},
-	"policy":     {may: []string{"audit", "catalog", "tenants"}, why: "it judges a call, and knows nothing of how it came"},
+	"gateway":    {may: slices.Concat([]string{"runtime", "tenants", "sandboxes", "billing"}, oversight, lookups), never: []string{"github.com/gofiber", "github.com/modelcontextprotocol"}, why: "the data path streams on net/http, owns its framing, changes no server, and reaches a sandbox only through its worker"},
+	"policy":     {may: slices.Concat([]string{"audit", "tenants", "servers/scan"}, lookups), why: "it judges a call, and knows nothing of how it came"},
 	"approval":   {may: []string{"tenants"}, why: "it keeps decisions for the gateway and the dashboard, which are above it"},
 	"audit":      {may: []string{"billing", "tenants"}, why: "all that is above it reports to it"},
 	"alert":      {may: []string{"audit", "tenants"}, why: "all that is above it reports to it"},
-	"guardrail":  {may: []string{"catalog", "policy"}, why: "it applies the operator's rules to servers and to policy"},
+	"guardrail":  {may: []string{"servers", "policy"}, why: "it applies the operator's rules to servers and to policy"},
 	"mcp":        {never: databases, why: "it is the protocol, and knows nothing of Bulkhead"},
-	"catalog":    {may: []string{"tenants", "runtime", "sandboxes/upstream", "sandboxes/nodes"}, why: "it knows servers and how to build them, not who calls them"},
+	"catalog":    {may: []string{"servers", "tenants", "runtime/sandbox"}, why: "it makes definitions, and leaves it to servers/ to run them"},
+	"servers":    {may: []string{"tenants", "runtime", "sandboxes/upstream", "sandboxes/nodes", "catalog/bundle"}, why: "it knows servers and how to build them, not who calls them"},
 	"sandboxes":  {may: []string{"tenants", "runtime", "billing"}, why: "it keeps records for the gateway, which is above it"},
 	"tenants":    {why: "everything else builds on it"},
 	"billing":    {may: []string{"tenants"}, why: "usage is reported to it"},
@@ -100,10 +103,11 @@ func TestImportDirections(t *testing.T) {
 
 func TestTheRulesRefuse(t *testing.T) {
 	for _, pair := range [][2]string{
-		{"catalog", "bulkhead/runtime/gvisor"}, {"runtime/pool", "bulkhead/runtime/gvisor"}, {"runtime/pool", "gorm.io/gorm"},
+		{"servers", "bulkhead/runtime/gvisor"}, {"runtime/pool", "bulkhead/runtime/gvisor"}, {"runtime/pool", "gorm.io/gorm"},
 		{"runtime/egress", "bulkhead/tenants"}, {"gateway", "bulkhead/runtime/guest"}, {"tenants", "bulkhead/catalog"}, {"unheard", "fmt"},
 		{"gateway/backend", "bulkhead/gateway/session"}, {"gateway/enforce", "bulkhead/gateway/transport"}, {"gateway/session", "bulkhead/gateway"},
 		{"gateway/session", "bulkhead/mcp/revisions"}, {"gateway/enforce", "bulkhead/sandboxes/upstream"}, {"mcp/bridge", "bulkhead/catalog"},
+		{"gateway/backend", "bulkhead/servers"}, {"policy", "bulkhead/servers/store"}, {"servers", "bulkhead/catalog"},
 	} {
 		if violation("bulkhead/"+pair[0], pair[1]) == "" {
 			t.Errorf("%s was allowed to import %s", pair[0], pair[1])

@@ -28,14 +28,6 @@ func (h Alerts) PageOfAlerts(v *visit.Visit, limit int) (items []alert.Item, nex
 	return items, next, err
 }
 
-func (h Alerts) listAlerts(v *visit.Visit) error {
-	limit, err := pageSize(v)
-	if err != nil {
-		return err
-	}
-	return v.Answer(paged(h.PageOfAlerts(v, limit)))
-}
-
 func (h Alerts) getWebhook(v *visit.Visit) error {
 	return v.Answer(h.alerts.Webhook(v.Context(), v.TenantID()))
 }

@@ -9,9 +9,9 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/fault"
 	"bulkhead/internal/plaintext"
+	"bulkhead/servers"
 	"bulkhead/web/visit"
 )
 
@@ -50,10 +50,21 @@ func OrEmpty[T any](items []T) []T {
 
 func pageSize(v *visit.Visit) (int, error) {
 	limit, err := strconv.Atoi(v.Query("limit", strconv.Itoa(DefaultPage)))
-	if err != nil || limit < 1 || limit > catalog.MaxPage {
-		return 0, fault.BadField("limit", "limit must be a whole number between 1 and %d.", catalog.MaxPage)
+	if err != nil || limit < 1 || limit > servers.MaxPage {
+		return 0, fault.BadField("limit", "limit must be a whole number between 1 and %d.", servers.MaxPage)
 	}
 	return limit, nil
+}
+
+// inPages returns the handler of a list, of which page returns up to limit items and the next cursor.
+func inPages[T any](page func(v *visit.Visit, limit int) ([]T, string, error)) visit.Handler {
+	return func(v *visit.Visit) error {
+		limit, err := pageSize(v)
+		if err != nil {
+			return err
+		}
+		return v.Answer(paged(page(v, limit)))
+	}
 }
 
 // LogOffset reads where in a build's log to go on.

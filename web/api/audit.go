@@ -72,14 +72,6 @@ func (h Audit) PageOfRecords(v *visit.Visit, limit int) (records []audit.Record,
 	return records, next, err
 }
 
-func (h Audit) search(v *visit.Visit) error {
-	limit, err := pageSize(v)
-	if err != nil {
-		return err
-	}
-	return v.Answer(paged(h.PageOfRecords(v, limit)))
-}
-
 // Export streams the records that match the request's filters.
 func (h Audit) Export(v *visit.Visit) error {
 	q, err := auditQuery(v)

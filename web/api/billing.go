@@ -6,8 +6,8 @@ import (
 
 	"bulkhead/billing"
 	"bulkhead/billing/payments"
-	"bulkhead/catalog"
 	"bulkhead/internal/fault"
+	"bulkhead/servers"
 	"bulkhead/web/site"
 	"bulkhead/web/visit"
 )
@@ -15,12 +15,12 @@ import (
 // Billing serves usage, the plan, the budget and invoices, and hears from Stripe.
 type Billing struct {
 	billing  *billing.Service
-	catalog  *catalog.Service
+	live     *servers.Live
 	payments *payments.Service
 }
 
 // NewBilling takes its services from cfg.
-func NewBilling(cfg site.Config) Billing { return Billing{cfg.Billing, cfg.Catalog, cfg.Payments} }
+func NewBilling(cfg site.Config) Billing { return Billing{cfg.Billing, cfg.Servers.Live, cfg.Payments} }
 
 // Usage reports on the request's month, or the current one.
 func (h Billing) Usage(v *visit.Visit) (billing.Report, error) {
@@ -47,7 +47,7 @@ type PlanReply struct {
 
 // InUse returns a tenant's use of each limit, by its name.
 func (h Billing) InUse(tenantID string, account billing.Account) map[string]int {
-	fleet := h.catalog.Fleet(tenantID)
+	fleet := h.live.Fleet(tenantID)
 	return map[string]int{"sandboxes": account.InUse.Sandboxes, "memory_mb": account.InUse.MemoryMB, "servers": fleet.Servers, "warm_pool": fleet.WarmPool}
 }
 
@@ -94,14 +94,6 @@ func (h Billing) PageOfInvoices(v *visit.Visit, limit int) (invoices []billing.I
 		invoices, next = invoices[:limit], strconv.FormatInt(invoices[limit-1].Number, 10)
 	}
 	return invoices, next, err
-}
-
-func (h Billing) listInvoices(v *visit.Visit) error {
-	limit, err := pageSize(v)
-	if err != nil {
-		return err
-	}
-	return v.Answer(paged(h.PageOfInvoices(v, limit)))
 }
 
 func (h Billing) requireStripe(v *visit.Visit) error {

@@ -9,8 +9,8 @@ import (
 	"bulkhead/catalog"
 	"bulkhead/catalog/draft"
 	"bulkhead/catalog/importer"
-	"bulkhead/catalog/library"
 	"bulkhead/internal/fault"
+	"bulkhead/servers"
 	"bulkhead/tenants"
 	"bulkhead/web/site"
 	"bulkhead/web/visit"
@@ -18,29 +18,29 @@ import (
 
 // Catalog adds servers from the catalog's entries and from imported files.
 type Catalog struct {
-	catalog    *catalog.Service
-	library    *library.Library
+	catalog    *catalog.Catalog
+	editor     *servers.Editor
 	vault      *tenants.Vault
 	serversAPI Servers
 }
 
 // NewCatalog takes its services from cfg.
 func NewCatalog(cfg site.Config) Catalog {
-	return Catalog{cfg.Catalog, cfg.Library, cfg.Vault, Servers{cfg.Catalog, cfg.Library, cfg.Sandboxes}}
+	return Catalog{cfg.Catalog, cfg.Servers.Editor, cfg.Vault, Servers{cfg.Servers.Builds, cfg.Catalog, cfg.Servers.Editor, cfg.Servers.Live, cfg.Servers.Reader, cfg.Sandboxes, cfg.Servers.Traffic}}
 }
 
 // Entry returns the one that the route names.
-func (h Catalog) Entry(v *visit.Visit) (library.Entry, error) {
-	return h.library.Entry(v.Context(), v.Params("entry"))
+func (h Catalog) Entry(v *visit.Visit) (catalog.Entry, error) {
+	return h.catalog.Entry(v.Context(), v.Params("entry"))
 }
 
 // Install fills in a draft and adds its server. A required secret may come later.
-func (h Catalog) Install(v *visit.Visit, d draft.Draft, answers draft.Answers) (*catalog.Server, error) {
+func (h Catalog) Install(v *visit.Visit, d draft.Draft, answers draft.Answers) (*servers.Server, error) {
 	plan, err := d.Fill(answers)
 	if err != nil {
 		return nil, err
 	}
-	return plan.Create(v.Context(), h.catalog, h.vault, v.TenantID())
+	return plan.Create(v.Context(), h.editor, h.vault, v.TenantID())
 }
 
 func (h Catalog) listEntries(v *visit.Visit) error {
@@ -48,7 +48,7 @@ func (h Catalog) listEntries(v *visit.Visit) error {
 	if err != nil {
 		return err
 	}
-	page, err := h.library.Search(v.Context(), v.Query("q"), v.Query("cursor"), limit)
+	page, err := h.catalog.Search(v.Context(), v.Query("q"), v.Query("cursor"), limit)
 	if err != nil {
 		return err
 	}
@@ -94,7 +94,7 @@ type importReply struct {
 
 // ReadImport finds the servers in a file, with what the catalog knows of them.
 func (h Catalog) ReadImport(v *visit.Visit, file []byte) (importer.Result, error) {
-	known, err := h.library.Known(v.Context())
+	known, err := h.catalog.Known(v.Context())
 	if err != nil {
 		return importer.Result{}, err
 	}
@@ -123,9 +123,9 @@ func (h Catalog) importFile(v *visit.Visit) error {
 	if err != nil {
 		return err
 	}
-	preview := library.PreviewOf(result)
+	preview := catalog.PreviewOf(result)
 	if v.ChangesNothing = dryRun; dryRun {
-		room := h.catalog.Room(v.TenantID(), "")
+		room := h.editor.Room(v.TenantID(), "")
 		for i, found := range result.Servers {
 			room = room.Fit(&preview.Servers[i], found.Given)
 		}

@@ -8,8 +8,10 @@ import (
 	"strings"
 	"time"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/fault"
+	"bulkhead/servers"
+	"bulkhead/servers/hostfolders"
+	"bulkhead/servers/spec"
 	"bulkhead/tenants"
 	"bulkhead/views"
 	"bulkhead/web/site"
@@ -18,18 +20,22 @@ import (
 
 // DataFolders serves data folders, and lists host folders.
 type DataFolders struct {
-	catalog *catalog.Service
-	tenants *tenants.Store
+	dataFolders *servers.DataFolders
+	hostFolders hostfolders.Folders
+	reader      *servers.Reader
+	tenants     *tenants.Store
 }
 
 // NewDataFolders takes its services from cfg.
-func NewDataFolders(cfg site.Config) DataFolders { return DataFolders{cfg.Catalog, cfg.Tenants} }
+func NewDataFolders(cfg site.Config) DataFolders {
+	return DataFolders{cfg.Servers.DataFolders, cfg.Servers.HostFolders, cfg.Servers.Reader, cfg.Tenants}
+}
 
 // folderKey returns the ID of the key that a request names a folder by, or "" for the
 // tenant's folder, and notes it for the audit trail. A key that is to get a folder must
 // not be revoked.
 func (h DataFolders) folderKey(v *visit.Visit, id string, receives bool) (string, error) {
-	if id == "" || id == catalog.TenantScope {
+	if id == "" || id == spec.TenantScope {
 		return "", nil
 	}
 	keys, err := h.tenants.PastKeys(v.Context(), v.TenantID(), id)
@@ -55,9 +61,9 @@ func (h DataFolders) DataFolders(v *visit.Visit, server string) (folders []views
 	for i, key := range keys {
 		ids[i] = key.ID
 	}
-	sizes, err := h.catalog.DataFolders(v.Context(), v.TenantID(), server, ids)
+	sizes, err := h.dataFolders.Sizes(v.Context(), v.TenantID(), server, ids)
 	if size, found := sizes[""]; found {
-		folders = append(folders, views.DataFolder{Key: catalog.TenantScope, Bytes: size})
+		folders = append(folders, views.DataFolder{Key: spec.TenantScope, Bytes: size})
 	}
 	for _, key := range keys {
 		size, found := sizes[key.ID]
@@ -81,7 +87,7 @@ func (h DataFolders) listDataFolders(v *visit.Visit) error {
 
 // MoveFolder gives one key's data folder to another.
 func (h DataFolders) MoveFolder(v *visit.Visit, from, to string) (err error) {
-	if _, err := h.catalog.Summary(v.Context(), v.TenantID(), v.Params("server")); err != nil {
+	if _, err := h.reader.Summary(v.Context(), v.TenantID(), v.Params("server")); err != nil {
 		return err
 	}
 	if from == "" || to == "" {
@@ -93,7 +99,7 @@ func (h DataFolders) MoveFolder(v *visit.Visit, from, to string) (err error) {
 	if to, err = h.folderKey(v, to, true); err != nil {
 		return err
 	}
-	return h.catalog.MoveFolder(v.Context(), v.TenantID(), v.Params("server"), from, to)
+	return h.dataFolders.Move(v.Context(), v.TenantID(), v.Params("server"), from, to)
 }
 
 func (h DataFolders) moveData(v *visit.Visit) error {
@@ -117,7 +123,7 @@ func (h DataFolders) WipeData(v *visit.Visit) error {
 	query := v.URL.Query()
 	v.Status(http.StatusNoContent)
 	if v.URL.RawQuery == "" {
-		return h.catalog.WipeData(v.Context(), v.TenantID(), v.Params("server"))
+		return h.dataFolders.Wipe(v.Context(), v.TenantID(), v.Params("server"))
 	}
 	// A slip must not be read as "all".
 	if query.Get("key") == "" || !slices.Equal(slices.Collect(maps.Keys(query)), []string{"key"}) {
@@ -127,7 +133,7 @@ func (h DataFolders) WipeData(v *visit.Visit) error {
 	if err != nil {
 		return err
 	}
-	return h.catalog.DeleteFolder(v.Context(), v.TenantID(), v.Params("server"), keyID)
+	return h.dataFolders.Delete(v.Context(), v.TenantID(), v.Params("server"), keyID)
 }
 
 // Download streams the data folder of the request's key.
@@ -145,7 +151,7 @@ func (h DataFolders) Download(v *visit.Visit) error {
 	defer release()
 	v.ReadsData = true
 	out := visit.Stream{Visit: v, MediaType: "application/gzip", Filename: name + "-data.tar.gz"}
-	return out.End(h.catalog.DownloadFolder(v.Context(), v.TenantID(), name, keyID, out))
+	return out.End(h.dataFolders.Download(v.Context(), v.TenantID(), name, keyID, out))
 }
 
 // ReplaceData replaces a key's data folder with an archive's files.
@@ -160,7 +166,7 @@ func (h DataFolders) ReplaceData(v *visit.Visit, key string, archive io.Reader) 
 		return err
 	}
 	defer release()
-	return h.catalog.UploadData(v.Context(), v.TenantID(), v.Params("server"), key, archive)
+	return h.dataFolders.Upload(v.Context(), v.TenantID(), v.Params("server"), key, archive)
 }
 
 func (h DataFolders) upload(v *visit.Visit) error {
@@ -169,5 +175,5 @@ func (h DataFolders) upload(v *visit.Visit) error {
 }
 
 func (h DataFolders) listHostFolders(v *visit.Visit) error {
-	return v.Answer(whole(h.catalog.Folders().List(v.Context(), v.TenantID())))
+	return v.Answer(whole(h.hostFolders.List(v.Context(), v.TenantID())))
 }

@@ -7,9 +7,9 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/fault"
 	"bulkhead/policy"
+	"bulkhead/servers/routes"
 	"bulkhead/web/site"
 	"bulkhead/web/visit"
 )
@@ -45,12 +45,12 @@ func NotePolicy(v *visit.Visit, saved policy.Version) {
 
 // Policy serves a tenant's policy and its versions.
 type Policy struct {
-	catalog *catalog.Service
-	policy  *policy.Service
+	policy *policy.Service
+	routes *routes.Table
 }
 
 // NewPolicy takes its services from cfg.
-func NewPolicy(cfg site.Config) Policy { return Policy{cfg.Catalog, cfg.Policy} }
+func NewPolicy(cfg site.Config) Policy { return Policy{cfg.Policy, cfg.Servers.Routes} }
 
 func (h Policy) getPolicy(v *visit.Visit) error {
 	return v.JSON(h.policy.Current(v.TenantID()).Version)
@@ -105,14 +105,6 @@ func (h Policy) PageOfPolicies(v *visit.Visit, limit int) (versions []policy.Ver
 	return versions, next, err
 }
 
-func (h Policy) listPolicyVersions(v *visit.Visit) error {
-	limit, err := pageSize(v)
-	if err != nil {
-		return err
-	}
-	return v.Answer(paged(h.PageOfPolicies(v, limit)))
-}
-
 // PolicyVersion returns the one that the route names.
 func (h Policy) PolicyVersion(v *visit.Visit) (policy.Version, error) {
 	number, err := strconv.Atoi(v.Params("version"))
@@ -130,7 +122,7 @@ func (h Policy) policyTemplates(v *visit.Visit) error { return sendList(v, polic
 
 func (h Policy) readOnlyTools(v *visit.Visit) error {
 	var tools []policy.Tool
-	for _, route := range h.catalog.Routes(v.TenantID()) {
+	for _, route := range h.routes.Routes(v.TenantID()) {
 		for _, tool := range h.policy.Tools(route) {
 			if tool.Claimed || tool.Confirmed {
 				tools = append(tools, tool)

@@ -9,12 +9,12 @@ import (
 
 	"github.com/gofiber/fiber/v2"
 
-	"bulkhead/catalog"
 	"bulkhead/gateway"
 	"bulkhead/gateway/preview"
 	"bulkhead/internal/fault"
 	"bulkhead/sandboxes"
 	"bulkhead/sandboxes/ondemand"
+	"bulkhead/servers/routes"
 	"bulkhead/tenants"
 	"bulkhead/web/site"
 	"bulkhead/web/visit"
@@ -37,23 +37,23 @@ type PreviewReply struct {
 
 // Previews signs and revokes preview URLs.
 type Previews struct {
-	catalog   *catalog.Service
 	machines  *ondemand.Service
 	previews  *preview.Signer
+	routes    *routes.Table
 	sandboxes *sandboxes.Registry
 	tenants   *tenants.Store
 }
 
 // NewPreviews takes its services from cfg.
 func NewPreviews(cfg site.Config) Previews {
-	return Previews{cfg.Catalog, cfg.Machines, cfg.Previews, cfg.Sandboxes, cfg.Tenants}
+	return Previews{cfg.Machines, cfg.Previews, cfg.Servers.Routes, cfg.Sandboxes, cfg.Tenants}
 }
 
 // SignPreview is for a sandbox of either kind.
 func (h Previews) SignPreview(v *visit.Visit, sandboxID string, request PreviewRequest) (reply PreviewReply, err error) {
 	to, lifetime := preview.Target{Sandbox: sandboxID, Port: uint16(request.Port)}, preview.DefaultLifetime
 	if !h.machines.Has(v.TenantID(), sandboxID) {
-		if _, err := gateway.Published(h.sandboxes, h.catalog, v.TenantID(), v.Grant, sandboxID, to.Port); err != nil {
+		if _, err := gateway.Published(h.sandboxes, h.routes, v.TenantID(), v.Grant, sandboxID, to.Port); err != nil {
 			return reply, err
 		}
 	}

@@ -17,20 +17,20 @@ func Routes(app visit.Router, cfg site.Config) {
 	var (
 		guard       = auth.NewKeys(cfg)
 		keys        = Keys{cfg.Issuer, cfg.Policy, cfg.Tenants, guard}
-		bills       = Billing{cfg.Billing, cfg.Catalog, cfg.Payments}
-		machines    = Sandboxes{cfg.Catalog, cfg.Machines}
+		bills       = Billing{cfg.Billing, cfg.Servers.Live, cfg.Payments}
+		machines    = Sandboxes{cfg.Machines, cfg.Servers.Reader}
 		commands    = Commands{cfg.Audit, cfg.Machines, cfg.Vault}
 		files       = Files{cfg.Machines}
-		links       = Previews{cfg.Catalog, cfg.Machines, cfg.Previews, cfg.Sandboxes, cfg.Tenants}
+		links       = Previews{cfg.Machines, cfg.Previews, cfg.Servers.Routes, cfg.Sandboxes, cfg.Tenants}
 		tenant      = Tenant{cfg.Driver, cfg.DriverReason, cfg.Guardrails, cfg.Teams}
-		hosted      = Servers{cfg.Catalog, cfg.Library, cfg.Sandboxes}
-		dataFolders = DataFolders{cfg.Catalog, cfg.Tenants}
-		versions    = Versions{cfg.Catalog, hosted}
-		entries     = Catalog{cfg.Catalog, cfg.Library, cfg.Vault, hosted}
-		secrets     = Secrets{cfg.Catalog, cfg.Sandboxes, cfg.Vault}
+		hosted      = Servers{cfg.Servers.Builds, cfg.Catalog, cfg.Servers.Editor, cfg.Servers.Live, cfg.Servers.Reader, cfg.Sandboxes, cfg.Servers.Traffic}
+		dataFolders = DataFolders{cfg.Servers.DataFolders, cfg.Servers.HostFolders, cfg.Servers.Reader, cfg.Tenants}
+		versions    = Versions{cfg.Servers.Editor, cfg.Servers.Reader, cfg.Servers.Reviews, hosted}
+		entries     = Catalog{cfg.Catalog, cfg.Servers.Editor, cfg.Vault, hosted}
+		secrets     = Secrets{cfg.Servers.Live, cfg.Sandboxes, cfg.Vault}
 		trail       = Audit{cfg.Audit}
 		alerts      = Alerts{cfg.Alerts}
-		rules       = Policy{cfg.Catalog, cfg.Policy}
+		rules       = Policy{cfg.Policy, cfg.Servers.Routes}
 		approvals   = Approvals{cfg.Approvals}
 		invoice     = invoices.NewFinder(cfg)
 	)
@@ -97,11 +97,11 @@ func Routes(app visit.Router, cfg site.Config) {
 	admin.Get("/secrets/:name", secrets.getSecret)
 	admin.Put("/secrets/:name", secrets.putSecret)
 	admin.Delete("/secrets/:name", secrets.deleteSecret)
-	admin.Get("/audit", trail.search)
+	admin.Get("/audit", inPages(trail.PageOfRecords))
 	admin.Get("/audit/export", trail.Export)
 	admin.Get("/audit/settings", trail.getSettings)
 	admin.Put("/audit/settings", trail.putSettings)
-	admin.Get("/alerts", alerts.listAlerts)
+	admin.Get("/alerts", inPages(alerts.PageOfAlerts))
 	admin.Get("/webhook", alerts.getWebhook)
 	admin.Put("/webhook", alerts.putWebhook)
 	admin.Delete("/webhook", alerts.DeleteWebhook)
@@ -111,7 +111,7 @@ func Routes(app visit.Router, cfg site.Config) {
 	admin.Get("/policy", rules.getPolicy)
 	admin.Put("/policy", rules.putPolicy)
 	admin.Post("/policy/replay", rules.replayPolicy)
-	admin.Get("/policy/versions", rules.listPolicyVersions)
+	admin.Get("/policy/versions", inPages(rules.PageOfPolicies))
 	admin.Get("/policy/versions/:version", rules.getPolicyVersion)
 	admin.Get("/policy/matches", rules.policyMatches)
 	admin.Get("/policy/templates", rules.policyTemplates)
@@ -122,7 +122,7 @@ func Routes(app visit.Router, cfg site.Config) {
 	admin.Get("/plan", bills.getPlan)
 	admin.Get("/budget", bills.getBudget)
 	admin.Put("/budget", bills.putBudget)
-	admin.Get("/invoices", bills.listInvoices)
+	admin.Get("/invoices", inPages(bills.PageOfInvoices))
 	admin.Get("/invoices/:number", invoices.Route(invoice.OfTenant, invoices.JSON))
 	admin.Get("/invoices/:number/csv", invoices.Route(invoice.OfTenant, invoices.CSV))
 	admin.Get("/members", tenant.listMembers)

@@ -5,8 +5,8 @@ import (
 	"cmp"
 	"net/http"
 
-	"bulkhead/catalog"
 	"bulkhead/sandboxes/ondemand"
+	"bulkhead/servers"
 	"bulkhead/tenants"
 	"bulkhead/web/site"
 	"bulkhead/web/visit"
@@ -48,12 +48,12 @@ func sandboxRequest[T any](machines *ondemand.Service, v *visit.Visit, limit int
 
 // Sandboxes serves the sandboxes that are made by API, and their snapshots.
 type Sandboxes struct {
-	catalog  *catalog.Service
 	machines *ondemand.Service
+	reader   *servers.Reader
 }
 
 // NewSandboxes takes its services from cfg.
-func NewSandboxes(cfg site.Config) Sandboxes { return Sandboxes{cfg.Catalog, cfg.Machines} }
+func NewSandboxes(cfg site.Config) Sandboxes { return Sandboxes{cfg.Machines, cfg.Servers.Reader} }
 
 func (h Sandboxes) listSandboxes(v *visit.Visit) error {
 	return sendList(v, h.machines.List(Caller(v)), "")
@@ -177,7 +177,7 @@ func (h Sandboxes) getSnapshot(v *visit.Visit) error {
 func (h Sandboxes) DeleteSnapshot(v *visit.Visit) error {
 	snapshot, err := h.machines.Snapshot(v.Context(), Caller(v), v.Params("id"))
 	if err == nil {
-		err = h.catalog.CheckUnused(v.Context(), v.TenantID(), snapshot.ID)
+		err = h.reader.CheckUnused(v.Context(), v.TenantID(), snapshot.ID)
 	}
 	if err != nil {
 		return err

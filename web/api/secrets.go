@@ -5,9 +5,9 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/fault"
 	"bulkhead/sandboxes"
+	"bulkhead/servers"
 	"bulkhead/tenants"
 	"bulkhead/web/site"
 	"bulkhead/web/visit"
@@ -22,19 +22,19 @@ type SecretReply struct {
 
 // Secrets serves secrets, and never their values.
 type Secrets struct {
-	catalog   *catalog.Service
+	live      *servers.Live
 	sandboxes *sandboxes.Registry
 	vault     *tenants.Vault
 }
 
 // NewSecrets takes its services from cfg.
-func NewSecrets(cfg site.Config) Secrets { return Secrets{cfg.Catalog, cfg.Sandboxes, cfg.Vault} }
+func NewSecrets(cfg site.Config) Secrets { return Secrets{cfg.Servers.Live, cfg.Sandboxes, cfg.Vault} }
 
 // DescribeSecrets adds to each secret what uses it.
 func (h Secrets) DescribeSecrets(v *visit.Visit, secrets ...tenants.Secret) (described []SecretReply) {
 	holding := h.sandboxes.Exposed(v.TenantID())
 	for _, secret := range secrets {
-		described = append(described, SecretReply{secret, h.catalog.UsersOf(v.TenantID(), secret.Name), holding[secret.Name]})
+		described = append(described, SecretReply{secret, h.live.UsersOf(v.TenantID(), secret.Name), holding[secret.Name]})
 	}
 	return described
 }

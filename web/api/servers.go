@@ -10,16 +10,18 @@ import (
 	"github.com/gofiber/fiber/v2"
 
 	"bulkhead/catalog"
-	"bulkhead/catalog/library"
 	"bulkhead/internal/fault"
 	"bulkhead/sandboxes"
+	"bulkhead/servers"
+	"bulkhead/servers/spec"
+	"bulkhead/servers/traffic"
 	"bulkhead/web/site"
 	"bulkhead/web/visit"
 )
 
 // ServerReply is a server with its URLs.
 type ServerReply struct {
-	catalog.Server
+	servers.Server
 	// URL is whichever of the other two is more likely to work for the caller.
 	URL     string `json:"mcp_url"`
 	HostURL string `json:"mcp_host_url"`
@@ -32,19 +34,25 @@ type ServerReply struct {
 
 // Servers serves a tenant's servers, with their logs, sandboxes and pools.
 type Servers struct {
-	catalog   *catalog.Service
-	library   *library.Library
+	builds    *servers.Builds
+	catalog   *catalog.Catalog
+	editor    *servers.Editor
+	live      *servers.Live
+	reader    *servers.Reader
 	sandboxes *sandboxes.Registry
+	traffic   *traffic.Totals
 }
 
 // NewServers takes its services from cfg.
-func NewServers(cfg site.Config) Servers { return Servers{cfg.Catalog, cfg.Library, cfg.Sandboxes} }
+func NewServers(cfg site.Config) Servers {
+	return Servers{cfg.Servers.Builds, cfg.Catalog, cfg.Servers.Editor, cfg.Servers.Live, cfg.Servers.Reader, cfg.Sandboxes, cfg.Servers.Traffic}
+}
 
-func (h Servers) describeServer(v *visit.Visit, server catalog.Server) ServerReply {
+func (h Servers) describeServer(v *visit.Visit, server servers.Server) ServerReply {
 	return h.describeServerAmong(v, server, h.sandboxes.Shared(v.TenantID()))
 }
 
-func (h Servers) describeServerAmong(v *visit.Visit, server catalog.Server, shared map[string]int) ServerReply {
+func (h Servers) describeServerAmong(v *visit.Visit, server servers.Server, shared map[string]int) ServerReply {
 	server.Tools = OrEmpty(server.Tools)
 	reply := ServerReply{Server: server, URL: v.Endpoint(server.Name).URL, SharedSandboxes: shared[server.ID]}
 	reply.HostURL, reply.PathURL = v.MCPURLs(server.Name)
@@ -56,7 +64,7 @@ func (h Servers) listServers(v *visit.Visit) error {
 	if err != nil {
 		return err
 	}
-	servers, next, err := h.catalog.List(v.Context(), v.TenantID(), v.Query("cursor"), limit)
+	servers, next, err := h.reader.List(v.Context(), v.TenantID(), v.Query("cursor"), limit)
 	if err != nil {
 		return err
 	}
@@ -68,20 +76,20 @@ func (h Servers) listServers(v *visit.Visit) error {
 }
 
 // AddServer adds one with what the catalog knows of its package. given are the fields that its author stated.
-func (h Servers) AddServer(v *visit.Visit, def catalog.Definition, given []string) (*catalog.Server, library.Advice, error) {
-	known, err := h.library.Known(v.Context())
+func (h Servers) AddServer(v *visit.Visit, def spec.Definition, given []string) (*servers.Server, catalog.Advice, error) {
+	known, err := h.catalog.Known(v.Context())
 	if err != nil {
-		return nil, library.Advice{}, err
+		return nil, catalog.Advice{}, err
 	}
 	advice := known.Complete(&def, given)
 	v.ChangeDetail = advice.Applied
-	server, err := h.catalog.CreateToFit(v.Context(), v.TenantID(), def, given)
+	server, err := h.editor.CreateToFit(v.Context(), v.TenantID(), def, given)
 	return server, advice, err
 }
 
 func (h Servers) createServer(v *visit.Visit) error {
 	return v.WithDefinitionBody(func(body []byte) error {
-		def, given, err := catalog.ReadDefinition(body)
+		def, given, err := spec.ReadDefinition(body)
 		if err != nil {
 			return err
 		}
@@ -103,7 +111,7 @@ func (h Servers) getServer(v *visit.Visit) error {
 	if files != "true" && files != "false" {
 		return fault.BadField("files", "files must be true or false.")
 	}
-	server, err := h.catalog.Summary(v.Context(), v.TenantID(), v.Params("server"))
+	server, err := h.reader.Summary(v.Context(), v.TenantID(), v.Params("server"))
 	if err == nil && files == "true" {
 		server, err = h.WithFiles(v, server)
 	}
@@ -120,7 +128,7 @@ func (h Servers) getServer(v *visit.Visit) error {
 
 func (h Servers) patchServer(v *visit.Visit) error {
 	return v.WithDefinitionBody(func(body []byte) error {
-		server, err := h.catalog.Patch(v.Context(), v.TenantID(), v.Params("server"), body)
+		server, err := h.editor.Patch(v.Context(), v.TenantID(), v.Params("server"), body)
 		if err != nil {
 			return err
 		}
@@ -130,11 +138,11 @@ func (h Servers) patchServer(v *visit.Visit) error {
 
 func (h Servers) deleteServer(v *visit.Visit) error {
 	v.Status(http.StatusNoContent)
-	return h.catalog.Delete(v.Context(), v.TenantID(), v.Params("server"))
+	return h.editor.Delete(v.Context(), v.TenantID(), v.Params("server"))
 }
 
 func (h Servers) rebuildServer(v *visit.Visit) error {
-	server, err := h.catalog.Rebuild(v.Context(), v.TenantID(), v.Params("server"))
+	server, err := h.editor.Rebuild(v.Context(), v.TenantID(), v.Params("server"))
 	if err != nil {
 		return err
 	}
@@ -146,11 +154,11 @@ func (h Servers) serverLogs(v *visit.Visit) error {
 	if err != nil {
 		return err
 	}
-	server, err := h.catalog.Summary(v.Context(), v.TenantID(), v.Params("server"))
+	server, err := h.reader.Summary(v.Context(), v.TenantID(), v.Params("server"))
 	if err != nil {
 		return err
 	}
-	build, err := h.catalog.BuildLog(v.Context(), v.TenantID(), server.Name, offset)
+	build, err := h.builds.Log(v.Context(), v.TenantID(), server.Name, offset)
 	if err != nil {
 		return err
 	}
@@ -162,11 +170,11 @@ func (h Servers) serverLogs(v *visit.Visit) error {
 }
 
 func (h Servers) dependencies(v *visit.Visit) error {
-	return v.Answer(whole(h.catalog.Packages(v.Context(), v.TenantID(), v.Params("server"))))
+	return v.Answer(whole(h.reader.Packages(v.Context(), v.TenantID(), v.Params("server"))))
 }
 
 func (h Servers) listSandboxes(v *visit.Visit) error {
-	server, err := h.catalog.Summary(v.Context(), v.TenantID(), v.Params("server"))
+	server, err := h.reader.Summary(v.Context(), v.TenantID(), v.Params("server"))
 	if err != nil {
 		return err
 	}
@@ -180,7 +188,7 @@ func (h Servers) stopSandbox(v *visit.Visit) error {
 
 // StopNamedSandbox stops the route's sandbox, if it belongs to the route's server.
 func (h Servers) StopNamedSandbox(v *visit.Visit) error {
-	server, err := h.catalog.Summary(v.Context(), v.TenantID(), v.Params("server"))
+	server, err := h.reader.Summary(v.Context(), v.TenantID(), v.Params("server"))
 	if err != nil {
 		return err
 	}
@@ -192,24 +200,24 @@ func (h Servers) StopNamedSandbox(v *visit.Visit) error {
 }
 
 func (h Servers) listPools(v *visit.Visit) error {
-	return sendList(v, h.catalog.Pools(v.TenantID()), "")
+	return sendList(v, h.live.Pools(v.TenantID()), "")
 }
 
 // WithFiles returns a server with its files, for a handler that LoadsFiles wraps.
-func (h Servers) WithFiles(v *visit.Visit, summary *catalog.Server) (*catalog.Server, error) {
+func (h Servers) WithFiles(v *visit.Visit, summary *servers.Server) (*servers.Server, error) {
 	if !summary.HasFiles() {
 		return summary, nil
 	}
 	if err := v.BeginLargeReply(); err != nil {
 		return nil, err
 	}
-	return h.catalog.Get(v.Context(), v.TenantID(), summary.Name)
+	return h.reader.Get(v.Context(), v.TenantID(), summary.Name)
 }
 
 // LoadsFiles wraps a handler that reads its server's files, so that they count as its body does.
 func (h Servers) LoadsFiles(handler visit.Handler) visit.Handler {
 	return func(v *visit.Visit) error {
-		size, err := h.catalog.StoredBytes(v.Context(), v.TenantID(), v.Params("server"))
+		size, err := h.reader.StoredBytes(v.Context(), v.TenantID(), v.Params("server"))
 		if err != nil {
 			return err
 		}
@@ -219,5 +227,5 @@ func (h Servers) LoadsFiles(handler visit.Handler) visit.Handler {
 }
 
 func (h Servers) egressEvents(v *visit.Visit) error {
-	return v.Answer(whole(h.catalog.Traffic(v.TenantID(), v.Params("server"))))
+	return v.Answer(whole(h.traffic.Of(v.TenantID(), v.Params("server"))))
 }

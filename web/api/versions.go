@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strconv"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/fault"
+	"bulkhead/servers"
 	"bulkhead/web/site"
 	"bulkhead/web/visit"
 )
@@ -14,21 +14,23 @@ import (
 // Versions serves a server's history and what waits for review. It has no way to accept
 // that: an agent that holds an admin key can be talked into anything.
 type Versions struct {
-	catalog    *catalog.Service
+	editor     *servers.Editor
+	reader     *servers.Reader
+	reviews    *servers.Reviews
 	serversAPI Servers
 }
 
 // NewVersions takes its services from cfg.
 func NewVersions(cfg site.Config) Versions {
-	return Versions{cfg.Catalog, Servers{cfg.Catalog, cfg.Library, cfg.Sandboxes}}
+	return Versions{cfg.Servers.Editor, cfg.Servers.Reader, cfg.Servers.Reviews, Servers{cfg.Servers.Builds, cfg.Catalog, cfg.Servers.Editor, cfg.Servers.Live, cfg.Servers.Reader, cfg.Sandboxes, cfg.Servers.Traffic}}
 }
 
 func (h Versions) listChanges(v *visit.Visit) error {
-	return v.Answer(whole(h.catalog.Changes(v.Context(), v.TenantID(), v.Params("server"))))
+	return v.Answer(whole(h.reviews.Changes(v.Context(), v.TenantID(), v.Params("server"))))
 }
 
 func (h Versions) listVersions(v *visit.Visit) error {
-	return v.Answer(whole(h.catalog.Versions(v.Context(), v.TenantID(), v.Params("server"))))
+	return v.Answer(whole(h.reader.Versions(v.Context(), v.TenantID(), v.Params("server"))))
 }
 
 func versionNumber(field, text string) (int, error) {
@@ -40,7 +42,7 @@ func versionNumber(field, text string) (int, error) {
 }
 
 // Diff compares the route's version with ?from=, or else with the one kept before it.
-func (h Versions) Diff(v *visit.Visit, versions []catalog.Version, version string) (diff catalog.VersionDiff, err error) {
+func (h Versions) Diff(v *visit.Visit, versions []servers.Version, version string) (diff servers.VersionDiff, err error) {
 	to, err := versionNumber("version", version)
 	if err != nil {
 		return diff, err
@@ -54,7 +56,7 @@ func (h Versions) Diff(v *visit.Visit, versions []catalog.Version, version strin
 	if from, err = versionNumber("from", v.Query("from", strconv.Itoa(from))); err != nil {
 		return diff, err
 	}
-	if slices.ContainsFunc(versions, catalog.Version.HasFiles) {
+	if slices.ContainsFunc(versions, servers.Version.HasFiles) {
 		release, err := v.QueueDownload()
 		if err != nil {
 			return diff, err
@@ -64,11 +66,11 @@ func (h Versions) Diff(v *visit.Visit, versions []catalog.Version, version strin
 			return diff, err
 		}
 	}
-	return h.catalog.Diff(v.Context(), v.TenantID(), v.Params("server"), from, to)
+	return h.reader.Diff(v.Context(), v.TenantID(), v.Params("server"), from, to)
 }
 
 func (h Versions) versionDiff(v *visit.Visit) error {
-	versions, err := h.catalog.Versions(v.Context(), v.TenantID(), v.Params("server"))
+	versions, err := h.reader.Versions(v.Context(), v.TenantID(), v.Params("server"))
 	if err != nil {
 		return err
 	}
@@ -76,7 +78,7 @@ func (h Versions) versionDiff(v *visit.Visit) error {
 }
 
 // RolledBack rolls the route's server back to the route's version.
-func (h Versions) RolledBack(v *visit.Visit) (*catalog.Server, error) {
+func (h Versions) RolledBack(v *visit.Visit) (*servers.Server, error) {
 	number, err := versionNumber("version", v.Params("version"))
 	if err == nil {
 		err = v.Reserve(0)
@@ -84,7 +86,7 @@ func (h Versions) RolledBack(v *visit.Visit) (*catalog.Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	return h.catalog.Rollback(v.Context(), v.TenantID(), v.Params("server"), number)
+	return h.editor.Rollback(v.Context(), v.TenantID(), v.Params("server"), number)
 }
 
 func (h Versions) rollback(v *visit.Visit) error {

@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"net/url"
 	"slices"
 	"time"
 
@@ -40,11 +41,7 @@ func (h accountPages) renderAccount(v *visit.Visit, password views.Form) (err er
 	return v.Render(views.AccountPage(v.Page(), account))
 }
 
-func (h accountPages) changePassword(v *visit.Visit) error {
-	values, err := v.ReadForm()
-	if err != nil {
-		return err
-	}
+func (h accountPages) changePassword(v *visit.Visit, values url.Values) error {
 	if err := h.accounts.ChangePassword(v.Context(), v.Person, values.Get("current"), values.Get("password"), v.Address()); err != nil {
 		form := forms.Typed(nil, "current", "password")
 		v.Refuse(&form, err)

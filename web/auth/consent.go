@@ -10,11 +10,11 @@ import (
 	"strings"
 	"time"
 
-	"bulkhead/catalog"
 	"bulkhead/gateway/transport"
 	"bulkhead/internal/fault"
 	"bulkhead/internal/netguard"
 	"bulkhead/policy"
+	"bulkhead/servers/routes"
 	"bulkhead/tenants"
 	"bulkhead/views"
 	"bulkhead/web/forms"
@@ -29,10 +29,10 @@ const (
 var s256Challenge = regexp.MustCompile(`^[\w-]{43}$`)
 
 type consentPages struct {
-	catalog *catalog.Service
 	fetcher *http.Client
 	issuer  *tenants.Issuer
 	policy  *policy.Service
+	routes  *routes.Table
 	people  People
 }
 
@@ -71,11 +71,11 @@ func (h consentPages) authorization(v *visit.Visit) (asked views.Consent, err er
 		return asked, err
 	}
 	if asked.Server = server; server != "" {
-		if _, err := h.catalog.Route(v.TenantID(), server); err != nil {
+		if _, err := h.routes.Route(v.TenantID(), server); err != nil {
 			return asked, err
 		}
 	}
-	for _, route := range h.catalog.Routes(v.TenantID()) {
+	for _, route := range h.routes.Routes(v.TenantID()) {
 		if server == "" || route.Name == server {
 			// A name that would be read as a pattern can't be picked by itself.
 			tools := slices.DeleteFunc(h.policy.Tools(route), func(tool policy.Tool) bool {

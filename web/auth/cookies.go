@@ -10,6 +10,7 @@ import (
 )
 
 const (
+	// SignInCookie holds a person's sign-in.
 	SignInCookie = "bulkhead_sign_in"
 	// tenantCookie remembers which tenant to open first. It grants nothing.
 	tenantCookie = "bulkhead_tenant"

@@ -106,10 +106,6 @@ func (h oauthServer) oauthToken(v *visit.Visit) error {
 	return v.JSON(fiber.Map{"access_token": access, "token_type": "Bearer", "expires_in": int(tenants.AccessLifetime.Seconds()), "refresh_token": refresh})
 }
 
-func (h oauthServer) oauthRevoke(v *visit.Visit) error {
-	values, err := v.ReadForm()
-	if err != nil {
-		return err
-	}
+func (h oauthServer) oauthRevoke(v *visit.Visit, values url.Values) error {
 	return h.issuer.Disconnect(v.Context(), values.Get("token"))
 }

@@ -16,26 +16,26 @@ func Routes(app visit.Router, cfg site.Config) {
 		people  = People{cfg.Accounts, cfg.Driver, cfg.DriverReason, cfg.OpenSignUp, cfg.SSO}
 		signIn  = signInPages{cfg.Accounts, cfg.OpenSignUp, cfg.SSO, cfg.Teams, people}
 		own     = accountPages{cfg.Accounts, cfg.Billing, cfg.SSO, cfg.Tenants}
-		consent = consentPages{cfg.Catalog, newFetcher(cfg.Dialer), cfg.Issuer, cfg.Policy, people}
+		consent = consentPages{newFetcher(cfg.Dialer), cfg.Issuer, cfg.Policy, cfg.Servers.Routes, people}
 		invoice = invoices.NewFinder(cfg)
 	)
 	app.Get("/.well-known/oauth-authorization-server", oauthMetadata)
 	app.Post("/oauth/register", asOAuth, oauth.oauthRegister)
 	app.Post("/oauth/token", asOAuth, oauth.oauthToken)
-	app.Post("/oauth/revoke", asOAuth, oauth.oauthRevoke)
+	app.Post("/oauth/revoke", asOAuth, visit.Form(oauth.oauthRevoke))
 
 	app.Get("/setup", signIn.setupPage)
-	app.Post("/setup", signIn.setup)
+	app.Post("/setup", visit.Form(signIn.setup))
 	app.Get("/sign-in", signIn.signInPage)
-	app.Post("/sign-in", signIn.signIn)
+	app.Post("/sign-in", visit.Form(signIn.signIn))
 	app.Get("/sign-in/sso", signIn.requireSSO, signIn.startSSO)
 	app.Get(ssoCallback, signIn.requireSSO, signIn.finishSSO)
 	app.Get("/sign-up", signIn.requireOpenSignUp, signIn.signUpPage)
-	app.Post("/sign-up", signIn.requireOpenSignUp, signIn.signUp)
+	app.Post("/sign-up", signIn.requireOpenSignUp, visit.Form(signIn.signUp))
 	app.Get("/join", signIn.joinPage)
-	app.Post("/join", signIn.join)
+	app.Post("/join", visit.Form(signIn.join))
 	app.Get("/reset-password", signIn.resetPage)
-	app.Post("/reset-password", signIn.reset)
+	app.Post("/reset-password", visit.Form(signIn.reset))
 
 	app.Post("/sign-out", people.Require, own.signOut)
 	app.Get("/oauth/authorize", people.Require, consent.consentPage)
@@ -43,7 +43,7 @@ func Routes(app visit.Router, cfg site.Config) {
 
 	account := app.Group("/account", people.Require)
 	account.Get("/", own.accountPage)
-	account.Post("/password", own.changePassword)
+	account.Post("/password", visit.Form(own.changePassword))
 	account.Post("/connections/:id/revoke", own.disconnect)
 	account.Get("/invoices/:number", invoices.Route(invoice.Kept, invoices.Page))
 	account.Get("/invoices/:number/csv", invoices.Route(invoice.Kept, invoices.CSV))

@@ -1,6 +1,8 @@
 package auth
 
 import (
+	"net/url"
+
 	"bulkhead/internal/fault"
 	"bulkhead/tenants"
 	"bulkhead/views"
@@ -24,11 +26,7 @@ func (h signInPages) setupPage(v *visit.Visit) error {
 	return v.Render(views.Setup(v.Frame, form))
 }
 
-func (h signInPages) setup(v *visit.Visit) error {
-	values, err := v.ReadForm()
-	if err != nil {
-		return err
-	}
+func (h signInPages) setup(v *visit.Visit, values url.Values) error {
 	account, err := h.accounts.CreateFirst(v.Context(), values.Get("token"), values.Get("email"), values.Get("password"))
 	if fault.Is(err, fault.Invalid) {
 		form := forms.Typed(values, "token", "email")
@@ -53,11 +51,7 @@ func (h signInPages) signInPage(v *visit.Visit) error {
 	return v.Render(views.SignIn(v.Frame, forms.Typed(v.URL.Query(), "next"), h.sso != nil, h.openSignUp))
 }
 
-func (h signInPages) signIn(v *visit.Visit) error {
-	values, err := v.ReadForm()
-	if err != nil {
-		return err
-	}
+func (h signInPages) signIn(v *visit.Visit, values url.Values) error {
 	account, err := h.accounts.CheckPassword(v.Context(), values.Get("email"), values.Get("password"), v.Address())
 	if err != nil {
 		form := forms.Typed(values, "email", "next")

@@ -28,11 +28,7 @@ func (h signInPages) signUpPage(v *visit.Visit) error {
 	return v.Render(views.SignUp(v.Frame, views.Form{}))
 }
 
-func (h signInPages) signUp(v *visit.Visit) error {
-	values, err := v.ReadForm()
-	if err != nil {
-		return err
-	}
+func (h signInPages) signUp(v *visit.Visit, values url.Values) error {
 	account, err := h.accounts.SignUp(v.Context(), values.Get("email"), values.Get("password"), v.Address())
 	if err != nil {
 		form := forms.Typed(values, "email")
@@ -53,11 +49,7 @@ func (h signInPages) resetPage(v *visit.Visit) error {
 	return v.Render(views.Reset(v.Frame, form))
 }
 
-func (h signInPages) reset(v *visit.Visit) error {
-	values, err := v.ReadForm()
-	if err != nil {
-		return err
-	}
+func (h signInPages) reset(v *visit.Visit, values url.Values) error {
 	account, err := h.teams.FinishReset(v.Context(), values.Get("token"), values.Get("password"))
 	if fault.Is(err, fault.Invalid) {
 		form := forms.Typed(values, "token", "email")
@@ -139,11 +131,7 @@ func (h signInPages) joinPage(v *visit.Visit) error {
 	return v.Render(views.JoinPage(v.Frame, join))
 }
 
-func (h signInPages) join(v *visit.Visit) error {
-	values, err := v.ReadForm()
-	if err != nil {
-		return err
-	}
+func (h signInPages) join(v *visit.Visit, values url.Values) (err error) {
 	join, err := h.invited(v, values)
 	if err != nil {
 		return err

@@ -1,6 +1,8 @@
 package dashboard
 
 import (
+	"net/url"
+
 	"bulkhead/alert"
 	"bulkhead/internal/fault"
 	"bulkhead/views"
@@ -51,11 +53,7 @@ func (h alertPages) readAlerts(v *visit.Visit) error {
 	return v.Redirect(v.Frame.Path("/alerts"))
 }
 
-func (h alertPages) saveWebhook(v *visit.Visit) error {
-	values, err := v.ReadForm()
-	if err != nil {
-		return err
-	}
+func (h alertPages) saveWebhook(v *visit.Visit, values url.Values) (err error) {
 	defer v.LockEdits()()
 	page, err := h.alertsView(v)
 	if err != nil {

@@ -1,12 +1,13 @@
 package dashboard
 
 import (
+	"net/url"
 	"strconv"
 	"time"
 
 	"bulkhead/audit"
-	"bulkhead/catalog"
 	"bulkhead/internal/fault"
+	"bulkhead/servers/routes"
 	"bulkhead/views"
 	"bulkhead/web/api"
 	"bulkhead/web/forms"
@@ -15,7 +16,7 @@ import (
 
 type auditPages struct {
 	audit    *audit.Trail
-	catalog  *catalog.Service
+	routes   *routes.Table
 	auditAPI api.Audit
 }
 
@@ -24,7 +25,7 @@ func (h auditPages) retentionValues(v *visit.Visit) map[string]string {
 }
 
 func (h auditPages) auditView(v *visit.Visit) views.AuditPage {
-	page := views.AuditPage{Filters: forms.Typed(v.URL.Query(), auditFilters...), Servers: serverNames(h.catalog, v), Live: v.Query("cursor") == ""}
+	page := views.AuditPage{Filters: forms.Typed(v.URL.Query(), auditFilters...), Servers: serverNames(h.routes, v), Live: v.Query("cursor") == ""}
 	page.Retention, page.Now = forms.Edit(h.retentionValues(v)), time.Now()
 	for _, name := range []string{"since", "until"} {
 		if bound, err := api.TimeBound(v, name); err == nil && !bound.IsZero() {
@@ -62,11 +63,7 @@ func (h auditPages) auditRecordPage(v *visit.Visit) error {
 	return v.Render(views.AuditRecord(v.Frame, records[0]))
 }
 
-func (h auditPages) saveRetention(v *visit.Visit) error {
-	values, err := v.ReadForm()
-	if err != nil {
-		return err
-	}
+func (h auditPages) saveRetention(v *visit.Visit, values url.Values) (err error) {
 	defer v.LockEdits()()
 	if err = forms.Merge(values, h.retentionValues(v)); err == nil {
 		days, _ := strconv.Atoi(values.Get("retention_days")) // 0 is refused.

@@ -10,8 +10,8 @@ import (
 
 	"bulkhead/catalog"
 	"bulkhead/catalog/draft"
-	"bulkhead/catalog/library"
 	"bulkhead/internal/fault"
+	"bulkhead/servers"
 	"bulkhead/tenants"
 	"bulkhead/views"
 	"bulkhead/web/api"
@@ -21,13 +21,13 @@ import (
 )
 
 type catalogPages struct {
-	library    *library.Library
+	catalog    *catalog.Catalog
 	vault      *tenants.Vault
 	catalogAPI api.Catalog
 }
 
 func (h catalogPages) catalogPage(v *visit.Visit) error {
-	page, err := h.library.Search(v.Context(), v.Query("q"), v.Query("cursor"), 60)
+	page, err := h.catalog.Search(v.Context(), v.Query("q"), v.Query("cursor"), 60)
 	if err != nil {
 		return err
 	}
@@ -81,7 +81,7 @@ func draftForm(d draft.Draft, prefix string, sent url.Values) views.DraftForm {
 }
 
 // installFromForm asks for every required secret now, and names the input at fault.
-func (h catalogPages) installFromForm(v *visit.Visit, d draft.Draft, prefix string, sent url.Values) (server *catalog.Server, err error) {
+func (h catalogPages) installFromForm(v *visit.Visit, d draft.Draft, prefix string, sent url.Values) (server *servers.Server, err error) {
 	text := func(name string) string { return strings.TrimSpace(sent.Get(prefix + name)) }
 	answers := draft.Answers{Name: text("name"), Allow: forms.SplitRules(text("allow")), Values: map[string]string{}, Hosts: map[string][]string{}}
 	if answers.Name == "" {

@@ -3,16 +3,17 @@ package dashboard
 import (
 	"context"
 	"fmt"
+	"net/url"
 	"time"
 
 	"bulkhead/audit"
 	"bulkhead/billing"
 	"bulkhead/billing/payments"
-	"bulkhead/catalog"
 	"bulkhead/internal/fault"
 	"bulkhead/policy"
 	"bulkhead/sandboxes"
 	"bulkhead/sandboxes/ondemand"
+	"bulkhead/servers"
 	"bulkhead/tenants"
 	"bulkhead/views"
 	"bulkhead/web/forms"
@@ -26,7 +27,8 @@ const deletePatience = 2 * time.Minute
 type Deletion struct {
 	audit     *audit.Trail
 	billing   *billing.Service
-	catalog   *catalog.Service
+	editor    *servers.Editor
+	live      *servers.Live
 	machines  *ondemand.Service
 	payments  *payments.Service
 	policy    *policy.Service
@@ -37,7 +39,7 @@ type Deletion struct {
 
 // NewDeletion takes its services from cfg.
 func NewDeletion(cfg site.Config) Deletion {
-	return Deletion{cfg.Audit, cfg.Billing, cfg.Catalog, cfg.Machines, cfg.Payments, cfg.Policy, cfg.Sandboxes, cfg.Tenants, cfg.Vault}
+	return Deletion{cfg.Audit, cfg.Billing, cfg.Servers.Editor, cfg.Servers.Live, cfg.Machines, cfg.Payments, cfg.Policy, cfg.Sandboxes, cfg.Tenants, cfg.Vault}
 }
 
 // Page asks before a tenant is deleted. Like Delete, it serves an owner, and the operator, who has no role on its own pages.
@@ -56,11 +58,7 @@ func (h Deletion) renderDeletion(v *visit.Visit, form views.Form) (err error) {
 }
 
 // Delete erases the visit's tenant, once its name has been typed.
-func (h Deletion) Delete(v *visit.Visit) error {
-	values, err := v.ReadForm()
-	if err != nil {
-		return err
-	}
+func (h Deletion) Delete(v *visit.Visit, values url.Values) error {
 	tenant := v.Frame.Tenant
 	if values.Get("slug") != tenant.Slug {
 		form := forms.Typed(values, "slug")
@@ -92,7 +90,7 @@ func (h Deletion) erase(v *visit.Visit, tenant tenants.Tenant, by tenants.Accoun
 	for _, step := range []func() error{
 		func() error { return h.SetSuspended(ctx, tenant.ID, true) },
 		func() error { return h.machines.DropTenant(ctx, tenant.ID) },
-		func() error { return h.catalog.DeleteAll(ctx, tenant.ID) },
+		func() error { return h.editor.DeleteAll(ctx, tenant.ID) },
 		func() error { return h.settleUp(ctx, tenant.ID) },
 		func() error {
 			return h.audit.Record(audit.Record{TenantID: tenant.ID, Kind: audit.Change, Method: audit.DeleteTenant, ActorType: audit.ByPerson, ActorID: by.ID, Actor: by.Email})
@@ -125,7 +123,7 @@ func (h Deletion) SetSuspended(ctx context.Context, tenantID string, suspended b
 	if err := h.tenants.SetSuspended(ctx, tenantID, suspended); err != nil {
 		return err
 	}
-	if err := h.catalog.SetSuspended(ctx, tenantID, suspended); err != nil || !suspended {
+	if err := h.live.SetSuspended(ctx, tenantID, suspended); err != nil || !suspended {
 		return err
 	}
 	h.machines.EndAll(tenantID, "Its tenant was suspended.")

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/fault"
 	"bulkhead/policy"
+	"bulkhead/servers/routes"
 	"bulkhead/tenants"
 	"bulkhead/views"
 	"bulkhead/web/api"
@@ -25,8 +25,8 @@ const (
 )
 
 type keyPages struct {
-	catalog     *catalog.Service
 	policy      *policy.Service
+	routes      *routes.Table
 	tenants     *tenants.Store
 	keysAPI     api.Keys
 	policyPages policyPages
@@ -44,7 +44,7 @@ func (h keyPages) keysPage(v *visit.Visit) error {
 	return v.Render(views.Keys(v.Page(), rows, next))
 }
 
-func serverNames(table *catalog.Service, v *visit.Visit) (names []string) {
+func serverNames(table *routes.Table, v *visit.Visit) (names []string) {
 	for _, route := range table.Routes(v.TenantID()) {
 		names = append(names, route.Name)
 	}
@@ -57,7 +57,7 @@ func (h keyPages) readOnlyClaims(v *visit.Visit) []views.ServerTools {
 }
 
 func (h keyPages) newKeyPage(v *visit.Visit) error {
-	form := views.KeyForm{Servers: serverNames(h.catalog, v), Claims: h.readOnlyClaims(v)}
+	form := views.KeyForm{Servers: serverNames(h.routes, v), Claims: h.readOnlyClaims(v)}
 	form.Values = map[string]string{"days": "90", "role": string(tenants.RoleAgent), "scope": "all", "access": "all"}
 	if server := v.Query("server"); slices.Contains(form.Servers, server) {
 		form.Values["scope"], form.Chosen = "some", []string{server}
@@ -130,7 +130,7 @@ func (h keyPages) createKey(v *visit.Visit) error {
 		created.Key, created.Token, err = h.makeKey(v, spec, values["read-only"])
 	}
 	if err != nil {
-		form := views.KeyForm{Form: forms.Typed(values, "name", "days", "role", "scope", "access", "tools", "prompts", "resources"), Servers: serverNames(h.catalog, v), Chosen: values["servers"]}
+		form := views.KeyForm{Form: forms.Typed(values, "name", "days", "role", "scope", "access", "tools", "prompts", "resources"), Servers: serverNames(h.routes, v), Chosen: values["servers"]}
 		form.Claims, form.Ticked, form.Scopes = h.readOnlyClaims(v), values["read-only"], spec.Scopes
 		v.Refuse(&form.Form, err)
 		forms.BesideItsList(&form.Form)
@@ -139,7 +139,7 @@ func (h keyPages) createKey(v *visit.Visit) error {
 	created.Matches = h.policy.Pinned(v.TenantID()).Scope(created.Key.Scope)
 	servers := created.Key.Servers
 	if servers == nil {
-		servers = serverNames(h.catalog, v)
+		servers = serverNames(h.routes, v)
 	}
 	for _, server := range servers[:min(len(servers), maxSnippetServers)] {
 		created.Endpoints = append(created.Endpoints, v.Endpoint(server))

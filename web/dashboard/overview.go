@@ -3,14 +3,15 @@ package dashboard
 import (
 	"cmp"
 	"context"
+	"net/url"
 	"time"
 
 	"bulkhead/alert"
 	"bulkhead/audit"
 	"bulkhead/billing"
-	"bulkhead/catalog"
 	"bulkhead/internal/fault"
 	"bulkhead/sandboxes"
+	"bulkhead/servers"
 	"bulkhead/tenants"
 	"bulkhead/views"
 	"bulkhead/web/auth"
@@ -42,11 +43,7 @@ func newTenantPage(v *visit.Visit) error {
 	return v.Render(views.NewTenant(v.Frame, views.Form{}))
 }
 
-func (h homePages) createTenant(v *visit.Visit) error {
-	values, err := v.ReadForm()
-	if err != nil {
-		return err
-	}
+func (h homePages) createTenant(v *visit.Visit, values url.Values) error {
 	if !v.Frame.MayCreate {
 		return fault.New(fault.Forbidden, "sign_up_closed", "While sign-up is closed, only the operator creates tenants.")
 	}
@@ -74,7 +71,7 @@ var periods = map[string]struct {
 type overviewPages struct {
 	alerts    *alert.Service
 	audit     *audit.Trail
-	catalog   *catalog.Service
+	reader    *servers.Reader
 	sandboxes *sandboxes.Registry
 }
 
@@ -92,11 +89,11 @@ func (h overviewPages) overviewPage(v *visit.Visit) (err error) {
 		return err
 	}
 	for cursor, more := "", true; more; more = cursor != "" {
-		var servers []catalog.Server
-		if servers, cursor, err = h.catalog.List(v.Context(), v.TenantID(), cursor, catalog.MaxPage); err != nil {
+		var listed []servers.Server
+		if listed, cursor, err = h.reader.List(v.Context(), v.TenantID(), cursor, servers.MaxPage); err != nil {
 			return err
 		}
-		page.Servers = append(page.Servers, servers...)
+		page.Servers = append(page.Servers, listed...)
 	}
 	return v.Render(views.Dashboard(v.Page(), page))
 }

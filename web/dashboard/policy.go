@@ -8,10 +8,10 @@ import (
 	"strconv"
 	"strings"
 
-	"bulkhead/catalog"
 	"bulkhead/guardrail"
 	"bulkhead/internal/fault"
 	"bulkhead/policy"
+	"bulkhead/servers/routes"
 	"bulkhead/views"
 	"bulkhead/web/api"
 	"bulkhead/web/forms"
@@ -22,9 +22,9 @@ import (
 const policyFormBytes = 4 * policy.MaxDocumentBytes
 
 type policyPages struct {
-	catalog    *catalog.Service
 	guardrails *guardrail.Keeper
 	policy     *policy.Service
+	routes     *routes.Table
 	policyAPI  api.Policy
 }
 
@@ -139,7 +139,7 @@ func (h policyPages) restorePolicy(v *visit.Visit) error {
 
 // toolsByServer returns the tools that keep takes, of the servers that have any.
 func (h policyPages) toolsByServer(v *visit.Visit, keep func(policy.Tool) bool) (servers []views.ServerTools) {
-	for _, route := range h.catalog.Routes(v.TenantID()) {
+	for _, route := range h.routes.Routes(v.TenantID()) {
 		if tools := slices.DeleteFunc(h.policy.Tools(route), func(tool policy.Tool) bool { return !keep(tool) }); len(tools) > 0 {
 			servers = append(servers, views.ServerTools{Server: route.Name, Tools: tools})
 		}
@@ -173,7 +173,7 @@ func (h policyPages) confirmReadOnly(v *visit.Visit, values url.Values, first fu
 	if err := h.policy.SetReadOnly(v.Context(), v.TenantID(), verdicts, v.Person.Account.Email, first); err != nil {
 		return err
 	}
-	for _, route := range h.catalog.Routes(v.TenantID()) {
+	for _, route := range h.routes.Routes(v.TenantID()) {
 		if verdicts[route.Name] == nil {
 			continue
 		}

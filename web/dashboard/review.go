@@ -3,25 +3,27 @@ package dashboard
 import (
 	"strconv"
 
-	"bulkhead/catalog"
 	"bulkhead/sandboxes"
+	"bulkhead/servers"
+	"bulkhead/servers/spec"
 	"bulkhead/views"
 	"bulkhead/web/api"
 	"bulkhead/web/visit"
 )
 
 type reviewPages struct {
-	catalog     *catalog.Service
+	reader      *servers.Reader
+	reviews     *servers.Reviews
 	sandboxes   *sandboxes.Registry
 	versionsAPI api.Versions
 }
 
 func (h reviewPages) reviewPage(v *visit.Visit) error {
-	changes, err := h.catalog.Changes(v.Context(), v.TenantID(), v.Params("server"))
+	changes, err := h.reviews.Changes(v.Context(), v.TenantID(), v.Params("server"))
 	if err != nil {
 		return err
 	}
-	server, err := h.catalog.Summary(v.Context(), v.TenantID(), v.Params("server"))
+	server, err := h.reader.Summary(v.Context(), v.TenantID(), v.Params("server"))
 	if err != nil {
 		return err
 	}
@@ -34,14 +36,14 @@ func (h reviewPages) acceptChanges(v *visit.Visit) error {
 	if err != nil {
 		return err
 	}
-	if err := h.catalog.Accept(v.Context(), v.TenantID(), name, v.Person.Account.Email, values["digest"]); err != nil {
+	if err := h.reviews.Accept(v.Context(), v.TenantID(), name, v.Person.Account.Email, values["digest"]); err != nil {
 		return err
 	}
-	server, err := h.catalog.Summary(v.Context(), v.TenantID(), v.Params("server"))
+	server, err := h.reader.Summary(v.Context(), v.TenantID(), v.Params("server"))
 	if err != nil {
 		return err
 	}
-	if server.Status == catalog.Building { // Its first page has the log.
+	if server.Status == spec.Building { // Its first page has the log.
 		return v.Redirect(v.Frame.ServerPath(name, "?done=accepted"))
 	}
 	return v.Redirect(v.Frame.ServerPath(name, "/review?done=accepted"))
@@ -53,18 +55,18 @@ func (h reviewPages) dismissChanges(v *visit.Visit) error {
 	if err != nil {
 		return err
 	}
-	if err := h.catalog.Dismiss(v.Context(), v.TenantID(), name, values["digest"]); err != nil {
+	if err := h.reviews.Dismiss(v.Context(), v.TenantID(), name, values["digest"]); err != nil {
 		return err
 	}
 	return v.Redirect(v.Frame.ServerPath(name, "/review?done=dismissed"))
 }
 
 func (h reviewPages) versionsPage(v *visit.Visit) error {
-	server, err := h.catalog.Summary(v.Context(), v.TenantID(), v.Params("server"))
+	server, err := h.reader.Summary(v.Context(), v.TenantID(), v.Params("server"))
 	if err != nil {
 		return err
 	}
-	versions, err := h.catalog.Versions(v.Context(), v.TenantID(), server.Name)
+	versions, err := h.reader.Versions(v.Context(), v.TenantID(), server.Name)
 	if err != nil {
 		return err
 	}

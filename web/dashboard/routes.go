@@ -21,31 +21,31 @@ func Routes(app visit.Router, cfg site.Config) {
 		home           = homePages{cfg.Accounts, cfg.Billing, cfg.SSO, people}
 		alert          = alertPages{cfg.Alerts, api.NewAlerts(cfg)}
 		approval       = approvalPages{cfg.Approvals, cfg.Policy, cfg.Teams}
-		overview       = overviewPages{cfg.Alerts, cfg.Audit, cfg.Catalog, cfg.Sandboxes}
+		overview       = overviewPages{cfg.Alerts, cfg.Audit, cfg.Servers.Reader, cfg.Sandboxes}
 		serversAPI     = api.NewServers(cfg)
-		server         = serverPages{cfg.Catalog, cfg.Sandboxes, cfg.Tenants, serversAPI}
+		server         = serverPages{cfg.Servers.Builds, cfg.Servers.Editor, cfg.Servers.Reader, cfg.Sandboxes, cfg.Tenants, cfg.Servers.Traffic, serversAPI}
 		dataFoldersAPI = api.NewDataFolders(cfg)
-		settings       = settingsPages{cfg.Catalog, cfg.Sandboxes, cfg.Tenants, dataFoldersAPI, serversAPI}
-		catalog        = catalogPages{cfg.Library, cfg.Vault, api.NewCatalog(cfg)}
-		review         = reviewPages{cfg.Catalog, cfg.Sandboxes, api.NewVersions(cfg)}
-		network        = networkPages{cfg.Catalog}
+		settings       = settingsPages{cfg.Servers.Editor, cfg.Servers.HostFolders, cfg.Servers.Live, cfg.Servers.Reader, cfg.Sandboxes, cfg.Tenants, dataFoldersAPI, serversAPI}
+		catalog        = catalogPages{cfg.Catalog, cfg.Vault, api.NewCatalog(cfg)}
+		review         = reviewPages{cfg.Servers.Reader, cfg.Servers.Reviews, cfg.Sandboxes, api.NewVersions(cfg)}
+		network        = networkPages{cfg.Servers.Editor, cfg.Servers.Reader, cfg.Servers.Traffic}
 		auditAPI       = api.NewAudit(cfg)
-		audit          = auditPages{cfg.Audit, cfg.Catalog, auditAPI}
+		audit          = auditPages{cfg.Audit, cfg.Servers.Routes, auditAPI}
 		previewsAPI    = api.NewPreviews(cfg)
 		sandbox        = sandboxPages{cfg.Machines, cfg.Sandboxes, cfg.Tenants, previewsAPI}
 		sandboxesAPI   = api.NewSandboxes(cfg)
 		secret         = secretPages{cfg.Sandboxes, cfg.Vault, api.NewSecrets(cfg)}
-		policy         = policyPages{cfg.Catalog, cfg.Guardrails, cfg.Policy, api.NewPolicy(cfg)}
+		policy         = policyPages{cfg.Guardrails, cfg.Policy, cfg.Servers.Routes, api.NewPolicy(cfg)}
 		usage          = usagePages{cfg.Billing, cfg.Payments, api.NewBilling(cfg)}
 		invoice        = invoices.NewFinder(cfg)
 		team           = teamPages{cfg.SSO, cfg.Teams}
-		deletion       = Deletion{cfg.Audit, cfg.Billing, cfg.Catalog, cfg.Machines, cfg.Payments, cfg.Policy, cfg.Sandboxes, cfg.Tenants, cfg.Vault}
-		key            = keyPages{cfg.Catalog, cfg.Policy, cfg.Tenants, api.NewKeys(cfg), policy}
+		deletion       = Deletion{cfg.Audit, cfg.Billing, cfg.Servers.Editor, cfg.Servers.Live, cfg.Machines, cfg.Payments, cfg.Policy, cfg.Sandboxes, cfg.Tenants, cfg.Vault}
+		key            = keyPages{cfg.Policy, cfg.Servers.Routes, cfg.Tenants, api.NewKeys(cfg), policy}
 	)
 	app.Get("/api", home.referencePage)
 	app.Get("/", people.Require, home.home)
 	app.Get("/new-tenant", people.Require, newTenantPage)
-	app.Post("/new-tenant", people.Require, home.createTenant)
+	app.Post("/new-tenant", people.Require, visit.Form(home.createTenant))
 
 	// Each of these needs an admin, unless package roles says otherwise.
 	tenant := tenantRoutes{app.Group("/t/:tenant", people.Require, people.RequireMember, alert.countAlerts, approval.countApprovals)}
@@ -86,10 +86,10 @@ func Routes(app visit.Router, cfg site.Config) {
 	tenant.Get("/audit", audit.auditPage)
 	tenant.Get("/audit/records/:seq", audit.auditRecordPage)
 	tenant.Get("/audit/export", auditAPI.Export)
-	tenant.Post("/audit/retention", audit.saveRetention)
+	tenant.Post("/audit/retention", visit.Form(audit.saveRetention))
 	tenant.Get("/alerts", alert.alertsPage)
 	tenant.Post("/alerts/read", alert.readAlerts)
-	tenant.Post("/webhook", alert.saveWebhook)
+	tenant.Post("/webhook", visit.Form(alert.saveWebhook))
 	tenant.Post("/webhook/test", alert.testWebhook)
 	tenant.Post("/webhook/delete", alert.deleteWebhook)
 	tenant.Get("/sandboxes", sandbox.machinesPage)
@@ -125,22 +125,22 @@ func Routes(app visit.Router, cfg site.Config) {
 	tenant.Post("/approvals/:approval/approve", approval.approveCall)
 	tenant.Post("/approvals/:approval/reject", approval.rejectCall)
 	tenant.Get("/usage", usage.usagePage)
-	tenant.Post("/budget", usage.saveBudget)
+	tenant.Post("/budget", visit.Form(usage.saveBudget))
 	tenant.Get("/invoices/:number", invoices.Route(invoice.OfTenant, invoices.Page))
 	tenant.Get("/invoices/:number/csv", invoices.Route(invoice.OfTenant, invoices.CSV))
 	tenant.Post("/checkout/:plan", usage.checkout)
 	tenant.Post("/subscription/:plan", usage.switchPlan)
 	tenant.Post("/portal", usage.portal)
 	tenant.Get("/team", team.teamPage)
-	tenant.Post("/team/invite", team.invite)
+	tenant.Post("/team/invite", visit.Form(team.invite))
 	tenant.Post("/team/invitations/:id/withdraw", team.withdrawInvitation)
-	tenant.Post("/team/members/:id/role", team.changeRole)
+	tenant.Post("/team/members/:id/role", visit.Form(team.changeRole))
 	tenant.Post("/team/members/:id/remove", team.removeMember)
 	tenant.Post("/team/members/:id/readmit", team.readmitMember)
 	tenant.Post("/team/leave", team.leaveTeam)
-	tenant.Post("/team/groups", team.mapGroup)
+	tenant.Post("/team/groups", visit.Form(team.mapGroup))
 	tenant.Get("/delete", deletion.Page)
-	tenant.Post("/delete", deletion.Delete)
+	tenant.Post("/delete", visit.Form(deletion.Delete))
 	tenant.Get("/keys", key.keysPage)
 	tenant.Get("/new-key", key.newKeyPage)
 	tenant.Post("/new-key", key.createKey)

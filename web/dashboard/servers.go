@@ -8,9 +8,11 @@ import (
 
 	"github.com/gofiber/fiber/v2"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/fault"
 	"bulkhead/sandboxes"
+	"bulkhead/servers"
+	"bulkhead/servers/build"
+	"bulkhead/servers/traffic"
 	"bulkhead/tenants"
 	"bulkhead/views"
 	"bulkhead/web/api"
@@ -18,16 +20,19 @@ import (
 )
 
 type serverPages struct {
-	catalog    *catalog.Service
+	builds     *servers.Builds
+	editor     *servers.Editor
+	reader     *servers.Reader
 	sandboxes  *sandboxes.Registry
 	tenants    *tenants.Store
+	traffic    *traffic.Totals
 	serversAPI api.Servers
 }
 
 func (h serverPages) serversPage(v *visit.Visit) error {
 	list := views.ServerList{URL: v.Origin() + "/mcp/" + v.Frame.Tenant.Slug, Cursor: v.Query("cursor"), Live: map[string]int{}}
 	var err error
-	if list.Servers, list.Next, err = h.catalog.List(v.Context(), v.TenantID(), list.Cursor, 100); err != nil {
+	if list.Servers, list.Next, err = h.reader.List(v.Context(), v.TenantID(), list.Cursor, 100); err != nil {
 		return err
 	}
 	for _, record := range h.sandboxes.Live(v.TenantID(), "") {
@@ -38,12 +43,12 @@ func (h serverPages) serversPage(v *visit.Visit) error {
 
 // serverAndLog reads the status first. If the build ends in between, the page
 // still polls, and its first poll reloads it.
-func (h serverPages) serverAndLog(v *visit.Visit) (*catalog.Server, catalog.LogChunk, error) {
-	server, err := h.catalog.Summary(v.Context(), v.TenantID(), v.Params("server"))
+func (h serverPages) serverAndLog(v *visit.Visit) (*servers.Server, build.LogChunk, error) {
+	server, err := h.reader.Summary(v.Context(), v.TenantID(), v.Params("server"))
 	if err != nil {
-		return nil, catalog.LogChunk{}, err
+		return nil, build.LogChunk{}, err
 	}
-	log, err := h.catalog.BuildLog(v.Context(), v.TenantID(), server.Name, 0)
+	log, err := h.builds.Log(v.Context(), v.TenantID(), server.Name, 0)
 	return server, log, err
 }
 
@@ -52,7 +57,7 @@ func (h serverPages) serverPage(v *visit.Visit) error {
 	if err != nil {
 		return err
 	}
-	traffic, err := h.catalog.Traffic(v.TenantID(), server.Name)
+	traffic, err := h.traffic.Of(v.TenantID(), server.Name)
 	if err != nil {
 		return err
 	}
@@ -67,7 +72,7 @@ func (h serverPages) buildPage(v *visit.Visit) error {
 	if err != nil {
 		return err
 	}
-	packages, err := h.catalog.Packages(v.Context(), v.TenantID(), server.Name)
+	packages, err := h.reader.Packages(v.Context(), v.TenantID(), server.Name)
 	if err != nil {
 		return err
 	}
@@ -80,7 +85,7 @@ func (h serverPages) moreBuildLog(v *visit.Visit) error {
 	if err != nil {
 		return err
 	}
-	log, err := h.catalog.BuildLog(v.Context(), v.TenantID(), v.Params("server"), offset)
+	log, err := h.builds.Log(v.Context(), v.TenantID(), v.Params("server"), offset)
 	switch {
 	case err != nil:
 		return err
@@ -94,7 +99,7 @@ func (h serverPages) moreBuildLog(v *visit.Visit) error {
 }
 
 func (h serverPages) rebuildServer(v *visit.Visit) error {
-	server, err := h.catalog.Rebuild(v.Context(), v.TenantID(), v.Params("server"))
+	server, err := h.editor.Rebuild(v.Context(), v.TenantID(), v.Params("server"))
 	if err != nil {
 		return err
 	}
@@ -102,14 +107,14 @@ func (h serverPages) rebuildServer(v *visit.Visit) error {
 }
 
 func (h serverPages) deleteServer(v *visit.Visit) error {
-	if err := h.catalog.Delete(v.Context(), v.TenantID(), v.Params("server")); err != nil {
+	if err := h.editor.Delete(v.Context(), v.TenantID(), v.Params("server")); err != nil {
 		return err
 	}
 	return v.Redirect(v.Frame.Path("/servers?done=deleted"))
 }
 
 func (h serverPages) sandboxesPage(v *visit.Visit) error {
-	server, err := h.catalog.Summary(v.Context(), v.TenantID(), v.Params("server"))
+	server, err := h.reader.Summary(v.Context(), v.TenantID(), v.Params("server"))
 	if err != nil {
 		return err
 	}
@@ -135,13 +140,13 @@ const (
 )
 
 func (h serverPages) playgroundPage(v *visit.Visit) error {
-	server, err := h.catalog.Summary(v.Context(), v.TenantID(), v.Params("server"))
+	server, err := h.reader.Summary(v.Context(), v.TenantID(), v.Params("server"))
 	if err != nil {
 		return err
 	}
 	chosen := 0
 	if name := v.Query("tool"); name != "" {
-		if chosen = slices.IndexFunc(server.Tools, func(tool catalog.Tool) bool { return tool.Name == name }); chosen < 0 {
+		if chosen = slices.IndexFunc(server.Tools, func(tool build.Tool) bool { return tool.Name == name }); chosen < 0 {
 			return fault.New(fault.NotFound, "tool_not_found", "The server has no tool named %.200q.", name)
 		}
 	}
@@ -149,7 +154,7 @@ func (h serverPages) playgroundPage(v *visit.Visit) error {
 }
 
 func (h serverPages) playgroundKey(v *visit.Visit) error {
-	server, err := h.catalog.Summary(v.Context(), v.TenantID(), v.Params("server"))
+	server, err := h.reader.Summary(v.Context(), v.TenantID(), v.Params("server"))
 	if err != nil {
 		return err
 	}

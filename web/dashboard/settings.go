@@ -9,9 +9,11 @@ import (
 	"strings"
 
 	"bulkhead/catalog"
-	"bulkhead/catalog/library"
 	"bulkhead/internal/fault"
 	"bulkhead/sandboxes"
+	"bulkhead/servers"
+	"bulkhead/servers/hostfolders"
+	"bulkhead/servers/spec"
 	"bulkhead/tenants"
 	"bulkhead/views"
 	"bulkhead/web/api"
@@ -21,7 +23,10 @@ import (
 )
 
 type settingsPages struct {
-	catalog        *catalog.Service
+	editor         *servers.Editor
+	hostFolders    hostfolders.Folders
+	live           *servers.Live
+	reader         *servers.Reader
 	sandboxes      *sandboxes.Registry
 	tenants        *tenants.Store
 	dataFoldersAPI api.DataFolders
@@ -29,20 +34,20 @@ type settingsPages struct {
 }
 
 // offered is what the form for a new server starts with.
-func (h settingsPages) offered(v *visit.Visit) catalog.Definition {
-	def := catalog.NewDefinition()
-	h.catalog.Room(v.TenantID(), "").Fit(&def, nil)
+func (h settingsPages) offered(v *visit.Visit) spec.Definition {
+	def := spec.NewDefinition()
+	h.editor.Room(v.TenantID(), "").Fit(&def, nil)
 	return def
 }
 
 func (h settingsPages) newServerPage(v *visit.Visit) error {
 	def := h.offered(v)
-	def.Source.Type, def.Isolation = catalog.SourceNPM, ""
+	def.Source.Type, def.Isolation = spec.SourceNPM, ""
 	if v.URL.Query().Has("example") {
 		def.Name, def.Source.Package = "memory", "@modelcontextprotocol/server-memory"
 	}
 	if id := v.Query("snapshot"); id != "" {
-		def.Source = catalog.Source{Type: catalog.SourceSnapshot, Snapshot: id}
+		def.Source = spec.Source{Type: spec.SourceSnapshot, Snapshot: id}
 	}
 	form := serverform.Of(def)
 	if err := h.addChoices(v, &form, def); err != nil {
@@ -53,7 +58,7 @@ func (h settingsPages) newServerPage(v *visit.Visit) error {
 
 func (h settingsPages) createServer(v *visit.Visit) error {
 	return serverform.Receive(v, 0, func(sent serverform.Submission) error {
-		def, err := sent.Definition(catalog.NewDefinition())
+		def, err := sent.Definition(spec.NewDefinition())
 		// The form sends every other input, edited or not.
 		var given []string
 		for field, input := range map[string]string{"isolation": "isolation", "data": "data.size_mb"} {
@@ -63,19 +68,19 @@ func (h settingsPages) createServer(v *visit.Visit) error {
 		}
 		offered := h.offered(v)
 		if def.Pool.Warm != offered.Pool.Warm {
-			given = append(given, catalog.FieldWarm)
+			given = append(given, spec.FieldWarm)
 		}
 		if def.Limits.MemoryMB != offered.Limits.MemoryMB {
-			given = append(given, catalog.FieldMemory)
+			given = append(given, spec.FieldMemory)
 		} else {
-			def.Limits.MemoryMB = catalog.NewDefinition().Limits.MemoryMB // So that a catalog entry's limits can replace it.
+			def.Limits.MemoryMB = spec.NewDefinition().Limits.MemoryMB // So that a catalog entry's limits can replace it.
 		}
-		var advice library.Advice
+		var advice catalog.Advice
 		if err == nil {
 			_, advice, err = h.serversAPI.AddServer(v, def, given)
 		}
 		if err != nil {
-			form := sent.Form(catalog.Definition{})
+			form := sent.Form(spec.Definition{})
 			v.Refuse(&form.Form, sent.BesideInput(err))
 			if err := h.addChoices(v, &form, def); err != nil {
 				return err
@@ -92,8 +97,8 @@ func (h settingsPages) createServer(v *visit.Visit) error {
 	})
 }
 
-func (h settingsPages) wholeServer(v *visit.Visit) (*catalog.Server, error) {
-	server, err := h.catalog.Summary(v.Context(), v.TenantID(), v.Params("server"))
+func (h settingsPages) wholeServer(v *visit.Visit) (*servers.Server, error) {
+	server, err := h.reader.Summary(v.Context(), v.TenantID(), v.Params("server"))
 	if err != nil {
 		return nil, err
 	}
@@ -115,9 +120,9 @@ func (h settingsPages) settingsPage(v *visit.Visit) error {
 
 func (h settingsPages) saveSettings(v *visit.Visit) error {
 	return serverform.Receive(v, 0, func(sent serverform.Submission) error {
-		var old *catalog.Server
+		var old *servers.Server
 		replaced := 0
-		server, err := h.catalog.Update(v.Context(), v.TenantID(), v.Params("server"), func(stored *catalog.Server) (catalog.Definition, error) {
+		server, err := h.editor.Update(v.Context(), v.TenantID(), v.Params("server"), func(stored *servers.Server) (spec.Definition, error) {
 			old = stored
 			err := sent.Merge(serverform.Of(old.Definition))
 			// The page has no digest of a large file, and knows a mount by its place in the list.
@@ -153,7 +158,7 @@ func (h settingsPages) saveSettings(v *visit.Visit) error {
 }
 
 func (h settingsPages) poolsPage(v *visit.Visit) error {
-	return v.Render(views.Pools(v.Page(), views.PoolsPage{Pools: h.catalog.Pools(v.TenantID())}))
+	return v.Render(views.Pools(v.Page(), views.PoolsPage{Pools: h.live.Pools(v.TenantID())}))
 }
 
 func (h settingsPages) resizePool(v *visit.Visit) error {
@@ -161,13 +166,13 @@ func (h settingsPages) resizePool(v *visit.Visit) error {
 	if err != nil {
 		return err
 	}
-	_, err = h.catalog.Update(v.Context(), v.TenantID(), v.Params("server"), func(old *catalog.Server) (catalog.Definition, error) {
+	_, err = h.editor.Update(v.Context(), v.TenantID(), v.Params("server"), func(old *servers.Server) (spec.Definition, error) {
 		def := old.Definition
 		err := cmp.Or(forms.Merge(values, views.PoolValues(def.Pool)), forms.ReadNumber(values, "pool.warm", &def.Pool.Warm), forms.ReadNumber(values, "pool.min", &def.Pool.Min))
 		return def, err
 	})
 	if fault.Is(err, fault.Invalid) || fault.Is(err, fault.Conflict) {
-		page := views.PoolsPage{Pools: h.catalog.Pools(v.TenantID()), Refused: v.Params("server"), Form: forms.Typed(values, "pool.warm", "pool.min")}
+		page := views.PoolsPage{Pools: h.live.Pools(v.TenantID()), Refused: v.Params("server"), Form: forms.Typed(values, "pool.warm", "pool.min")}
 		v.Refuse(&page.Form, forms.BesideInput(err))
 		v.Frame.Address = v.Frame.Path("/pools")
 		return v.Render(views.Pools(v.Frame, page))
@@ -205,15 +210,15 @@ func (h settingsPages) uploadData(v *visit.Visit) error {
 }
 
 // addChoices gives the server form the tenant's host folders, and the keys that may have a data folder.
-func (h settingsPages) addChoices(v *visit.Visit, form *views.ServerForm, def catalog.Definition) (err error) {
-	if form.HostFolders, err = h.catalog.Folders().List(v.Context(), v.TenantID()); err == nil && def.Data != nil && def.Isolation == catalog.IsolationKey {
+func (h settingsPages) addChoices(v *visit.Visit, form *views.ServerForm, def spec.Definition) (err error) {
+	if form.HostFolders, err = h.hostFolders.List(v.Context(), v.TenantID()); err == nil && def.Data != nil && def.Isolation == spec.IsolationKey {
 		form.Keys, err = h.tenants.Keys(v.Context(), v.TenantID(), "", maxFolderKeys)
 	}
 	return err
 }
 
 // settingsForm adds to a server's form what else its page shows.
-func (h settingsPages) settingsForm(v *visit.Visit, form *views.ServerForm, server *catalog.Server) (err error) {
+func (h settingsPages) settingsForm(v *visit.Visit, form *views.ServerForm, server *servers.Server) (err error) {
 	if form.Version = server.Version; server.DataUsage.Folders > 0 {
 		form.Folders, err = h.dataFoldersAPI.DataFolders(v, server.Name)
 	}

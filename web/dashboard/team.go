@@ -2,6 +2,7 @@ package dashboard
 
 import (
 	"fmt"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -39,11 +40,7 @@ func (h teamPages) renderTeam(v *visit.Visit, team views.Team) (err error) {
 	return v.Render(views.TeamPage(frame, team))
 }
 
-func (h teamPages) invite(v *visit.Visit) error {
-	values, err := v.ReadForm()
-	if err != nil {
-		return err
-	}
+func (h teamPages) invite(v *visit.Visit, values url.Values) error {
 	token, err := h.teams.Invite(v.Context(), v.TenantID(), v.Person.Account.ID, values.Get("email"), tenants.MemberRole(values.Get("role")))
 	if err != nil {
 		team := views.Team{Invite: forms.Typed(values, "email", "role")}
@@ -67,11 +64,7 @@ func (h teamPages) setRole(v *visit.Visit, accountID string, role tenants.Member
 	return err
 }
 
-func (h teamPages) changeRole(v *visit.Visit) error {
-	values, err := v.ReadForm()
-	if err != nil {
-		return err
-	}
+func (h teamPages) changeRole(v *visit.Visit, values url.Values) (err error) {
 	if values.Get("role") == "" {
 		return fault.BadField("role", "Choose a role.")
 	}
@@ -112,11 +105,7 @@ func (h teamPages) leaveTeam(v *visit.Visit) error {
 	return v.Redirect("/")
 }
 
-func (h teamPages) mapGroup(v *visit.Visit) error {
-	values, err := v.ReadForm()
-	if err != nil {
-		return err
-	}
+func (h teamPages) mapGroup(v *visit.Visit, values url.Values) (err error) {
 	defer v.LockEdits()()
 	groups, err := h.teams.GroupRoles(v.Context(), v.TenantID())
 	if err != nil {

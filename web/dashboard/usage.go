@@ -1,6 +1,7 @@
 package dashboard
 
 import (
+	"net/url"
 	"slices"
 
 	"bulkhead/billing"
@@ -55,11 +56,7 @@ func (h usagePages) usagePage(v *visit.Visit) error {
 	return v.Render(views.Usage(v.Page(), page))
 }
 
-func (h usagePages) saveBudget(v *visit.Visit) error {
-	values, err := v.ReadForm()
-	if err != nil {
-		return err
-	}
+func (h usagePages) saveBudget(v *visit.Visit, values url.Values) (err error) {
 	defer v.LockEdits()()
 	account := h.billing.Account(v.TenantID())
 	err = forms.Merge(values, budgetValues(account))

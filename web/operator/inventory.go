@@ -10,10 +10,10 @@ import (
 	"strings"
 
 	"bulkhead/audit"
-	"bulkhead/catalog"
-	"bulkhead/catalog/inventory"
 	"bulkhead/guardrail"
 	"bulkhead/internal/fault"
+	"bulkhead/servers"
+	"bulkhead/servers/inventory"
 	"bulkhead/views"
 	"bulkhead/web/forms"
 	"bulkhead/web/visit"
@@ -33,8 +33,9 @@ var packageFilters = map[string]func(inventory.Package) bool{
 
 type inventoryPages struct {
 	audit      *audit.Trail
-	catalog    *catalog.Service
 	guardrails *guardrail.Keeper
+	inventory  *servers.Inventory
+	rollouts   *servers.Rollouts
 }
 
 func (h inventoryPages) inventoryPage(v *visit.Visit) error {
@@ -45,13 +46,13 @@ func (h inventoryPages) renderInventory(v *visit.Visit, block views.Form) error 
 	query := v.URL.Query()
 	page := views.InventoryPage{Filters: forms.Typed(query, "q", "tenant", "show"), Block: block}
 	// This comes first, so that a page never has old facts and no more polling.
-	checking, err := h.catalog.CheckingReleases(v.Context())
+	checking, err := h.inventory.CheckingReleases(v.Context())
 	if err != nil {
 		return err
 	}
-	all, err := h.catalog.Inventory(v.Context())
+	all, err := h.inventory.Read(v.Context())
 	if err == nil {
-		page.Rollouts, err = h.catalog.Rollouts(v.Context())
+		page.Rollouts, err = h.rollouts.List(v.Context())
 	}
 	if err != nil {
 		return err
@@ -94,7 +95,7 @@ func (h inventoryPages) renderInventory(v *visit.Visit, block views.Form) error 
 }
 
 func (h inventoryPages) exportInventory(v *visit.Visit) error {
-	all, err := h.catalog.Inventory(v.Context())
+	all, err := h.inventory.Read(v.Context())
 	if err != nil {
 		return err
 	}
@@ -107,9 +108,9 @@ func (h inventoryPages) exportInventory(v *visit.Visit) error {
 
 func (h inventoryPages) checkReleases(v *visit.Visit) error {
 	ctx := v.Context()
-	checking, err := h.catalog.CheckingReleases(ctx)
+	checking, err := h.inventory.CheckingReleases(ctx)
 	if err == nil && !checking {
-		err = h.catalog.CheckReleases(ctx)
+		err = h.inventory.CheckReleases(ctx)
 	}
 	if err != nil {
 		return err
@@ -121,7 +122,7 @@ func (h inventoryPages) checkReleases(v *visit.Visit) error {
 func (h inventoryPages) namedPackage(v *visit.Visit) (inventory.Package, error) {
 	query := v.URL.Query()
 	key := inventory.Key{Ecosystem: query.Get("ecosystem"), Name: query.Get("name"), Version: query.Get("version")}
-	all, err := h.catalog.Inventory(v.Context())
+	all, err := h.inventory.Read(v.Context())
 	if i := slices.IndexFunc(all.Packages, func(p inventory.Package) bool { return p.Key == key }); i >= 0 {
 		return all.Packages[i], nil
 	}
@@ -139,7 +140,7 @@ func (h inventoryPages) packagePage(v *visit.Visit) error {
 func (h inventoryPages) acknowledgeMaintainers(v *visit.Visit) error {
 	p, err := h.namedPackage(v)
 	if err == nil {
-		err = h.catalog.AcknowledgeMaintainers(v.Context(), p.Key)
+		err = h.inventory.AcknowledgeMaintainers(v.Context(), p.Key)
 	}
 	if err != nil {
 		return err
@@ -147,11 +148,7 @@ func (h inventoryPages) acknowledgeMaintainers(v *visit.Visit) error {
 	return v.Redirect(views.PackagePath(p.Key))
 }
 
-func (h inventoryPages) blockPackage(v *visit.Visit) error {
-	values, err := v.ReadForm()
-	if err != nil {
-		return err
-	}
+func (h inventoryPages) blockPackage(v *visit.Visit, values url.Values) (err error) {
 	key, err := inventory.ParseBlock(values.Get("package"))
 	if err == nil {
 		err = h.guardrails.Block(v.Context(), key, values.Get("reason"))
@@ -164,11 +161,7 @@ func (h inventoryPages) blockPackage(v *visit.Visit) error {
 	return h.applyBlock(v, key, values.Get("reason"), "blocked")
 }
 
-func (h inventoryPages) unblockPackage(v *visit.Visit) error {
-	values, err := v.ReadForm()
-	if err != nil {
-		return err
-	}
+func (h inventoryPages) unblockPackage(v *visit.Visit, values url.Values) (err error) {
 	key, err := inventory.ParseBlock(values.Get("package"))
 	if err == nil {
 		err = h.guardrails.Unblock(v.Context(), key)
@@ -184,7 +177,7 @@ func (h inventoryPages) applyBlock(v *visit.Visit, key inventory.Key, reason, do
 	if err := applyGuardrails(h.guardrails, v, "package", key.Spec()); err != nil {
 		return err
 	}
-	all, err := h.catalog.Inventory(ctx)
+	all, err := h.inventory.Read(ctx)
 	if err != nil {
 		return err
 	}

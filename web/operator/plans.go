@@ -112,11 +112,7 @@ func planOf(values url.Values) (plan billing.Plan, err error) {
 	return plan, err
 }
 
-func (h planPages) savePlan(v *visit.Visit) error {
-	values, err := v.ReadForm()
-	if err != nil {
-		return err
-	}
+func (h planPages) savePlan(v *visit.Visit, values url.Values) (err error) {
 	plan, err := h.billing.Edit(v.Context(), strings.TrimSpace(values.Get("name")), func(stored *billing.Plan) (_ billing.Plan, err error) {
 		switch edits := values.Get(views.SeenInput) != ""; {
 		case stored != nil && edits:
@@ -147,11 +143,7 @@ func (h planPages) deletePlan(v *visit.Visit) error {
 	return v.Redirect("/operator/billing?done=saved")
 }
 
-func (h planPages) assignPlan(v *visit.Visit) error {
-	values, err := v.ReadForm()
-	if err != nil {
-		return err
-	}
+func (h planPages) assignPlan(v *visit.Visit, values url.Values) error {
 	defer v.LockEdits()()
 	if err := forms.Merge(values, map[string]string{"plan": h.billing.Account(v.TenantID()).Assigned}); err != nil {
 		return forms.ReloadInstead(err)

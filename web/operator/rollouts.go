@@ -2,11 +2,12 @@ package operator
 
 import (
 	"fmt"
+	"net/url"
 	"strings"
 
 	"bulkhead/alert"
 	"bulkhead/audit"
-	"bulkhead/catalog"
+	"bulkhead/servers"
 	"bulkhead/views"
 	"bulkhead/web/forms"
 	"bulkhead/web/visit"
@@ -15,20 +16,16 @@ import (
 type rolloutPages struct {
 	alerts         *alert.Service
 	audit          *audit.Trail
-	catalog        *catalog.Service
+	rollouts       *servers.Rollouts
 	inventoryPages inventoryPages
 }
 
-func (h rolloutPages) prepareRollout(v *visit.Visit) error {
-	values, err := v.ReadForm()
-	if err != nil {
-		return err
-	}
+func (h rolloutPages) prepareRollout(v *visit.Visit, values url.Values) error {
 	p, err := h.inventoryPages.namedPackage(v)
 	if err != nil {
 		return err
 	}
-	id, err := h.catalog.PrepareRollout(v.Context(), p.Key, strings.TrimSpace(values.Get("to")))
+	id, err := h.rollouts.Prepare(v.Context(), p.Key, strings.TrimSpace(values.Get("to")))
 	if err != nil {
 		form := forms.Typed(values, "to")
 		v.Refuse(&form, err)
@@ -43,8 +40,8 @@ func (h rolloutPages) rolloutPage(v *visit.Visit) error {
 }
 
 func (h rolloutPages) renderRollout(v *visit.Visit, page views.RolloutPage) (err error) {
-	if page.Rollout, err = h.catalog.Rollout(v.Context(), v.Params("id")); err == nil {
-		page.Members, err = h.catalog.Members(v.Context(), page.Rollout)
+	if page.Rollout, err = h.rollouts.Get(v.Context(), v.Params("id")); err == nil {
+		page.Members, err = h.rollouts.Members(v.Context(), page.Rollout)
 	}
 	if err != nil {
 		return err
@@ -60,16 +57,16 @@ func (h rolloutPages) moveServers(forward bool) visit.Handler {
 		if err != nil {
 			return err
 		}
-		r, err := h.catalog.Rollout(v.Context(), v.Params("id"))
+		r, err := h.rollouts.Get(v.Context(), v.Params("id"))
 		if err != nil {
 			return err
 		}
-		var moved []catalog.Member
+		var moved []servers.Member
 		from, to := r.FromVersion, r.ToVersion
 		if forward {
-			moved, err = h.catalog.RollOut(v.Context(), r.ID, v.Person.Account.Email, values["server"])
+			moved, err = h.rollouts.RollOut(v.Context(), r.ID, v.Person.Account.Email, values["server"])
 		} else {
-			moved, err = h.catalog.RollBack(v.Context(), r.ID, values["upgraded"])
+			moved, err = h.rollouts.RollBack(v.Context(), r.ID, values["upgraded"])
 			from, to = to, from
 		}
 		for _, m := range moved {

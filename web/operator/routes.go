@@ -15,11 +15,11 @@ func Routes(app visit.Router, cfg site.Config) {
 	var (
 		people    = auth.NewPeople(cfg)
 		deletion  = dashboard.NewDeletion(cfg)
-		tenant    = tenantPages{cfg.Accounts, cfg.Billing, cfg.Catalog, cfg.Machines, cfg.OpenSignUp, cfg.Sandboxes, cfg.Tenants, deletion}
+		tenant    = tenantPages{cfg.Accounts, cfg.Billing, cfg.Servers.Live, cfg.Machines, cfg.OpenSignUp, cfg.Servers.Routes, cfg.Sandboxes, cfg.Tenants, deletion}
 		plan      = planPages{cfg.Billing, cfg.Payments}
 		invoice   = invoices.NewFinder(cfg)
-		inventory = inventoryPages{cfg.Audit, cfg.Catalog, cfg.Guardrails}
-		rollout   = rolloutPages{cfg.Alerts, cfg.Audit, cfg.Catalog, inventory}
+		inventory = inventoryPages{cfg.Audit, cfg.Guardrails, cfg.Servers.Inventory, cfg.Servers.Rollouts}
+		rollout   = rolloutPages{cfg.Alerts, cfg.Audit, cfg.Servers.Rollouts, inventory}
 		guardrail = guardrailPages{cfg.Audit, cfg.Guardrails, cfg.Tenants}
 	)
 	pages := app.Group("/operator", people.Require, auth.RequireOperator)
@@ -28,21 +28,21 @@ func Routes(app visit.Router, cfg site.Config) {
 	pages.Get("/invoices/:number", invoices.Route(invoice.Any, invoices.Page))
 	pages.Get("/invoices/:number/csv", invoices.Route(invoice.Any, invoices.CSV))
 	pages.Get("/plan", plan.planPage)
-	pages.Post("/plan", plan.savePlan)
+	pages.Post("/plan", visit.Form(plan.savePlan))
 	pages.Post("/plans/:plan/delete", plan.deletePlan)
-	pages.Post("/tenants/:tenant/plan", tenant.anyTenant, plan.assignPlan)
-	pages.Post("/reset-password", tenant.startReset)
+	pages.Post("/tenants/:tenant/plan", tenant.anyTenant, visit.Form(plan.assignPlan))
+	pages.Post("/reset-password", visit.Form(tenant.startReset))
 	pages.Get("/inventory", inventory.inventoryPage)
 	pages.Get("/inventory/cyclonedx", inventory.exportInventory)
 	pages.Post("/inventory/check", inventory.checkReleases)
 	pages.Get("/package", inventory.packagePage)
 	pages.Post("/package/acknowledge", inventory.acknowledgeMaintainers)
-	pages.Post("/package/upgrade", rollout.prepareRollout)
+	pages.Post("/package/upgrade", visit.Form(rollout.prepareRollout))
 	pages.Get("/upgrades/:id", rollout.rolloutPage)
 	pages.Post("/upgrades/:id/roll-out", rollout.moveServers(true))
 	pages.Post("/upgrades/:id/roll-back", rollout.moveServers(false))
-	pages.Post("/block", inventory.blockPackage)
-	pages.Post("/unblock", inventory.unblockPackage)
+	pages.Post("/block", visit.Form(inventory.blockPackage))
+	pages.Post("/unblock", visit.Form(inventory.unblockPackage))
 	pages.Get("/guardrails", guardrail.guardrailsPage)
 	pages.Post("/guardrails/egress", guardrail.editGuardrails(guardrail.saveEgressBlocks))
 	pages.Post("/guardrails/rules", guardrail.editGuardrails(guardrail.saveOperatorRule))
@@ -50,7 +50,7 @@ func Routes(app visit.Router, cfg site.Config) {
 	pages.Post("/tenants/:tenant/suspend", tenant.anyTenant, tenant.suspendTenant)
 	pages.Post("/tenants/:tenant/resume", tenant.anyTenant, tenant.resumeTenant)
 	pages.Get("/tenants/:tenant/delete", tenant.anyTenant, deletion.Page)
-	pages.Post("/tenants/:tenant/delete", tenant.anyTenant, deletion.Delete)
+	pages.Post("/tenants/:tenant/delete", tenant.anyTenant, visit.Form(deletion.Delete))
 }
 
 // recordForTenant tells a tenant's audit trail of what the operator did to it.

@@ -1,10 +1,13 @@
 package operator
 
 import (
+	"net/url"
+
 	"bulkhead/billing"
-	"bulkhead/catalog"
 	"bulkhead/sandboxes"
 	"bulkhead/sandboxes/ondemand"
+	"bulkhead/servers"
+	"bulkhead/servers/routes"
 	"bulkhead/tenants"
 	"bulkhead/views"
 	"bulkhead/web/dashboard"
@@ -19,9 +22,10 @@ const (
 type tenantPages struct {
 	accounts   *tenants.Accounts
 	billing    *billing.Service
-	catalog    *catalog.Service
+	live       *servers.Live
 	machines   *ondemand.Service
 	openSignUp bool
+	routes     *routes.Table
 	sandboxes  *sandboxes.Registry
 	tenants    *tenants.Store
 	deletion   dashboard.Deletion
@@ -40,9 +44,9 @@ func (h tenantPages) renderOperator(v *visit.Visit, host views.Host) error {
 	if host.Plans, err = h.billing.List(v.Context()); err != nil {
 		return err
 	}
-	host.Capacity, host.OpenSignUp = h.catalog.Capacity(), h.openSignUp
+	host.Capacity, host.OpenSignUp = h.live.Capacity(), h.openSignUp
 	for _, standing := range standings {
-		row := views.TenantRow{Standing: standing, Servers: len(h.catalog.Routes(standing.ID)), MemoryMB: host.Capacity.HeldByTenant[standing.ID]}
+		row := views.TenantRow{Standing: standing, Servers: len(h.routes.Routes(standing.ID)), MemoryMB: host.Capacity.HeldByTenant[standing.ID]}
 		row.Account = h.billing.Account(standing.ID)
 		for _, live := range h.sandboxes.Live(standing.ID, "") {
 			if live.State == sandboxes.Running {
@@ -67,11 +71,7 @@ func (h tenantPages) renderOperator(v *visit.Visit, host views.Host) error {
 	return v.Render(views.Operator(frame, host))
 }
 
-func (h tenantPages) startReset(v *visit.Visit) error {
-	values, err := v.ReadForm()
-	if err != nil {
-		return err
-	}
+func (h tenantPages) startReset(v *visit.Visit, values url.Values) error {
 	host := views.Host{Reset: forms.Typed(values, "email")}
 	if token, err := h.accounts.StartReset(v.Context(), values.Get("email")); err != nil {
 		v.Refuse(&host.Reset, err)

@@ -3,15 +3,15 @@ package serverform
 import (
 	"strings"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/fault"
+	"bulkhead/servers/spec"
 	"bulkhead/web/forms"
 )
 
 // parseBindings reads lines such as "github env=GITHUB_TOKEN optional". Its errors
 // quote nothing, since someone may have pasted a value here.
-func parseBindings(text string) ([]catalog.Binding, error) {
-	bindings := []catalog.Binding{}
+func parseBindings(text string) ([]spec.Binding, error) {
+	bindings := []spec.Binding{}
 	for i, line := range strings.Split(text, "\n") {
 		words, err := forms.SplitWords("secrets", line)
 		if err != nil {
@@ -20,7 +20,7 @@ func parseBindings(text string) ([]catalog.Binding, error) {
 		if len(words) == 0 {
 			continue
 		}
-		b := catalog.Binding{Secret: words[0]}
+		b := spec.Binding{Secret: words[0]}
 		places := map[string]*string{"env": &b.Env, "file": &b.File, "arg": &b.Arg}
 		for _, word := range words[1:] {
 			if name, value, _ := strings.Cut(word, "="); places[name] != nil && *places[name] == "" {
@@ -35,7 +35,7 @@ func parseBindings(text string) ([]catalog.Binding, error) {
 }
 
 // formatBindings is the inverse of parseBindings.
-func formatBindings(bindings []catalog.Binding) string {
+func formatBindings(bindings []spec.Binding) string {
 	var lines []string
 	for _, b := range bindings {
 		words := []string{b.Secret}

@@ -4,16 +4,16 @@ import (
 	"strconv"
 	"strings"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/fault"
+	"bulkhead/servers/spec"
 	"bulkhead/web/forms"
 )
 
 // buildValues fills in the inputs of a git source and of the build.
-func buildValues(def catalog.Definition) map[string]string {
+func buildValues(def spec.Definition) map[string]string {
 	source := def.Source
-	if source.Type != catalog.SourceGit {
-		source = catalog.Source{}
+	if source.Type != spec.SourceGit {
+		source = spec.Source{}
 	}
 	var commands, registries []string
 	for _, command := range def.Build.Run {
@@ -48,18 +48,18 @@ func isQuoted(line string) bool {
 // Text returns an input without the spaces around it.
 func (sent Submission) Text(name string) string { return strings.TrimSpace(sent.Values.Get(name)) }
 
-func (sent Submission) gitSource() (source catalog.Source, err error) {
-	source = catalog.Source{
-		Type: catalog.SourceGit, URL: sent.Text("git.url"), Ref: sent.Text("git.ref"), Dir: sent.Text("git.dir"),
-		Login: sent.Text("git.login"), Runtime: catalog.Runtime(sent.Text("git.runtime")),
+func (sent Submission) gitSource() (source spec.Source, err error) {
+	source = spec.Source{
+		Type: spec.SourceGit, URL: sent.Text("git.url"), Ref: sent.Text("git.ref"), Dir: sent.Text("git.dir"),
+		Login: sent.Text("git.login"), Runtime: spec.Runtime(sent.Text("git.runtime")),
 	}
 	source.Command, err = forms.SplitWords("git.command", sent.Text("git.command"))
 	return source, err
 }
 
 // build is empty for a source whose page hides its inputs.
-func (sent Submission) build(sourceType string) (build catalog.Build, err error) {
-	if sourceType == catalog.SourceOCI || sourceType == catalog.SourceRemote || sourceType == catalog.SourceSnapshot {
+func (sent Submission) build(sourceType string) (build spec.Build, err error) {
+	if sourceType == spec.SourceOCI || sourceType == spec.SourceRemote || sourceType == spec.SourceSnapshot {
 		return build, nil
 	}
 	build.Apt = strings.Fields(strings.ReplaceAll(sent.Text("build.apt"), ",", " "))
@@ -78,7 +78,7 @@ func (sent Submission) build(sourceType string) (build catalog.Build, err error)
 	return build, err
 }
 
-func parseRegistries(text string) (registries []catalog.Registry, err error) {
+func parseRegistries(text string) (registries []spec.Registry, err error) {
 	for i, line := range strings.Split(text, "\n") {
 		words, err := forms.SplitWords("build.registries", line)
 		if err != nil {
@@ -91,7 +91,7 @@ func parseRegistries(text string) (registries []catalog.Registry, err error) {
 		if len(words) < 2 {
 			return nil, misread
 		}
-		r := catalog.Registry{Type: words[0], URL: words[1]}
+		r := spec.Registry{Type: words[0], URL: words[1]}
 		options := map[string]*string{"scope": &r.Scope, "secret": &r.Secret, "user": &r.User}
 		for _, word := range words[2:] {
 			if name, value, _ := strings.Cut(word, "="); options[name] != nil && *options[name] == "" {

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"unicode/utf8"
 
-	"bulkhead/catalog"
+	"bulkhead/servers/spec"
 )
 
 func FuzzParseRegistries(f *testing.F) {
@@ -15,7 +15,7 @@ func FuzzParseRegistries(f *testing.F) {
 		if err != nil || !utf8.ValidString(text) {
 			return
 		}
-		shown := buildValues(catalog.Definition{Build: catalog.Build{Registries: registries}})["build.registries"]
+		shown := buildValues(spec.Definition{Build: spec.Build{Registries: registries}})["build.registries"]
 		if again, err := parseRegistries(shown); err != nil || !slices.Equal(again, registries) {
 			t.Errorf("%q is shown as %q, which reads as %+v, %v", text, shown, again, err)
 		}

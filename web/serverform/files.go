@@ -8,8 +8,8 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/fault"
+	"bulkhead/servers/spec"
 	"bulkhead/views"
 )
 
@@ -30,7 +30,7 @@ func isPlainText(content []byte) bool {
 }
 
 // splitFiles divides a source's files into those that the page edits and the rest.
-func splitFiles(source catalog.Source) (texts []views.TextFile, stored []views.StoredFile) {
+func splitFiles(source spec.Source) (texts []views.TextFile, stored []views.StoredFile) {
 	for _, path := range slices.Sorted(maps.Keys(source.Files)) {
 		text := source.Files[path]
 		plainPath := path == strings.TrimSpace(path) && !strings.ContainsFunc(path, unicode.IsControl)
@@ -65,7 +65,7 @@ func (sent Submission) removed() map[string]bool {
 
 // addFiles gives source the files kept from old, then those typed, then those
 // uploaded. A later one replaces an earlier one of the same path.
-func (sent Submission) addFiles(source *catalog.Source, old catalog.Source) error {
+func (sent Submission) addFiles(source *spec.Source, old spec.Source) error {
 	source.Files, source.FilesBase64 = map[string]string{}, map[string]string{}
 	_, stored := splitFiles(old)
 	removed := sent.removed()

@@ -17,8 +17,8 @@ import (
 	"strconv"
 	"strings"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/fault"
+	"bulkhead/servers/spec"
 	"bulkhead/views"
 	"bulkhead/web/forms"
 	"bulkhead/web/visit"
@@ -34,7 +34,7 @@ const (
 )
 
 // wholeNumbers are a definition's integers, by the name of their input.
-func wholeNumbers(def *catalog.Definition) map[string]*int {
+func wholeNumbers(def *spec.Definition) map[string]*int {
 	return map[string]*int{
 		"limits.memory_mb": &def.Limits.MemoryMB, "limits.disk_mb": &def.Limits.DiskMB, "limits.processes": &def.Limits.Processes,
 		"pool.warm": &def.Pool.Warm, "pool.min": &def.Pool.Min,
@@ -43,7 +43,7 @@ func wholeNumbers(def *catalog.Definition) map[string]*int {
 }
 
 // Of fills in the form. Sending it back untouched gives the same definition.
-func Of(def catalog.Definition) views.ServerForm {
+func Of(def spec.Definition) views.ServerForm {
 	source := def.Source
 	form := views.ServerForm{Form: views.Form{Values: map[string]string{
 		"name": def.Name, "args": forms.JoinWords(def.Args), "env": forms.FormatEnv(def.Env), "snapshot": def.Snapshot, "isolation": def.Isolation,
@@ -143,7 +143,7 @@ func Parse(contentType string, body []byte) (Submission, error) {
 }
 
 // Definition applies the form to base, which supplies what the form doesn't hold.
-func (sent Submission) Definition(base catalog.Definition) (def catalog.Definition, err error) {
+func (sent Submission) Definition(base spec.Definition) (def spec.Definition, err error) {
 	text := sent.Text
 	def = base
 	def.Name, def.Snapshot, def.Isolation = cmp.Or(base.Name, text("name")), text("snapshot"), cmp.Or(text("isolation"), base.Isolation)
@@ -153,23 +153,23 @@ func (sent Submission) Definition(base catalog.Definition) (def catalog.Definiti
 			return def, fault.BadField(name, "Choose one of the options.")
 		}
 	}
-	def.Source = catalog.Source{Type: text("source.type")}
+	def.Source = spec.Source{Type: text("source.type")}
 	switch def.Source.Type {
-	case catalog.SourceRemote:
+	case spec.SourceRemote:
 		def.Source.URL = text("source.url")
 		if def.Source.Headers, err = forms.ParseHeaders(text("source.headers")); err != nil {
 			return def, err
 		}
-	case catalog.SourceGit:
+	case spec.SourceGit:
 		if def.Source, err = sent.gitSource(); err != nil {
 			return def, err
 		}
-	case catalog.SourceOCI:
+	case spec.SourceOCI:
 		def.Source.Image, def.Source.Login = text("source.image"), text("source.login")
 		if def.Source.Command, err = forms.SplitWords("source.entrypoint", text("source.entrypoint")); err != nil {
 			return def, err
 		}
-	case catalog.SourceMCPB:
+	case spec.SourceMCPB:
 		if def.Source.URL, def.Source.SHA256 = text("source.bundle"), text("source.sha256"); def.Source.URL == "" {
 			def.Source.BundleBase64 = base.Source.BundleBase64
 		}
@@ -179,13 +179,13 @@ func (sent Submission) Definition(base catalog.Definition) (def catalog.Definiti
 		if def.Source.Config, err = forms.ParseEnv(text("source.config")); err != nil {
 			return def, fault.BadField("source.config", "%s", fault.From(err).Message)
 		}
-	case catalog.SourceSnapshot:
+	case spec.SourceSnapshot:
 		def.Source.Snapshot = text("source.snapshot")
 		if def.Source.Command, err = forms.SplitWords("source.start", text("source.start")); err != nil || len(def.Source.Command) == 0 {
 			return def, cmp.Or(err, error(fault.BadField("source.start", "Say how to start the server, such as: python3 server.py")))
 		}
-	case catalog.SourceFiles:
-		def.Source.Runtime = catalog.Runtime(text("source.runtime"))
+	case spec.SourceFiles:
+		def.Source.Runtime = spec.Runtime(text("source.runtime"))
 		if def.Source.Command, err = forms.SplitWords("source.command", text("source.command")); err != nil {
 			return def, err
 		}
@@ -204,7 +204,7 @@ func (sent Submission) Definition(base catalog.Definition) (def catalog.Definiti
 	if def.Build, err = sent.build(def.Source.Type); err != nil {
 		return def, err
 	}
-	if def.Mounts = nil; def.Source.Type != catalog.SourceRemote {
+	if def.Mounts = nil; def.Source.Type != spec.SourceRemote {
 		if def.Mounts, err = sent.mounts(base.Mounts); err != nil {
 			return def, err
 		}
@@ -242,16 +242,16 @@ func (sent Submission) Definition(base catalog.Definition) (def catalog.Definiti
 }
 
 // readTransportAndData leaves out the inputs that the page hides for def's source.
-func (sent Submission) readTransportAndData(def *catalog.Definition) error {
-	def.Transport, def.Data = catalog.Transport{Type: cmp.Or(sent.Values.Get("transport.type"), catalog.TransportStdio)}, nil
-	if def.Source.Type == catalog.SourceRemote {
+func (sent Submission) readTransportAndData(def *spec.Definition) error {
+	def.Transport, def.Data = spec.Transport{Type: cmp.Or(sent.Values.Get("transport.type"), spec.TransportStdio)}, nil
+	if def.Source.Type == spec.SourceRemote {
 		def.Args, def.Env, def.Subprocesses = []string{}, map[string]string{}, true
-		if def.Transport.Type == catalog.TransportStdio {
-			def.Transport.Type = catalog.TransportHTTP
+		if def.Transport.Type == spec.TransportStdio {
+			def.Transport.Type = spec.TransportHTTP
 		}
 		return nil
 	}
-	if def.Transport.Type != catalog.TransportStdio {
+	if def.Transport.Type != spec.TransportStdio {
 		def.Transport.Path = strings.TrimSpace(sent.Values.Get("transport.path"))
 		if err := forms.ReadNumber(sent.Values, "transport.port", &def.Transport.Port); err != nil {
 			return err
@@ -260,13 +260,13 @@ func (sent Submission) readTransportAndData(def *catalog.Definition) error {
 	if strings.TrimSpace(sent.Values.Get("data.size_mb")) == "" {
 		return nil
 	}
-	def.Data = &catalog.Data{}
+	def.Data = &spec.Data{}
 	return forms.ReadNumber(sent.Values, "data.size_mb", &def.Data.SizeMB)
 }
 
 // Form shows the submission again. old is the definition that it was to replace.
-func (sent Submission) Form(old catalog.Definition) views.ServerForm {
-	inputs := slices.Collect(maps.Keys(Of(catalog.Definition{}).Values))
+func (sent Submission) Form(old spec.Definition) views.ServerForm {
+	inputs := slices.Collect(maps.Keys(Of(spec.Definition{}).Values))
 	form := views.ServerForm{Form: forms.Typed(sent.Values, inputs...), Texts: sent.texts()}
 	sent.showMounts(&form, old.Mounts)
 	_, form.Stored = splitFiles(old.Source)
@@ -279,7 +279,7 @@ func (sent Submission) Form(old catalog.Definition) views.ServerForm {
 
 // BesideInput also knows the inputs that are named otherwise for one type of source.
 func (sent Submission) BesideInput(err error) error {
-	renamed := map[[2]string]string{{catalog.SourceOCI, "source.command"}: "source.entrypoint", {catalog.SourceMCPB, "source.url"}: "source.bundle"}
+	renamed := map[[2]string]string{{spec.SourceOCI, "source.command"}: "source.entrypoint", {spec.SourceMCPB, "source.url"}: "source.bundle"}
 	err = forms.BesideInput(err)
 	if known, ok := errors.AsType[*fault.Error](err); ok {
 		known.Field = cmp.Or(renamed[[2]string{sent.Values.Get("source.type"), known.Field}], known.Field)

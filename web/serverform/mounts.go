@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"strings"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/fault"
+	"bulkhead/servers/spec"
 	"bulkhead/views"
 )
 
@@ -20,15 +20,15 @@ var (
 	mountInputs = []string{"path", "kind", "writable", "git.url", "git.ref", "git.login", "host"}
 )
 
-func mountValues(mount catalog.Mount) map[string]string {
-	git := cmp.Or(mount.Git, &catalog.Repository{})
+func mountValues(mount spec.Mount) map[string]string {
+	git := cmp.Or(mount.Git, &spec.Repository{})
 	return map[string]string{
 		"path": mount.Path, "kind": views.MountKind(mount), "writable": strconv.FormatBool(mount.Writable),
 		"git.url": git.URL, "git.ref": git.Ref, "git.login": git.Login, "host": mount.Host,
 	}
 }
 
-func addMounts(form *views.ServerForm, mounts []catalog.Mount) {
+func addMounts(form *views.ServerForm, mounts []spec.Mount) {
 	for i, mount := range mounts {
 		row := views.MountRow{Key: strconv.Itoa(i), Stored: mount}
 		for name, value := range mountValues(mount) {
@@ -39,7 +39,7 @@ func addMounts(form *views.ServerForm, mounts []catalog.Mount) {
 }
 
 // mountRows returns the rows that were sent and not left blank. old are the server's mounts.
-func (sent Submission) mountRows(old []catalog.Mount) (rows []views.MountRow) {
+func (sent Submission) mountRows(old []spec.Mount) (rows []views.MountRow) {
 	for _, key := range sent.Values["mount"] {
 		row := views.MountRow{Key: key}
 		if i, err := strconv.Atoi(key); err == nil && i >= 0 && i < len(old) {
@@ -47,21 +47,21 @@ func (sent Submission) mountRows(old []catalog.Mount) (rows []views.MountRow) {
 		}
 		typed := sent.Text(row.Input("path"))+sent.Text(row.Input("git.url"))+sent.Text(row.Input("host")) != "" || sent.attached[row.Input("upload")] != nil
 		// One row too many is enough for the refusal.
-		if mountKey.MatchString(key) && typed && len(rows) <= catalog.MaxMounts && !slices.ContainsFunc(rows, func(r views.MountRow) bool { return r.Key == key }) {
+		if mountKey.MatchString(key) && typed && len(rows) <= spec.MaxMounts && !slices.ContainsFunc(rows, func(r views.MountRow) bool { return r.Key == key }) {
 			rows = append(rows, row)
 		}
 	}
 	return rows
 }
 
-func (sent Submission) mounts(old []catalog.Mount) (mounts []catalog.Mount, err error) {
+func (sent Submission) mounts(old []spec.Mount) (mounts []spec.Mount, err error) {
 	for i, row := range sent.mountRows(old) {
 		text := func(name string) string { return sent.Text(row.Input(name)) }
-		mount, uploads := catalog.Mount{Path: text("path"), Writable: text("writable") == "true"}, sent.attached[row.Input("upload")]
+		mount, uploads := spec.Mount{Path: text("path"), Writable: text("writable") == "true"}, sent.attached[row.Input("upload")]
 		field := "mounts." + strconv.Itoa(i)
 		switch text("kind") {
 		case views.MountGit:
-			mount.Git = &catalog.Repository{URL: text("git.url"), Ref: text("git.ref"), Login: text("git.login")}
+			mount.Git = &spec.Repository{URL: text("git.url"), Ref: text("git.ref"), Login: text("git.login")}
 		case views.MountHost:
 			if mount.Host = text("host"); mount.Host == "" {
 				return nil, fault.BadField(field+".host", "Enter the folder's path on the host.")
@@ -95,7 +95,7 @@ func (sent Submission) mounts(old []catalog.Mount) (mounts []catalog.Mount, err 
 }
 
 // showMounts shows the submission's mounts again.
-func (sent Submission) showMounts(form *views.ServerForm, old []catalog.Mount) {
+func (sent Submission) showMounts(form *views.ServerForm, old []spec.Mount) {
 	form.Mounts = sent.mountRows(old)
 	for _, row := range form.Mounts {
 		for _, name := range append(mountInputs, "upload") {
@@ -109,7 +109,7 @@ func (sent Submission) inputOf(field string) string {
 	section, rest, _ := strings.Cut(field, ".")
 	switch section {
 	case "source":
-		if sent.Text("source.type") == catalog.SourceGit && rest != "" && rest != "type" {
+		if sent.Text("source.type") == spec.SourceGit && rest != "" && rest != "type" {
 			return "git." + rest
 		}
 	case "build":

@@ -12,13 +12,13 @@ import (
 	"bulkhead/billing"
 	"bulkhead/billing/payments"
 	"bulkhead/catalog"
-	"bulkhead/catalog/library"
 	"bulkhead/gateway/preview"
 	"bulkhead/guardrail"
 	"bulkhead/internal/netguard"
 	"bulkhead/policy"
 	"bulkhead/sandboxes"
 	"bulkhead/sandboxes/ondemand"
+	"bulkhead/servers"
 	"bulkhead/tenants"
 )
 
@@ -29,8 +29,8 @@ type Config struct {
 	// Teams is filled in by web.New.
 	Teams      *tenants.Teams
 	Vault      *tenants.Vault
-	Catalog    *catalog.Service
-	Library    *library.Library
+	Servers    *servers.Service
+	Catalog    *catalog.Catalog
 	Sandboxes  *sandboxes.Registry
 	Machines   *ondemand.Service
 	Previews   *preview.Signer

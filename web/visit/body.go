@@ -9,8 +9,8 @@ import (
 	"net/url"
 	"time"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/fault"
+	"bulkhead/servers/spec"
 )
 
 // The limits of a body.
@@ -83,6 +83,17 @@ func (v *Visit) BodyUpTo(limit int) ([]byte, error) {
 	return body, err
 }
 
+// Form returns a handler that reads a form of the usual size, and gives handle its values.
+func Form(handle func(*Visit, url.Values) error) Handler {
+	return func(v *Visit) error {
+		values, err := v.ReadForm()
+		if err != nil {
+			return err
+		}
+		return handle(v, values)
+	}
+}
+
 // ReadForm is ReadFormUpTo for the usual limit.
 func (v *Visit) ReadForm() (url.Values, error) { return v.ReadFormUpTo(MaxBodyBytes) }
 
@@ -113,9 +124,9 @@ func ErrBadForm(cause error) error {
 
 // LargeBody returns a body that may hold a server's files, and that nothing has looked at yet.
 func (v *Visit) LargeBody() (body []byte, err error) {
-	tooLarge := fault.New(fault.TooLarge, "too_large", "A server's definition may be at most %d MiB, and its files 64 MiB.", catalog.MaxDefinitionBytes>>20)
+	tooLarge := fault.New(fault.TooLarge, "too_large", "A server's definition may be at most %d MiB, and its files 64 MiB.", spec.MaxDefinitionBytes>>20)
 	switch {
-	case v.ContentLength > catalog.MaxDefinitionBytes:
+	case v.ContentLength > spec.MaxDefinitionBytes:
 		return nil, tooLarge
 	case v.ContentLength >= 0 && v.ContentLength <= largeBodyBytes:
 		return v.Receive(largeBodyBytes)
@@ -129,7 +140,7 @@ func (v *Visit) LargeBody() (body []byte, err error) {
 		return nil, err
 	}
 	v.afterHandler = append(v.afterHandler, release)
-	if body, err = v.read(body, catalog.MaxDefinitionBytes, transferTimeout); len(body) > catalog.MaxDefinitionBytes {
+	if body, err = v.read(body, spec.MaxDefinitionBytes, transferTimeout); len(body) > spec.MaxDefinitionBytes {
 		return nil, tooLarge
 	}
 	return body, err

@@ -18,8 +18,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"bulkhead/catalog"
-	"bulkhead/catalog/library"
 	"bulkhead/internal/rawjson"
+	"bulkhead/servers/spec"
 )
 
 const maxFileBytes = 512 << 20
@@ -48,7 +48,7 @@ func (c change) subject() string {
 
 // wish is a server in the file, and the fields that it gives.
 type wish struct {
-	catalog.Definition
+	spec.Definition
 	given []string
 }
 
@@ -129,9 +129,9 @@ func (a *API) checkServing(ctx context.Context, out io.Writer, name string, chan
 	var s server
 	switch err = a.Do(ctx, http.MethodGet, serverPath(name)+"?files=false", nil, &s); {
 	case err != nil:
-	case s.Status == catalog.Quarantined:
+	case s.Status == spec.Quarantined:
 		err = a.await(ctx, name, io.Discard)
-	case changed && s.WaitingChanges > 0 && s.Pinning == catalog.PinningEnforce:
+	case changed && s.WaitingChanges > 0 && s.Pinning == spec.PinningEnforce:
 		say(out, "%s serves its new version. %d definition(s) that it adds are withheld until a person accepts them on its Review page.", name, s.WaitingChanges)
 	case changed:
 		say(out, "%s is ready.", name)
@@ -201,7 +201,7 @@ func parseConfig(text []byte) (defs []wish, policy rawjson.Value, err error) {
 		defs = []wish{}
 	}
 	for i, raw := range file.Servers {
-		def, given, err := catalog.ReadDefinition(raw)
+		def, given, err := spec.ReadDefinition(raw)
 		if err == nil {
 			err = def.Validate()
 		}
@@ -244,13 +244,13 @@ func (a *API) plan(ctx context.Context, wanted []wish, policy rawjson.Value, pru
 		return nil, err
 	}
 	indexOf := func(name string) int {
-		return slices.IndexFunc(existing, func(other catalog.Definition) bool { return other.Name == name })
+		return slices.IndexFunc(existing, func(other spec.Definition) bool { return other.Name == name })
 	}
-	advised := map[string]library.Advice{}
+	advised := map[string]catalog.Advice{}
 	for i, w := range wanted {
 		// A server that already is as the file writes it stays so.
 		if at := indexOf(w.Name); at < 0 || !bytes.Equal(reach(existing[at]), reach(w.Definition)) {
-			advised[w.Name] = library.Known(library.Builtin()).Complete(&wanted[i].Definition, w.given)
+			advised[w.Name] = catalog.Known(catalog.Builtin()).Complete(&wanted[i].Definition, w.given)
 		}
 	}
 	err = a.fitToPlan(ctx, wanted, existing)
@@ -281,7 +281,7 @@ func (a *API) plan(ctx context.Context, wanted []wish, policy rawjson.Value, pru
 }
 
 // reach is who shares a server's state, and what the server can get to.
-func reach(def catalog.Definition) []byte {
+func reach(def spec.Definition) []byte {
 	return encode([]any{def.Isolation, def.Data, slices.Sorted(slices.Values(def.Egress.Allow))})
 }
 

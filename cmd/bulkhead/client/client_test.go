@@ -8,7 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"bulkhead/catalog"
+	"bulkhead/servers/spec"
 )
 
 func TestAnExportReadsBackTheSame(t *testing.T) {
@@ -35,7 +35,7 @@ func TestBriefLosesNothing(t *testing.T) {
 		`{"name":"a","source":{"type":"remote","url":"https://a.test/"},"transport":{"type":"sse"}}`,
 		`{"name":"a","source":{"type":"npm","package":"x"},"env":{"A":""},"pool":{"warm":0},"limits":{"cpus":0.5},"egress":{"allow":["a.test:1"]}}`,
 	} {
-		def, err := catalog.ParseDefinition([]byte(given))
+		def, err := spec.ParseDefinition([]byte(given))
 		if got := string(brief(def)); err != nil || got != given {
 			t.Errorf("%s became %s: %v", given, got, err)
 		}
@@ -57,7 +57,7 @@ func TestMistakesInAFileAreNamed(t *testing.T) {
 		}
 	}
 	defs, policy, err := parseConfig([]byte("\ufeffservers:\n" + good))
-	if err != nil || policy != nil || !reflect.DeepEqual(defs[0].Source, catalog.Source{Type: "npm", Package: "x", Version: "2026-01-31"}) {
+	if err != nil || policy != nil || !reflect.DeepEqual(defs[0].Source, spec.Source{Type: "npm", Package: "x", Version: "2026-01-31"}) {
 		t.Errorf("got %+v, %s, %v", defs, policy, err)
 	}
 }

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/rawjson"
+	"bulkhead/servers/spec"
 )
 
 // config is a tenant's servers and policy, as a file holds them.
@@ -28,10 +28,10 @@ func encode(value any) rawjson.Value {
 }
 
 // brief returns a definition without what equals its default.
-func brief(def catalog.Definition) json.RawMessage {
-	defaults := catalog.NewDefinition()
-	if def.Source.Type == catalog.SourceRemote {
-		defaults.Transport.Type = catalog.TransportHTTP
+func brief(def spec.Definition) json.RawMessage {
+	defaults := spec.NewDefinition()
+	if def.Source.Type == spec.SourceRemote {
+		defaults.Transport.Type = spec.TransportHTTP
 	}
 	return json.RawMessage(differing(rawjson.Parse(encode(def)), rawjson.Parse(encode(defaults))).Value())
 }
@@ -53,8 +53,8 @@ func differing(object, defaults rawjson.Object) (kept rawjson.Object) {
 }
 
 // definitions returns the tenant's servers, with their files.
-func (a *API) definitions(ctx context.Context) ([]catalog.Definition, error) {
-	defs, err := all[catalog.Definition](ctx, a, "/servers")
+func (a *API) definitions(ctx context.Context) ([]spec.Definition, error) {
+	defs, err := all[spec.Definition](ctx, a, "/servers")
 	for i := 0; i < len(defs) && err == nil; i++ {
 		err = a.Do(ctx, http.MethodGet, serverPath(defs[i].Name), nil, &defs[i])
 	}

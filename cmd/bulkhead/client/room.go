@@ -6,18 +6,18 @@ import (
 	"slices"
 
 	"bulkhead/billing"
-	"bulkhead/catalog"
+	"bulkhead/servers/spec"
 )
 
 // fitToPlan lowers the defaults of a file's servers to what the tenant's plan allows, as the API
 // does for one server. The pool goes first to sizes that are stated or belong to other servers,
 // then to the servers that have spares now, so that applying a file twice changes nothing.
-func (a *API) fitToPlan(ctx context.Context, wanted []wish, existing []catalog.Definition) error {
+func (a *API) fitToPlan(ctx context.Context, wanted []wish, existing []spec.Definition) error {
 	var plan struct{ Limits billing.Limits }
 	if err := a.Do(ctx, http.MethodGet, "/plan", nil, &plan); err != nil {
 		return err
 	}
-	room, warmNow := catalog.Room{WarmPool: plan.Limits.WarmPool, MemoryMB: plan.Limits.MemoryMB}, map[string]int{}
+	room, warmNow := spec.Room{WarmPool: plan.Limits.WarmPool, MemoryMB: plan.Limits.MemoryMB}, map[string]int{}
 	for _, def := range existing {
 		if warmNow[def.Name] = def.Pool.Warm; !slices.ContainsFunc(wanted, func(w wish) bool { return w.Name == def.Name }) {
 			room = room.Without(def)
@@ -26,7 +26,7 @@ func (a *API) fitToPlan(ctx context.Context, wanted []wish, existing []catalog.D
 	var turns [3][]*wish
 	for i, w := range wanted {
 		turn := 2
-		if slices.Contains(w.given, catalog.FieldWarm) || w.Pool.Min > 0 {
+		if slices.Contains(w.given, spec.FieldWarm) || w.Pool.Min > 0 {
 			turn = 0
 		} else if warmNow[w.Name] > 0 {
 			turn = 1

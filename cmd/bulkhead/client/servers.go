@@ -13,14 +13,16 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"bulkhead/catalog"
 	"bulkhead/internal/plaintext"
 	"bulkhead/internal/rawjson"
 	"bulkhead/sandboxes"
+	"bulkhead/servers"
+	"bulkhead/servers/build"
+	"bulkhead/servers/spec"
 )
 
 type server struct {
-	catalog.Server
+	servers.Server
 	URL             string `json:"mcp_url"`
 	SharedSandboxes int    `json:"shared_sandboxes"`
 }
@@ -67,14 +69,14 @@ func (a *API) addServerCommand() *cobra.Command {
 		Short: "Add a server, and wait for its build",
 		Args:  cobra.MinimumNArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			def := catalog.NewDefinition()
+			def := spec.NewDefinition()
 			def.Name, def.Args, def.Isolation, def.Egress.Allow = args[0], args[2:], isolation, allow
 			def.Build.Apt = apt
 			if def.Source, err = parseSource(args[1]); err != nil {
 				return err
 			}
-			if def.Source.Type == catalog.SourceRemote {
-				def.Transport.Type = catalog.TransportHTTP
+			if def.Source.Type == spec.SourceRemote {
+				def.Transport.Type = spec.TransportHTTP
 			}
 			for i, pair := range slices.Concat(env, secrets) {
 				name, value, ok := strings.Cut(pair, "=")
@@ -84,7 +86,7 @@ func (a *API) addServerCommand() *cobra.Command {
 				case i < len(env):
 					def.Env[name] = value
 				default:
-					def.Secrets = append(def.Secrets, catalog.Binding{Env: name, Secret: value})
+					def.Secrets = append(def.Secrets, spec.Binding{Env: name, Secret: value})
 				}
 			}
 			// What is left out gets a default that fits the tenant's plan.
@@ -95,7 +97,7 @@ func (a *API) addServerCommand() *cobra.Command {
 			return a.awaitAndShow(cmd, def.Name)
 		},
 	}
-	cmd.Flags().StringVar(&isolation, "isolation", catalog.IsolationSession, "what gets a sandbox of its own: call, session, key or tenant")
+	cmd.Flags().StringVar(&isolation, "isolation", spec.IsolationSession, "what gets a sandbox of its own: call, session, key or tenant")
 	cmd.Flags().StringArrayVar(&allow, "allow", []string{}, "a HOST:PORT that it may reach (repeats)")
 	cmd.Flags().StringSliceVar(&apt, "apt", nil, "a Debian package that it needs (repeats)")
 	cmd.Flags().StringArrayVar(&env, "env", nil, "NAME=VALUE, stored as plain text (repeats)")
@@ -103,27 +105,27 @@ func (a *API) addServerCommand() *cobra.Command {
 	return cmd
 }
 
-func parseSource(text string) (catalog.Source, error) {
+func parseSource(text string) (spec.Source, error) {
 	switch kind, rest, _ := strings.Cut(text, ":"); kind {
 	case "https", "http":
-		return catalog.Source{Type: catalog.SourceRemote, URL: text}, nil
-	case catalog.SourceGit:
+		return spec.Source{Type: spec.SourceRemote, URL: text}, nil
+	case spec.SourceGit:
 		address, ref, _ := strings.Cut(rest, "#")
-		return catalog.Source{Type: kind, URL: address, Ref: ref}, nil
-	case catalog.SourceNPM, catalog.SourcePyPI:
-		source := catalog.Source{Type: kind, Package: rest}
+		return spec.Source{Type: kind, URL: address, Ref: ref}, nil
+	case spec.SourceNPM, spec.SourcePyPI:
+		source := spec.Source{Type: kind, Package: rest}
 		if at := strings.LastIndex(rest, "@"); at > 0 { // At 0, it starts npm's scope.
 			source.Package, source.Version = rest[:at], rest[at+1:]
 		}
 		return source, nil
 	}
-	return catalog.Source{}, fmt.Errorf("%q must start with npm:, pypi:, git: or https:. For other sources, use bulkhead apply", text)
+	return spec.Source{}, fmt.Errorf("%q must start with npm:, pypi:, git: or https:. For other sources, use bulkhead apply", text)
 }
 
 // await follows a server's build, and returns an error unless it ends ready.
 func (a *API) await(ctx context.Context, name string, log io.Writer) error {
 	for offset, done := int64(0), false; !done; {
-		var logs struct{ Build catalog.LogChunk }
+		var logs struct{ Build build.LogChunk }
 		if err := a.Do(ctx, http.MethodGet, fmt.Sprint(serverPath(name), "/logs?offset=", offset), nil, &logs); err != nil {
 			return err
 		}
@@ -135,9 +137,9 @@ func (a *API) await(ctx context.Context, name string, log io.Writer) error {
 	for {
 		var s server
 		switch err := a.Do(ctx, http.MethodGet, serverPath(name)+"?files=false", nil, &s); {
-		case err != nil || s.Status == catalog.Ready:
+		case err != nil || s.Status == spec.Ready:
 			return err
-		case s.Status != catalog.Building:
+		case s.Status != spec.Building:
 			return fmt.Errorf("%s is %s: %s", name, s.Status, plaintext.Clean(strings.TrimSpace(s.Error+"\n"+s.Stderr)))
 		case pause(ctx) != nil:
 			return ctx.Err()
@@ -176,7 +178,7 @@ func (a *API) showServer(cmd *cobra.Command, name string) error {
 
 func (a *API) showLogs(cmd *cobra.Command, name string) error {
 	var logs struct {
-		Build     catalog.LogChunk
+		Build     build.LogChunk
 		Sandboxes []sandboxes.Record
 	}
 	raw, err := a.get(cmd.Context(), serverPath(name)+"/logs", &logs)

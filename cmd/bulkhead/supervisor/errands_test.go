@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"bulkhead/catalog/archive"
 	"bulkhead/internal/certs"
+	"bulkhead/servers/archive"
 )
 
 func TestErrandsGoOnlyWhereTheOperatorSaid(t *testing.T) {

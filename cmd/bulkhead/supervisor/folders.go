@@ -15,8 +15,8 @@ import (
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 
-	"bulkhead/catalog/archive"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/servers/archive"
 )
 
 // foldersName is in the data folder, and is a stored format: a JSON list of paths.
@@ -129,13 +129,13 @@ func (f Folders) copy(_ context.Context, c folderCopy, send func(folderPiece) er
 	return errors.Join(err, w.Flush())
 }
 
-// Exists implements catalog.HostFiles.
+// Exists implements hostfolders.Files.
 func (c Client) Exists(ctx context.Context, approved, name string) bool {
 	found, _ := findInFolder.Do(ctx, c.rpc, folderPath{approved, name}) // What can't be asked isn't there.
 	return found
 }
 
-// Copy implements catalog.HostFiles.
+// Copy implements hostfolders.Files.
 func (c Client) Copy(ctx context.Context, w io.Writer, approved, name, as string, limits archive.Limits) error {
 	return copyFolder.Each(ctx, c.rpc, folderCopy{folderPath{approved, name}, as, limits}, func(piece folderPiece) error {
 		switch {

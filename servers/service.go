@@ -1,0 +1,248 @@
+// Package servers keeps each tenant's servers and turns them into pools of restored copies.
+// The packages below it each do one step, and this one puts the steps in order under the
+// tenant's lock.
+//
+// It promises that a version never changes once made, that a rebuild installs
+// what was locked or fails, that a failed edit leaves the last good version
+// serving, and that a build survives a restart. One process serves a database at a time.
+package servers
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/riverqueue/river"
+	"github.com/riverqueue/river/riverdriver/riverdatabasesql"
+	"gorm.io/gorm"
+
+	"bulkhead/internal/netguard"
+	"bulkhead/internal/postgres"
+	"bulkhead/runtime/host"
+	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
+	"bulkhead/servers/binding"
+	"bulkhead/servers/blocklist"
+	"bulkhead/servers/build"
+	"bulkhead/servers/hostfolders"
+	"bulkhead/servers/install"
+	"bulkhead/servers/routes"
+	"bulkhead/servers/spec"
+	"bulkhead/servers/store"
+	"bulkhead/servers/traffic"
+	"bulkhead/tenants"
+)
+
+// Config is what a Service needs. Only DB and Runtime are required.
+type Config struct {
+	DB      *postgres.DB
+	Runtime *nodes.Node
+	Log     *slog.Logger
+
+	// Vault has the secrets that servers name. It must be the runtime's too.
+	Vault *tenants.Vault
+	// Dialer reaches the registries, as the runtime's does.
+	Dialer *netguard.Dialer
+	// Trust is certificates in PEM that builds and servers trust for outside hosts.
+	Trust string
+
+	// Files is needed once a host folder is approved.
+	HostFiles hostfolders.Files
+
+	// Registries defaults to the host's npm and pip settings.
+	Registries *install.Registries
+	// Builds is how many builds run at once. One tenant gets all but one of them.
+	// The default is 4.
+	Builds int
+	// BuildLimits bound an install's sandbox. The default is 2 GiB of memory, but at most
+	// a third of the host's and half of the sandboxes', 2 CPUs, 1,024 processes and 4 GiB of disk.
+	BuildLimits sandbox.Limits
+	// BuildTimeout bounds a whole build. The default is 20 minutes.
+	BuildTimeout time.Duration
+	// AnswerTimeout bounds the inspection of a started server. The default is
+	// 30 seconds.
+	AnswerTimeout time.Duration
+	// MaxServers is the most servers that a tenant may have. The default is 500.
+	MaxServers int
+
+	// Listed returns the packages of a source type that the catalog of ready-made
+	// servers has. A name that is nearly one of them gets a warning.
+	Listed func(sourceType string) []string
+	// Permit may refuse a source that a server is to get.
+	Permit func(context.Context, spec.Source) error
+	// PermitFleet may refuse a change to the number of a tenant's servers, or to their pools.
+	PermitFleet func(tenantID string, from, to Fleet) error
+	// PlanRoom is the room of a tenant with no servers, to which defaults are lowered.
+	PlanRoom func(tenantID string) spec.Room
+	// PermitBuild may refuse what a definition adds to that source.
+	PermitBuild func(context.Context, spec.Source, spec.Build) error
+	// OpenSnapshot starts a copy of a snapshot of the sandbox API. A source of that type needs it.
+	OpenSnapshot func(ctx context.Context, tenantID, id string, whom nodes.For) (*nodes.Sandbox, error)
+	// Notify hears of a quarantine, a failed build and a definition that newly waits
+	// for review. It is called under the tenant's lock, so it must not edit a server.
+	Notify func(tenantID string, n Notice)
+	// OnBuilt hears of each build's result, and of how long ago it was asked for.
+	OnBuilt func(status string, took time.Duration)
+	// OnDenied hears of each connection that a server or its build was refused. It is
+	// called on that connection's goroutine, and must not wait.
+	OnDenied func(tenantID, server, sandboxID, destination, reason string)
+}
+
+// Service is the parts, wired together. Each is safe for concurrent use, and a caller takes those that it needs.
+type Service struct {
+	Routes      *routes.Table
+	Reader      *Reader
+	Editor      *Editor
+	Reviews     *Reviews
+	Builds      *Builds
+	Live        *Live
+	DataFolders *DataFolders
+	HostFolders hostfolders.Folders
+	Traffic     *traffic.Totals
+	Rollouts    *Rollouts
+	Inventory   *Inventory
+
+	db        *gorm.DB
+	installer *install.Installer
+	jobs      *river.Client[*sql.Tx]
+	// stopSaving is set by Start.
+	stopSaving func()
+}
+
+// New returns a Service that runs no builds and serves nothing until Start.
+func New(config Config) (*Service, error) {
+	memory, err := host.MemoryMB()
+	if err != nil {
+		return nil, err
+	}
+	config.Log = cmp.Or(config.Log, slog.Default())
+	config.Builds = cmp.Or(config.Builds, 4)
+	config.BuildLimits = cmp.Or(config.BuildLimits, sandbox.Limits{MemoryMB: min(2048, memory/3, config.Runtime.Info().MemoryMB/2), CPUs: 2, Processes: 1024, DiskMB: 4096})
+	config.BuildTimeout = cmp.Or(config.BuildTimeout, 20*time.Minute)
+	config.AnswerTimeout = cmp.Or(config.AnswerTimeout, 30*time.Second)
+	config.MaxServers = cmp.Or(config.MaxServers, 500)
+	if config.Registries == nil {
+		registries, err := install.HostRegistries()
+		if err != nil {
+			return nil, err
+		}
+		config.Registries = &registries
+	}
+	registries := *config.Registries
+	registries.CABundle = slices.Concat(registries.CABundle, []byte(config.Trust))
+	s := &Service{db: config.DB.Gorm, installer: install.New(config.Runtime, registries, config.BuildLimits, cmp.Or(config.Dialer, &netguard.Dialer{})), stopSaving: func() {}}
+
+	workers := river.NewWorkers()
+	s.jobs, err = river.NewClient(riverdatabasesql.NewWithPgxListener(config.DB.SQL, config.DB.Pool), &river.Config{
+		Queues:     map[string]river.QueueConfig{store.BuildQueue: {MaxWorkers: config.Builds}, upkeepQueue: {MaxWorkers: 1}, checkQueue: {MaxWorkers: 1}},
+		Workers:    workers,
+		Logger:     slog.New(warningsOnly{config.Log.Handler()}),
+		JobTimeout: config.BuildTimeout + time.Minute,
+		// Start requeues a dead run's builds. River's own rescue is the backstop.
+		RescueStuckJobsAfter: config.BuildTimeout + 5*time.Minute,
+		PeriodicJobs: []*river.PeriodicJob{river.NewPeriodicJob(river.PeriodicInterval(collectInterval),
+			func() (river.JobArgs, *river.InsertOpts) { return collectArgs{}, nil }, nil),
+			river.NewPeriodicJob(river.PeriodicInterval(checkInterval), func() (river.JobArgs, *river.InsertOpts) { return checkArgs{}, nil }, nil)},
+	})
+	if err != nil {
+		return nil, fmt.Errorf("set up the build queue: %w", err)
+	}
+	s.wire(config)
+	river.AddWorker(workers, river.WorkFunc(s.Builds.work))
+	river.AddWorker(workers, river.WorkFunc(s.Live.workCollect))
+	river.AddWorker(workers, river.WorkFunc(s.Rollouts.workTrial))
+	river.AddWorker(workers, river.WorkFunc(s.Inventory.workCheck))
+	config.Runtime.Events.OnEgress(s.Live.egressEvent)
+	config.Runtime.Events.OnRebaked(s.Live.rebaked)
+	if config.Vault != nil {
+		config.Vault.OnChange(s.Live.secretChanged)
+	}
+	return s, nil
+}
+
+// wire makes each part from those above it.
+func (s *Service) wire(config Config) {
+	table, writer := routes.NewTable()
+	s.Routes, s.Traffic, s.HostFolders = table, traffic.New(s.db, table, config.Log), hostfolders.Folders{DB: s.db, Files: config.HostFiles}
+	running := &build.Running{}
+	stored := &store.Store{DB: config.DB.Gorm, Jobs: s.jobs, Pool: config.DB.Pool}
+	secrets := &binding.Secrets{Trust: config.Trust, Vault: config.Vault}
+	blocked := &blocklist.List{}
+	lock := &locks{writer: writer}
+	builder := &build.Builder{
+		Blocklist: blocked, DB: config.DB.Gorm, Folders: s.HostFolders, Installer: s.installer, Runtime: config.Runtime, Secrets: secrets,
+		Store: stored, Traffic: s.Traffic, AnswerTimeout: config.AnswerTimeout, Log: config.Log, OpenSnapshot: config.OpenSnapshot,
+	}
+	s.Live = &Live{
+		blocklist: blocked, builder: builder, db: config.DB.Gorm, locks: lock, running: running, runtime: config.Runtime, secrets: secrets,
+		store: stored, table: s.Routes, traffic: s.Traffic, writer: writer, answerTimeout: config.AnswerTimeout, log: config.Log,
+		notify: config.Notify, onDenied: config.OnDenied, servers: map[string]map[string]*served{},
+	}
+	s.Reader = &Reader{db: config.DB.Gorm, live: s.Live, runtime: config.Runtime, secrets: secrets, store: stored, listed: config.Listed}
+	s.Editor = &Editor{
+		blocklist: blocked, folders: s.HostFolders, live: s.Live, locks: lock, reader: s.Reader, running: running, runtime: config.Runtime,
+		store: stored, table: s.Routes, maxServers: config.MaxServers, permitBuild: config.PermitBuild, permitSize: config.PermitFleet,
+		permitSource: config.Permit, planRoom: config.PlanRoom,
+	}
+	s.Reviews = &Reviews{db: config.DB.Gorm, live: s.Live, locks: lock, store: stored, writer: writer}
+	s.Builds = &Builds{
+		builder: builder, live: s.Live, locks: lock, running: running, runtime: config.Runtime, secrets: secrets, store: stored,
+		table: s.Routes, writer: writer, buildTimeout: config.BuildTimeout, log: config.Log, onBuilt: config.OnBuilt, workers: config.Builds,
+	}
+	s.DataFolders = &DataFolders{locks: lock, runtime: config.Runtime, store: stored, table: s.Routes}
+	s.Rollouts = &Rollouts{
+		blocklist: blocked, builder: builder, db: config.DB.Gorm, installer: s.installer, jobs: s.jobs, live: s.Live, locks: lock,
+		runtime: config.Runtime, store: stored, buildTimeout: config.BuildTimeout,
+	}
+	s.Inventory = &Inventory{db: config.DB.Gorm, installer: s.installer, jobs: s.jobs}
+}
+
+// PackageAccess lets sandboxes that are no build use the registries that builds do.
+func (s *Service) PackageAccess() *install.Access { return s.installer.Access() }
+
+// Start offers the servers that were serving, and resumes builds.
+func (s *Service) Start(ctx context.Context) error {
+	// Whatever is marked as running belongs to a process that has died.
+	err := s.db.WithContext(ctx).Exec(
+		`UPDATE river_job SET state = 'available', scheduled_at = now() WHERE kind IN ? AND state IN ('running', 'retryable', 'scheduled')`,
+		[]string{store.BuildArgs{}.Kind(), trialArgs{}.Kind(), checkArgs{}.Kind()}).Error
+	if err != nil {
+		return fmt.Errorf("requeue interrupted builds: %w", err)
+	}
+	if err := s.Traffic.Load(ctx); err != nil {
+		return fmt.Errorf("load the servers' traffic: %w", err)
+	}
+	if err := s.Live.restore(ctx); err != nil {
+		return fmt.Errorf("load the servers: %w", err)
+	}
+	if err := s.jobs.Start(context.WithoutCancel(ctx)); err != nil {
+		return fmt.Errorf("start the build queue: %w", err)
+	}
+	var saver sync.WaitGroup
+	saving, stop := context.WithCancel(context.WithoutCancel(ctx))
+	saver.Go(func() { s.Traffic.KeepSaved(saving) })
+	s.stopSaving = func() {
+		stop()
+		saver.Wait()
+	}
+	return nil
+}
+
+// Close interrupts the running builds, which the next Start resumes. Call it
+// before closing the runtime.
+func (s *Service) Close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), 15*time.Second)
+	defer cancel()
+	defer s.stopSaving()
+	return s.jobs.StopAndCancel(ctx)
+}
+
+// warningsOnly keeps River's routine messages out of the operator's log.
+type warningsOnly struct{ slog.Handler }
+
+func (warningsOnly) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelWarn }

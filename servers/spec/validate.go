@@ -1,0 +1,237 @@
+package spec
+
+import (
+	"cmp"
+	"encoding/base64"
+	"fmt"
+	"io/fs"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"bulkhead/internal/fault"
+	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/upstream"
+	"bulkhead/tenants"
+)
+
+// The limits of a definition.
+const (
+	MaxWarm = 32
+
+	maxFiles      = 10_000
+	maxFilesBytes = 64 << 20
+	maxPathBytes  = 1024
+	maxListItems  = 256
+	maxValueBytes = 64 << 10
+	maxListBytes  = 256 << 10
+)
+
+// None of these lets a name or a version read as a flag, a path or a URL.
+var (
+	npmName     = regexp.MustCompile(`^(@[A-Za-z0-9][\w.~-]*/[\w][\w.~-]*|[A-Za-z0-9][\w.~-]*)$`)
+	npmVersion  = regexp.MustCompile(`^([\w^~<>=*][\w.+^~<>=*| -]*)?$`)
+	pypiName    = regexp.MustCompile(`^[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?(\[[\w.-]+(,[\w.-]+)*\])?$`)
+	pypiVersion = regexp.MustCompile(`^([0-9v~<>=!][\w.+!~<>=*, -]*)?$`)
+	archiveName = regexp.MustCompile(`(?i)\.(tgz|tar|tar\.gz|whl|zip)$`)
+	binName     = regexp.MustCompile(`^(\w[\w.+-]*)?$`)
+	envName     = regexp.MustCompile(`^[A-Za-z_][\w.-]{0,254}$`)
+)
+
+// Validate returns a fault that names the first field in error.
+func (d Definition) Validate() error {
+	if err := tenants.CheckName("name", d.Name); err != nil {
+		return err
+	}
+	for _, err := range []error{d.Source.validate(), checkList("args", d.Args), checkEnv("env", d.Env), d.validateTransport(), d.validateRemote(), d.validateData(), d.validatePreviews(), d.Egress.validate(), d.validateSecrets(), d.validateBuild(), d.validateMounts()} {
+		if err != nil {
+			return err
+		}
+	}
+	if !slices.Contains([]string{IsolationCall, IsolationSession, IsolationKey, IsolationTenant}, d.Isolation) {
+		return fault.BadField("isolation", `isolation must be "call", "session", "key" or "tenant".`)
+	}
+	if d.Snapshot != SnapshotAuto && d.Snapshot != SnapshotBeforeStart {
+		return fault.BadField("snapshot", "snapshot must be %q or %q.", SnapshotAuto, SnapshotBeforeStart)
+	}
+	if d.Pinning != PinningEnforce && d.Pinning != PinningReport {
+		return fault.BadField("pinning", "pinning must be %q or %q.", PinningEnforce, PinningReport)
+	}
+	for _, r := range []struct {
+		field            string
+		value, low, high int
+	}{
+		{"pool.warm", d.Pool.Warm, 0, MaxWarm},
+		{"pool.min", d.Pool.Min, 0, MaxWarm},
+		{"limits.memory_mb", d.Limits.MemoryMB, minMemoryMB, 64 << 10},
+		{"limits.processes", d.Limits.Processes, 16, 8192},
+		{"limits.disk_mb", d.Limits.DiskMB, 8, 64 << 10},
+		{"timeouts.sleep_seconds", d.Timeouts.SleepSeconds, 1, 90 * 24 * 3600},
+		{"timeouts.idle_seconds", d.Timeouts.IdleSeconds, 1, 90 * 24 * 3600},
+		{"timeouts.call_seconds", d.Timeouts.CallSeconds, 1, 24 * 3600},
+	} {
+		if r.value < r.low || r.value > r.high {
+			return fault.BadField(r.field, "%s must be between %d and %d, not %d.", r.field, r.low, r.high, r.value)
+		}
+	}
+	if inRange := d.Limits.CPUs >= 0.1 && d.Limits.CPUs <= 64; !inRange {
+		return fault.BadField("limits.cpus", "limits.cpus must be between 0.1 and 64, not %g.", d.Limits.CPUs)
+	}
+	if d.Pool.Min > d.Pool.Warm {
+		return fault.BadField("pool.min", "pool.min (%d) can't be more than pool.warm (%d).", d.Pool.Min, d.Pool.Warm)
+	}
+	return nil
+}
+
+func checkSourceType(kind string) error {
+	if sourceFields[kind] == nil {
+		return fault.BadField("source.type", `source.type must be "npm", "pypi", "git", "oci", "mcpb", "files", "snapshot" or "remote".`)
+	}
+	return nil
+}
+
+func (s Source) validate() error {
+	if err := cmp.Or(checkSourceType(s.Type), s.checkFields()); err != nil {
+		return err
+	}
+	switch s.Type {
+	case SourceRemote:
+		return s.validateRemote()
+	case SourceSnapshot:
+		return s.validateSnapshot()
+	case SourceFiles:
+		return s.validateFiles()
+	case SourceGit:
+		return s.validateGit()
+	case SourceOCI:
+		return s.validateImage()
+	case SourceMCPB:
+		return s.validateBundle()
+	}
+	name, version, example := npmName, npmVersion, "@scope/name"
+	if s.Type == SourcePyPI {
+		name, version, example = pypiName, pypiVersion, "name or name[extra]"
+	}
+	switch {
+	case len(s.Package) > 214 || !name.MatchString(s.Package) || archiveName.MatchString(s.Package):
+		return fault.BadField("source.package", "source.package must be a package's name, such as %s, in at most 214 characters. A version goes in source.version.", example)
+	case len(s.Version) > 128 || !version.MatchString(s.Version) || archiveName.MatchString(s.Version):
+		return fault.BadField("source.version", "source.version must be a version or a range, such as 1.2.3 or >=1.2, in at most 128 characters. Leave it out for the newest.")
+	case len(s.Bin) > 214 || !binName.MatchString(s.Bin):
+		return fault.BadField("source.bin", "source.bin must be the name of one of the package's programs, with no path.")
+	}
+	return nil
+}
+
+func (s Source) validateFiles() error {
+	switch {
+	case s.Runtime != sandbox.Node && s.Runtime != sandbox.Python && s.Runtime != sandbox.Binary:
+		return fault.BadField("source.runtime", `source.runtime must be "node", "python" or "binary".`)
+	case len(s.Command) == 0 || s.Command[0] == "":
+		return fault.BadField("source.command", `source.command must say how to start the server, such as ["node", "server.js"].`)
+	}
+	if err := checkList("source.command", s.Command); err != nil {
+		return err
+	}
+	_, err := s.Contents()
+	return err
+}
+
+// Contents returns a files source's files by path, decoded and checked.
+func (s Source) Contents() (map[string][]byte, error) {
+	if count := len(s.Files) + len(s.FilesBase64); count == 0 || count > maxFiles {
+		return nil, fault.BadField("source.files", "A files source holds between 1 and %d files, not %d.", maxFiles, count)
+	}
+	return decodeFiles("source", s.Files, s.FilesBase64)
+}
+
+// decodeFiles checks the files and files_base64 under field.
+func decodeFiles(field string, texts, encodedFiles map[string]string) (map[string][]byte, error) {
+	if count := len(texts) + len(encodedFiles); count > maxFiles {
+		return nil, fault.BadField(field+".files", "There may be at most %d files, not %d. More fit in an archive.", maxFiles, count)
+	}
+	files := map[string][]byte{}
+	for name, text := range texts {
+		if !utf8.ValidString(text) {
+			return nil, fault.BadField(field+".files", "%.200q is not UTF-8 text. Put it in files_base64.", name)
+		}
+		files[name] = []byte(text)
+	}
+	for name, encoded := range encodedFiles {
+		if _, twice := files[name]; twice {
+			return nil, fault.BadField(field+".files_base64", "%.200q is in both files and files_base64.", name)
+		}
+		data, err := base64.StdEncoding.DecodeString(encoded)
+		if err != nil {
+			return nil, fault.BadField(field+".files_base64", "%.200q is not standard base64: %v.", name, err)
+		}
+		files[name] = data
+	}
+	total, names := 0, slices.Sorted(maps.Keys(files))
+	for _, name := range names {
+		tooLong := len(name) > maxPathBytes || slices.ContainsFunc(strings.Split(name, "/"), func(part string) bool { return len(part) > 255 })
+		if name == "." || !fs.ValidPath(name) || !IsText(name) || tooLong {
+			return nil, fault.BadField(field+".files", `%.200q must be a relative path with no "." or "..", in at most %d bytes and 255 for each part.`, name, maxPathBytes)
+		}
+		if at, _ := slices.BinarySearch(names, name+"/"); at < len(names) && strings.HasPrefix(names[at], name+"/") {
+			return nil, fault.BadField(field+".files", "%q is both a file and a folder.", name)
+		}
+		total += len(files[name])
+	}
+	if total > maxFilesBytes {
+		err := fault.New(fault.TooLarge, "too_large", "The files add up to %d bytes. The limit is %d MiB.", total, maxFilesBytes>>20)
+		err.Field = field + ".files"
+		return nil, err
+	}
+	return files, nil
+}
+
+func checkEnv(field string, env map[string]string) error {
+	pairs := make([]string, 0, len(env))
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		if !envName.MatchString(name) {
+			return fault.BadField(field, "%.200q is not a variable name. Use letters, digits and underscores, and don't start with a digit.", name)
+		}
+		pairs = append(pairs, name+"="+env[name])
+	}
+	return checkList(field, pairs)
+}
+
+// checkList checks strings that end up in an execve call.
+func checkList(field string, values []string) error {
+	total := 0
+	for _, value := range values {
+		if !IsText(value) || len(value) > maxValueBytes {
+			return fault.BadField(field, "Each entry of %s must be UTF-8 text with no NUL, in at most %d KiB.", field, maxValueBytes>>10)
+		}
+		total += len(value)
+	}
+	if len(values) > maxListItems || total > maxListBytes {
+		return fault.BadField(field, "%s may have at most %d entries and %d KiB in all.", field, maxListItems, maxListBytes>>10)
+	}
+	return nil
+}
+
+// IsText reports whether PostgreSQL can store s as text.
+func IsText(s string) bool { return utf8.ValidString(s) && !strings.ContainsRune(s, 0) }
+
+const maxPreviews = 32
+
+func (d Definition) validatePreviews() error {
+	if len(d.Previews) > maxPreviews {
+		return fault.BadField("previews", "A server may publish at most %d ports.", maxPreviews)
+	}
+	for i, port := range d.Previews {
+		switch field := fmt.Sprint("previews.", i); {
+		case d.Source.Type == SourceRemote:
+			return fault.BadField("previews", "A remote server has no sandbox to preview.")
+		case port < 1 || port > 65535:
+			return fault.BadField(field, "A port is a number from 1 to 65535.")
+		case port == d.Transport.Port:
+			return fault.BadField(field, upstream.MCPPortRefusal, port)
+		}
+	}
+	return nil
+}
