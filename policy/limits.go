@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"bulkhead/internal/allowance"
 	"bulkhead/internal/fault"
 	"bulkhead/policy/marks"
 	"bulkhead/tenants"
@@ -51,8 +52,7 @@ func (l RateLimit) check(field string) error {
 	return cmp.Or(oneOf(field+".per", l.Per, PerKey, PerTool, PerKeyAndTool, PerTenant), tenants.Tools.CheckPatterns(field+".tools", l.Tools))
 }
 
-// limiter has a mark for each bucket, which holds until the bucket is full again. That one time
-// is its whole state and outlasts a restart, which a rate.Limiter's can't.
+// limiter has a mark for each bucket, which holds until the bucket is full again, and outlasts a restart.
 type limiter struct {
 	RateLimit
 	// owner is that of its marks. It changes with any edit of the limit.
@@ -108,11 +108,11 @@ func (p *Policy) Take(in Input, now time.Time, last func() bool) (spent RateLimi
 			bucket = "others"
 			fullAt = book.Get(l.owner, bucket, now).Until
 		}
-		owed, interval := max(fullAt.Sub(now), 0), time.Duration(l.Seconds)*time.Second/time.Duration(l.Calls)
-		if short := owed - time.Duration(l.Calls-1)*interval; short > wait {
+		next, short := allowance.Rate{Burst: l.Calls, Interval: time.Duration(l.Seconds) * time.Second / time.Duration(l.Calls)}.Take(fullAt, now)
+		if short > wait {
 			spent, wait = l.RateLimit, short
 		}
-		charges = append(charges, charge{l.owner, bucket, now.Add(owed + interval)})
+		charges = append(charges, charge{l.owner, bucket, next})
 	}
 	if wait == 0 && last() {
 		for _, c := range charges {

@@ -67,7 +67,7 @@ func TestPasswordCheckHidesWhichAccountsExistAndIsThrottled(t *testing.T) {
 
 	_, unknown := a.CheckPassword(t.Context(), "nobody\x00@example.com", password, home)
 	wantCode(t, unknown, "wrong_password")
-	for range a.throttle.pair.burst {
+	for range a.throttle.pair.Burst {
 		if _, err := a.CheckPassword(t.Context(), "op@example.com", "a wrong guess", home); err == nil || err.Error() != unknown.Error() {
 			t.Fatalf("a wrong password got %v, and an unknown account %v", err, unknown)
 		}

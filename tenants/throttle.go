@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"sync"
 	"time"
+
+	"bulkhead/internal/allowance"
 )
 
 // throttleCells fixes a throttle's memory. Keys share cells by a secret hash
@@ -14,8 +16,7 @@ const throttleCells = 1 << 15
 
 // budget allows each key a burst of failures, and then one per interval.
 type budget struct {
-	burst    int
-	interval time.Duration
+	allowance.Rate
 	// clearAt is when each cell's failures are all forgiven, in Unix nanoseconds.
 	clearAt [throttleCells]int64
 }
@@ -31,9 +32,9 @@ type throttle struct {
 
 func newThrottle() *throttle {
 	t := &throttle{seed: maphash.MakeSeed()}
-	t.pair.burst, t.pair.interval = 5, time.Minute
-	t.address.burst, t.address.interval = 30, 10*time.Second
-	t.account.burst, t.account.interval = 30, 30*time.Second
+	t.pair.Rate = allowance.Rate{Burst: 5, Interval: time.Minute}
+	t.address.Rate = allowance.Rate{Burst: 30, Interval: 10 * time.Second}
+	t.account.Rate = allowance.Rate{Burst: 30, Interval: 30 * time.Second}
 	return t
 }
 
@@ -52,20 +53,21 @@ func (t *throttle) attempt(now time.Time, email string, from netip.Addr) (refund
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for b, clearAt := range cells {
-		owed := time.Duration(*clearAt - now.UnixNano())
-		wait = max(wait, owed-time.Duration(b.burst-1)*b.interval)
+		_, short := b.Take(time.Unix(0, *clearAt), now)
+		wait = max(wait, short)
 	}
 	if wait > 0 {
 		return nil, wait
 	}
 	for b, clearAt := range cells {
-		*clearAt = max(*clearAt, now.UnixNano()) + int64(b.interval)
+		next, _ := b.Take(time.Unix(0, *clearAt), now)
+		*clearAt = next.UnixNano()
 	}
 	return func() {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		for b, clearAt := range cells {
-			*clearAt -= int64(b.interval)
+			*clearAt -= int64(b.Interval)
 		}
 	}, 0
 }
