@@ -15,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"bulkhead/internal/netguard"
+	"bulkhead/internal/periodic"
 	"bulkhead/internal/plaintext"
 	"bulkhead/tenants"
 )
@@ -37,10 +38,10 @@ const (
 )
 
 const (
-	maxWaiting   = 4096
-	maxTextBytes = 4 << 10
-	queryTimeout = 10 * time.Second
-	choresEvery  = time.Minute
+	maxWaiting       = 4096
+	maxTextBytes     = 4 << 10
+	queryTimeout     = 10 * time.Second
+	saveVolumesEvery = time.Minute
 )
 
 // Alert is something to tell.
@@ -74,6 +75,7 @@ type Service struct {
 	config  Config
 	stop    context.CancelFunc
 	running sync.WaitGroup
+	saving  periodic.Tasks
 	raised  chan raised
 	// sendable wakes the courier, and changed the check of deadlines.
 	sendable, changed chan struct{}
@@ -100,13 +102,15 @@ func New(ctx context.Context, config Config) (*Service, error) {
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	s.running.Go(func() { s.fileOn(ctx) })
 	s.running.Go(func() { s.sendOn(ctx) })
-	s.running.Go(func() { s.choresOn(ctx) })
+	s.running.Go(func() { s.checkChanges(ctx) })
+	s.saving.Every(saveVolumesEvery, s.saveVolumes, periodic.Log(config.Log, "Keys' usual volumes were not stored"))
 	return s, nil
 }
 
 // Close files the alerts that are waiting.
 func (s *Service) Close() {
 	s.stop()
+	s.saving.Stop()
 	s.running.Wait()
 	ctx, cancel := context.WithTimeout(context.Background(), queryTimeout)
 	defer cancel()
@@ -146,18 +150,14 @@ func (s *Service) fileOn(ctx context.Context) {
 	}
 }
 
-func (s *Service) choresOn(ctx context.Context) {
-	chores := time.NewTicker(choresEvery)
-	defer chores.Stop()
+// checkChanges spares a new key or secret the wait for the next CheckDeadlines.
+func (s *Service) checkChanges(ctx context.Context) {
 	for {
-		s.report(ctx, "Keys' and secrets' dates were not checked", s.checkDeadlines(ctx))
 		select {
 		case <-ctx.Done():
 			return
 		case <-s.changed:
-		case <-chores.C:
-			s.report(ctx, "Keys' usual volumes were not stored", s.saveVolumes(ctx))
-			s.report(ctx, "Old alerts were not deleted", s.forget(ctx))
+			s.report(ctx, "Keys' and secrets' dates were not checked", s.CheckDeadlines(ctx))
 		}
 	}
 }

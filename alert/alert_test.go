@@ -209,7 +209,7 @@ func TestDeadlinesAreToldOnce(t *testing.T) {
 		{84 * day, "key_expiring:2 secret_due:db key_expiring:90"}, {85 * day, "key_expiring:2 secret_due:db key_expiring:90"},
 	} {
 		f.ahead.Store(int64(step.after))
-		f.must(f.checkDeadlines(t.Context()))
+		f.must(f.CheckDeadlines(t.Context()))
 		f.wantKinds(step.want)
 	}
 }

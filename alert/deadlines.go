@@ -9,7 +9,8 @@ import (
 
 const keyNotice = 7 * 24 * time.Hour
 
-func (s *Service) checkDeadlines(ctx context.Context) error {
+// CheckDeadlines raises an alert, once, for each key that soon expires and each secret that is due for rotation.
+func (s *Service) CheckDeadlines(ctx context.Context) error {
 	now := s.config.Now()
 	keys, err := s.config.Tenants.ExpiringKeys(ctx, now, keyNotice)
 	for _, key := range keys {

@@ -41,7 +41,6 @@ const (
 const (
 	// minUseTime is the least that a decision waits for its client to come back.
 	minUseTime = 5 * time.Minute
-	sweepEvery = time.Minute
 )
 
 // Status is where an approval stands.
@@ -103,29 +102,18 @@ type Config struct {
 // Service is safe for concurrent use.
 type Service struct {
 	config Config
-	stop   context.CancelFunc
-	done   chan struct{}
 
 	mu      sync.Mutex
 	waiters map[string]*Ticket // by the approval's ID
 }
 
-// New returns a service on a migrated database. Close it before the database.
+// New returns a service on a migrated database.
 func New(config Config) *Service {
 	config.Log = cmp.Or(config.Log, slog.Default())
 	if config.Now == nil {
 		config.Now = time.Now
 	}
-	ctx, stop := context.WithCancel(context.Background())
-	s := &Service{config: config, stop: stop, done: make(chan struct{}), waiters: map[string]*Ticket{}}
-	go s.sweep(ctx)
-	return s
-}
-
-// Close ends the background work. Open approvals stay open.
-func (s *Service) Close() {
-	s.stop()
-	<-s.done
+	return &Service{config: config, waiters: map[string]*Ticket{}}
 }
 
 func (s *Service) now() time.Time { return s.config.Now().UTC().Truncate(time.Microsecond) }
@@ -137,21 +125,12 @@ func (s *Service) expire(scope *gorm.DB) error {
 	}).Error
 }
 
-func (s *Service) sweep(ctx context.Context) {
-	defer close(s.done)
-	for db := s.config.DB.WithContext(ctx); ; {
-		select {
-		case <-time.After(sweepEvery):
-		case <-ctx.Done():
-			return
-		}
-		err := errors.Join(s.expire(db), db.Exec(`DELETE FROM approvals WHERE closed AND (created_at < ? OR id IN
-			(SELECT id FROM (SELECT id, row_number() OVER (PARTITION BY tenant_id ORDER BY id DESC) AS place FROM approvals) AS ranked WHERE place > ?))`,
-			s.now().Add(-KeptFor), MaxKept).Error)
-		if err != nil && ctx.Err() == nil {
-			s.config.Log.Warn("Old approvals were not removed", "error", err)
-		}
-	}
+// DeleteOld closes the approvals whose time is up, and deletes the closed ones that are no longer kept.
+func (s *Service) DeleteOld(ctx context.Context) error {
+	db := s.config.DB.WithContext(ctx)
+	return errors.Join(s.expire(db), db.Exec(`DELETE FROM approvals WHERE closed AND (created_at < ? OR id IN
+		(SELECT id FROM (SELECT id, row_number() OVER (PARTITION BY tenant_id ORDER BY id DESC) AS place FROM approvals) AS ranked WHERE place > ?))`,
+		s.now().Add(-KeptFor), MaxKept).Error)
 }
 
 // of returns a tenant's approvals, with none still open past its time.

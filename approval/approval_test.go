@@ -34,7 +34,6 @@ func TestApprovals(t *testing.T) {
 	must(t, err)
 	var ahead, told atomic.Int64
 	s := New(Config{DB: db.Gorm, Asked: func(Approval) { told.Add(1) }, Now: func() time.Time { return time.Now().Add(time.Duration(ahead.Load())) }})
-	defer s.Close()
 	var admitted atomic.Int64
 	key, admit := tenants.Key{ID: acme.ID, TenantID: acme.ID}, func() bool { return admitted.Add(1) > 0 }
 	person := func(address string) Decider { return Decider{Account: tenants.Account{Email: address}} }

@@ -6,7 +6,6 @@ import (
 	"crypto/hmac"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -19,11 +18,8 @@ const (
 	MaxRetentionDays     = 36500
 )
 
-const (
-	expireEvery = time.Hour
-	// deleteAtOnce keeps each transaction short.
-	deleteAtOnce = 10_000
-)
+// deleteAtOnce keeps each transaction short.
+const deleteAtOnce = 10_000
 
 // RetentionDays returns how long a tenant's records are kept.
 func (t *Trail) RetentionDays(tenantID string) int {
@@ -36,19 +32,6 @@ func (t *Trail) SetRetentionDays(tenantID string, days int) error {
 		return fault.BadField("retention_days", "Records can be kept for 1 to %d days.", MaxRetentionDays)
 	}
 	return t.change(func(h *heads) { h.edit(tenantID, func(c *chain) { c.RetentionDays = days }) })
-}
-
-func (t *Trail) expireOn(ctx context.Context) {
-	for {
-		if err := t.Expire(ctx); err != nil && ctx.Err() == nil {
-			t.config.Log.Error("Old audit records were not deleted", "error", err)
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(expireEvery):
-		}
-	}
 }
 
 // Expire deletes the records that are older than their tenants keep them.

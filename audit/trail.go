@@ -81,7 +81,6 @@ func Open(ctx context.Context, config Config) (*Trail, error) {
 	}
 	ctx, t.stop = context.WithCancel(context.WithoutCancel(ctx))
 	t.running.Go(func() { t.feedOn(ctx) })
-	t.running.Go(func() { t.expireOn(ctx) })
 	return t, nil
 }
 

@@ -36,7 +36,7 @@ func (s *Service) LastBills(ctx context.Context, tenantID string) (bills []Invoi
 // IssueLast issues all that a tenant owes, before it is deleted, and lets its owners keep its
 // invoices. The last is for what Usage shows, with the month's whole fee.
 func (s *Service) IssueLast(ctx context.Context, tenantID string) error {
-	err := s.issueDue(ctx)
+	err := s.IssueDue(ctx)
 	for _, month := range s.lastMonths() {
 		if err == nil {
 			err = s.issue(ctx, tenantID, month)

@@ -31,8 +31,8 @@ type Invoice struct {
 	Shares []Share `json:"shares,omitempty"`
 }
 
-// issueDue issues the invoice of each ended month in which a tenant had prices.
-func (s *Service) issueDue(ctx context.Context) error {
+// IssueDue issues the invoice of each ended month in which a tenant had prices.
+func (s *Service) IssueDue(ctx context.Context) error {
 	if err := s.Settle(ctx); err != nil {
 		return err
 	}

@@ -31,7 +31,7 @@ func TestInvoicesKeepThePricesOfTheirTime(t *testing.T) {
 	b.calls(User{acme, "b", "k2"}, 601)
 
 	b.goTo("2027-05-01 00:01:00")
-	must(t, b.issueDue(ctx))
+	must(t, b.IssueDue(ctx))
 	if early, _ := b.Invoices(ctx, acme, 0, 10); len(early) > 0 {
 		t.Error("an invoice was issued before its time")
 	}
@@ -39,7 +39,7 @@ func TestInvoicesKeepThePricesOfTheirTime(t *testing.T) {
 	var racing sync.WaitGroup
 	for range 4 {
 		racing.Go(func() {
-			if err := b.issueDue(ctx); err != nil {
+			if err := b.IssueDue(ctx); err != nil {
 				t.Error(err)
 			}
 		})
@@ -66,7 +66,7 @@ func TestInvoicesKeepThePricesOfTheirTime(t *testing.T) {
 	}
 
 	b.put(perCall("team", 1, 0, 9999, 1))
-	must(t, b.issueDue(ctx))
+	must(t, b.IssueDue(ctx))
 	if again, _ := b.Invoice(ctx, acme, april.Number); !reflect.DeepEqual(again, april) || b.report(acme, "2027-04").Cost != april.Total {
 		t.Error("new prices changed April")
 	}

@@ -157,7 +157,7 @@ func TestTheInvoiceIsWhatUsageLastShowed(t *testing.T) {
 			must(rt, b.IssueLast(ctx, id))
 		} else {
 			b.goTo("2027-05-01 00:20:00")
-			must(rt, b.issueDue(ctx))
+			must(rt, b.IssueDue(ctx))
 		}
 		invoice := b.lastInvoice(id)
 		if invoice.Total != shown.Cost {
@@ -221,7 +221,7 @@ func TestEveryLineChecksByHand(t *testing.T) {
 	b.put(plan, id)
 	must(t, Append(t.Context(), b.db, "all", []Entry{{User{id, "s", "k"}, b.now(), Usage{77, 123456789, 987654321, 4321, 98765432123}}}))
 	b.goTo("2027-05-01 00:20:00")
-	must(t, b.issueDue(t.Context()))
+	must(t, b.IssueDue(t.Context()))
 	invoice := b.lastInvoice(id)
 	if checkByHand(t, invoice); len(invoice.Lines) != 6 || invoice.Lines[0].Quantity != 0.354164 {
 		t.Errorf("the lines are %+v", invoice.Lines)

@@ -22,6 +22,8 @@ import (
 	"sync"
 	"time"
 
+	"bulkhead/internal/periodic"
+
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/time/rate"
@@ -32,7 +34,6 @@ const (
 	// refreshEvery is how far a hard stop, and a change from the command line, may lag.
 	refreshEvery = 2 * time.Second
 	storeEvery   = time.Minute
-	issueEvery   = 10 * time.Minute
 	patience     = 5 * time.Second
 )
 
@@ -55,8 +56,7 @@ type Service struct {
 	*Plans
 	config   Config
 	recorder *recorder
-	cancel   context.CancelFunc
-	running  sync.WaitGroup
+	tasks    periodic.Tasks
 	// refreshing keeps an older reading of the accounts from replacing a newer one.
 	refreshing sync.Mutex
 
@@ -95,11 +95,9 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 	if err != nil {
 		return nil, fmt.Errorf("start billing: %w", err)
 	}
-	ctx, s.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	s.every(ctx, tickEvery, "", func(context.Context) error { s.recorder.tick(); return nil })
-	s.every(ctx, refreshEvery, "Plans and budgets can't be read", s.refresh)
-	s.every(ctx, storeEvery, "Usage waits in its journal", func(ctx context.Context) error { return s.recorder.store(ctx, s.db) })
-	s.every(ctx, issueEvery, "Invoices were not issued", s.issueDue)
+	s.tasks.Every(tickEvery, func(context.Context) error { s.recorder.tick(); return nil }, nil)
+	s.tasks.Every(refreshEvery, s.refresh, periodic.Log(s.config.Log, "Plans and budgets can't be read"))
+	s.tasks.Every(storeEvery, func(ctx context.Context) error { return s.recorder.store(ctx, s.db) }, periodic.Log(s.config.Log, "Usage waits in its journal"))
 	return s, nil
 }
 
@@ -122,26 +120,9 @@ func load(ctx context.Context, config Config) (*Service, error) {
 	return s, errors.Join(s.Settle(ctx), s.refresh(ctx))
 }
 
-func (s *Service) every(ctx context.Context, interval time.Duration, failure string, chore func(context.Context) error) {
-	s.running.Go(func() {
-		for failing := false; ctx.Err() == nil; {
-			err := chore(ctx)
-			if err != nil && !failing && ctx.Err() == nil {
-				s.config.Log.Error(failure, "error", err)
-			}
-			failing = err != nil
-			select {
-			case <-ctx.Done():
-			case <-time.After(interval):
-			}
-		}
-	})
-}
-
 // Close stores what it can. The next start does the rest.
 func (s *Service) Close() {
-	s.cancel()
-	s.running.Wait()
+	s.tasks.Stop()
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	if err := s.recorder.store(ctx, s.db); err != nil {

@@ -27,6 +27,7 @@ import (
 	"bulkhead/gateway/backend"
 	"bulkhead/gateway/session"
 	"bulkhead/gateway/transport"
+	"bulkhead/internal/periodic"
 	"bulkhead/policy"
 	"bulkhead/policy/marks"
 	"bulkhead/sandboxes"
@@ -72,8 +73,6 @@ type Config struct {
 	KeepAlive time.Duration
 	// StopTimeout is how long Close spends putting sandboxes to sleep: 20 seconds.
 	StopTimeout time.Duration
-	// SweepEvery is how often sleeping state is checked against its keys: a minute.
-	SweepEvery time.Duration
 }
 
 // Gateway is the handler for Bulkhead's listener. The http.Server around it must
@@ -85,6 +84,7 @@ type Gateway struct {
 	// open ends when Close begins, and life when Close runs out of patience.
 	open, life    context.Context
 	close, finish context.CancelFunc
+	sweeping      periodic.Tasks
 
 	mu      sync.RWMutex
 	tenants map[string]*tenant // by ID
@@ -102,7 +102,6 @@ func New(config Config) *Gateway {
 	config.StallTimeout = cmp.Or(config.StallTimeout, 30*time.Second)
 	config.KeepAlive = cmp.Or(config.KeepAlive, 15*time.Second)
 	config.StopTimeout = cmp.Or(config.StopTimeout, 20*time.Second)
-	config.SweepEvery = cmp.Or(config.SweepEvery, time.Minute)
 	g := &Gateway{config: config, tenants: map[string]*tenant{}}
 	g.life, g.finish = context.WithCancel(context.Background())
 	g.open, g.close = context.WithCancel(g.life)
@@ -120,7 +119,7 @@ func New(config Config) *Gateway {
 			g.tenant(tenantID).sandboxes.EndOverexposed()
 		}
 	})
-	go g.sweep()
+	g.sweeping.Every(sweepEvery, g.sweep, nil)
 	return g
 }
 
@@ -145,6 +144,7 @@ func (g *Gateway) stop(letGo func(*backend.Tenant)) error {
 	g.mu.Lock()
 	g.close()
 	g.mu.Unlock()
+	g.sweeping.Stop()
 	defer g.finish()
 	defer time.AfterFunc(g.config.StopTimeout, g.finish).Stop()
 	var stopping sync.WaitGroup

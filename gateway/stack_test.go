@@ -11,7 +11,6 @@ import (
 	"net/netip"
 	"os"
 	"strings"
-	"sync"
 	"testing"
 
 	"bulkhead/approval"
@@ -20,6 +19,7 @@ import (
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
 	"bulkhead/gateway"
+	"bulkhead/internal/jobs/jobstest"
 	"bulkhead/internal/netguard"
 	"bulkhead/internal/postgres"
 	"bulkhead/internal/postgres/pgtest"
@@ -76,7 +76,6 @@ func newBareStack(t *testing.T) *stack {
 	closeLater(t, trail)
 	marked := must(marks.Open(t.TempDir(), nil))
 	t.Cleanup(marked.Close)
-	t.Cleanup(approvals.Close)
 	s := &stack{
 		config: gateway.Config{
 			Domain: "bulkhead.localhost", Web: http.NotFoundHandler(), Tenants: store,
@@ -92,18 +91,18 @@ func newBareStack(t *testing.T) *stack {
 func (s *stack) start(t *testing.T, dataDir string) {
 	ctx, c := harness.Context(t), &s.config
 	c.Runtime, s.dataDir = s.runtime.Node, dataDir
-	s.servers = must(servers.New(servers.Config{DB: s.db, Vault: c.Vault, Runtime: c.Runtime}))
+	runner := jobstest.New(t, s.db)
+	s.servers = must(servers.New(servers.Config{DB: s.db, Jobs: runner, Vault: c.Vault, Runtime: c.Runtime}))
 	c.Routes = s.servers.Routes
 	if err := s.servers.Start(ctx); err != nil {
 		t.Fatal(err)
 	}
-	closeServers := sync.OnceValue(s.servers.Close)
+	stopJobs := jobstest.Start(t, runner)
 	s.closeServers = func() {
-		if err := closeServers(); err != nil {
-			t.Error(err)
-		}
+		stopJobs()
+		s.servers.Close()
 	}
-	t.Cleanup(s.closeServers)
+	t.Cleanup(s.servers.Close)
 	c.Sandboxes = must(sandboxes.New(ctx, sandboxes.Config{DB: s.db.Gorm, DataDir: dataDir}))
 	closeLater(t, c.Sandboxes)
 	c.Policy = must(policy.Open(ctx, policy.Config{DB: s.db.Gorm, Routes: c.Routes, Marks: c.Marks, Tenants: c.Tenants, Audit: c.Audit}))

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"context"
 	"maps"
 	"time"
 
@@ -81,22 +82,18 @@ func (g *Gateway) inherit() {
 	}
 }
 
+const sweepEvery = time.Minute
+
 // sweep ends what belongs to keys that were revoked without being used since the
 // start. Those have no grant to watch.
-func (g *Gateway) sweep() {
-	for {
-		for id, t := range g.allTenants() {
-			for _, keyID := range t.sessions.Unwatched() {
-				key, err := g.config.Tenants.Key(g.open, id, keyID)
-				if fault.Is(err, fault.NotFound) || err == nil && key.Expired(time.Now()) {
-					t.sessions.EndKey(keyID)
-				}
+func (g *Gateway) sweep(ctx context.Context) error {
+	for id, t := range g.allTenants() {
+		for _, keyID := range t.sessions.Unwatched() {
+			key, err := g.config.Tenants.Key(ctx, id, keyID)
+			if fault.Is(err, fault.NotFound) || err == nil && key.Expired(time.Now()) {
+				t.sessions.EndKey(keyID)
 			}
 		}
-		select {
-		case <-time.After(g.config.SweepEvery):
-		case <-g.open.Done():
-			return
-		}
 	}
+	return nil
 }

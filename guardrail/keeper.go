@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"bulkhead/internal/periodic"
 	"bulkhead/policy"
 	"bulkhead/servers"
 	"bulkhead/servers/inventory"
@@ -81,25 +82,20 @@ func (k *Keeper) Apply(ctx context.Context) error {
 	return nil
 }
 
-// Watch applies other processes' changes until ctx ends.
-func (k *Keeper) Watch(ctx context.Context) {
-	for failing := false; ; {
-		select {
-		case <-time.After(pollEvery):
-		case <-ctx.Done():
-			return
-		}
-		k.mu.Lock()
-		applied := k.revision
-		k.mu.Unlock()
-		var stored int64
-		err := k.db.WithContext(ctx).Raw(`SELECT revision FROM guardrails`).Scan(&stored).Error
-		if err == nil && stored != applied {
-			err = k.Apply(ctx)
-		}
-		if err != nil && !failing && ctx.Err() == nil {
-			cmp.Or(k.Log, slog.Default()).Error("Changes to the guardrails can't be applied, and will be tried again", "error", err)
-		}
-		failing = err != nil
+// Watch applies other processes' changes until it is stopped.
+func (k *Keeper) Watch() (stop func()) {
+	watching := new(periodic.Tasks)
+	watching.Every(pollEvery, k.applyIfChanged, periodic.Log(cmp.Or(k.Log, slog.Default()), "Changes to the guardrails can't be applied, and will be tried again"))
+	return watching.Stop
+}
+
+func (k *Keeper) applyIfChanged(ctx context.Context) error {
+	k.mu.Lock()
+	applied := k.revision
+	k.mu.Unlock()
+	var stored int64
+	if err := k.db.WithContext(ctx).Raw(`SELECT revision FROM guardrails`).Scan(&stored).Error; err != nil || stored == applied {
+		return err
 	}
+	return k.Apply(ctx)
 }

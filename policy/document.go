@@ -80,7 +80,7 @@ type Version struct {
 	CreatedAt time.Time `json:"created_at,omitzero"`
 }
 
-func blank() Document {
+func defaultDocument() Document {
 	return Document{[]Rule{}, []DataRule{}, []RateLimit{}, DefaultApprovalSeconds, new(false)}
 }
 

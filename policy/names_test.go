@@ -41,7 +41,7 @@ func TestAToolHasTheNameThatClientsShow(t *testing.T) {
 		}
 	}
 	for when, want := range map[string]string{`true && tool in ["a__b", nope]`: "column 26", `true && tool.matches("a__(")`: "column 22"} {
-		if _, err := compile(blank().with(holdWhen(when)), &Policy{}); err == nil || !strings.Contains(fault.From(err).Message, want) {
+		if _, err := compile(defaultDocument().with(holdWhen(when)), &Policy{}); err == nil || !strings.Contains(fault.From(err).Message, want) {
 			t.Errorf("%s: %v", when, err)
 		}
 	}

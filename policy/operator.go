@@ -8,7 +8,7 @@ type OperatorRules struct{ policy *Policy }
 
 // CompileOperatorRules checks them as a tenant's are checked.
 func CompileOperatorRules(rules []Rule) (OperatorRules, error) {
-	compiled, err := compile(blank().with(Document{Rules: rules}), &Policy{})
+	compiled, err := compile(defaultDocument().with(Document{Rules: rules}), &Policy{})
 	if err != nil {
 		// Whoever goes on to use them denies every call.
 		compiled = &Policy{broken: err}

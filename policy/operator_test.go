@@ -21,7 +21,7 @@ func TestTheStricterOfOperatorAndTenantCounts(t *testing.T) {
 	} {
 		rules, err := CompileOperatorRules([]Rule{{"theirs", "true", c.operator, ""}, {"later", "true", Deny, ""}})
 		s.SetOperatorRules(rules)
-		own, failed := compile(blank().with(Document{Rules: []Rule{{"ours", "true", c.tenant, ""}}}), s.Current("acme"))
+		own, failed := compile(defaultDocument().with(Document{Rules: []Rule{{"ours", "true", c.tenant, ""}}}), s.Current("acme"))
 		if err != nil || failed != nil {
 			t.Fatal(err, failed)
 		}

@@ -25,7 +25,7 @@ func TestMain(m *testing.M) {
 
 func compiled(t testing.TB, edit Document) *Policy {
 	t.Helper()
-	p, err := compile(blank().with(edit), &Policy{counts: &counts{book: new(marks.Book)}})
+	p, err := compile(defaultDocument().with(edit), &Policy{counts: &counts{book: new(marks.Book)}})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -116,7 +116,7 @@ func TestMistakesAreFoundWhenSaved(t *testing.T) {
 		strings.Repeat("(", 500):             "line 1",
 		strings.Repeat("true||", 2000):       "up to 8192 characters",
 	} {
-		_, err := compile(blank().with(holdWhen(when)), &Policy{})
+		_, err := compile(defaultDocument().with(holdWhen(when)), &Policy{})
 		if !fault.Is(err, fault.Invalid) || fault.From(err).Field != "rules.0.when" || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.40q: got %v, want %q", when, err, want)
 		}
@@ -128,7 +128,7 @@ func TestMistakesAreFoundWhenSaved(t *testing.T) {
 		"rate_limits.0.calls":             {RateLimits: []RateLimit{{Name: "a", Per: PerKey, Seconds: 1}}},
 		"approval_seconds":                {ApprovalSeconds: -1},
 	} {
-		if _, err := compile(blank().with(edit), &Policy{}); err == nil || fault.From(err).Field != field {
+		if _, err := compile(defaultDocument().with(edit), &Policy{}); err == nil || fault.From(err).Field != field {
 			t.Errorf("%s: got %v", field, err)
 		}
 	}
@@ -204,7 +204,7 @@ func FuzzRule(f *testing.F) {
 		f.Add(template.Rule.When, `{"path":"/a/../b","url":"https://a.test/","l":[1,{"a":null}]}`)
 	}
 	f.Fuzz(func(t *testing.T, when, args string) {
-		p, err := compile(blank().with(holdWhen(when)), &Policy{})
+		p, err := compile(defaultDocument().with(holdWhen(when)), &Policy{})
 		if err != nil && !fault.Is(err, fault.Invalid) {
 			t.Fatal(err)
 		}
@@ -235,7 +235,7 @@ func TestRateLimits(t *testing.T) {
 	take("b", "write", time.Second, "writes", 19*time.Second)
 	take("b", "wipe", time.Second, "", 0) // Nor that one from "key".
 	take("a", "read", 5*time.Second, "", 0)
-	p, _ = compile(blank().with(edit), p)
+	p, _ = compile(defaultDocument().with(edit), p)
 	take("a", "read", 5*time.Second, "key", 5*time.Second)
 	take("a", "write", time.Hour, "", 0)
 }

@@ -74,7 +74,7 @@ type versionRow struct {
 func (versionRow) TableName() string { return "policies" }
 
 func (row versionRow) decode() (Version, error) {
-	v := Version{Version: row.Version, Document: blank(), Author: row.Author, CreatedAt: row.CreatedAt.UTC()}
+	v := Version{Version: row.Version, Document: defaultDocument(), Author: row.Author, CreatedAt: row.CreatedAt.UTC()}
 	return v, json.Unmarshal([]byte(row.Document), &v.Document)
 }
 
@@ -107,7 +107,7 @@ func (s *Service) tenant(id string) *tenant {
 	known, found := s.tenants.Load(id)
 	if !found {
 		fresh := &tenant{}
-		fresh.policy.Store(&Policy{Version: Version{Document: blank()}, operator: &s.operator, counts: &counts{book: s.config.Marks.Of(id)}})
+		fresh.policy.Store(&Policy{Version: Version{Document: defaultDocument()}, operator: &s.operator, counts: &counts{book: s.config.Marks.Of(id)}})
 		fresh.confirmed.Store(&map[toolID]confirmationRow{})
 		known, _ = s.tenants.LoadOrStore(id, fresh)
 	}
@@ -177,7 +177,7 @@ func (s *Service) Versions(ctx context.Context, tenantID string, before, limit i
 		return nil, fmt.Errorf("list a policy's versions: %w", err)
 	}
 	if len(versions) < limit && before >= 0 && s.Current(tenantID).Version.Version > 0 {
-		versions = append(versions, Version{Document: blank()})
+		versions = append(versions, Version{Document: defaultDocument()})
 	}
 	return versions, nil
 }
@@ -185,7 +185,7 @@ func (s *Service) Versions(ctx context.Context, tenantID string, before, limit i
 // Version returns one that is kept, or a NotFound fault.
 func (s *Service) Version(ctx context.Context, tenantID string, number int) (Version, error) {
 	if number == 0 {
-		return Version{Document: blank()}, nil
+		return Version{Document: defaultDocument()}, nil
 	}
 	var row versionRow
 	err := s.config.DB.WithContext(ctx).Where("tenant_id = ? AND version = ?::bigint", tenantID, number).Take(&row).Error

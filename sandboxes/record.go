@@ -144,8 +144,8 @@ func (e *Entry) Note(line string) {
 	}
 }
 
-// Checkpoint records how the next run takes up the sandbox while it is running.
-func (e *Entry) Checkpoint(resume []byte) { e.move(Running, Running, resume) }
+// SetResume records how the next run takes up the sandbox while it is running.
+func (e *Entry) SetResume(resume []byte) { e.move(Running, Running, resume) }
 
 // Wake records that the sandbox runs again.
 func (e *Entry) Wake(resume []byte) { e.move(Asleep, Running, resume) }

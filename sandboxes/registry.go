@@ -82,9 +82,6 @@ func New(ctx context.Context, config Config) (*Registry, error) {
 	if err := errors.Join(db.Find(&r.leftSessions).Error, db.Where("ended_at IS NULL").Find(&r.leftRecords).Error); err != nil {
 		return nil, fmt.Errorf("read an earlier run's sessions: %w", err)
 	}
-	if err := r.prune(ctx); err != nil {
-		return nil, fmt.Errorf("remove old sandbox records: %w", err)
-	}
 	ctx, r.stop = context.WithCancel(context.WithoutCancel(ctx))
 	go r.write(ctx)
 	return r, nil

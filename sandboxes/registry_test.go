@@ -48,6 +48,9 @@ func TestRecordsOutliveARun(t *testing.T) {
 			t.Fatal(err)
 		}
 		registry = must(sandboxes.New(ctx, sandboxes.Config{DB: db.Gorm, DataDir: dir, KeepPerServer: keep}))
+		if err := registry.DeleteOld(ctx); err != nil {
+			t.Fatal(err)
+		}
 	}
 
 	open(ours, "left").Handshake("client\x00", "2025-11-25")
@@ -116,14 +119,14 @@ func TestWhatWasSavedSurvivesACrashBeforeTheDatabaseHasIt(t *testing.T) {
 	}
 	open := func(id string) *sandboxes.Entry {
 		entry := crashed.Open(sandboxes.Record{ID: id, TenantID: tenant, ServerID: key, KeyID: key}, sandboxes.Control{Stderr: func() string { return "" }})
-		entry.Checkpoint([]byte("first"))
+		entry.SetResume([]byte("first"))
 		return entry
 	}
 	for _, name := range []string{"kept", "closed"} {
 		crashed.SaveSession(sandboxes.Session{TenantID: tenant, Name: name, KeyID: key, State: []byte(name)})
 	}
 	crashed.DropSession(tenant, "closed")
-	open("awake").Checkpoint([]byte("second"))
+	open("awake").SetResume([]byte("second"))
 	open("stopped").End("It was stopped.")
 
 	next := must(sandboxes.New(ctx, sandboxes.Config{DB: db.Gorm, DataDir: dir}))

@@ -14,9 +14,8 @@ import (
 const (
 	// writeDelay gathers a session's opening and handshake into one write, and
 	// keeps the database off the CPU while its first call runs.
-	writeDelay    = 250 * time.Millisecond
-	retryDelay    = 2 * time.Second
-	pruneInterval = 10 * time.Minute
+	writeDelay = 250 * time.Millisecond
+	retryDelay = 2 * time.Second
 	// These bound memory while the database is away.
 	maxUnwritten         = 10_000
 	maxUnwrittenSessions = 100_000
@@ -56,8 +55,6 @@ func (r *Registry) forget(entry *Entry) {
 
 func (r *Registry) write(ctx context.Context) {
 	defer close(r.done)
-	prune := time.NewTicker(pruneInterval)
-	defer prune.Stop()
 	var due <-chan time.Time
 	for {
 		var err error
@@ -73,8 +70,6 @@ func (r *Registry) write(ctx context.Context) {
 			if err = r.flush(ctx); err != nil {
 				due = time.After(retryDelay)
 			}
-		case <-prune.C:
-			err = r.prune(ctx)
 		}
 		if err != nil && ctx.Err() == nil {
 			r.config.Log.Warn("Sandbox records are not being stored", "error", err)
@@ -126,7 +121,8 @@ func tenantIsGone(err error) bool {
 	return errors.Is(err, gorm.ErrForeignKeyViolated) || ok && pg.Code == foreignKeyViolation
 }
 
-func (r *Registry) prune(ctx context.Context) error {
+// DeleteOld deletes the ended records that are no longer kept.
+func (r *Registry) DeleteOld(ctx context.Context) error {
 	return r.config.DB.WithContext(ctx).Exec(`
 		DELETE FROM sandboxes WHERE id IN (
 			SELECT id FROM (

@@ -13,13 +13,12 @@ import (
 )
 
 const (
-	// Each checkInterval, the registries are asked about what they were not within factsLast.
-	checkInterval, factsLast = time.Hour, 24 * time.Hour
-	checkQueue               = "checks"
+	// factsLast is how long a registry's word on a package is kept before it is asked again.
+	factsLast  = 24 * time.Hour
+	checkQueue = "checks"
 )
 
 type checkArgs struct {
-	// Since is zero for the periodic check.
 	Since time.Time `json:"since"`
 }
 
@@ -37,11 +36,13 @@ type Inventory struct {
 }
 
 func (s *Inventory) workCheck(ctx context.Context, job *river.Job[checkArgs]) error {
-	since := job.Args.Since
-	if since.IsZero() {
-		since = time.Now().Add(-factsLast)
-	}
-	return inventory.Check(ctx, s.db, s.installer.Release, since)
+	return inventory.Check(ctx, s.db, s.installer.Release, job.Args.Since)
+}
+
+// CheckStale queues a check of the packages that their registries were not asked about for a day.
+func (s *Inventory) CheckStale(ctx context.Context) error {
+	_, err := s.jobs.Insert(ctx, checkArgs{Since: time.Now().Add(-factsLast)}, nil)
+	return err
 }
 
 // CheckReleases queues a check of every package with its registry.

@@ -9,6 +9,7 @@ import (
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
+	"bulkhead/internal/jobs/jobstest"
 	"bulkhead/sandboxes/nodes"
 	"bulkhead/servers/spec"
 )
@@ -35,7 +36,8 @@ func TestASpareRehearsesOnlyWhatDoesNoHarm(t *testing.T) {
 	if err := service.Start(ctx); err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { _ = service.Close() })
+	t.Cleanup(service.Close)
+	jobstest.Start(t, config.Jobs)
 	for name, c := range map[string]struct {
 		habit string
 		asked int

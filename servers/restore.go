@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/riverqueue/river"
 	"gorm.io/gorm"
 
 	"bulkhead/internal/jsondoc"
@@ -90,24 +89,12 @@ func (s *Live) restoreSuspensions(ctx context.Context) error {
 	return err
 }
 
-const (
-	upkeepQueue     = "upkeep"
-	collectInterval = 15 * time.Minute
-	// collectAfter protects a layer or snapshot that a build has made but not yet recorded.
-	collectAfter = time.Hour
-)
+// collectAfter protects a layer or snapshot that a build has made but not yet recorded.
+const collectAfter = time.Hour
 
-type collectArgs struct{}
-
-func (collectArgs) Kind() string { return "catalog.collect" }
-
-func (collectArgs) InsertOpts() river.InsertOpts {
-	return river.InsertOpts{Queue: upkeepQueue, MaxAttempts: 1}
-}
-
-// workCollect lets the runtime remove the layers and snapshots that no server's
+// Collect lets the runtime remove the layers and snapshots that no server's
 // serving or newest version needs.
-func (s *Live) workCollect(ctx context.Context, _ *river.Job[collectArgs]) error {
+func (s *Live) Collect(ctx context.Context) error {
 	var rows []store.ServerRow
 	if err := s.db.WithContext(ctx).Find(&rows).Error; err != nil {
 		return err

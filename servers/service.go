@@ -10,17 +10,16 @@ package servers
 import (
 	"cmp"
 	"context"
-	"database/sql"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/riverqueue/river"
-	"github.com/riverqueue/river/riverdriver/riverdatabasesql"
 	"gorm.io/gorm"
 
+	"bulkhead/internal/jobs"
 	"bulkhead/internal/netguard"
 	"bulkhead/internal/postgres"
 	"bulkhead/runtime/host"
@@ -38,9 +37,11 @@ import (
 	"bulkhead/tenants"
 )
 
-// Config is what a Service needs. Only DB and Runtime are required.
+// Config is what a Service needs. Only DB, Jobs and Runtime are required.
 type Config struct {
-	DB      *postgres.DB
+	DB *postgres.DB
+	// Jobs runs the builds. Start it after the Service, and close it before.
+	Jobs    *jobs.Runner
 	Runtime *nodes.Node
 	Log     *slog.Logger
 
@@ -109,12 +110,11 @@ type Service struct {
 
 	db        *gorm.DB
 	installer *install.Installer
-	jobs      *river.Client[*sql.Tx]
 	// stopSaving is set by Start.
 	stopSaving func()
 }
 
-// New returns a Service that runs no builds and serves nothing until Start.
+// New returns a Service that serves nothing until Start.
 func New(config Config) (*Service, error) {
 	memory, err := host.MemoryMB()
 	if err != nil {
@@ -137,24 +137,13 @@ func New(config Config) (*Service, error) {
 	registries.CABundle = slices.Concat(registries.CABundle, []byte(config.Trust))
 	s := &Service{db: config.DB.Gorm, installer: install.New(config.Runtime, registries, config.BuildLimits, cmp.Or(config.Dialer, &netguard.Dialer{})), stopSaving: func() {}}
 
-	workers := river.NewWorkers()
-	s.jobs, err = river.NewClient(riverdatabasesql.NewWithPgxListener(config.DB.SQL, config.DB.Pool), &river.Config{
-		Queues:     map[string]river.QueueConfig{store.BuildQueue: {MaxWorkers: config.Builds}, upkeepQueue: {MaxWorkers: 1}, checkQueue: {MaxWorkers: 1}},
-		Workers:    workers,
-		Logger:     slog.New(warningsOnly{config.Log.Handler()}),
-		JobTimeout: config.BuildTimeout + time.Minute,
-		// Start requeues a dead run's builds. River's own rescue is the backstop.
-		RescueStuckJobsAfter: config.BuildTimeout + 5*time.Minute,
-		PeriodicJobs: []*river.PeriodicJob{river.NewPeriodicJob(river.PeriodicInterval(collectInterval),
-			func() (river.JobArgs, *river.InsertOpts) { return collectArgs{}, nil }, nil),
-			river.NewPeriodicJob(river.PeriodicInterval(checkInterval), func() (river.JobArgs, *river.InsertOpts) { return checkArgs{}, nil }, nil)},
-	})
+	queues, workers := config.Jobs.Client.Queues(), config.Jobs.Workers
+	err = errors.Join(queues.Add(store.BuildQueue, river.QueueConfig{MaxWorkers: config.Builds}), queues.Add(checkQueue, river.QueueConfig{MaxWorkers: 1}))
 	if err != nil {
 		return nil, fmt.Errorf("set up the build queue: %w", err)
 	}
 	s.wire(config)
 	river.AddWorker(workers, river.WorkFunc(s.Builds.work))
-	river.AddWorker(workers, river.WorkFunc(s.Live.workCollect))
 	river.AddWorker(workers, river.WorkFunc(s.Rollouts.workTrial))
 	river.AddWorker(workers, river.WorkFunc(s.Inventory.workCheck))
 	config.Runtime.Events.OnEgress(s.Live.egressEvent)
@@ -170,7 +159,7 @@ func (s *Service) wire(config Config) {
 	table, writer := routes.NewTable()
 	s.Routes, s.Traffic, s.HostFolders = table, traffic.New(s.db, table, config.Log), hostfolders.Folders{DB: s.db, Files: config.HostFiles}
 	running := &build.Running{}
-	stored := &store.Store{DB: config.DB.Gorm, Jobs: s.jobs, Pool: config.DB.Pool}
+	stored := &store.Store{DB: config.DB.Gorm, Jobs: config.Jobs.Client, Pool: config.DB.Pool}
 	secrets := &binding.Secrets{Trust: config.Trust, Vault: config.Vault}
 	blocked := &blocklist.List{}
 	lock := &locks{writer: writer}
@@ -196,53 +185,26 @@ func (s *Service) wire(config Config) {
 	}
 	s.DataFolders = &DataFolders{locks: lock, runtime: config.Runtime, store: stored, table: s.Routes}
 	s.Rollouts = &Rollouts{
-		blocklist: blocked, builder: builder, db: config.DB.Gorm, installer: s.installer, jobs: s.jobs, live: s.Live, locks: lock,
+		blocklist: blocked, builder: builder, db: config.DB.Gorm, installer: s.installer, jobs: config.Jobs.Client, live: s.Live, locks: lock,
 		runtime: config.Runtime, store: stored, buildTimeout: config.BuildTimeout,
 	}
-	s.Inventory = &Inventory{db: config.DB.Gorm, installer: s.installer, jobs: s.jobs}
+	s.Inventory = &Inventory{db: config.DB.Gorm, installer: s.installer, jobs: config.Jobs.Client}
 }
 
 // PackageAccess lets sandboxes that are no build use the registries that builds do.
 func (s *Service) PackageAccess() *install.Access { return s.installer.Access() }
 
-// Start offers the servers that were serving, and resumes builds.
+// Start offers the servers that were serving.
 func (s *Service) Start(ctx context.Context) error {
-	// Whatever is marked as running belongs to a process that has died.
-	err := s.db.WithContext(ctx).Exec(
-		`UPDATE river_job SET state = 'available', scheduled_at = now() WHERE kind IN ? AND state IN ('running', 'retryable', 'scheduled')`,
-		[]string{store.BuildArgs{}.Kind(), trialArgs{}.Kind(), checkArgs{}.Kind()}).Error
-	if err != nil {
-		return fmt.Errorf("requeue interrupted builds: %w", err)
-	}
 	if err := s.Traffic.Load(ctx); err != nil {
 		return fmt.Errorf("load the servers' traffic: %w", err)
 	}
 	if err := s.Live.restore(ctx); err != nil {
 		return fmt.Errorf("load the servers: %w", err)
 	}
-	if err := s.jobs.Start(context.WithoutCancel(ctx)); err != nil {
-		return fmt.Errorf("start the build queue: %w", err)
-	}
-	var saver sync.WaitGroup
-	saving, stop := context.WithCancel(context.WithoutCancel(ctx))
-	saver.Go(func() { s.Traffic.KeepSaved(saving) })
-	s.stopSaving = func() {
-		stop()
-		saver.Wait()
-	}
+	s.stopSaving = s.Traffic.KeepSaved()
 	return nil
 }
 
-// Close interrupts the running builds, which the next Start resumes. Call it
-// before closing the runtime.
-func (s *Service) Close() error {
-	ctx, cancel := context.WithTimeout(context.Background(), 15*time.Second)
-	defer cancel()
-	defer s.stopSaving()
-	return s.jobs.StopAndCancel(ctx)
-}
-
-// warningsOnly keeps River's routine messages out of the operator's log.
-type warningsOnly struct{ slog.Handler }
-
-func (warningsOnly) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelWarn }
+// Close stores the servers' traffic.
+func (s *Service) Close() { s.stopSaving() }

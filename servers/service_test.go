@@ -10,6 +10,7 @@ import (
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/probe"
 	"bulkhead/internal/fault"
+	"bulkhead/internal/jobs/jobstest"
 	"bulkhead/internal/postgres/pgtest"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/sandboxes/nodes"
@@ -31,6 +32,7 @@ func must[T any](value T, err error) T {
 // newService returns a service that has not been started, and a tenant's ID.
 func newService(t *testing.T) (*servers.Service, servers.Config, string) {
 	config := servers.Config{DB: pgtest.New(t), Runtime: runtimetest.New(t), MaxServers: 5}
+	config.Jobs = jobstest.New(t, config.DB)
 	store := tenants.NewStore(config.DB.Gorm, nil)
 	t.Cleanup(store.Close)
 	return must(servers.New(config)), config, must(store.CreateTenant(t.Context(), "acme", "")).ID
@@ -91,11 +93,8 @@ func TestAnEditTakesOverARunningBuild(t *testing.T) {
 	if err := service.Start(ctx); err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() {
-		if err := service.Close(); err != nil {
-			t.Error(err)
-		}
-	})
+	t.Cleanup(service.Close)
+	jobstest.Start(t, config.Jobs)
 	must(service.Editor.Create(ctx, tenant, probe.Node("s", "setInterval(() => {}, 1000)")))
 	if _, err := service.Routes.Serving(must(service.Routes.Route(tenant, "s"))); fault.From(err).Code != "server_building" {
 		t.Errorf("a claim during the first build: %v", err)

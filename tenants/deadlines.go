@@ -24,8 +24,8 @@ func (s *Store) ExpiringKeys(ctx context.Context, now time.Time, notice time.Dur
 func (v *Vault) Due(now time.Time) (secrets []Deadline) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	for tenantID, held := range v.secrets {
-		for name, secret := range held {
+	for tenantID, entry := range v.secrets {
+		for name, secret := range entry {
 			if secret.Due(now) {
 				secrets = append(secrets, Deadline{TenantID: tenantID, Name: name, At: *secret.RotateBy})
 			}

@@ -179,29 +179,12 @@ func (s *Store) withLastUse(row keyRow) Key {
 	return row.Key
 }
 
-func (s *Store) recordUses(ctx context.Context) {
-	defer close(s.done)
-	tick := time.NewTicker(recordUsesEvery)
-	defer tick.Stop()
-	sweep := time.NewTicker(sweepEvery)
-	defer sweep.Stop()
-	for ctx.Err() == nil {
-		select {
-		case <-tick.C:
-		case <-sweep.C:
-			// A role that came from a group lapses with no change to tell of it.
-			if err := errors.Join(s.endLostAccess(ctx), s.revokeAbandoned(ctx, time.Now()), s.deleteLinks(ctx, "expires_at <= now()")); err != nil && ctx.Err() == nil {
-				s.log.Warn("could not revoke the keys of people and clients who have left", "error", err)
-			}
-		case <-ctx.Done():
-		}
-		if err := s.saveUses(context.WithoutCancel(ctx)); err != nil {
-			s.log.Warn("could not record when keys were last used", "error", err)
-		}
-	}
+// sweep ends what rests on a role that came from a group, which lapses with no change to tell of it.
+func (s *Store) sweep(ctx context.Context) error {
+	return errors.Join(s.endLostAccess(ctx), s.revokeAbandoned(ctx, time.Now()), s.deleteLinks(ctx, "expires_at <= now()"))
 }
 
-// saveUses writes every new use in one statement. Only recordUses calls it.
+// saveUses writes every new use in one statement. Two must not run at once.
 func (s *Store) saveUses(ctx context.Context) error {
 	s.mu.Lock()
 	grants := s.ended
@@ -224,7 +207,7 @@ func (s *Store) saveUses(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
 	defer cancel()
 	err = s.db.WithContext(ctx).Exec(`UPDATE api_keys SET last_used_at = greatest(last_used_at, used.value::timestamptz)
 		FROM json_each_text(?::json) AS used WHERE id = used.key::uuid`, string(batch)).Error

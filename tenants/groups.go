@@ -68,33 +68,22 @@ func (a *Accounts) GroupsUnconfirmed(ctx context.Context, accountID, slug string
 // groupChecker keeps people's groups as the provider has them.
 type groupChecker struct {
 	*Teams
-	sso   *SSO
-	close func()
+	sso *SSO
 	// asking keeps a refresh token, which may work only once, from being sent twice.
 	asking singleflight.Group
 }
 
-// WatchGroups has the provider asked about people's groups, until the store is closed. Call it once.
-func (t *Teams) WatchGroups(sso *SSO) {
-	ctx, stop := context.WithCancel(context.Background())
-	done := make(chan struct{})
-	g := &groupChecker{Teams: t, sso: sso, close: func() { stop(); <-done }}
-	t.store.groups.Store(g)
-	go func() {
-		defer close(done)
-		for ctx.Err() == nil {
-			if err := g.askAboutAll(ctx); err != nil && ctx.Err() == nil {
-				t.store.log.Warn("The identity provider did not confirm everyone's groups", "error", err)
-			}
-			select {
-			case <-time.After(sweepEvery):
-			case <-ctx.Done():
-			}
-		}
-	}()
+// WatchGroups names the provider that is asked about people's groups. Call it once.
+func (t *Teams) WatchGroups(sso *SSO) { t.store.groups.Store(&groupChecker{Teams: t, sso: sso}) }
+
+// ConfirmGroups asks that provider, if there is one, about those whose turn has come.
+func (s *Store) ConfirmGroups(ctx context.Context) error {
+	if g := s.groups.Load(); g != nil {
+		return g.askAboutAll(ctx)
+	}
+	return nil
 }
 
-// askAboutAll asks about those whose turn has come.
 func (g *groupChecker) askAboutAll(ctx context.Context) error {
 	var due []string
 	now := g.accounts.now()

@@ -58,6 +58,7 @@ func TestGroupsAreAskedAboutUnprompted(t *testing.T) {
 	provider.SignInAs(idp.Claims{"sub": "1"}, nil)
 	halfAnHourPasses()
 	teams.WatchGroups(sso)
+	must(t, store.ConfirmGroups(ctx))
 	select {
 	case <-grant.Done():
 	case <-time.After(time.Minute):

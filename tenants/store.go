@@ -14,16 +14,20 @@ import (
 	"sync/atomic"
 	"time"
 
+	"bulkhead/internal/periodic"
+
 	"github.com/google/uuid"
 	"gorm.io/gorm"
 )
 
 // Store holds tenants and their API keys. It is safe for concurrent use.
 type Store struct {
-	db   *gorm.DB
-	log  *slog.Logger
-	stop context.CancelFunc
-	done chan struct{}
+	db    *gorm.DB
+	log   *slog.Logger
+	tasks periodic.Tasks
+	// closed ends with Close.
+	closed context.Context
+	close  context.CancelFunc
 	// groups is set once there is an identity provider to ask.
 	groups atomic.Pointer[groupChecker]
 	// linkChanges holds, for each tenant whose links are in use, a chan struct{} that is closed when one may have ended.
@@ -43,19 +47,22 @@ func NewStore(db *gorm.DB, log *slog.Logger) *Store {
 	if log == nil {
 		log = slog.Default()
 	}
-	ctx, stop := context.WithCancel(context.Background())
-	s := &Store{db: db, log: log, stop: stop, done: make(chan struct{}), grants: map[[sha256.Size]byte]*Grant{}}
-	go s.recordUses(ctx)
+	s := &Store{db: db, log: log, grants: map[[sha256.Size]byte]*Grant{}}
+	s.closed, s.close = context.WithCancel(context.Background())
+	s.tasks.Every(recordUsesEvery, s.saveUses, periodic.Log(log, usesNotSaved))
+	s.tasks.Every(sweepEvery, s.sweep, periodic.Log(log, "The keys of people and clients who have left were not revoked"))
 	return s
 }
 
-// Close writes the keys' last uses and ends the store's background work.
+const usesNotSaved = "The keys' last uses were not stored"
+
+// Close ends the store's background work, and writes the keys' last uses.
 func (s *Store) Close() {
-	if checker := s.groups.Load(); checker != nil {
-		checker.close()
+	s.close()
+	s.tasks.Stop()
+	if err := s.saveUses(context.Background()); err != nil {
+		s.log.Warn(usesNotSaved, "error", err)
 	}
-	s.stop()
-	<-s.done
 }
 
 // newID returns an ID that sorts by age, so that lists can page by ID alone.

@@ -191,7 +191,7 @@ func (i *Issuer) watch(hash [sha256.Size]byte, grant *Grant, expired <-chan time
 	select {
 	case <-expired:
 	case <-key.Done():
-	case <-i.store.done:
+	case <-i.store.closed.Done():
 		return
 	}
 	i.mu.Lock()

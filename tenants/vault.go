@@ -18,9 +18,13 @@ import (
 
 	"bulkhead/internal/fault"
 	"bulkhead/internal/netguard"
+	"bulkhead/internal/periodic"
 )
 
-const secretUseInterval = 5 * time.Second
+const (
+	secretUseInterval = 5 * time.Second
+	secretUseNotSaved = "A secret's last use was not stored"
+)
 
 // Vault holds the tenants' secrets. They are sealed in the database and open in
 // memory, so using one makes no query. It is safe for concurrent use.
@@ -29,15 +33,14 @@ type Vault struct {
 	dataDir string
 	log     *slog.Logger
 	dialer  *netguard.Dialer
-	stop    context.CancelFunc
-	done    chan struct{}
+	saving  periodic.Tasks
 	// writing keeps a change to the database and the one to memory in one order.
 	writing sync.Mutex
 	// maskers caches a *redact.Set for each tenant. It is written with mu held.
 	maskers sync.Map
 
 	mu          sync.Mutex
-	secrets     map[string]map[string]*heldSecret // by tenant and name
+	secrets     map[string]map[string]*openSecret // by tenant and name
 	authorities map[string]tls.Certificate
 	listeners   []func(tenantID, name string)
 }
@@ -58,8 +61,8 @@ type secretRow struct {
 	LastUsedAt, RotateBy *time.Time
 }
 
-// heldSecret is replaced by a change. Vault.mu guards LastUsedAt, unsaved and sent.
-type heldSecret struct {
+// openSecret is a secret in memory, and is replaced by a change. Vault.mu guards LastUsedAt, unsaved and sent.
+type openSecret struct {
 	Secret
 	value   string
 	token   *tokenCache
@@ -68,23 +71,23 @@ type heldSecret struct {
 	sent []string
 }
 
-func hold(row secretRow, content sealedSecret) *heldSecret {
-	held := &heldSecret{value: content.Value, token: newTokenCache(), Secret: Secret{
+func newOpenSecret(row secretRow, content sealedSecret) *openSecret {
+	entry := &openSecret{value: content.Value, token: newTokenCache(), Secret: Secret{
 		Name: row.Name, Hosts: append([]string{}, content.Hosts...), Expose: content.Expose, OAuth: content.OAuth,
 		CreatedAt: row.CreatedAt.UTC(), UpdatedAt: row.UpdatedAt.UTC(), LastUsedAt: row.LastUsedAt, RotateBy: row.RotateBy,
 	}}
 	if !content.Expose {
-		held.Placeholder = placeholder(row.TenantID, row.Name)
+		entry.Placeholder = placeholder(row.TenantID, row.Name)
 	}
-	return held
+	return entry
 }
 
 // OpenVault reads every secret, and makes the master key if there are none and no
 // key. dialer reaches OAuth token endpoints. Close the vault before the database.
 func OpenVault(ctx context.Context, db *gorm.DB, dataDir string, dialer *netguard.Dialer, log *slog.Logger) (*Vault, error) {
 	v := &Vault{
-		db: db, dataDir: dataDir, log: cmp.Or(log, slog.Default()), done: make(chan struct{}),
-		secrets: map[string]map[string]*heldSecret{}, authorities: map[string]tls.Certificate{},
+		db: db, dataDir: dataDir, log: cmp.Or(log, slog.Default()),
+		secrets: map[string]map[string]*openSecret{}, authorities: map[string]tls.Certificate{},
 		dialer: dialer,
 	}
 	err := withKeyring(dataDir, func(keys keyring) error {
@@ -96,8 +99,7 @@ func OpenVault(ctx context.Context, db *gorm.DB, dataDir string, dialer *netguar
 	if err != nil {
 		return nil, fmt.Errorf("read the secrets: %w", err)
 	}
-	ctx, v.stop = context.WithCancel(context.WithoutCancel(ctx))
-	go v.recordUses(ctx)
+	v.saving.Every(secretUseInterval, v.saveUses, periodic.Log(v.log, secretUseNotSaved))
 	return v, nil
 }
 
@@ -115,27 +117,29 @@ func (v *Vault) loadSecrets(ctx context.Context, keys keyring) error {
 		if err := json.Unmarshal(plain, &content); err != nil {
 			return err
 		}
-		v.keep(row.TenantID, hold(row, content))
+		v.keep(row.TenantID, newOpenSecret(row, content))
 	}
 	return nil
 }
 
-func (v *Vault) keep(tenantID string, held *heldSecret) {
+func (v *Vault) keep(tenantID string, entry *openSecret) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.secrets[tenantID] == nil {
-		v.secrets[tenantID] = map[string]*heldSecret{}
+		v.secrets[tenantID] = map[string]*openSecret{}
 	}
-	if old := v.secrets[tenantID][held.Name]; old != nil {
-		held.LastUsedAt, held.unsaved, held.sent = old.LastUsedAt, old.unsaved, old.sent
+	if old := v.secrets[tenantID][entry.Name]; old != nil {
+		entry.LastUsedAt, entry.unsaved, entry.sent = old.LastUsedAt, old.unsaved, old.sent
 	}
-	v.secrets[tenantID][held.Name] = held
+	v.secrets[tenantID][entry.Name] = entry
 }
 
 // Close stores the secrets' last uses.
 func (v *Vault) Close() {
-	v.stop()
-	<-v.done
+	v.saving.Stop()
+	if err := v.saveUses(context.Background()); err != nil {
+		v.log.Warn(secretUseNotSaved, "error", err)
+	}
 }
 
 // OnChange adds a function that is called after a secret is stored or deleted,
@@ -200,7 +204,7 @@ func (v *Vault) Put(ctx context.Context, tenantID, name string, spec SecretSpec)
 			Columns: []clause.Column{{Name: "tenant_id"}, {Name: "name"}}, DoUpdates: clause.AssignmentColumns([]string{"sealed", "updated_at", "rotate_by"}),
 		}).Create(&row).Error
 		if err == nil {
-			v.keep(tenantID, hold(row, content))
+			v.keep(tenantID, newOpenSecret(row, content))
 		}
 		return err
 	})
@@ -232,19 +236,19 @@ func (v *Vault) Delete(ctx context.Context, tenantID, name string) error {
 }
 
 // find returns a copy of what is held.
-func (v *Vault) find(tenantID, name string) (heldSecret, error) {
+func (v *Vault) find(tenantID, name string) (openSecret, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if held := v.secrets[tenantID][name]; held != nil {
-		return *held, nil
+	if entry := v.secrets[tenantID][name]; entry != nil {
+		return *entry, nil
 	}
-	return heldSecret{}, fault.New(fault.NotFound, "secret_not_found", "There is no secret named %.64q.", name)
+	return openSecret{}, fault.New(fault.NotFound, "secret_not_found", "There is no secret named %.64q.", name)
 }
 
 // Secret describes one secret.
 func (v *Vault) Secret(tenantID, name string) (Secret, error) {
-	held, err := v.find(tenantID, name)
-	return held.Secret, err
+	entry, err := v.find(tenantID, name)
+	return entry.Secret, err
 }
 
 // Secrets describes the tenant's secrets, by name.
@@ -252,36 +256,28 @@ func (v *Vault) Secrets(tenantID string) []Secret {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	all := []Secret{}
-	for _, held := range v.secrets[tenantID] {
-		all = append(all, held.Secret)
+	for _, entry := range v.secrets[tenantID] {
+		all = append(all, entry.Secret)
 	}
 	slices.SortFunc(all, func(a, b Secret) int { return cmp.Compare(a.Name, b.Name) })
 	return all
 }
 
-func (v *Vault) recordUses(ctx context.Context) {
-	defer close(v.done)
-	for ctx.Err() == nil {
-		select {
-		case <-ctx.Done():
-		case <-time.After(secretUseInterval):
-		}
-		var used []secretRow
-		v.mu.Lock()
-		for tenantID, secrets := range v.secrets {
-			for _, held := range secrets {
-				if held.unsaved {
-					used, held.unsaved = append(used, secretRow{TenantID: tenantID, Name: held.Name, LastUsedAt: held.LastUsedAt}), false
-				}
+func (v *Vault) saveUses(ctx context.Context) (err error) {
+	var used []secretRow
+	v.mu.Lock()
+	for tenantID, secrets := range v.secrets {
+		for _, entry := range secrets {
+			if entry.unsaved {
+				used, entry.unsaved = append(used, secretRow{TenantID: tenantID, Name: entry.Name, LastUsedAt: entry.LastUsedAt}), false
 			}
 		}
-		v.mu.Unlock()
-		saving, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
-		for _, row := range used {
-			if err := v.db.WithContext(saving).Exec("UPDATE secrets SET last_used_at = ? WHERE tenant_id = ? AND name = ?", row.LastUsedAt, row.TenantID, row.Name).Error; err != nil {
-				v.log.Warn("A secret's last use was not stored", "error", err)
-			}
-		}
-		cancel()
 	}
+	v.mu.Unlock()
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
+	defer cancel()
+	for _, row := range used {
+		err = cmp.Or(err, v.db.WithContext(ctx).Exec("UPDATE secrets SET last_used_at = ? WHERE tenant_id = ? AND name = ?", row.LastUsedAt, row.TenantID, row.Name).Error)
+	}
+	return err
 }

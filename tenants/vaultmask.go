@@ -13,14 +13,14 @@ func (v *Vault) Masker(tenantID string) *redact.Set {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	var set *redact.Set
-	for name, held := range v.secrets[tenantID] {
-		if len(held.value) < minMaskedBytes {
+	for name, entry := range v.secrets[tenantID] {
+		if len(entry.value) < minMaskedBytes {
 			continue
 		}
 		if set == nil {
 			set = new(redact.Set)
 		}
-		set.AddWithParts(held.value, "[secret:"+name+"]")
+		set.AddWithParts(entry.value, "[secret:"+name+"]")
 	}
 	v.maskers.Store(tenantID, set)
 	return set

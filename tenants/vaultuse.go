@@ -33,17 +33,17 @@ const (
 // Brokered returns the value to send to target, a host:port: the secret's own, or
 // an access token for its grant.
 func (v *Vault) Brokered(ctx context.Context, tenantID, name, target string) (string, error) {
-	held, err := v.find(tenantID, name)
+	entry, err := v.find(tenantID, name)
 	if err != nil {
 		return "", err
 	}
 	// The caller's idea of the hosts may be a moment older than the value.
-	if to, ok := netrule.ParseTarget(target); !ok || !netrule.ParseList(held.Hosts).Matches(to) {
+	if to, ok := netrule.ParseTarget(target); !ok || !netrule.ParseList(entry.Hosts).Matches(to) {
 		return "", fault.New(fault.Forbidden, "secret_not_for_host", "The secret %q may not be sent to this host.", name)
 	}
-	value := held.value
-	if held.OAuth != nil {
-		if value, err = v.accessToken(ctx, tenantID, held); err != nil {
+	value := entry.value
+	if entry.OAuth != nil {
+		if value, err = v.accessToken(ctx, tenantID, entry); err != nil {
 			return "", err
 		}
 	}
@@ -54,39 +54,39 @@ func (v *Vault) Brokered(ctx context.Context, tenantID, name, target string) (st
 // Sent returns the values of a secret that a host may know: the present one, and
 // the last few that were sent since Bulkhead started.
 func (v *Vault) Sent(_ context.Context, tenantID, name string) ([]string, error) {
-	held, err := v.find(tenantID, name)
+	entry, err := v.find(tenantID, name)
 	if err != nil {
 		return nil, err
 	}
-	if slices.Contains(held.sent, held.value) {
-		return held.sent, nil
+	if slices.Contains(entry.sent, entry.value) {
+		return entry.sent, nil
 	}
-	return append(slices.Clip(held.sent), held.value), nil
+	return append(slices.Clip(entry.sent), entry.value), nil
 }
 
 // Exposed returns a value that servers may read.
 func (v *Vault) Exposed(_ context.Context, tenantID, name string) (string, error) {
-	held, err := v.find(tenantID, name)
+	entry, err := v.find(tenantID, name)
 	if err != nil {
 		return "", err
 	}
-	if !held.Expose {
+	if !entry.Expose {
 		return "", fault.New(fault.Forbidden, "secret_not_exposed", "The secret %q is brokered, so no server may read it.", name)
 	}
 	v.noteUse(tenantID, name, "")
-	return held.value, nil
+	return entry.value, nil
 }
 
 func (v *Vault) noteUse(tenantID, name, sent string) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	held := v.secrets[tenantID][name]
-	if held == nil {
+	entry := v.secrets[tenantID][name]
+	if entry == nil {
 		return
 	}
-	held.LastUsedAt, held.unsaved = new(timestamp(time.Now())), true
-	if sent != "" && !slices.Contains(held.sent, sent) {
-		held.sent = slices.Concat(held.sent[max(0, len(held.sent)+1-keptSent):], []string{sent})
+	entry.LastUsedAt, entry.unsaved = new(timestamp(time.Now())), true
+	if sent != "" && !slices.Contains(entry.sent, sent) {
+		entry.sent = slices.Concat(entry.sent[max(0, len(entry.sent)+1-keptSent):], []string{sent})
 	}
 }
 
@@ -101,8 +101,8 @@ type tokenCache struct {
 
 func newTokenCache() *tokenCache { return &tokenCache{turn: make(chan struct{}, 1)} }
 
-func (v *Vault) accessToken(ctx context.Context, tenantID string, held heldSecret) (string, error) {
-	cache := held.token
+func (v *Vault) accessToken(ctx context.Context, tenantID string, entry openSecret) (string, error) {
+	cache := entry.token
 	select {
 	case cache.turn <- struct{}{}:
 		defer func() { <-cache.turn }()
@@ -112,8 +112,8 @@ func (v *Vault) accessToken(ctx context.Context, tenantID string, held heldSecre
 	if time.Now().Before(cache.until) {
 		return cache.token, cache.err
 	}
-	grant := clientcredentials.Config{ClientID: held.OAuth.ClientID, ClientSecret: held.value, TokenURL: held.OAuth.TokenURL, Scopes: held.OAuth.Scopes, EndpointParams: url.Values{}}
-	for name, value := range held.OAuth.Params {
+	grant := clientcredentials.Config{ClientID: entry.OAuth.ClientID, ClientSecret: entry.value, TokenURL: entry.OAuth.TokenURL, Scopes: entry.OAuth.Scopes, EndpointParams: url.Values{}}
+	for name, value := range entry.OAuth.Params {
 		grant.EndpointParams.Set(name, value)
 	}
 	// Others wait for this token, so it doesn't end with the request that came first.
@@ -122,7 +122,7 @@ func (v *Vault) accessToken(ctx context.Context, tenantID string, held heldSecre
 	token, err := grant.Token(ctx)
 	if err != nil || len(token.AccessToken) > MaxBrokeredBytes || strings.ContainsFunc(token.AccessToken, unicode.IsControl) {
 		cache.token, cache.until = "", time.Now().Add(tokenRetry)
-		cache.err = fault.New(fault.Unavailable, "token_unavailable", "No access token could be had for the secret %q: %s.", held.Name, whyNoToken(err))
+		cache.err = fault.New(fault.Unavailable, "token_unavailable", "No access token could be had for the secret %q: %s.", entry.Name, whyNoToken(err))
 		return "", cache.err
 	}
 	lifetime := unstatedLifetime

@@ -50,8 +50,7 @@ func TestStripeIsReachedFromThePageAndHeardOnlyIfSigned(t *testing.T) {
 	}))
 	defer api.Close()
 	f := newFixture(t)
-	f.Payments = payments.New(t.Context(), payments.Config{DB: f.db.Pool, Billing: f.Billing, Key: "sk_test_1", WebhookSecret: "whsec_1", URL: api.URL, ReportEvery: time.Hour})
-	defer f.Payments.Close()
+	f.Payments = payments.New(payments.Config{DB: f.db.Pool, Billing: f.Billing, Key: "sk_test_1", WebhookSecret: "whsec_1", URL: api.URL})
 	var err error
 	f.handler, err = New(f.Config)
 	must(t, err)

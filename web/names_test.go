@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"bulkhead/e2e/probe"
+	"bulkhead/internal/jobs/jobstest"
 	"bulkhead/servers/build"
 	"bulkhead/tenants"
 	rest "bulkhead/web/api"
@@ -15,7 +16,8 @@ func TestPinnedTools(t *testing.T) {
 	f := newFixture(t)
 	browser, api, acme := f.owner("acme")
 	must(t, f.Servers.Start(t.Context()))
-	t.Cleanup(func() { must(t, f.Servers.Close()) })
+	t.Cleanup(f.Servers.Close)
+	jobstest.Start(t, f.jobs)
 	_, err := f.Servers.Editor.Create(t.Context(), acme.ID, probe.Policed("bank", probe.Handshake))
 	must(t, err)
 	must(t, f.Servers.Builds.FollowLog(t.Context(), acme.ID, "bank", 0, func(build.LogChunk) error { return nil }))

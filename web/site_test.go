@@ -20,6 +20,8 @@ import (
 	"bulkhead/catalog"
 	"bulkhead/gateway/preview"
 	"bulkhead/guardrail"
+	"bulkhead/internal/jobs"
+	"bulkhead/internal/jobs/jobstest"
 	"bulkhead/internal/netguard"
 	"bulkhead/internal/postgres"
 	"bulkhead/internal/postgres/pgtest"
@@ -61,6 +63,7 @@ type fixture struct {
 	site.Config
 	t       *testing.T
 	db      *postgres.DB
+	jobs    *jobs.Runner
 	handler http.Handler
 	logged  *lockedText
 }
@@ -93,8 +96,9 @@ func newFixture(t *testing.T, change ...func(*site.Config)) *fixture {
 	t.Cleanup(f.Vault.Close)
 	runtime := runtimetest.New(t)
 	f.Catalog = catalog.New(db.Gorm)
+	f.jobs = jobstest.New(t, db)
 	f.Servers, err = servers.New(servers.Config{
-		DB: db, Vault: f.Vault, Runtime: runtime, Listed: catalog.Packages, Permit: f.Catalog.Permit,
+		DB: db, Jobs: f.jobs, Vault: f.Vault, Runtime: runtime, Listed: catalog.Packages, Permit: f.Catalog.Permit,
 		PermitFleet: func(tenantID string, from, to servers.Fleet) error {
 			return f.Billing.Grow(tenantID, billing.Fleet(from), billing.Fleet(to))
 		},

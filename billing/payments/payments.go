@@ -35,25 +35,22 @@ type Config struct {
 	Billing            *billing.Service
 	Key, WebhookSecret string
 	// URL replaces that of Stripe's API.
-	URL         string
-	ReportEvery time.Duration
-	Log         *slog.Logger
+	URL string
+	Log *slog.Logger
 }
 
 // Service is safe for concurrent use.
 type Service struct {
-	config  Config
-	stripe  *stripe.Client
-	cancel  context.CancelFunc
-	running sync.WaitGroup
+	config Config
+	stripe *stripe.Client
 	// turns holds a channel with room for one for each tenant.
 	turns sync.Map
 	// checked has the tenants whose customer was looked up under this key, and unknown the customers that it lacks.
 	checked, unknown sync.Map
 }
 
-// New starts reporting usage. Close it before billing.
-func New(ctx context.Context, config Config) *Service {
+// New returns a Service that sends Stripe no usage but at each Report.
+func New(config Config) *Service {
 	config.Log = cmp.Or(config.Log, slog.Default())
 	backend := &stripe.BackendConfig{
 		HTTPClient: &http.Client{Timeout: 20 * time.Second}, EnableTelemetry: new(false), LeveledLogger: &stripe.LeveledLogger{Level: stripe.LevelNull},
@@ -61,16 +58,7 @@ func New(ctx context.Context, config Config) *Service {
 	if config.URL != "" {
 		backend.URL = &config.URL
 	}
-	s := &Service{config: config, stripe: stripe.NewClient(config.Key, stripe.WithBackends(stripe.NewBackendsWithConfig(backend)))}
-	ctx, s.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	s.running.Go(func() { s.reportOn(ctx) })
-	return s
-}
-
-// Close leaves what is unsent for the next start.
-func (s *Service) Close() {
-	s.cancel()
-	s.running.Wait()
+	return &Service{config: config, stripe: stripe.NewClient(config.Key, stripe.WithBackends(stripe.NewBackendsWithConfig(backend)))}
 }
 
 // inTurn runs deal when nobody else deals with Stripe about the tenant.

@@ -59,8 +59,7 @@ func newRig(t *testing.T) *rig {
 	r.books, err = billing.Open(t.Context(), billing.Config{DB: db.Pool, DataDir: t.TempDir(), Now: func() time.Time { return time.Unix(r.clock.Load(), 0) }})
 	must(t, err)
 	t.Cleanup(r.books.Close)
-	r.Service = New(t.Context(), Config{DB: db.Pool, Billing: r.books, Key: "sk_test_123", WebhookSecret: "whsec_1", URL: api.URL, ReportEvery: time.Hour})
-	t.Cleanup(func() { r.Close() })
+	r.Service = New(Config{DB: db.Pool, Billing: r.books, Key: "sk_test_123", WebhookSecret: "whsec_1", URL: api.URL})
 	r.tenant, err = r.store.CreateTenant(t.Context(), "acme", "")
 	must(t, err)
 	r.put("team", 3000, 1000)
@@ -77,10 +76,9 @@ func (r *rig) put(name string, fee, included int64) {
 }
 
 func (r *rig) restartWith(key string) {
-	r.Close()
 	config := r.config
 	config.Key = key
-	r.Service = New(r.t.Context(), config)
+	r.Service = New(config)
 }
 
 func (r *rig) use(calls int64) {

@@ -17,19 +17,6 @@ import (
 // eventPrefix and a meter's name make the event name of its Stripe meter.
 const eventPrefix = "bulkhead_"
 
-func (s *Service) reportOn(ctx context.Context) {
-	// The first round comes at once, since the key may be another than at the last start.
-	for ctx.Err() == nil {
-		if err := s.Report(ctx); err != nil && ctx.Err() == nil {
-			s.config.Log.Error("Some usage or corrections have not reached Stripe, and will be sent again", "error", err)
-		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(s.config.ReportEvery):
-		}
-	}
-}
-
 // Report sends Stripe what its customers have used since the last time, and corrects its charges for the months that have an invoice.
 func (s *Service) Report(ctx context.Context) error {
 	if err := s.config.Billing.Settle(ctx); err != nil {

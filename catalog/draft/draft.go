@@ -49,8 +49,8 @@ type Field struct {
 	value *string
 }
 
-// Holding returns a secret field with the value that a file gave it.
-func (f Field) Holding(value string) Field {
+// WithSecret returns a secret field with the value that a file gave it.
+func (f Field) WithSecret(value string) Field {
 	f.Secret, f.Found, f.value = true, true, &value
 	return f
 }

@@ -88,9 +88,9 @@ func (b *builder) field(f draft.Field) *draft.Field {
 	return &b.Fields[len(b.Fields)-1]
 }
 
-// held returns the marker of a new secret that has a value from the file.
-func (b *builder) held(name, value string) string {
-	return draft.Marker(b.field(draft.Field{Name: name, Required: true}.Holding(value)).Name)
+// secretWith returns the marker of a new secret that has a value from the file.
+func (b *builder) secretWith(name, value string) string {
+	return draft.Marker(b.field(draft.Field{Name: name, Required: true}.WithSecret(value)).Name)
 }
 
 // placeholder matches the ways in which files leave a value to be filled in.
@@ -100,15 +100,15 @@ var placeholder = regexp.MustCompile(`\$\{[^{}]+\}|\{\{[^{}]+\}\}|\{env:\w+\}|%[
 // editorPlaces are variables for folders of the person's computer.
 var editorPlaces = strings.Fields("workspaceFolder workspaceRoot userHome cwd HOME PWD USERPROFILE APPDATA CLAUDE_PROJECT_DIR CLAUDE_PLUGIN_ROOT DESKTOP DOCUMENTS DOWNLOADS")
 
-// blank says what is known of a placeholder from where it stands.
-type blank struct {
+// placeholderSite says what is known of a placeholder from where it stands.
+type placeholderSite struct {
 	// name is that of its variable, flag or header.
 	name     string
 	optional bool
 }
 
-// blanks puts a field's marker in place of each placeholder.
-func (b *builder) blanks(text string, where blank) string {
+// markPlaceholders puts a field's marker in place of each placeholder.
+func (b *builder) markPlaceholders(text string, where placeholderSite) string {
 	if len(text) > maxValueBytes {
 		return text // It is refused anyway.
 	}
@@ -137,7 +137,7 @@ func (b *builder) blanks(text string, where blank) string {
 		if own.Secret = own.Secret || (namesSecret(own.Name) || namesSecret(where.name)) && !notSecret.MatchString(own.Default) || looksSecret(own.Default); own.Secret && own.Default != "" {
 			value := own.Default
 			if own.Default = ""; !placeholder.MatchString(value) {
-				*own = own.Holding(value)
+				*own = own.WithSecret(value)
 			}
 		}
 		return draft.Marker(own.Name)
@@ -167,24 +167,24 @@ func (b *builder) inheritVariables() {
 	for _, v := range b.outer {
 		// These describe the person's computer, and would break the sandbox's own.
 		if !slices.Contains([]string{"PATH", "HOME", "APPDATA", "SYSTEMROOT", "USERPROFILE", "NODE_PATH"}, strings.ToUpper(v.name)) {
-			b.env(v.name, v.value, blank{})
+			b.env(v.name, v.value, placeholderSite{})
 		}
 	}
 }
 
-func (b *builder) env(name, value string, where blank) {
+func (b *builder) env(name, value string, where placeholderSite) {
 	if where.name = name; b.exhausted() {
 		return
 	}
 	if b.checkPlace(value); isCredential(name, value) {
-		b.secretEnv(name, draft.Field{Name: name, Required: true}.Holding(value))
+		b.secretEnv(name, draft.Field{Name: name, Required: true}.WithSecret(value))
 		return
 	}
 	value = b.attachPath(value)
 	if value == "" && namesSecret(name) {
 		value, where.optional = draft.Marker(name), true
 	}
-	value = b.blanks(value, where)
+	value = b.markPlaceholders(value, where)
 	for _, field := range b.Fields {
 		switch marker := draft.Marker(field.Name); {
 		case !field.Secret || !strings.Contains(value, marker):
@@ -233,9 +233,9 @@ func (b *builder) arguments(args []string) {
 		}
 		value, name := arg[len(prefix):], strings.TrimLeft(name, "-")
 		if b.checkPlace(value); isCredential(name, value) {
-			value = b.held(cmp.Or(name, "argument"), value)
+			value = b.secretWith(cmp.Or(name, "argument"), value)
 		} else {
-			value = b.blanks(b.attachPath(value), blank{name: name})
+			value = b.markPlaceholders(b.attachPath(value), placeholderSite{name: name})
 		}
 		b.Definition.Args = append(b.Definition.Args, prefix+value)
 	}

@@ -53,7 +53,7 @@ func (b *builder) image(name string) {
 		name = name[:at]
 		b.warn("Its tag was never filled in, so the latest image is taken.")
 	}
-	b.Definition.Source = spec.Source{Type: spec.SourceOCI, Image: b.blanks(name, blank{})}
+	b.Definition.Source = spec.Source{Type: spec.SourceOCI, Image: b.markPlaceholders(name, placeholderSite{})}
 }
 
 func (b *builder) runOptions(found []option) {
@@ -67,7 +67,7 @@ func (b *builder) runOptions(found []option) {
 					value = b.outer[i].value
 				}
 			}
-			b.env(name, b.expandOuter(value), blank{})
+			b.env(name, b.expandOuter(value), placeholderSite{})
 		case "--entrypoint":
 			b.Definition.Source.Command = []string{o.value}
 		case "--env-file":
@@ -128,10 +128,10 @@ func (b *builder) dockerEntry(n *node) error {
 		b.Definition.Egress.Allow = append(b.Definition.Egress.Allow, host.text)
 	}
 	for _, v := range slices.Concat(n.get("env").list(), config.get("env").list()) {
-		b.env(v.str("name"), v.str("value"), blank{})
+		b.env(v.str("name"), v.str("value"), placeholderSite{})
 	}
 	for name, value := range run.get("env").members {
-		b.env(name, value.text, blank{})
+		b.env(name, value.text, placeholderSite{})
 	}
 	for _, secret := range secrets {
 		field := draft.Field{Name: secret.str("env"), Description: secret.str("description"), Required: secret.str("required") != "false"}

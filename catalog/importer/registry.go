@@ -76,7 +76,7 @@ func (b *builder) registryPackage(pkg *node) error {
 		b.Definition.Source = spec.Source{Type: kind, Package: identifier, Version: version}
 	}
 	for _, v := range pkg.get("environment_variables").list() {
-		b.env(v.str("name"), b.input(v, v.str("name")), blank{optional: !v.flag("is_required")})
+		b.env(v.str("name"), b.input(v, v.str("name")), placeholderSite{optional: !v.flag("is_required")})
 	}
 	b.arguments(b.registryArguments(pkg.get("package_arguments")))
 	return b.registryTransport(pkg.get("transport"))
@@ -202,7 +202,7 @@ func (b *builder) bundle(m bundle.Manifest, archive []byte) error {
 			}
 		}
 		if inArgs {
-			b.Definition.Source.Config[name] = b.blanks(marker, blank{})
+			b.Definition.Source.Config[name] = b.markPlaceholders(marker, placeholderSite{})
 		}
 	}
 	return nil

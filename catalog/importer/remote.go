@@ -41,9 +41,9 @@ func (b *builder) header(name, value string) {
 	}
 	prefix := scheme.FindString(value)
 	if value = value[len(prefix):]; isCredential(name, value) {
-		b.headers[name] = prefix + b.held(name, value)
+		b.headers[name] = prefix + b.secretWith(name, value)
 	} else {
-		b.headers[name] = prefix + b.blanks(value, blank{name: name})
+		b.headers[name] = prefix + b.markPlaceholders(value, placeholderSite{name: name})
 	}
 }
 
@@ -62,7 +62,7 @@ func (b *builder) remote(address, transport string) error {
 		return cannot("Its URL seems to hold a credential in its path, where a secret can't go. Ask its service for a header or a query parameter, or add it yourself, with the URL as plain text.")
 	}
 	b.Definition.Transport.Type = transportOf(transport, address)
-	if address = b.blanks(address, blank{}); slices.ContainsFunc(b.Fields, func(f draft.Field) bool { return f.Secret && strings.Contains(address, draft.Marker(f.Name)) }) {
+	if address = b.markPlaceholders(address, placeholderSite{}); slices.ContainsFunc(b.Fields, func(f draft.Field) bool { return f.Secret && strings.Contains(address, draft.Marker(f.Name)) }) {
 		return cannot("Its URL needs a credential in its host or its path, where a secret can't go. Ask its service for a header or a query parameter.")
 	}
 	if hasQuery {
@@ -70,9 +70,9 @@ func (b *builder) remote(address, transport string) error {
 		for i, parameter := range parameters {
 			name, value, paired := strings.Cut(parameter, "=")
 			if plain, _ := url.QueryUnescape(value); isCredential(name, cmp.Or(plain, value)) {
-				parameters[i] = name + "=" + b.held(name, cmp.Or(plain, value))
+				parameters[i] = name + "=" + b.secretWith(name, cmp.Or(plain, value))
 			} else if paired {
-				parameters[i] = name + "=" + b.blanks(value, blank{name: name})
+				parameters[i] = name + "=" + b.markPlaceholders(value, placeholderSite{name: name})
 			}
 		}
 		address += "?" + strings.Join(parameters, "&")

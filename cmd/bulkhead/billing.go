@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"time"
 
 	"github.com/spf13/pflag"
 
@@ -50,10 +49,9 @@ func (p *front) startBilling(ctx context.Context, db *postgres.DB) (err error) {
 	}
 	p.stop.Do(p.billing.Close)
 	if p.stripeKey != "" {
-		p.payments = payments.New(ctx, payments.Config{
-			DB: db.Pool, Billing: p.billing, Key: p.stripeKey, WebhookSecret: p.stripeWebhookSecret, URL: p.stripeURL, ReportEvery: 5 * time.Minute, Log: p.log,
+		p.payments = payments.New(payments.Config{
+			DB: db.Pool, Billing: p.billing, Key: p.stripeKey, WebhookSecret: p.stripeWebhookSecret, URL: p.stripeURL, Log: p.log,
 		})
-		p.stop.Do(p.payments.Close)
 	}
 	return nil
 }

@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -37,13 +36,7 @@ func (p *front) keepGuardrails(ctx context.Context) error {
 	if err := p.guardrails.Apply(ctx); err != nil {
 		return err
 	}
-	ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
-	var watching sync.WaitGroup
-	watching.Go(func() { p.guardrails.Watch(ctx) })
-	p.stop.Do(func() {
-		stop()
-		watching.Wait()
-	})
+	p.stop.Do(p.guardrails.Watch())
 	return nil
 }
 

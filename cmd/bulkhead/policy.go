@@ -38,6 +38,5 @@ func (p *front) startPolicy(ctx context.Context, db *postgres.DB, store *tenants
 			Text: fmt.Sprintf("The key %q%s waits for approval to use %.100q on server %q, under the rule %q.", a.KeyName, whose, a.Tool, a.Server, a.Rule),
 		})
 	}})
-	p.stop.Do(p.approvals.Close)
 	return nil
 }

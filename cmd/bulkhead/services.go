@@ -6,6 +6,7 @@ import (
 	"bulkhead/catalog"
 	"bulkhead/gateway"
 	"bulkhead/internal/fault"
+	"bulkhead/internal/jobs"
 	"bulkhead/internal/postgres"
 	"bulkhead/sandboxes"
 	"bulkhead/servers"
@@ -31,9 +32,13 @@ func (p *front) startServices(ctx context.Context, db *postgres.DB) (_ *gateway.
 		return nil, err
 	}
 	p.stop.Push(records.Close)
+	runner, err := jobs.New(db, p.buildTimeout, p.log)
+	if err != nil {
+		return nil, err
+	}
 	entries := catalog.New(db.Gorm)
 	hosted, err := servers.New(servers.Config{
-		DB: db, Runtime: p.runtime, Log: p.log, BuildTimeout: p.buildTimeout, AnswerTimeout: p.answerTimeout,
+		DB: db, Jobs: runner, Runtime: p.runtime, Log: p.log, BuildTimeout: p.buildTimeout, AnswerTimeout: p.answerTimeout,
 		Vault: p.vault, Dialer: p.egress.dialer, Trust: p.egress.trust, Notify: p.alertAbout, OnDenied: p.recordDenial,
 		Listed: catalog.Packages, Permit: entries.Permit, PermitBuild: entries.PermitBuild,
 		HostFiles: p.errands, Registries: &p.registries,
@@ -54,7 +59,7 @@ func (p *front) startServices(ctx context.Context, db *postgres.DB) (_ *gateway.
 	if err := hosted.Start(ctx); err != nil {
 		return nil, err
 	}
-	p.stop.Push(hosted.Close)
+	p.stop.Do(hosted.Close)
 	if err := p.startPolicy(ctx, db, store, hosted); err != nil {
 		return nil, err
 	}
@@ -80,6 +85,11 @@ func (p *front) startServices(ctx context.Context, db *postgres.DB) (_ *gateway.
 	if pages, err = withMetrics(pages, p.metrics, p.dataDir); err != nil {
 		return nil, err
 	}
+	p.addChores(runner, store, records, hosted)
+	if err := runner.Start(ctx); err != nil {
+		return nil, err
+	}
+	p.stop.Push(runner.Close)
 	return gateway.New(gateway.Config{
 		Runtime: p.runtime,
 		Domain:  p.domain, HTTPS: p.https, Web: pages, Tenants: store, Routes: hosted.Routes, Sandboxes: records, Log: p.log,

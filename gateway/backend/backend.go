@@ -11,7 +11,7 @@
 // which is withheld is shown or called, and that a server's bytes are bounded in size and
 // time. A request to a sandbox that is awake touches no database and starts nothing.
 //
-// Locks are taken in the order Tenant, Sandbox, then one of a relay's parts. None is held
+// Locks are taken in the order Tenant, lifecycle.Life, Sandbox, then one of a relay's parts. None is held
 // while a Session or a Caller is called.
 package backend
 

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"bulkhead/sandboxes/lifecycle"
 )
 
 // A sandbox that is in use is interrupted when the runtime needs its memory or needs it to
@@ -14,35 +16,15 @@ const quietPoll = 10 * time.Millisecond
 
 // interrupt begins work as the sandbox's next change, so that new requests wait for it. It
 // returns nil if the sandbox is not awake by then.
-func (s *Sandbox) interrupt(ctx context.Context, work func(l *link, inFlight []*job)) *change {
-	for {
-		s.mu.Lock()
-		l, underWay := s.link, s.change
-		if underWay == nil {
-			defer s.mu.Unlock()
-			if l == nil || s.reason != "" {
-				return nil
-			}
-			inFlight := s.relay.jobs.all()
-			return s.begin(func() error {
-				work(l, inFlight)
-				return nil
-			})
-		}
-		s.mu.Unlock()
-		select {
-		case <-underWay.done:
-		case <-ctx.Done():
-			return nil
-		}
-	}
-}
-
-// wait returns when the change has ended. c may be nil.
-func (c *change) wait() {
-	if c != nil {
-		<-c.done
-	}
+func (s *Sandbox) interrupt(ctx context.Context, work func(l *link, inFlight []*job)) *lifecycle.Change {
+	var inFlight []*job
+	return s.life.Begin(ctx, func(now status) bool {
+		inFlight = s.relay.jobs.all()
+		return now.Awake()
+	}, func(l *link) error {
+		work(l, inFlight)
+		return nil
+	})
 }
 
 // findAwake is find for the runtime, which asks only about sandboxes that run.
@@ -68,7 +50,7 @@ func (t *Tenant) Lull(ctx context.Context, sandboxID string, sleep bool) (resume
 		close(quiet)
 		select {
 		case <-resumed:
-		case <-s.life.Done():
+		case <-s.ctx.Done():
 		case <-t.open.Done():
 		}
 	})
@@ -77,7 +59,7 @@ func (t *Tenant) Lull(ctx context.Context, sandboxID string, sleep bool) (resume
 	}
 	select {
 	case <-quiet:
-	case <-c.done:
+	case <-c.Done():
 	}
 	return sync.OnceFunc(func() { close(resumed) })
 }
@@ -86,32 +68,35 @@ func (t *Tenant) Lull(ctx context.Context, sandboxID string, sleep bool) (resume
 // else uses the sandbox but the requests that wait for the change.
 func (s *Sandbox) awaitQuiet(ctx context.Context, inFlight []*job, unused bool) bool {
 	for {
-		s.mu.Lock()
-		open, busy := s.relay.jobs.busy(inFlight)
-		busy = busy || unused && s.idle.users > open
-		s.mu.Unlock()
-		if !busy {
+		quiet := false
+		s.life.Look(func(now status) {
+			open, busy := s.relay.jobs.busy(inFlight)
+			quiet = !busy && (!unused || now.Users <= open)
+		})
+		if quiet {
 			return true
 		}
 		select {
 		case <-time.After(quietPoll):
 		case <-ctx.Done():
 			return false
-		case <-s.life.Done():
+		case <-s.ctx.Done():
 			return false
 		}
 	}
 }
 
-func (s *Sandbox) sleepNow(l *link) bool { return s.inTurn(func() bool { return s.fallAsleep(l) }) }
+func (s *Sandbox) sleepNow(l *link) bool {
+	return s.withSleepSlot(func() bool { return s.fallAsleep(l) })
+}
 
 // Suspend fails a sandbox's requests in flight, and puts it to sleep.
 func (t *Tenant) Suspend(sandboxID string, why error) {
 	if s := t.findAwake(sandboxID); s != nil {
-		s.interrupt(t.open, func(l *link, inFlight []*job) {
+		_ = s.interrupt(t.open, func(l *link, inFlight []*job) {
 			failJobs(inFlight, why)
 			s.sleepNow(l)
-		}).wait()
+		}).Wait()
 	}
 }
 
@@ -122,7 +107,7 @@ func (s *Sandbox) applyBlocks() {
 	if why != nil && !s.blocked {
 		go s.block(why)
 	} else if why == nil && s.blocked {
-		s.idle.since = time.Now()
+		s.unblockedAt = time.Now()
 	}
 	s.blocked = why != nil
 }

@@ -72,7 +72,7 @@ func (j *job) settle(reply *jsonrpc.Message) {
 	s, jobs := j.relay.sandbox, &j.relay.jobs
 	jobs.mu.Lock()
 	r, l := j.request, j.link
-	if j.parking != nil && s.life.Err() == nil {
+	if j.parking != nil && s.ctx.Err() == nil {
 		j.parking.reply = reply // Its client has yet to come back.
 		jobs.mu.Unlock()
 		return

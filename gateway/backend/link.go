@@ -73,8 +73,9 @@ func (s *Sandbox) attach(conn *upstream.Conn, record *sandboxes.Entry, rest []by
 	}
 	l.close = sync.OnceFunc(func() { close(l.closed) })
 	s.mu.Lock()
-	s.link, s.record, s.asleep = l, record, nil
+	s.record, s.asleep = record, nil
 	s.mu.Unlock()
+	s.life.SetConn(l)
 	s.expose(conn.Exposed())
 	go l.write()
 	go l.read(io.MultiReader(bytes.NewReader(rest), conn.Stdio()), torn)
@@ -141,9 +142,7 @@ func (l *link) Tell(m *jsonrpc.Message) {
 func (l *link) Request(ctx context.Context, method string, params rawjson.Value) *jsonrpc.Message {
 	s := l.sandbox
 	if !s.acquire(routes.Route{}) {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		return jsonrpc.Unavailable(s.reason)
+		return jsonrpc.Unavailable(failureOf(s.life.Status().Ended).ErrorText())
 	}
 	id := l.NextID()
 	j := s.relay.jobs.add(&job{relay: s.relay, method: method, own: make(chan *jsonrpc.Message, 1), link: l, id: id})
@@ -152,7 +151,7 @@ func (l *link) Request(ctx context.Context, method string, params rawjson.Value)
 	case reply := <-j.own:
 		return reply
 	case <-ctx.Done():
-	case <-s.life.Done():
+	case <-s.ctx.Done():
 	}
 	j.abandon(nil, "timed out", nil)
 	select {
@@ -166,8 +165,8 @@ func (l *link) Request(ctx context.Context, method string, params rawjson.Value)
 // NextID implements bridge.Conn.
 func (l *link) NextID() string {
 	id := l.sandbox.relay.jobs.nextID()
-	if id%(idsPerCheckpoint/2) == 0 {
-		l.sandbox.checkpoint()
+	if id%(idsPerResume/2) == 0 {
+		l.sandbox.saveResume()
 	}
 	return strconv.FormatUint(id, 10)
 }

@@ -129,7 +129,7 @@ func (r *Request) Entries(list mcp.List, to Target) []rawjson.Value {
 		return pinned
 	}
 	defer s.release(false)
-	ctx, cancel := context.WithTimeout(s.life, liveListPatience)
+	ctx, cancel := context.WithTimeout(s.ctx, liveListPatience)
 	defer cancel()
 	l, err := s.ready(ctx)
 	if err != nil {

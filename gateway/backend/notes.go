@@ -56,7 +56,7 @@ func (r *Request) NoteReset(reply *jsonrpc.Message) *jsonrpc.Message {
 		return reply
 	}
 	s, t := j.relay.sandbox, c.tenant
-	if s.entry() == nil || s.single || s.life.Err() != nil {
+	if s.entry() == nil || s.single || s.ctx.Err() != nil {
 		return reply
 	}
 	// A model reads only a tool's content or an error, so the rest don't use up the news.
@@ -85,7 +85,7 @@ func (r *Request) NoteReset(reply *jsonrpc.Message) *jsonrpc.Message {
 	if earlier == "" {
 		return reply
 	}
-	ctx, cancel := context.WithTimeout(s.life, reasonPatience)
+	ctx, cancel := context.WithTimeout(s.ctx, reasonPatience)
 	defer cancel()
 	reason, _ := t.config.Records.EndReason(ctx, t.id, earlier) // The news stands without it.
 	reason = cmp.Or(reason, "The earlier one no longer serves this caller.")

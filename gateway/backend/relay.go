@@ -53,7 +53,7 @@ func (rl *relay) answered(l *link, m *jsonrpc.Message) bool {
 	switch {
 	case j == nil:
 		if rl.watch.Replied(l, id) {
-			rl.sandbox.checkpoint()
+			rl.sandbox.saveResume()
 		}
 	case j.client != nil && rl.sandbox.speaks.NeedsRound(j.client.Era, m):
 		j.askRound(l, m)
@@ -117,7 +117,7 @@ func (rl *relay) announced(m *jsonrpc.Message) {
 		known := rl.lists.hasChanged(list)
 		rl.lists.announced(list)
 		if rl.pins.doubt(list); !known {
-			s.checkpoint()
+			s.saveResume()
 		}
 	}
 	for _, c := range s.audience() {
@@ -202,21 +202,21 @@ func (s *Sandbox) resubscribe() {
 	if s.awake() == nil {
 		return
 	}
-	if l, err := s.ready(s.life); err == nil {
+	if l, err := s.ready(s.ctx); err == nil {
 		s.relay.syncWatch(l)
 	}
 }
 
 func (rl *relay) syncWatch(l *link) (refusals map[string]*jsonrpc.Message) {
 	s, before := rl.sandbox, rl.watch.State()
-	refusals = rl.watch.Sync(s.life, s.currentRoute().CallTimeout, l, func() (wanted []string) {
+	refusals = rl.watch.Sync(s.ctx, s.currentRoute().CallTimeout, l, func() (wanted []string) {
 		for _, c := range s.audience() {
 			wanted = append(wanted, c.session.Watched(s.server)...)
 		}
 		return wanted
 	})
 	if after := rl.watch.State(); after.ListenID != before.ListenID || !slices.Equal(after.Subscribed, before.Subscribed) {
-		s.checkpoint()
+		s.saveResume()
 	}
 	return refusals
 }

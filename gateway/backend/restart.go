@@ -9,6 +9,7 @@ import (
 	"bulkhead/internal/rawjson"
 	"bulkhead/mcp/bridge"
 	"bulkhead/sandboxes"
+	"bulkhead/sandboxes/lifecycle"
 	"bulkhead/servers/pins"
 )
 
@@ -30,16 +31,13 @@ func (t *Tenant) letGo(keep func(*Sandbox, *link) bool) {
 	for _, s := range t.all() {
 		working.Go(func() {
 			kept := false
-			s.interrupt(t.life, func(l *link, inFlight []*job) {
+			_ = s.interrupt(t.life, func(l *link, inFlight []*job) {
 				failJobs(inFlight, ErrShutdown)
 				kept = !s.single && keep(s, l)
-			}).wait()
-			s.mu.Lock()
-			kept = kept || s.asleep != nil && s.reason == ""
-			s.mu.Unlock()
-			if !kept {
+			}).Wait()
+			if !kept && (s.sleeping() == nil || s.ctx.Err() != nil) {
 				s.end(ReasonShutdown)
-				<-s.gone
+				<-s.life.Gone()
 			}
 		})
 	}
@@ -48,27 +46,16 @@ func (t *Tenant) letGo(keep func(*Sandbox, *link) bool) {
 
 // leave is the work of a change. To this front, the sandbox has ended from then on.
 func (s *Sandbox) leave(l *link) bool {
-	ctx, cancel := context.WithTimeout(s.life, flushPatience)
+	ctx, cancel := context.WithTimeout(s.ctx, flushPatience)
 	defer cancel()
 	flushed := l.flush(ctx)
-	if !s.endCheckpoints() {
+	if !s.endResumes() || !s.life.Leave(lifecycle.Reason(ReasonShutdown)) {
 		return false
 	}
-	s.mu.Lock()
-	ended := s.reason != ""
-	if !ended {
-		s.reason, s.link = ReasonShutdown, nil
-	}
-	s.mu.Unlock()
-	if ended {
-		return false
-	}
-	defer close(s.gone)
-	s.die()
 	l.close()
 	state := l.conn.Leave()
 	<-l.drained
-	l.record.Checkpoint(s.encode(resume{Upstream: state, Abrupt: !flushed}))
+	l.record.SetResume(s.encode(resume{Upstream: state, Abrupt: !flushed}))
 	return true
 }
 
@@ -78,15 +65,15 @@ func (s *Sandbox) leave(l *link) bool {
 func (b *Service) Inherit(records []sandboxes.Record, tenant func(id string) *Tenant) error {
 	states, err := b.listStates()
 	var inherited []*Sandbox
-	var changes []*change
+	var changes []*lifecycle.Change
 	for _, record := range records {
 		if s, c := tenant(record.TenantID).inherit(record, states); s != nil {
 			inherited, changes = append(inherited, s), append(changes, c)
 		}
 	}
 	for i, s := range inherited {
-		if changes[i].wait(); s.life.Err() != nil {
-			<-s.gone
+		if changes[i].Wait() != nil || s.ctx.Err() != nil {
+			<-s.life.Gone()
 		}
 	}
 	if err != nil {
@@ -96,7 +83,7 @@ func (b *Service) Inherit(records []sandboxes.Record, tenant func(id string) *Te
 }
 
 // inherit returns a sandbox and the change that takes it up, or nil.
-func (t *Tenant) inherit(record sandboxes.Record, states sleepingStates) (*Sandbox, *change) {
+func (t *Tenant) inherit(record sandboxes.Record, states sleepingStates) (*Sandbox, *lifecycle.Change) {
 	var stored resume
 	err := json.Unmarshal(record.Resume, &stored)
 	route, missing := t.config.Routes.Route(t.id, record.Server)
@@ -114,19 +101,20 @@ func (t *Tenant) inherit(record sandboxes.Record, states sleepingStates) (*Sandb
 		return nil, nil
 	}
 	if stored.Abrupt {
-		stored.LastID += idsPerCheckpoint
+		stored.LastID += idsPerResume
 	}
 	speaks := bridge.Server{Era: stored.Era, Verbatim: stored.Verbatim, Greeting: rawjson.Value(stored.Greeting)}
-	s := t.newSandbox(assignment{scope: stored.Scope, server: record.Server, keyID: record.KeyID, owner: owner, speaks: speaks}, route, record.Version, stored.memory)
+	idleSince := time.Now() // A running record has not counted its latest calls.
+	if record.State == sandboxes.Asleep {
+		idleSince = record.LastUsedAt
+	}
+	s := t.newSandbox(assignment{scope: stored.Scope, server: record.Server, keyID: record.KeyID, owner: owner, speaks: speaks}, route, record.Version, stored.memory, idleSince)
 	record.Shared = s.shared()
 	entry := t.config.Records.Adopt(record, s.control())
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	// A running record has not counted its latest calls.
-	if s.record = entry; record.State == sandboxes.Asleep {
-		s.idle.since = record.LastUsedAt
-	}
-	return s, s.begin(func() error {
+	s.record = entry
+	s.mu.Unlock()
+	return s, s.life.TryBegin(nil, func(*link) error {
 		s.takeUp(stored, record.State == sandboxes.Running, states)
 		s.reroute(s.currentRoute())
 		return nil
@@ -173,9 +161,9 @@ func (s *Sandbox) takeUpAwake(stored resume, wasRunning bool) bool {
 	}
 	l := s.attach(conn, record, nil, true)
 	if wasRunning {
-		s.beginCheckpoints(l, record.Checkpoint)
+		s.beginResumes(l, record.SetResume)
 	} else {
-		s.beginCheckpoints(l, record.Wake)
+		s.beginResumes(l, record.Wake)
 	}
 	// This ends a line that was cut short, which the server then drops. Unlike a bare newline, it
 	// is also a good message if none was.

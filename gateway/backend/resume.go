@@ -41,29 +41,29 @@ func (s *Sandbox) encode(r resume) []byte {
 	return encoded
 }
 
-// idsPerCheckpoint is how many request ids a checkpoint covers. Skipping no more than that after
+// idsPerResume is how many request ids a saved resume covers. Skipping no more than that after
 // a crash keeps ids small, as some servers need.
-const idsPerCheckpoint = 1 << 16
+const idsPerResume = 1 << 16
 
-// checkpoints keeps a sandbox's checkpoints in order.
-type checkpoints struct {
+// resumes keeps in order those that are saved while a sandbox is awake.
+type resumes struct {
 	mu sync.Mutex
 	// begun is set once the server is ready for any request. Before that, it is of no use to the next front.
 	begun bool
 }
 
-// checkpoint journals what takes an awake sandbox up again, should this front die. It comes before
+// saveResume journals what takes an awake sandbox up again, should this front die. It comes before
 // a client can know of what changed. Most calls change nothing.
-func (s *Sandbox) checkpoint() {
+func (s *Sandbox) saveResume() {
 	s.saved.mu.Lock()
 	defer s.saved.mu.Unlock()
 	if l := s.awake(); l != nil && s.saved.begun {
-		l.record.Checkpoint(s.encode(resume{Upstream: l.conn.State(), Abrupt: true}))
+		l.record.SetResume(s.encode(resume{Upstream: l.conn.State(), Abrupt: true}))
 	}
 }
 
-// beginCheckpoints makes the first, with the record's Checkpoint or its Wake.
-func (s *Sandbox) beginCheckpoints(l *link, record func(resume []byte)) {
+// beginResumes saves the first, with the record's SetResume or its Wake.
+func (s *Sandbox) beginResumes(l *link, record func(resume []byte)) {
 	s.saved.mu.Lock()
 	defer s.saved.mu.Unlock()
 	if s.saved.begun = !s.single; s.saved.begun {
@@ -71,8 +71,8 @@ func (s *Sandbox) beginCheckpoints(l *link, record func(resume []byte)) {
 	}
 }
 
-// endCheckpoints reports whether they had begun.
-func (s *Sandbox) endCheckpoints() (begun bool) {
+// endResumes reports whether they had begun.
+func (s *Sandbox) endResumes() (begun bool) {
 	s.saved.mu.Lock()
 	defer s.saved.mu.Unlock()
 	begun, s.saved.begun = s.saved.begun, false

@@ -23,7 +23,7 @@ func (s *Sandbox) withRoom(bringUp func() (*upstream.Conn, error)) (*upstream.Co
 		t.mu.Lock()
 		ofKey := 0
 		for other := range t.awake {
-			if other.keyID == s.keyID && other.life.Err() == nil {
+			if other.keyID == s.keyID && other.ctx.Err() == nil {
 				ofKey++
 			}
 		}
@@ -69,17 +69,16 @@ func (t *Tenant) SleepIdlest(keyID string) bool {
 	var underWay, leaving <-chan struct{}
 	t.mu.Lock()
 	for s := range t.awake {
-		s.mu.Lock()
-		switch idle := s.reason == "" && s.idle.users == 0 && s.link != nil && time.Now().After(s.idle.notBefore); {
+		now := s.life.Status()
+		switch idle := now.Ended == nil && now.Users == 0 && now.Awake() && s.maySleep(); {
 		case keyID != "" && s.keyID != keyID:
-		case s.reason != "" && s.change == nil:
-			leaving = s.gone
-		case idle && s.change != nil:
-			underWay = s.change.done
-		case idle && (idlest == nil || s.idle.since.Before(since)):
-			idlest, since = s, s.idle.since
+		case now.Ended != nil && now.Change == nil:
+			leaving = s.life.Gone()
+		case idle && now.Change != nil:
+			underWay = now.Change.Done()
+		case idle && (idlest == nil || now.IdleSince.Before(since)):
+			idlest, since = s, now.IdleSince
 		}
-		s.mu.Unlock()
 	}
 	t.mu.Unlock()
 	switch {

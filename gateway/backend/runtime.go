@@ -36,7 +36,7 @@ func (a assignment) payer() nodes.For {
 
 // connect reaches a remote server, or else the sandbox that get returns.
 func (s *Sandbox) connect(route routes.Route, state upstream.State, get func() (*nodes.Sandbox, error)) (_ *upstream.Conn, err error) {
-	config := upstream.Config{Tools: route.Pins.MirroredTools(), Patience: route.AnswerTimeout, Changed: s.checkpoint}
+	config := upstream.Config{Tools: route.Pins.MirroredTools(), Patience: route.AnswerTimeout, Changed: s.saveResume}
 	if state.Endpoint.Remote() {
 		config.Transport = s.tenant.config.Runtime.Transport(route.TenantID, route.ServerID)
 	} else if config.Sandbox, err = get(); err != nil {
@@ -57,7 +57,7 @@ func (s *Sandbox) claim() (*upstream.Conn, error) {
 			return nil, errUpgraded
 		}
 		conn, err := s.connect(route, upstream.State{Endpoint: route.Endpoint}, func() (*nodes.Sandbox, error) {
-			return s.tenant.config.Runtime.Claim(s.life, route.TenantID, route.Name, cmp.Or(s.scope.KeyID, spec.TenantScope), s.payer())
+			return s.tenant.config.Runtime.Claim(s.ctx, route.TenantID, route.Name, cmp.Or(s.scope.KeyID, spec.TenantScope), s.payer())
 		})
 		if ended, ok := errors.AsType[*sandbox.Ended](err); ok {
 			return nil, fault.New(fault.Unavailable, "server_failed", "Server %q did not start. %s", s.server, ended.Reason)
@@ -81,14 +81,14 @@ func (s *Sandbox) claim() (*upstream.Conn, error) {
 // means that it can never wake.
 func (s *Sandbox) restore(state upstream.State) (*upstream.Conn, error) {
 	return s.connect(s.currentRoute(), state, func() (*nodes.Sandbox, error) {
-		return s.tenant.config.Runtime.Wake(s.life, s.tenant.id, node.Wake{State: state.StateID, Pool: s.server, ID: s.entry().ID()}, sandbox.Egress{}, s.payer())
+		return s.tenant.config.Runtime.Wake(s.ctx, s.tenant.id, node.Wake{State: state.StateID, Pool: s.server, ID: s.entry().ID()}, sandbox.Egress{}, s.payer())
 	})
 }
 
 // adopt takes up a copy that an earlier front left awake. A NotFound error means that it no longer is.
 func (s *Sandbox) adopt(state upstream.State) (*upstream.Conn, error) {
 	return s.connect(s.currentRoute(), state, func() (*nodes.Sandbox, error) {
-		return s.tenant.config.Runtime.Adopt(s.life, s.tenant.id, s.entry().ID(), s.payer())
+		return s.tenant.config.Runtime.Adopt(s.ctx, s.tenant.id, s.entry().ID(), s.payer())
 	})
 }
 
@@ -119,11 +119,9 @@ func (states sleepingStates) find(tenantID, id string) (stateID string, exposed 
 func (b *Service) collect(states sleepingStates, inherited []*Sandbox) error {
 	unused := maps.Clone(states)
 	for _, s := range inherited {
-		s.mu.Lock()
-		if s.asleep != nil {
-			delete(unused, node.Ref{Tenant: s.tenant.id, ID: s.asleep.state.StateID})
+		if asleep := s.sleeping(); asleep != nil {
+			delete(unused, node.Ref{Tenant: s.tenant.id, ID: asleep.state.StateID})
 		}
-		s.mu.Unlock()
 	}
 	return b.config.Runtime.States.Collect(b.open, func(state node.State) bool {
 		_, unwanted := unused[state.Ref]

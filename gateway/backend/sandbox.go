@@ -7,11 +7,11 @@ import (
 	"sync"
 	"time"
 
-	"bulkhead/internal/contain"
 	"bulkhead/internal/fault"
 	"bulkhead/mcp/bridge"
 	"bulkhead/mcp/jsonrpc"
 	"bulkhead/sandboxes"
+	"bulkhead/sandboxes/lifecycle"
 	"bulkhead/servers/routes"
 )
 
@@ -38,49 +38,43 @@ type assignment struct {
 // shared reports whether it serves more than one conversation.
 func (a assignment) shared() bool { return !a.single && (a.owner == nil || a.owner.Mixed) }
 
-// Sandbox is the life of one copy of a server, from its start to its end and across its
-// sleeps. Asleep, it has no goroutine.
+// Sandbox is one copy of a server, from its start to its end and across its sleeps.
 type Sandbox struct {
 	assignment
 	tenant *Tenant
 	relay  *relay
-	saved  checkpoints
-	// life ends when it does. gone is closed once the host is rid of it too.
-	life context.Context
-	die  context.CancelFunc
-	gone chan struct{}
+	saved  resumes
+	life   *lifecycle.Life[*link]
+	// ctx ends when it does.
+	ctx context.Context
 
 	mu sync.Mutex
-	// reason is set once it has ended.
-	reason string
 	// route is the newest seen, so that an edit of the timeouts applies.
 	route routes.Route
 	// version is the one that it runs, and until it has started the one that it should.
 	version int
-	// blocked says that the operator is known to have blocked that version.
-	blocked bool
+	// blocked says that the operator is known to have blocked that version, and unblockedAt when that ended.
+	blocked     bool
+	unblockedAt time.Time
 	// exposed has the digests of the secrets that it was given, by name.
 	exposed map[string][sha256.Size]byte
 	// record is nil until it has started.
 	record *sandboxes.Entry
-	// link is set while it is awake, and asleep while it isn't.
-	link   *link
-	asleep *asleep
-	// change is set while it starts, wakes or falls asleep.
-	change *change
-	idle   idleness
+	// asleep is nil unless it sleeps. sleepsNotBefore is the earliest that it tries to again.
+	asleep          *asleep
+	sleepsNotBefore time.Time
 }
 
-// change is a start, a wake or a sleep, which any number of callers wait for.
-type change struct {
-	done chan struct{}
-	err  error
-}
+type status = lifecycle.Status[*link]
 
 // newSandbox needs t.mu held.
-func (t *Tenant) newSandbox(a assignment, route routes.Route, version int, known memory) *Sandbox {
-	s := &Sandbox{assignment: a, tenant: t, route: route, version: version, gone: make(chan struct{}), idle: idleness{since: time.Now()}}
-	s.life, s.die = context.WithCancel(context.Background())
+func (t *Tenant) newSandbox(a assignment, route routes.Route, version int, known memory, idleSince time.Time) *Sandbox {
+	s := &Sandbox{assignment: a, tenant: t, route: route, version: version}
+	s.life = lifecycle.New(lifecycle.Steps[*link]{
+		BringUp: s.bringUp, Refuse: s.refuse, Due: s.deadlines, Ending: s.failRequests, Free: s.free,
+		Sleep: func(idleSince time.Time) { s.sleepIfIdle(idleSince) },
+	}, idleSince)
+	s.ctx = s.life.Context()
 	s.relay = newRelay(s, known)
 	if t.sandboxes[s] = struct{}{}; !a.single {
 		t.scopes[a.scope] = s
@@ -94,83 +88,50 @@ func (t *Tenant) newSandbox(a assignment, route routes.Route, version int, known
 // acquire keeps the sandbox from sleeping and expiring until release. It reports false for
 // one that has ended. route may be zero.
 func (s *Sandbox) acquire(route routes.Route) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.reason == "" {
-		s.idle.users++
-		if route.ServerID != "" {
-			s.route = route
-		}
+	acquired := s.life.Acquire()
+	if acquired && route.ServerID != "" {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.route = route
 	}
-	return s.reason == ""
+	return acquired
 }
 
 // release undoes acquire. used says whether its idle time starts again.
 func (s *Sandbox) release(used bool) {
-	s.mu.Lock()
-	if s.idle.users--; used {
-		s.idle.since = time.Now()
-	}
-	spent := s.single && s.idle.users == 0
-	s.schedule()
-	s.mu.Unlock()
-	if spent {
+	if s.life.Release(used) == 0 && s.single {
 		s.end("Its call ended.")
 	}
 }
 
-// begin needs s.mu held, and no change under way.
-func (s *Sandbox) begin(work func() error) *change {
-	c := &change{done: make(chan struct{})}
-	s.change = c
-	go func() {
-		func() {
-			defer contain.Panic(s.fail)
-			c.err = work()
-		}()
-		s.mu.Lock()
-		s.change = nil
-		s.schedule()
-		s.mu.Unlock()
-		close(c.done)
-	}()
-	return c
-}
-
 // ready returns the link of an acquired sandbox, which it starts or wakes if need be.
 func (s *Sandbox) ready(ctx context.Context) (*link, error) {
-	for {
-		s.mu.Lock()
-		if blocked := s.route.Blocks.Of(s.version); blocked != nil {
-			s.mu.Unlock()
-			return nil, blocked
-		}
-		reason, link, change := s.reason, s.link, s.change
-		if reason == "" && change == nil && link == nil {
-			if s.tenant.open.Err() != nil {
-				reason = ReasonShutdown
-			} else if s.asleep != nil {
-				change = s.begin(s.wake)
-			} else {
-				change = s.begin(s.start)
-			}
-		}
-		s.mu.Unlock()
-		switch {
-		case reason != "":
-			return nil, fault.New(fault.Unavailable, "server_failed", "%s", reason)
-		case change == nil:
-			return link, nil
-		}
-		select {
-		case <-change.done:
-			if change.err != nil {
-				return nil, change.err
-			}
-		case <-ctx.Done():
-			return nil, errGaveUp
-		}
+	l, err := s.life.Ready(ctx)
+	if err != nil && errors.Is(err, context.Cause(ctx)) {
+		return nil, errGaveUp
 	}
+	return l, err
+}
+
+func (s *Sandbox) refuse(now status) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch blocked := s.route.Blocks.Of(s.version); {
+	case blocked != nil:
+		return blocked
+	case now.Ended != nil:
+		return fault.New(fault.Unavailable, "server_failed", "%s", failureOf(now.Ended).ErrorText())
+	case now.Change == nil && !now.Awake() && s.tenant.open.Err() != nil:
+		return fault.New(fault.Unavailable, "server_failed", ReasonShutdown)
+	}
+	return nil
+}
+
+func (s *Sandbox) bringUp() error {
+	if asleep := s.sleeping(); asleep != nil {
+		return s.wake(asleep)
+	}
+	return s.start()
 }
 
 // write sends a message that has no reply, and wakes the sandbox for it.
@@ -187,10 +148,13 @@ func (s *Sandbox) write(ctx context.Context, pieces ...[]byte) {
 }
 
 // awake returns its link, or nil. It wakes nothing.
-func (s *Sandbox) awake() *link {
+func (s *Sandbox) awake() *link { return s.life.Status().Conn }
+
+// sleeping is nil unless it is asleep.
+func (s *Sandbox) sleeping() *asleep {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.link
+	return s.asleep
 }
 
 func (s *Sandbox) currentRoute() routes.Route {
@@ -230,7 +194,7 @@ func (s *Sandbox) start() error {
 		Driver: route.Driver, Warm: conn.Warm(), KeyID: s.keyID, KeyName: s.keyName, Shared: s.shared(),
 	}, s.control())
 	l := s.attach(conn, record, nil, false)
-	ctx, cancel := context.WithTimeout(s.life, route.CallTimeout)
+	ctx, cancel := context.WithTimeout(s.ctx, route.CallTimeout)
 	defer cancel()
 	revision, refusal := s.speaks.Open(ctx, l, s.relay.watch)
 	if refusal != nil {
@@ -247,11 +211,11 @@ func (s *Sandbox) start() error {
 // greeted notes that the server is ready for any request.
 func (s *Sandbox) greeted(l *link, revision string) {
 	l.record.Handshake(s.speaks.ClientName(), revision)
-	s.beginCheckpoints(l, l.record.Checkpoint)
+	s.beginResumes(l, l.record.SetResume)
 }
 
 func (s *Sandbox) failToStart(err error) error {
-	if fault.From(err).Cause != nil && s.life.Err() == nil {
+	if fault.From(err).Cause != nil && s.ctx.Err() == nil {
 		s.tenant.config.Log.Error("A sandbox did not start", "tenant", s.tenant.id, "server", s.server, "error", err)
 	}
 	s.fail(err)
@@ -269,24 +233,20 @@ func (s *Sandbox) control() sandboxes.Control {
 
 // end fails the requests in flight and frees what the sandbox holds, awake or asleep.
 // The first reason counts.
-func (s *Sandbox) end(reason string) { s.endWith(jsonrpc.Unavailable(reason)) }
+func (s *Sandbox) end(reason string) { s.life.End(lifecycle.Reason(reason)) }
 
-func (s *Sandbox) fail(err error) { s.endWith(jsonrpc.FromError(err)) }
+func (s *Sandbox) fail(err error) { s.life.End(err) }
 
-func (s *Sandbox) endWith(failure *jsonrpc.Message) {
-	reason := failure.ErrorText()
-	s.mu.Lock()
-	if s.reason != "" {
-		s.mu.Unlock()
-		return
+// failureOf is the reply to the requests that a sandbox's end cuts short.
+func failureOf(why error) *jsonrpc.Message {
+	if reason, ok := errors.AsType[lifecycle.Reason](why); ok {
+		return jsonrpc.Unavailable(string(reason))
 	}
-	s.reason = reason
-	change := s.change
-	if s.idle.timer != nil {
-		s.idle.timer.Stop()
-	}
-	s.mu.Unlock()
-	s.die()
+	return jsonrpc.FromError(why)
+}
+
+func (s *Sandbox) failRequests(why error) {
+	failure := failureOf(why)
 	// A client that hears of the end must find its session gone.
 	bound := s.owner != nil && s.owner.Bound() && !s.single
 	if bound {
@@ -296,27 +256,20 @@ func (s *Sandbox) endWith(failure *jsonrpc.Message) {
 		j.settle(failure)
 	}
 	if bound {
-		s.owner.session.End(reason)
+		s.owner.session.End(failure.ErrorText())
 	}
-	go s.free(change, reason)
 }
 
-func (s *Sandbox) free(underWay *change, reason string) {
-	defer close(s.gone)
+func (s *Sandbox) free(why error) {
 	defer s.tenant.forget(s)
-	if underWay != nil {
-		<-underWay.done
-	}
-	s.mu.Lock()
-	record, l, asleep := s.record, s.link, s.asleep
-	s.mu.Unlock()
+	record, l, asleep := s.entry(), s.awake(), s.sleeping()
 	if l != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), logPatience)
 		l.conn.EndLog(ctx)
 		cancel()
 	}
 	if record != nil {
-		record.End(reason)
+		record.End(failureOf(why).ErrorText())
 	}
 	if l != nil {
 		l.close()

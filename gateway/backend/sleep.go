@@ -3,9 +3,11 @@ package backend
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"bulkhead/internal/fault"
+	"bulkhead/sandboxes/lifecycle"
 	"bulkhead/sandboxes/upstream"
 	"bulkhead/servers/routes"
 )
@@ -21,16 +23,6 @@ const (
 	maxFailedWakes = 3
 )
 
-// idleness times a sandbox's sleep and its expiry. The sandbox's mutex guards it.
-type idleness struct {
-	// users counts those that have acquired it, and since is when one last used it.
-	users int
-	since time.Time
-	// notBefore is the earliest that it tries to sleep again.
-	notBefore time.Time
-	timer     *time.Timer
-}
-
 // asleep is a sandbox that sleeps.
 type asleep struct {
 	state upstream.State
@@ -44,70 +36,54 @@ type asleep struct {
 
 // reroute applies an edit of the server's timeouts, or a block.
 func (s *Sandbox) reroute(route routes.Route) {
+	defer s.life.Reschedule()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.route = route
 	s.applyBlocks()
-	s.schedule()
 }
 
-// deadlines needs s.mu held. Either is zero if it doesn't apply.
-func (s *Sandbox) deadlines() (sleeps, expires time.Time) {
-	if s.reason != "" || s.idle.users > 0 || s.blocked || s.change != nil || s.tenant.open.Err() != nil {
-		return sleeps, expires
+// idleFor is the end of a sandbox that went unused for that long.
+type idleFor time.Duration
+
+func (d idleFor) Error() string { return fmt.Sprintf("The sandbox was idle for %v.", time.Duration(d)) }
+
+// Unwrap makes it a lifecycle.Reason that is formatted only if it is needed, and not at each call.
+func (d idleFor) Unwrap() error { return lifecycle.Reason(d.Error()) }
+
+func (s *Sandbox) deadlines(now status) (due lifecycle.Deadlines) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if now.Users > 0 || now.Change != nil || s.blocked || s.tenant.open.Err() != nil {
+		return due
 	}
-	if s.link != nil {
-		if sleeps = s.idle.since.Add(s.route.SleepAfter); sleeps.Before(s.idle.notBefore) {
-			sleeps = s.idle.notBefore
-		}
+	since := latest(now.IdleSince, s.unblockedAt)
+	if now.Awake() {
+		due.Sleep = latest(since.Add(s.route.SleepAfter), s.sleepsNotBefore)
 	}
 	// One that its session ends with lasts as long as that is used.
 	if s.owner == nil || !s.owner.Bound() {
-		expires = s.idle.since.Add(s.route.IdleTimeout)
+		due.End, due.Why = since.Add(s.route.IdleTimeout), idleFor(s.route.IdleTimeout)
 	}
-	return sleeps, expires
+	return due
 }
 
-// schedule needs s.mu held.
-func (s *Sandbox) schedule() {
-	next, expires := s.deadlines()
-	if next.IsZero() || !expires.IsZero() && expires.Before(next) {
-		next = expires
-	}
-	switch {
-	case next.IsZero():
-	case s.idle.timer == nil:
-		s.idle.timer = time.AfterFunc(time.Until(next), s.tick)
-	default:
-		s.idle.timer.Reset(time.Until(next))
-	}
-}
+func latest(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }
 
-func (s *Sandbox) tick() {
-	due := func(deadline time.Time) bool { return !deadline.IsZero() && time.Until(deadline) <= 0 }
-	s.mu.Lock()
-	sleeps, expires := s.deadlines()
-	limit, used := s.route.IdleTimeout, s.idle.since
-	s.mu.Unlock()
-	if due(expires) {
-		s.end(fmt.Sprintf("The sandbox was idle for %v.", limit))
-		return
-	}
-	if due(sleeps) {
-		s.sleepIfIdle(used)
-	}
+// maySleep is false for a while after the sandbox could not be put to sleep.
+func (s *Sandbox) maySleep() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.schedule()
+	return time.Now().After(s.sleepsNotBefore)
 }
 
-// inTurn runs a sleep once few enough others are under way, and reports whether that slept.
-func (s *Sandbox) inTurn(sleep func() bool) bool {
+// withSleepSlot runs a sleep once few enough others are under way, and reports whether that slept.
+func (s *Sandbox) withSleepSlot(sleep func() bool) bool {
 	select {
 	case s.tenant.sleepSlots <- struct{}{}:
 		defer func() { <-s.tenant.sleepSlots }()
 		return sleep()
-	case <-s.life.Done():
+	case <-s.ctx.Done():
 	case <-s.tenant.life.Done():
 	}
 	return false
@@ -116,24 +92,17 @@ func (s *Sandbox) inTurn(sleep func() bool) bool {
 // sleepIfIdle puts the sandbox to sleep unless it was used after the given time, and
 // reports whether it did. A request that comes meanwhile waits, and wakes it.
 func (s *Sandbox) sleepIfIdle(since time.Time) bool {
-	return s.inTurn(func() (slept bool) {
-		s.mu.Lock()
-		l := s.link
-		if s.reason != "" || s.idle.users > 0 || s.change != nil || l == nil || s.idle.since.After(since) {
-			s.mu.Unlock()
-			return false
-		}
-		change := s.begin(func() error {
+	return s.withSleepSlot(func() (slept bool) {
+		idle := func(now status) bool { return now.Awake() && now.Users == 0 && !now.IdleSince.After(since) }
+		_ = s.life.TryBegin(idle, func(l *link) error { // A panic has ended the sandbox.
 			slept = s.fallAsleep(l)
 			return nil
-		})
-		s.mu.Unlock()
-		<-change.done
+		}).Wait()
 		return slept
 	})
 }
 
-// fallAsleep is the work of a change, in its turn.
+// fallAsleep is the work of a change that has a sleep slot.
 func (s *Sandbox) fallAsleep(l *link) bool {
 	t := s.tenant
 	l.pausing.Lock()
@@ -146,7 +115,7 @@ func (s *Sandbox) fallAsleep(l *link) bool {
 		t.config.Log.Warn("A sandbox could not be put to sleep, and runs on", "tenant", t.id, "server", s.server, "error", err)
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.idle.notBefore = time.Now().Add(sleepRetry)
+		s.sleepsNotBefore = time.Now().Add(sleepRetry)
 		return false
 	}
 	<-l.drained
@@ -168,22 +137,18 @@ func (s *Sandbox) fallAsleep(l *link) bool {
 	ctx, cancel := context.WithTimeout(context.Background(), storePatience)
 	defer cancel()
 	l.record.Sleep(ctx, s.encode(resume{Upstream: state, Rest: sleeping.rest}))
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.link = nil
+	s.life.SetConn(nil)
 	return true
 }
 
-func (s *Sandbox) wake() error {
-	s.mu.Lock()
-	asleep, record := s.asleep, s.record
-	s.mu.Unlock()
+func (s *Sandbox) wake(asleep *asleep) error {
+	record := s.entry()
 	conn, err := s.withRoom(func() (*upstream.Conn, error) { return s.restore(asleep.state) })
 	if err == nil {
-		s.beginCheckpoints(s.attach(conn, record, asleep.rest, asleep.abrupt), record.Wake)
+		s.beginResumes(s.attach(conn, record, asleep.rest, asleep.abrupt), record.Wake)
 		return nil
 	}
-	if fault.From(err).Cause != nil && s.life.Err() == nil {
+	if fault.From(err).Cause != nil && s.ctx.Err() == nil {
 		s.tenant.config.Log.Error("A sandbox did not wake", "tenant", s.tenant.id, "server", s.server, "error", err)
 	}
 	if fault.From(err).RetryAfter == 0 && !fault.Is(err, fault.Forbidden) {

@@ -1,6 +1,8 @@
 package backend
 
 import (
+	"time"
+
 	"bulkhead/internal/fault"
 	"bulkhead/internal/rawjson"
 	"bulkhead/mcp"
@@ -61,9 +63,8 @@ func (r *Request) Target(route routes.Route) Target {
 // serves reports whether a sandbox takes more requests. One that would otherwise
 // live for ever gives way to a new version when it has none in flight.
 func (s *Sandbox) serves(route routes.Route) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.reason == "" && (s.version >= route.Version || !s.shared() || s.idle.users > 0)
+	now := s.life.Status()
+	return now.Ended == nil && (s.runs() >= route.Version || !s.shared() || now.Users > 0)
 }
 
 // Unavailable returns why the target can't take the request, or nil.
@@ -130,10 +131,10 @@ func (r *Request) acquire(to Target) (*Sandbox, error) {
 		a.owner = c
 	}
 	if previous != nil {
-		a.after = previous.gone
+		a.after = previous.life.Gone()
 	}
-	s := t.newSandbox(a, to.Route, to.Route.Version, memory{})
-	s.idle.users = 1
+	s := t.newSandbox(a, to.Route, to.Route.Version, memory{}, time.Now())
+	s.life.Acquire()
 	binds := to.scope.Session != "" && c.ServerID != ""
 	if binds {
 		c.bound.Store(true)

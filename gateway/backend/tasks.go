@@ -116,7 +116,7 @@ func (tt *taskTable) add(r *Request, j *job, described rawjson.Value) {
 	tt.all = append(tt.all[max(0, len(tt.all)+1-maxTasks):], task{ID: id, Session: r.client.Name, Token: j.token, ClientToken: string(token)})
 	tt.mu.Unlock()
 	tt.noteStatus(described)
-	j.relay.sandbox.checkpoint()
+	j.relay.sandbox.saveResume()
 }
 
 // noteStatus takes anything that may hold a task's id and status.

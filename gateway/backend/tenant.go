@@ -79,13 +79,11 @@ func (t *Tenant) forget(s *Sandbox) {
 // Count returns how many sandboxes run, and how many sleep.
 func (t *Tenant) Count() (awake, asleep int) {
 	for _, s := range t.all() {
-		s.mu.Lock()
-		if s.link != nil {
+		if s.awake() != nil {
 			awake++
-		} else if s.asleep != nil {
+		} else if s.sleeping() != nil {
 			asleep++
 		}
-		s.mu.Unlock()
 	}
 	return awake, asleep
 }
@@ -126,7 +124,7 @@ func (t *Tenant) Reroute(routes func() map[string]routes.Route) {
 // and returns once they are gone.
 func (t *Tenant) EndOverexposed() {
 	for _, s := range slices.DeleteFunc(t.all(), func(s *Sandbox) bool { return !s.endIfOverexposed() }) {
-		<-s.gone
+		<-s.life.Gone()
 	}
 }
 

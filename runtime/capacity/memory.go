@@ -25,18 +25,18 @@ const (
 // of its own can't take another's.
 type shares struct {
 	budget, total int
-	held          map[string]int
+	used          map[string]int
 }
 
 func (l *shares) fits(tenant string, mb, factor int) bool {
-	free, held := l.budget-l.total-mb, l.held[tenant]
-	return free >= 0 && (held == 0 || held+mb <= factor*free)
+	free, used := l.budget-l.total-mb, l.used[tenant]
+	return free >= 0 && (used == 0 || used+mb <= factor*free)
 }
 
 func (l *shares) add(tenant string, mb int) {
 	l.total += mb
-	if l.held[tenant] += mb; l.held[tenant] == 0 {
-		delete(l.held, tenant)
+	if l.used[tenant] += mb; l.used[tenant] == 0 {
+		delete(l.used, tenant)
 	}
 }
 
@@ -48,8 +48,8 @@ var errMadeWay = &fault.Error{
 	Message: "Calls needed the build's memory. It starts again when there is room.",
 }
 
-// Holder is a sandbox that has memory.
-type Holder interface {
+// Occupant is a sandbox that has memory.
+type Occupant interface {
 	// IsSpare reports whether it waits in a pool. Evict then destroys it, unless it was just claimed.
 	IsSpare() bool
 	Evict()
@@ -62,8 +62,8 @@ type Claim struct {
 	MB     int
 	Spare  bool
 	// Build names the work that it is for, if that can wait and be done again.
-	Build  string
-	Holder Holder
+	Build    string
+	Occupant Occupant
 }
 
 // MemoryConfig sets up a Memory.
@@ -93,7 +93,7 @@ type Memory struct {
 // NewMemory returns one with no claims.
 func NewMemory(cfg MemoryConfig) *Memory {
 	return &Memory{
-		cfg: cfg, all: shares{budget: cfg.BudgetMB, held: map[string]int{}}, building: shares{held: map[string]int{}},
+		cfg: cfg, all: shares{budget: cfg.BudgetMB, used: map[string]int{}}, building: shares{used: map[string]int{}},
 		stopped: map[*Claim]bool{}, freed: make(chan struct{}),
 	}
 }
@@ -113,7 +113,7 @@ func (m *Memory) Reserve(ctx context.Context, c *Claim) (release func(), _ error
 			m.claims = append(m.claims, c)
 			m.count(c, c.MB)
 		}
-		freed, held := m.freed, m.all.held[c.Tenant]
+		freed, used := m.freed, m.all.used[c.Tenant]
 		m.mu.Unlock()
 		switch {
 		case has:
@@ -123,7 +123,7 @@ func (m *Memory) Reserve(ctx context.Context, c *Claim) (release func(), _ error
 		case ctx.Err() != nil:
 			return nil, context.Cause(ctx)
 		case waiting.Err() != nil:
-			err := fault.New(fault.Unavailable, "host_full", "The host has no memory for another sandbox of this tenant, which holds %d MB of %d MB. Close a session, or try again later.", held, m.cfg.BudgetMB)
+			err := fault.New(fault.Unavailable, "host_full", "The host has no memory for another sandbox of this tenant, which holds %d MB of %d MB. Close a session, or try again later.", used, m.cfg.BudgetMB)
 			err.RetryAfter = m.cfg.Wait
 			return nil, err
 		case !m.makeRoom(c, isOwed):
@@ -161,7 +161,7 @@ func (m *Memory) roomFor(c *Claim) (has, isOwed bool) {
 	case c.Build != "":
 		isOwed = true
 	default:
-		calls := shares{m.all.budget, m.all.total - m.building.total, map[string]int{c.Tenant: m.all.held[c.Tenant] - m.building.held[c.Tenant]}}
+		calls := shares{m.all.budget, m.all.total - m.building.total, map[string]int{c.Tenant: m.all.used[c.Tenant] - m.building.used[c.Tenant]}}
 		isOwed = calls.fits(c.Tenant, c.MB, claimFactor)
 	}
 	return isOwed && m.all.total+c.MB <= m.all.budget, isOwed
@@ -180,11 +180,11 @@ func (m *Memory) makeRoom(c *Claim, isOwed bool) bool {
 	}
 	m.mu.Lock()
 	victim := m.victim(c.Tenant, isOwed)
-	richest := slices.SortedFunc(maps.Keys(m.all.held), func(a, b string) int { return m.all.held[b] - m.all.held[a] })
+	richest := slices.SortedFunc(maps.Keys(m.all.used), func(a, b string) int { return m.all.used[b] - m.all.used[a] })
 	m.mu.Unlock()
 	switch {
 	case victim != nil:
-		victim.Holder.Evict()
+		victim.Occupant.Evict()
 		return true
 	case !isOwed:
 		return false
@@ -209,9 +209,9 @@ func (m *Memory) makeRoom(c *Claim, isOwed bool) bool {
 // claimant and those who hold more than it. It needs m.mu held.
 func (m *Memory) victim(claimant string, amongAll bool) (victim *Claim) {
 	for _, c := range m.claims {
-		held := m.all.held[c.Tenant]
-		eligible := c.Holder.IsSpare() && (amongAll || c.Tenant == claimant || held > m.all.held[claimant])
-		if eligible && (victim == nil || held > m.all.held[victim.Tenant]) {
+		used := m.all.used[c.Tenant]
+		eligible := c.Occupant.IsSpare() && (amongAll || c.Tenant == claimant || used > m.all.used[claimant])
+		if eligible && (victim == nil || used > m.all.used[victim.Tenant]) {
 			victim = c
 		}
 	}
@@ -230,7 +230,7 @@ func (m *Memory) stopBuild(build string, why error) {
 	for _, c := range m.claims {
 		if c.Build == build {
 			m.stopped[c] = true
-			c.Holder.End(&sandbox.Ended{Reason: fault.From(why).Message})
+			c.Occupant.End(&sandbox.Ended{Reason: fault.From(why).Message})
 		}
 	}
 }
@@ -242,9 +242,9 @@ func (m *Memory) FitsSpare(tenant string, mb int) (_ bool, freed <-chan struct{}
 	return m.all.fits(tenant, mb, spareFactor), m.freed
 }
 
-// Held returns the memory of each tenant that has any. freed is closed when some is released.
-func (m *Memory) Held() (byTenant map[string]int, freed <-chan struct{}) {
+// InUse returns the memory of each tenant that has any. freed is closed when some is released.
+func (m *Memory) InUse() (byTenant map[string]int, freed <-chan struct{}) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return maps.Clone(m.all.held), m.freed
+	return maps.Clone(m.all.used), m.freed
 }

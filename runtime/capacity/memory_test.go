@@ -17,7 +17,7 @@ func TestSharesStayInBudgetAndLeaveRoomForANewcomer(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		const size = 512
 		greedy := rapid.IntRange(1, 5).Draw(t, "tenants")
-		l := shares{budget: size * rapid.IntRange(40, 400).Draw(t, "sandboxes"), held: map[string]int{}}
+		l := shares{budget: size * rapid.IntRange(40, 400).Draw(t, "sandboxes"), used: map[string]int{}}
 		for took := true; took; {
 			took = false
 			for i := range greedy {
@@ -30,39 +30,39 @@ func TestSharesStayInBudgetAndLeaveRoomForANewcomer(t *testing.T) {
 		if l.total > l.budget || l.total < l.budget*3/4 {
 			t.Fatalf("they took %d of %d", l.total, l.budget)
 		}
-		for tenant, held := range l.held {
-			if difference := held - l.held["0"]; max(difference, -difference) > size {
-				t.Fatalf("tenant %s holds an unequal share: %v", tenant, l.held)
+		for tenant, used := range l.used {
+			if difference := used - l.used["0"]; max(difference, -difference) > size {
+				t.Fatalf("tenant %s holds an unequal share: %v", tenant, l.used)
 			}
 		}
 		if !l.fits("newcomer", size, claimFactor) {
-			t.Fatalf("no room is left in %d after %v", l.budget, l.held)
+			t.Fatalf("no room is left in %d after %v", l.budget, l.used)
 		}
 	})
 }
 
-// holder is a sandbox that frees its memory when it is told to end.
-type holder struct {
+// occupant is a sandbox that frees its memory when it is told to end.
+type occupant struct {
 	spare   bool
 	release func()
 	fate    string
 }
 
-func (h *holder) IsSpare() bool { return h.spare }
+func (h *occupant) IsSpare() bool { return h.spare }
 
-func (h *holder) Evict() {
+func (h *occupant) Evict() {
 	h.spare, h.fate = false, "evicted"
 	h.release()
 }
 
-func (h *holder) End(*sandbox.Ended) {
+func (h *occupant) End(*sandbox.Ended) {
 	h.fate = "ended"
 	go h.release()
 }
 
 func TestACallTakesSparesThenIdleSandboxesThenTheNewestBuild(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var idle *holder
+		var idle *occupant
 		var stopped []string
 		m := NewMemory(MemoryConfig{
 			BudgetMB: 100, Wait: 5 * time.Second, BuildStopped: func(build string, _ error) { stopped = append(stopped, build) },
@@ -75,9 +75,9 @@ func TestACallTakesSparesThenIdleSandboxesThenTheNewestBuild(t *testing.T) {
 				return true
 			},
 		})
-		reserve := func(c Claim) (h *holder, err error) {
-			h = &holder{spare: c.Spare}
-			c.Holder, c.MB = h, 25
+		reserve := func(c Claim) (h *occupant, err error) {
+			h = &occupant{spare: c.Spare}
+			c.Occupant, c.MB = h, 25
 			h.release, err = m.Reserve(t.Context(), &c)
 			return h, err
 		}

@@ -127,7 +127,7 @@ func (s *Sandbox) reserve(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	release, err := h.Memory.Reserve(ctx, &capacity.Claim{Tenant: s.tenant, MB: s.spec.Limits.MemoryMB, Spare: s.spare, Build: s.build, Holder: s})
+	release, err := h.Memory.Reserve(ctx, &capacity.Claim{Tenant: s.tenant, MB: s.spec.Limits.MemoryMB, Spare: s.spare, Build: s.build, Occupant: s})
 	if err != nil {
 		return err
 	}

@@ -81,7 +81,7 @@ func (st Storage) Collect(keep map[string][]sandbox.Template, cutoff time.Time) 
 // caller has withdrawn its pools and ended the rest.
 func (st Storage) Forget(ctx context.Context, tenant string) error {
 	h := st.host
-	for held, freed := h.Memory.Held(); held[tenant] > 0; held, freed = h.Memory.Held() {
+	for held, freed := h.Memory.InUse(); held[tenant] > 0; held, freed = h.Memory.InUse() {
 		select {
 		case <-freed:
 		case <-ctx.Done():

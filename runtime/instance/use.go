@@ -11,7 +11,7 @@ import (
 // Offer makes a sandbox that was launched as a spare one that can be taken.
 func (s *Sandbox) Offer() { s.use.Store(waitingInPool) }
 
-// IsSpare implements capacity.Holder.
+// IsSpare implements capacity.Occupant.
 func (s *Sandbox) IsSpare() bool { return s.use.Load() == waitingInPool && s.life.Err() == nil }
 
 // Take reports whether the caller is the one who gets a spare.
@@ -22,7 +22,7 @@ func (s *Sandbox) Take() bool {
 // WasTaken reports whether Take has succeeded.
 func (s *Sandbox) WasTaken() bool { return s.use.Load() >= takenFromPool }
 
-// Evict implements capacity.Holder.
+// Evict implements capacity.Occupant.
 func (s *Sandbox) Evict() {
 	if s.Take() {
 		s.Destroy()

@@ -241,7 +241,7 @@ func (a *api) list(_ context.Context, q node.Query) (out node.Listing, _ error) 
 func (a *api) capacity() node.Capacity {
 	total, free := a.host.Disk.Size()
 	c := node.Capacity{CPUs: runtime.NumCPU(), MemoryMB: a.cfg.MemoryMB, DiskMB: int(total >> 20), FreeDiskMB: int(free >> 20)}
-	c.HeldByTenant, _ = a.host.Memory.Held()
+	c.HeldByTenant, _ = a.host.Memory.InUse()
 	for _, mb := range c.HeldByTenant {
 		c.HeldMB += mb
 	}

@@ -109,13 +109,13 @@ func (e *Events) take(s *session, event node.Event) {
 	n := e.node
 	switch {
 	case event.Welcome != nil:
-		for _, orphan := range n.held.welcome(event.Welcome.Sandboxes) {
+		for _, orphan := range n.roster.welcome(event.Welcome.Sandboxes) {
 			e.working.Go(func() { _, _ = node.Stop.Do(s.ctx, s.Client, node.StopRequest{Ref: orphan}) }) // Or the next session does.
 		}
 	case event.Ended != nil:
-		n.held.ended(event.Ended)
+		n.roster.ended(event.Ended)
 	case event.Egress != nil:
-		n.held.egress(event.Egress)
+		n.roster.egress(event.Egress)
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		e.tell(*event.Egress)

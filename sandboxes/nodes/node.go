@@ -43,18 +43,18 @@ type Node struct {
 	Cache  Cache
 	Events *Events
 
-	cfg  Config
-	link *link
-	held *held
+	cfg    Config
+	link   *link
+	roster *roster
 }
 
 // Connect waits for the worker, and takes it over from any earlier front. It connects again
 // whenever the worker restarts.
 func Connect(ctx context.Context, cfg Config) (*Node, error) {
 	cfg.Dialer = cmp.Or(cfg.Dialer, &netguard.Dialer{})
-	n := &Node{cfg: cfg, link: newLink(cfg.Socket, cfg.Log), held: newHeld()}
+	n := &Node{cfg: cfg, link: newLink(cfg.Socket, cfg.Log), roster: newRoster()}
 	n.Pools, n.States, n.Data, n.Cache, n.Events = newPools(n), States{n.link}, Data{n}, Cache{n.link}, newEvents(n)
-	if err := n.link.open(ctx, n.Pools.restore, n.Events.take, func() { n.held.welcome(nil) }); err != nil {
+	if err := n.link.open(ctx, n.Pools.restore, n.Events.take, func() { n.roster.welcome(nil) }); err != nil {
 		return nil, err
 	}
 	return n, nil
@@ -63,7 +63,7 @@ func Connect(ctx context.Context, cfg Config) (*Node, error) {
 // Close lets go of the worker. It stops no sandbox.
 func (n *Node) Close() {
 	n.link.close()
-	for _, s := range n.held.all() {
+	for _, s := range n.roster.all() {
 		s.Leave()
 	}
 	n.Events.working.Wait()
@@ -78,7 +78,7 @@ func (n *Node) Capacity() node.Capacity { return n.link.peek(node.Query{Capacity
 // Settle ends a front's start. The worker drops the pools and rules that were not set again,
 // and stops the sandboxes of earlier fronts that were not adopted.
 func (n *Node) Settle(ctx context.Context) (err error) {
-	for _, ref := range n.held.abandon() {
+	for _, ref := range n.roster.abandon() {
 		_, failed := call(ctx, n.link, node.Stop, node.StopRequest{Ref: ref})
 		err = errors.Join(err, failed)
 	}

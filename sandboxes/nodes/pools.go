@@ -50,7 +50,7 @@ func (p *Pools) everything() node.Desired {
 	for owner, rules := range p.rules {
 		all.Rules = append(all.Rules, node.Rules{Ref: owner, Egress: rules})
 	}
-	for _, s := range p.node.held.all() {
+	for _, s := range p.node.roster.all() {
 		all.Own = append(all.Own, node.Rules{Ref: s.about.Ref, Egress: *s.own.Load()})
 	}
 	return all

@@ -159,13 +159,13 @@ func TestMemoryIsSharedFairly(t *testing.T) {
 
 	// Claims take the place of spares, up to four of the five.
 	m.Pools.Offer("greedy", "unpooled", counter("greedy"), node.Size{})
-	var held []*nodes.Sandbox
+	var roster []*nodes.Sandbox
 	for range 4 {
 		s, err := m.Claim(t.Context(), "greedy", "unpooled", "", nodes.For{})
 		if err != nil {
 			t.Fatal(err)
 		}
-		held = append(held, s)
+		roster = append(roster, s)
 	}
 	if _, err := m.Claim(t.Context(), "greedy", "server", "", nodes.For{}); fault.From(err).Code != "host_full" {
 		t.Fatalf("a claim past the tenant's share gave %v", err)
@@ -173,7 +173,7 @@ func TestMemoryIsSharedFairly(t *testing.T) {
 	m.Pools.Offer("modest", "server", counter("modest"), node.Size{})
 	ask(t, claim(t, m, "modest"), "modest 1")
 
-	for _, s := range held {
+	for _, s := range roster {
 		s.Destroy()
 	}
 	await(t, m, "greedy", spares(2))

@@ -18,7 +18,7 @@ import (
 // errLeft is the end, for this front alone, of a sandbox that runs on.
 var errLeft = &sandbox.Ended{Reason: "Bulkhead is restarting."}
 
-// Sandbox is the front's hold on one that is awake. It is safe for concurrent use, and ends by
+// Sandbox is the front's handle on one that is awake. It is safe for concurrent use, and ends by
 // itself when its server or its machine does.
 type Sandbox struct {
 	Guest
@@ -44,7 +44,7 @@ func (n *Node) take(about node.Sandbox, charge Charge, expected *expectation) *S
 	s.Guest = Guest{s, guest.NewClient(func(ctx context.Context) (net.Conn, error) { return n.link.dial(ctx, node.DialRequest{Ref: about.Ref}) })}
 	charge.Start()
 	connected := s.connect()
-	if why := n.held.add(s, expected); why != nil {
+	if why := n.roster.add(s, expected); why != nil {
 		s.finish(why)
 	} else if connected != nil {
 		s.fail(connected)
@@ -76,7 +76,7 @@ func (s *Sandbox) fail(cause error) {
 // finish must not wait for the worker. The first reason counts.
 func (s *Sandbox) finish(why *sandbox.Ended) {
 	s.ending.Do(func() {
-		s.node.held.remove(s)
+		s.node.roster.remove(s)
 		s.charge.Close()
 		s.stdio.finish(why != errLeft)
 		s.end(why)
@@ -157,7 +157,7 @@ func (s *Sandbox) Blocked() []string { return s.BlockedSince(time.Time{}) }
 
 // BlockedSince is Blocked for the targets whose latest refusal was at t or later.
 func (s *Sandbox) BlockedSince(t time.Time) (targets []string) {
-	denials := s.node.held.denials(s.about.Ref)
+	denials := s.node.roster.denials(s.about.Ref)
 	if last := s.lastBlocked.Load(); last != nil {
 		denials = *last
 	}

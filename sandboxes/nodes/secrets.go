@@ -14,7 +14,7 @@ import (
 // that asks, and a certificate must be for one of their hosts.
 func (n *Node) reveal(ctx context.Context, q node.Question) (reply node.Reply, err error) {
 	credentials := n.Pools.credentials(node.Ref{Tenant: q.Tenant, ID: q.Owner})
-	if s := n.held.find(node.Ref{Tenant: q.Tenant, ID: q.Sandbox}); s != nil {
+	if s := n.roster.find(node.Ref{Tenant: q.Tenant, ID: q.Sandbox}); s != nil {
 		credentials = slices.Concat(credentials, s.own.Load().Credentials)
 	}
 	bound := slices.ContainsFunc(credentials, func(c sandbox.Credential) bool { return c.Secret == q.Secret })

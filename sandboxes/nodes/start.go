@@ -47,8 +47,8 @@ func (n *Node) charge(tenant string, whom For, limits sandbox.Limits, running bo
 
 // start asks for a sandbox for each charge. Those are opened first, so that a refusal costs the host nothing.
 func (n *Node) start(ctx context.Context, request node.StartRequest, charges ...Charge) (started []*Sandbox, err error) {
-	expected := n.held.expect()
-	defer n.held.forget(expected)
+	expected := n.roster.expect()
+	defer n.roster.forget(expected)
 	described, err := call(ctx, n.link, node.Start, request)
 	for i, charge := range charges {
 		if err != nil {
@@ -136,9 +136,9 @@ func (n *Node) startState(ctx context.Context, stateID string, request node.Star
 // Adopt takes up a sandbox that an earlier front left awake, until Settle. The error is a
 // NotFound fault if there is none of that ID: it may have ended, or be among States.List.
 func (n *Node) Adopt(_ context.Context, tenant, id string, whom For) (*Sandbox, error) {
-	expected := n.held.expect()
-	defer n.held.forget(expected)
-	described, found := n.held.adopt(node.Ref{Tenant: tenant, ID: id})
+	expected := n.roster.expect()
+	defer n.roster.forget(expected)
+	described, found := n.roster.adopt(node.Ref{Tenant: tenant, ID: id})
 	if !found {
 		return nil, node.ErrGone
 	}

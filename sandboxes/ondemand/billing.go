@@ -38,30 +38,22 @@ func (s *Service) unbill(snapshot Snapshot) {
 	}
 }
 
-// pauseStoppedOn pauses the sandboxes of tenants whose budget has stopped them, which
-// would otherwise run up cost until their TTL. It looks again and again, for those that
+// pauseStopped pauses the sandboxes of tenants whose budget has stopped them, which
+// would otherwise run up cost until their TTL. It runs again and again, for those that
 // were still starting, and for a pause that failed.
-func (s *Service) pauseStoppedOn() {
-	for {
-		select {
-		case <-s.open.Done():
-			return
-		case <-time.After(budgetCheckEvery):
+func (s *Service) pauseStopped(context.Context) error {
+	s.mu.Lock()
+	tenantIDs := slices.Collect(maps.Keys(s.live))
+	s.mu.Unlock()
+	for _, tenantID := range tenantIDs {
+		if !s.config.Billing.Account(tenantID).Stopped {
+			continue
 		}
-		s.mu.Lock()
-		tenantIDs := slices.Collect(maps.Keys(s.live))
-		s.mu.Unlock()
-		for _, tenantID := range tenantIDs {
-			if !s.config.Billing.Account(tenantID).Stopped {
-				continue
-			}
-			for _, l := range s.lives(Caller{TenantID: tenantID}) {
-				if record := l.describe(); record.State == Running {
-					if err := l.inTurn(s.open, func() error { return l.pause(s.open) }); err != nil && l.life.Err() == nil && s.open.Err() == nil {
-						s.config.Log.Warn("A sandbox over its tenant's budget was not paused", "sandbox", record.ID, "error", err)
-					}
-				}
+		for _, l := range s.lives(Caller{TenantID: tenantID}) {
+			if l.box() != nil {
+				l.pauseUnasked(nil)
 			}
 		}
 	}
+	return nil
 }

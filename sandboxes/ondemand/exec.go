@@ -150,7 +150,7 @@ func (l *live) explain(err error) error {
 	}
 	ended, gone := errors.AsType[*sandbox.Ended](err)
 	switch why := l.suspension.Load(); {
-	case l.life.Err() != nil:
+	case l.ended():
 		return l.errEnded()
 	case why != nil && (gone || guest.Broken(err)):
 		return *why

@@ -2,144 +2,148 @@ package ondemand
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"bulkhead/internal/fault"
 	"bulkhead/runtime/node"
+	"bulkhead/sandboxes/lifecycle"
 	"bulkhead/sandboxes/nodes"
 )
 
 // busyPatience is how long a pause, a snapshot or a fork waits for commands to end.
 const busyPatience = 5 * time.Second
 
-// live is a sandbox that is running or paused.
+var (
+	errStopping = fault.New(fault.Unavailable, "shutting_down", "Bulkhead is shutting down. Try again in a moment.")
+	errBusy     = fault.New(fault.Conflict, "sandbox_busy", "A command or a file transfer is in progress, and would be cut short. Wait for it, or start long commands with setsid and &.")
+)
+
+// live is a sandbox that is running or paused. Its users are the commands and transfers in progress.
 type live struct {
 	service *Service
 	keyID   string
-	// life ends when the sandbox is told to, with the reason as its cause.
-	life   context.Context
-	cancel context.CancelCauseFunc
-	expiry *time.Timer
-	// turn is held by whatever changes record or box.
-	turn chan struct{}
+	life    *lifecycle.Life[*nodes.Sandbox]
 	// suspension is why it was paused unasked, until it resumes.
 	suspension atomic.Pointer[error]
 
-	mu     sync.Mutex
+	mu sync.Mutex
+	// record is written only by the life's changes and its end, which may read it without mu.
 	record Sandbox
-	// box is nil unless it is running.
-	box *nodes.Sandbox
-	// users counts the commands and transfers in progress. idle is closed at none.
-	users int
-	idle  chan struct{}
 }
 
-// reason is a sentence on why a sandbox ended.
-type reason string
+type status = lifecycle.Status[*nodes.Sandbox]
 
-func (r reason) Error() string { return string(r) }
-
-func (s *Service) adopt(record Sandbox, box *nodes.Sandbox) *live {
-	l := &live{service: s, keyID: record.KeyID, record: record, turn: make(chan struct{}, 1)}
-	l.life, l.cancel = context.WithCancelCause(context.Background())
-	l.turn <- struct{}{}
-	defer func() { <-l.turn }()
-	l.expiry = time.AfterFunc(time.Until(record.ExpiresAt), func() { l.end("Its TTL ran out.") })
-	if box != nil {
-		l.attach(box)
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.live[record.TenantID] == nil {
-		s.live[record.TenantID] = map[string]*live{}
-	}
-	s.live[record.TenantID][record.ID] = l
-	return l
+// adopt takes a sandbox that is paused if box is nil.
+func (s *Service) adopt(record Sandbox, box *nodes.Sandbox) {
+	l := &live{service: s, keyID: record.KeyID, record: record}
+	l.life = lifecycle.New(lifecycle.Steps[*nodes.Sandbox]{BringUp: l.wake, Refuse: l.refuse, Due: l.deadlines, Ending: l.destroy, Free: l.free}, time.Now())
+	_ = l.life.Do(context.Background(), func(*nodes.Sandbox) error { // Nothing else knows of it yet.
+		if box != nil {
+			l.attach(box)
+		}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.live[record.TenantID] == nil {
+			s.live[record.TenantID] = map[string]*live{}
+		}
+		s.live[record.TenantID][record.ID] = l
+		return nil
+	})
 }
+
+// box is nil unless the sandbox is running.
+func (l *live) box() *nodes.Sandbox { return l.life.Status().Conn }
+
+func (l *live) ended() bool { return l.life.Status().Ended != nil }
 
 func (l *live) describe() Sandbox {
 	l.mu.Lock()
-	defer l.mu.Unlock()
 	record := l.record
-	if l.box != nil {
-		record.BlockedHosts = l.box.Blocked()
+	l.mu.Unlock()
+	if box := l.box(); box != nil {
+		record.BlockedHosts = box.Blocked()
 	}
 	return record
 }
 
-// inTurn runs change while nothing else changes the sandbox, unless it has ended.
-func (l *live) inTurn(ctx context.Context, change func() error) error {
-	select {
-	case l.turn <- struct{}{}:
-		defer func() { <-l.turn }()
-	case <-ctx.Done():
-		return context.Cause(ctx)
+func (l *live) refuse(now status) error {
+	if now.Ended == nil && l.service.open.Err() != nil {
+		return errStopping
 	}
-	if l.life.Err() != nil {
+	return nil
+}
+
+func (l *live) deadlines(status) lifecycle.Deadlines {
+	if l.service.open.Err() != nil {
+		return lifecycle.Deadlines{}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return lifecycle.Deadlines{End: l.record.ExpiresAt, Why: lifecycle.Reason("Its TTL ran out.")}
+}
+
+// change runs work while nothing else changes the sandbox, unless it has ended. box is nil if it is paused.
+func (l *live) change(ctx context.Context, work func(box *nodes.Sandbox) error) error {
+	err := l.life.Do(ctx, work)
+	if errors.Is(err, lifecycle.ErrEnded) {
 		return l.errEnded()
 	}
-	return change()
+	return err
 }
 
 func (l *live) errEnded() error {
 	record := l.describe()
-	record.EndReason = context.Cause(l.life).Error()
+	record.EndReason = l.life.Status().Ended.Error()
 	return errEnded(record)
 }
 
-// update needs the turn. Memory changes even if the database doesn't.
+// update is for a change. Memory changes even if the database doesn't.
 func (l *live) update(edit func(*Sandbox)) error {
 	l.mu.Lock()
 	edit(&l.record)
+	record := l.record
 	l.mu.Unlock()
-	return l.save(l.record)
-}
-
-func (l *live) save(record Sandbox) error {
 	ctx, cancel := steady()
 	defer cancel()
 	return l.service.of(ctx, record.TenantID).Select("*").Updates(&record).Error
 }
 
-// attach needs the turn.
+// attach is for a change.
 func (l *live) attach(box *nodes.Sandbox) {
-	l.mu.Lock()
-	l.box = box
-	l.mu.Unlock()
-	stop := context.AfterFunc(l.life, box.Destroy)
+	l.life.SetConn(box)
 	go func() {
 		<-box.Done()
-		stop()
-		l.turn <- struct{}{}
-		died := l.box == box // Or else it was paused, or left for the next front.
-		if died {
-			l.cancel(reason(box.Ended().Reason))
-		}
-		if <-l.turn; died {
-			l.end(box.Ended().Reason)
-		}
+		_ = l.life.Do(context.Background(), func(current *nodes.Sandbox) error { // One that has ended needs nothing.
+			if current == box { // Or else it was paused, or left for the next front.
+				l.life.End(lifecycle.Reason(box.Ended().Reason))
+			}
+			return nil
+		})
 	}()
 }
 
 // end returns when the host is rid of the sandbox. Only the first reason counts.
 func (l *live) end(why string) {
-	l.cancel(reason(why))
-	l.turn <- struct{}{}
-	defer func() { <-l.turn }()
-	if l.record.State == Ended {
-		return
+	l.life.End(lifecycle.Reason(why))
+	<-l.life.Gone()
+}
+
+// destroy also cuts short a change that is under way.
+func (l *live) destroy(error) {
+	if box := l.box(); box != nil {
+		box.Destroy()
 	}
+}
+
+func (l *live) free(why error) {
 	s := l.service
-	l.expiry.Stop()
-	if l.box != nil {
-		l.box.Destroy()
-	}
+	l.destroy(why)
+	l.life.SetConn(nil)
 	s.config.Runtime.States.Discard(l.record.TenantID, l.record.StateID)
-	err := l.update(func(r *Sandbox) {
-		l.box, r.State, r.StateID, r.EndedAt, r.EndReason = nil, Ended, "", new(now()), context.Cause(l.life).Error()
-	})
+	err := l.update(func(r *Sandbox) { r.State, r.StateID, r.EndedAt, r.EndReason = Ended, "", new(now()), why.Error() })
 	if err != nil { // The next start finds it ended anyway.
 		s.config.Log.Warn("A sandbox's end was not stored", "sandbox", l.record.ID, "error", err)
 	}
@@ -148,33 +152,47 @@ func (l *live) end(why string) {
 	delete(s.live[l.record.TenantID], l.record.ID)
 }
 
-// pause needs the turn.
+// pause is for a change.
 func (l *live) pause(ctx context.Context) error {
-	if l.box == nil {
-		return l.save(l.record) // In case the first attempt failed.
+	box := l.box()
+	if box == nil {
+		return l.update(func(*Sandbox) {}) // In case the first attempt was not stored.
 	}
-	stateID, err := l.box.Sleep(ctx)
+	stateID, err := box.Sleep(ctx)
 	if err != nil {
 		return err
 	}
-	return l.update(func(r *Sandbox) { l.box, r.State, r.StateID = nil, Paused, stateID })
+	l.life.SetConn(nil)
+	return l.update(func(r *Sandbox) { r.State, r.StateID = Paused, stateID })
 }
 
-// resume needs the turn.
-func (l *live) resume(ctx context.Context) error {
+// pauseUnasked pauses the sandbox, whatever that cuts short. Those get why as their error, if it is not nil.
+func (l *live) pauseUnasked(why error) {
 	s := l.service
-	if s.open.Err() != nil {
-		return errStopping
+	err := l.change(s.open, func(*nodes.Sandbox) error {
+		if why != nil {
+			l.suspension.Store(&why)
+		}
+		return l.pause(s.open)
+	})
+	if err != nil && !l.ended() && s.open.Err() == nil {
+		s.config.Log.Warn("A sandbox was not paused", "sandbox", l.describe().ID, "wanted_because", why, "error", err)
 	}
-	if l.box != nil {
-		return nil
+}
+
+// resume is for a change.
+func (l *live) resume() (*nodes.Sandbox, error) {
+	err := l.refuse(l.life.Status())
+	if err == nil && l.box() == nil {
+		err = l.wake()
 	}
-	// If the caller leaves, the next one will want it too.
-	box, err := s.config.Runtime.Wake(context.WithoutCancel(ctx), l.record.TenantID, node.Wake{State: l.record.StateID, Pool: poolName, ID: l.record.ID}, l.record.Rules, nodes.Payer("", l.keyID))
+	return l.box(), err
+}
+
+func (l *live) wake() error {
+	box, err := l.service.config.Runtime.Wake(context.Background(), l.record.TenantID, node.Wake{State: l.record.StateID, Pool: poolName, ID: l.record.ID}, l.record.Rules, nodes.Payer("", l.keyID))
 	if fault.Is(err, fault.NotFound) {
-		const why = "Its paused state is gone."
-		l.cancel(reason(why))
-		go l.end(why)
+		l.life.End(lifecycle.Reason("Its paused state is gone."))
 		return l.errEnded()
 	}
 	if err != nil {
@@ -185,8 +203,6 @@ func (l *live) resume(ctx context.Context) error {
 	return l.update(func(r *Sandbox) { r.State, r.StateID = Running, "" })
 }
 
-var errStopping = fault.New(fault.Unavailable, "shutting_down", "Bulkhead is shutting down. Try again in a moment.")
-
 // use runs work on the sandbox, which it resumes if need be. It is not paused,
 // snapshotted or forked meanwhile.
 func (s *Service) use(ctx context.Context, by Caller, id string, work func(*nodes.Sandbox) error) error {
@@ -194,51 +210,26 @@ func (s *Service) use(ctx context.Context, by Caller, id string, work func(*node
 	if err != nil {
 		return err
 	}
-	var box *nodes.Sandbox
-	err = l.inTurn(ctx, func() error {
-		if err := l.resume(ctx); err != nil {
-			return err
-		}
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		if box, l.users = l.box, l.users+1; l.users == 1 {
-			l.idle = make(chan struct{})
-		}
-		return nil
-	})
-	if err != nil {
-		return err
+	box, err := l.life.Use(ctx)
+	if err == nil {
+		defer l.life.Release(true)
+		err = work(box)
 	}
-	defer func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		if l.users--; l.users == 0 {
-			close(l.idle)
-		}
-	}()
-	return l.explain(work(box))
+	return l.explain(err)
 }
 
-// alone runs change in the sandbox's turn, with no command or transfer in progress,
-// which a snapshot would cut short.
-func (s *Service) alone(ctx context.Context, by Caller, id string, change func(*live) error) error {
+// alone runs work as a change, with no command or transfer in progress, which a snapshot would cut short.
+func (s *Service) alone(ctx context.Context, by Caller, id string, work func(*live) error) error {
 	l, err := s.find(ctx, by, id)
 	if err != nil {
 		return err
 	}
-	return l.explain(l.inTurn(ctx, func() error {
-		l.mu.Lock()
-		idle := l.idle
-		l.mu.Unlock()
-		if idle != nil {
-			select {
-			case <-idle:
-			case <-ctx.Done():
-				return context.Cause(ctx)
-			case <-time.After(busyPatience):
-				return fault.New(fault.Conflict, "sandbox_busy", "A command or a file transfer is in progress, and would be cut short. Wait for it, or start long commands with setsid and &.")
-			}
+	return l.explain(l.change(ctx, func(*nodes.Sandbox) error {
+		patience, cancel := context.WithTimeoutCause(ctx, busyPatience, errBusy)
+		defer cancel()
+		if err := l.life.AwaitUnused(patience); err != nil {
+			return err
 		}
-		return change(l)
+		return work(l)
 	}))
 }

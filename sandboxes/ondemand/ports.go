@@ -39,10 +39,10 @@ func (s *Service) Ports(ctx context.Context, by Caller, id string) []uint16 {
 	defer cancel()
 	var tables strings.Builder
 	if l := s.lookup(by, id); l != nil {
-		_ = l.inTurn(ctx, func() error {
+		_ = l.change(ctx, func(box *nodes.Sandbox) error {
 			for _, table := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
-				if l.box != nil {
-					_ = l.box.ReadFile(ctx, table, &tables, maxTableBytes)
+				if box != nil {
+					_ = box.ReadFile(ctx, table, &tables, maxTableBytes)
 				}
 			}
 			return nil

@@ -21,6 +21,7 @@ import (
 
 	"bulkhead/billing"
 	"bulkhead/internal/fault"
+	"bulkhead/internal/periodic"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/sandboxes/nodes"
 )
@@ -65,9 +66,9 @@ type Config struct {
 type Service struct {
 	config Config
 	// open ends when Close begins.
-	open    context.Context
-	close   context.CancelFunc
-	working sync.WaitGroup
+	open   context.Context
+	close  context.CancelFunc
+	chores periodic.Tasks
 	// offered has the Limits of each tenant's pool.
 	offered sync.Map
 	// billed has, by its ID, the func() that ends a snapshot's billing.
@@ -91,9 +92,8 @@ func New(ctx context.Context, config Config) (*Service, error) {
 		return nil, fmt.Errorf("take up an earlier run's sandboxes: %w", err)
 	}
 	config.Runtime.Events.OnEgress(s.egressEvent)
-	s.working.Go(s.forgetOn)
 	if config.Billing != nil {
-		s.working.Go(s.pauseStoppedOn)
+		s.chores.Every(budgetCheckEvery, s.pauseStopped, nil)
 	}
 	return s, nil
 }
@@ -103,7 +103,7 @@ func (s *Service) Close() {
 	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(s.config.StopTimeout, stopPatience))
 	defer cancel()
 	s.stop(func(l *live) {
-		if err := l.inTurn(ctx, func() error { return l.pause(ctx) }); err != nil {
+		if err := l.change(ctx, func(*nodes.Sandbox) error { return l.pause(ctx) }); err != nil {
 			l.end("Bulkhead stopped, and could not pause it first.")
 		}
 	})
@@ -112,12 +112,8 @@ func (s *Service) Close() {
 // Leave is Close for a front that is being replaced. The running sandboxes run on.
 func (s *Service) Leave() {
 	s.stop(func(l *live) {
-		_ = l.inTurn(context.Background(), func() error { // One that has ended needs nothing.
-			l.mu.Lock()
-			box := l.box
-			l.box = nil
-			l.mu.Unlock()
-			if box != nil {
+		_ = l.change(context.Background(), func(box *nodes.Sandbox) error { // One that has ended needs nothing.
+			if l.life.SetConn(nil); box != nil {
 				box.Leave()
 			}
 			return nil
@@ -133,13 +129,12 @@ func (s *Service) stop(each func(*live)) {
 		all = slices.AppendSeq(all, maps.Values(tenant))
 	}
 	s.mu.Unlock()
+	s.chores.Stop()
+	var stopping sync.WaitGroup
 	for _, l := range all {
-		s.working.Go(func() {
-			l.expiry.Stop()
-			each(l)
-		})
+		stopping.Go(func() { each(l) })
 	}
-	s.working.Wait()
+	stopping.Wait()
 }
 
 // EndAll ends a tenant's sandboxes, and empties its pool until it next creates one.
@@ -162,17 +157,9 @@ func (s *Service) DropTenant(ctx context.Context, tenantID string) error {
 	return err
 }
 
-func (s *Service) forgetOn() {
-	for {
-		if err := s.config.DB.WithContext(s.open).Where("ended_at < ?", now().Add(-keepEnded)).Delete(&Sandbox{}).Error; err != nil && s.open.Err() == nil {
-			s.config.Log.Warn("Old sandboxes' records were not deleted", "error", err)
-		}
-		select {
-		case <-s.open.Done():
-			return
-		case <-time.After(time.Hour):
-		}
-	}
+// DeleteOld deletes the records of sandboxes that ended over a week ago.
+func (s *Service) DeleteOld(ctx context.Context) error {
+	return s.config.DB.WithContext(ctx).Where("ended_at < ?", now().Add(-keepEnded)).Delete(&Sandbox{}).Error
 }
 
 func (s *Service) egressEvent(event sandbox.EgressEvent) {

@@ -62,10 +62,11 @@ func (s *Service) TakeSnapshot(ctx context.Context, by Caller, idempotencyKey, i
 				ID: "sn" + strings.ToLower(rand.Text()[:18]), TenantID: by.TenantID, Name: name, SandboxID: id, Template: l.record.Template,
 				Driver: l.record.Driver, Limits: l.record.Limits, KeyID: by.KeyID, CreatedAt: now(), Receipt: receipt,
 			}
-			if err := l.resume(ctx); err != nil {
+			box, err := l.resume()
+			if err != nil {
 				return err
 			}
-			if snapshot.StateID, err = l.box.Save(ctx); err != nil {
+			if snapshot.StateID, err = box.Save(ctx); err != nil {
 				return err
 			}
 			write, cancel := steady()

@@ -17,6 +17,7 @@ import (
 
 	"bulkhead/internal/jsondoc"
 	"bulkhead/internal/netrule"
+	"bulkhead/internal/periodic"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/servers/routes"
 )
@@ -178,30 +179,33 @@ func (b *Totals) Load(ctx context.Context) error {
 	return nil
 }
 
-// KeepSaved runs until ctx ends, and saves once more then.
-func (b *Totals) KeepSaved(ctx context.Context) {
-	for ctx.Err() == nil {
-		select {
-		case <-ctx.Done():
-		case <-time.After(trafficSaveDelay):
+// KeepSaved saves what changes until it is stopped, and once more then.
+func (b *Totals) KeepSaved() (stop func()) {
+	saving, failed := new(periodic.Tasks), periodic.Log(b.log, "A server's traffic was not stored")
+	saving.Every(trafficSaveDelay, b.save, failed)
+	return func() {
+		saving.Stop()
+		if err := b.save(context.Background()); err != nil {
+			failed(err)
 		}
-		changed := map[serverKey][]Total{}
-		b.mu.Lock()
-		for key, server := range b.servers {
-			if server.unsaved {
-				changed[key], server.unsaved = slices.Clone(server.totals), false
-			}
-		}
-		b.mu.Unlock()
-		saving, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
-		for key, totals := range changed {
-			err := b.db.WithContext(saving).Exec(`
-				INSERT INTO server_traffic (server_id, tenant_id, totals) SELECT id, tenant_id, ? FROM servers WHERE tenant_id = ? AND id = ?
-				ON CONFLICT (server_id) DO UPDATE SET totals = excluded.totals`, jsondoc.Encode(totals), key.tenantID, key.serverID).Error
-			if err != nil {
-				b.log.Warn("A server's traffic was not stored", "server", key.serverID, "error", err)
-			}
-		}
-		cancel()
 	}
+}
+
+func (b *Totals) save(ctx context.Context) (err error) {
+	changed := map[serverKey][]Total{}
+	b.mu.Lock()
+	for key, server := range b.servers {
+		if server.unsaved {
+			changed[key], server.unsaved = slices.Clone(server.totals), false
+		}
+	}
+	b.mu.Unlock()
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	defer cancel()
+	for key, totals := range changed {
+		err = cmp.Or(err, b.db.WithContext(ctx).Exec(`
+			INSERT INTO server_traffic (server_id, tenant_id, totals) SELECT id, tenant_id, ? FROM servers WHERE tenant_id = ? AND id = ?
+			ON CONFLICT (server_id) DO UPDATE SET totals = excluded.totals`, jsondoc.Encode(totals), key.tenantID, key.serverID).Error)
+	}
+	return err
 }

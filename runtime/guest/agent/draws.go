@@ -67,16 +67,16 @@ func (j *judge) entering(tid int, c call) verdict {
 		return j.marked(tid, int32(c.args[0]))
 	case unix.SYS_GETRANDOM:
 		if !j.isHashSeed(tid, c.args[1], uint32(c.args[2])) && !j.isReplaced() {
-			return j.hold(whyDraw)
+			return j.stopAt(whyDraw)
 		}
 	case unix.SYS_MMAP:
 		// With this memory the C library would draw in the vDSO, unseen. Without it, it makes the call.
 		if c.args[3]&unix.MAP_TYPE == unix.MAP_DROPPABLE && clearFourthArgument(tid) != nil {
-			return j.hold(whyDraw)
+			return j.stopAt(whyDraw)
 		}
 	}
 	if j.startsProgram(tid, c) {
-		return j.hold("it starts another program while it starts")
+		return j.stopAt("it starts another program while it starts")
 	}
 	return verdict{}
 }
@@ -89,7 +89,7 @@ func (j *judge) leaving(tid int, c call) verdict {
 		opened, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/%d", tid, fd))
 		isSource := slices.Contains([]string{"/dev/random", "/dev/urandom", "/dev/hwrng"}, opened) || strings.HasPrefix(opened, "/proc/sys/kernel/random/")
 		if isSource && !j.isReplaced() {
-			return j.hold(whyDraw)
+			return j.stopAt(whyDraw)
 		}
 	}
 	return verdict{}
@@ -152,7 +152,7 @@ func (j *judge) startsProgram(tid int, c call) bool {
 	return slices.Contains(forkCalls, uint32(c.number))
 }
 
-func (j *judge) hold(why string) verdict {
+func (j *judge) stopAt(why string) verdict {
 	if j.prepared.Load() {
 		return verdict{why: why}
 	}

@@ -24,8 +24,8 @@ const (
 type lane struct {
 	// splices says that the kernel does the moving, which saves a call for each message.
 	splices bool
-	// held has been read and not yet written.
-	held []byte
+	// buffered has been read and not yet written.
+	buffered []byte
 	// read and written count bytes.
 	read, written int64
 
@@ -58,12 +58,12 @@ func (l *lane) start(to, from int, atEnd func()) {
 
 func (l *lane) step(to, from int) error {
 	switch {
-	case len(l.held) > 0:
-		n, err := unix.Write(to, l.held)
+	case len(l.buffered) > 0:
+		n, err := unix.Write(to, l.buffered)
 		if err != nil {
 			return awaitReady(to, unix.POLLOUT, err)
 		}
-		l.held, l.written = l.held[n:], l.written+int64(n)
+		l.buffered, l.written = l.buffered[n:], l.written+int64(n)
 	case from < 0:
 		return io.EOF
 	case l.splices:
@@ -78,28 +78,28 @@ func (l *lane) step(to, from int) error {
 			return io.EOF
 		}
 	default:
-		return l.hold(from, laneChunk)
+		return l.buffer(from, laneChunk)
 	}
 	return nil
 }
 
-// hold reads at most limit bytes, or waits until there are some.
-func (l *lane) hold(from int, limit int64) error {
+// buffer reads at most limit bytes, or waits until there are some.
+func (l *lane) buffer(from int, limit int64) error {
 	var chunk [laneChunk]byte
 	n, err := unix.Read(from, chunk[:min(limit, laneChunk)])
 	if err != nil {
 		return awaitReady(from, unix.POLLIN, err)
 	}
-	if l.held, l.read = append(l.held, chunk[:n]...), l.read+int64(n); n == 0 {
+	if l.buffered, l.read = append(l.buffered, chunk[:n]...), l.read+int64(n); n == 0 {
 		return io.EOF
 	}
 	return nil
 }
 
-// holdAll reads n bytes that are on their way, or as many as come before an error.
-func (l *lane) holdAll(from int, n int64) {
+// bufferAll reads n bytes that are on their way, or as many as come before an error.
+func (l *lane) bufferAll(from int, n int64) {
 	for goal := l.read + n; l.read < goal; {
-		if err := l.hold(from, goal-l.read); err != nil && !errors.Is(err, unix.EINTR) {
+		if err := l.buffer(from, goal-l.read); err != nil && !errors.Is(err, unix.EINTR) {
 			return
 		}
 	}

@@ -89,13 +89,13 @@ func (s *stdio) detach(conn *wire.Conn, hostWrote int64, reply *wire.Reply) (res
 	}
 	s.in.stop()
 	s.out.stop()
-	s.in.holdAll(s.link, hostWrote-s.in.read)
+	s.in.bufferAll(s.link, hostWrote-s.in.read)
 	reply.Offset = s.out.written
 	return func() error {
 		defer s.mu.Unlock()
 		var unread bytes.Buffer
 		err := errors.Join(conn.ReceiveAll(&unread), unix.Close(s.link))
-		if s.link, s.out.held = none, append(unread.Bytes(), s.out.held...); err != nil {
+		if s.link, s.out.buffered = none, append(unread.Bytes(), s.out.buffered...); err != nil {
 			return err
 		}
 		return conn.Send(wire.Reply{})
@@ -118,7 +118,7 @@ func (s *stdio) end() <-chan struct{} {
 	s.out.stop()
 	if s.stdout != none {
 		left, _ := unread(s.stdout)
-		s.out.holdAll(s.stdout, int64(left))
+		s.out.bufferAll(s.stdout, int64(left))
 		_ = unix.Close(s.stdout)
 	}
 	s.stdout, s.ended = none, true

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"time"
 
 	"bulkhead/internal/fault"
 	"bulkhead/runtime/node"
@@ -102,14 +101,15 @@ func (s *Service) Fork(ctx context.Context, by Caller, idempotencyKey, id string
 		err = s.alone(ctx, by, id, func(l *live) error {
 			parent := l.record
 			ttl, err := lifetime(spec.TTLSeconds, 0)
-			if err == nil {
-				err = l.resume(ctx)
+			if err != nil {
+				return err
 			}
+			box, err := l.resume()
 			if err != nil {
 				return err
 			}
 			record.Template, record.ParentID, record.Limits, record.Egress, record.Rules = parent.Template, parent.ID, parent.Limits, parent.Egress, parent.Rules
-			copies, err = l.box.Fork(ctx, count, parent.Rules, nodes.Payer("", by.KeyID))
+			copies, err = box.Fork(ctx, count, parent.Rules, nodes.Payer("", by.KeyID))
 			if record.ExpiresAt = parent.ExpiresAt; ttl > 0 {
 				record.ExpiresAt = now().Add(ttl)
 			}
@@ -179,13 +179,13 @@ func explainStart(err error) error {
 	return err
 }
 
-// change runs in a sandbox's turn, and returns the sandbox as that leaves it.
+// change runs while nothing else changes a sandbox, and returns the sandbox as that leaves it.
 func (s *Service) change(ctx context.Context, by Caller, id string, change func(*live) error) (Sandbox, error) {
 	l, err := s.find(ctx, by, id)
 	if err != nil {
 		return Sandbox{}, err
 	}
-	err = l.inTurn(ctx, func() error { return change(l) })
+	err = l.change(ctx, func(*nodes.Sandbox) error { return change(l) })
 	return l.describe(), err
 }
 
@@ -196,12 +196,11 @@ func (s *Service) Extend(ctx context.Context, by Caller, id string, seconds int)
 		return Sandbox{}, err
 	}
 	return s.change(ctx, by, id, func(l *live) error {
-		if !l.expiry.Stop() && l.service.open.Err() == nil { // It has just run out.
-			<-l.life.Done()
+		err := l.update(func(r *Sandbox) { r.ExpiresAt = now().Add(ttl) })
+		if l.ended() { // It has just run out.
 			return l.errEnded()
 		}
-		defer func() { l.expiry.Reset(time.Until(l.record.ExpiresAt)) }()
-		return l.update(func(r *Sandbox) { r.ExpiresAt = now().Add(ttl) })
+		return err
 	})
 }
 
@@ -215,8 +214,8 @@ func (s *Service) SetEgress(ctx context.Context, by Caller, id string, egress Eg
 		return Sandbox{}, err
 	}
 	return s.change(ctx, by, id, func(l *live) error {
-		if l.box != nil {
-			l.box.SetEgress(rules)
+		if box := l.box(); box != nil {
+			box.SetEgress(rules)
 		}
 		return l.update(func(r *Sandbox) { r.Egress, r.Rules = egress, rules })
 	})
@@ -234,22 +233,17 @@ func (s *Service) Pause(ctx context.Context, by Caller, id string) (paused Sandb
 
 // Suspend implements nodes.Attendant. It pauses the sandbox, whatever that cuts short.
 func (s *Service) Suspend(tenantID, id string, why error) {
-	l := s.lookup(Caller{TenantID: tenantID}, id)
-	if l == nil {
-		return
-	}
-	err := l.inTurn(s.open, func() error {
-		l.suspension.Store(&why)
-		return l.pause(s.open)
-	})
-	if err != nil && l.life.Err() == nil && s.open.Err() == nil {
-		s.config.Log.Warn("A sandbox was not paused", "sandbox", id, "wanted_because", why, "error", err)
+	if l := s.lookup(Caller{TenantID: tenantID}, id); l != nil {
+		l.pauseUnasked(why)
 	}
 }
 
 // Resume starts a paused sandbox again, as any use of it does.
 func (s *Service) Resume(ctx context.Context, by Caller, id string) (Sandbox, error) {
-	return s.change(ctx, by, id, func(l *live) error { return explainStart(l.resume(ctx)) })
+	return s.change(ctx, by, id, func(l *live) error {
+		_, err := l.resume()
+		return explainStart(err)
+	})
 }
 
 // Kill ends a sandbox. It may be repeated.

@@ -1,0 +1,27 @@
+package main
+
+import (
+	"time"
+
+	"bulkhead/internal/jobs"
+	"bulkhead/sandboxes"
+	"bulkhead/servers"
+	"bulkhead/tenants"
+)
+
+// addChores lists all that an installation does by the clock.
+func (p *front) addChores(runner *jobs.Runner, store *tenants.Store, records *sandboxes.Registry, hosted *servers.Service) {
+	runner.Every(time.Minute, "confirm groups with the identity provider", store.ConfirmGroups)
+	runner.Every(time.Minute, "check the dates of keys and secrets", p.alerts.CheckDeadlines)
+	runner.Every(time.Minute, "delete old approvals", p.approvals.DeleteOld)
+	runner.Every(10*time.Minute, "delete old alerts", p.alerts.DeleteOld)
+	runner.Every(10*time.Minute, "delete old records of servers' sandboxes", records.DeleteOld)
+	runner.Every(10*time.Minute, "issue invoices", p.billing.IssueDue)
+	runner.Every(15*time.Minute, "remove unused layers and snapshots", hosted.Live.Collect)
+	runner.Every(time.Hour, "ask registries about packages", hosted.Inventory.CheckStale)
+	runner.Every(time.Hour, "delete old records of the API's sandboxes", p.machines.DeleteOld)
+	runner.Every(time.Hour, "delete old audit records", p.trail.Expire)
+	if p.payments != nil {
+		runner.Every(5*time.Minute, "send usage and corrections to Stripe", p.payments.Report)
+	}
+}
