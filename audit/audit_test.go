@@ -18,6 +18,7 @@ import (
 	"pgregory.net/rapid"
 
 	"bulkhead/internal/fault"
+	"bulkhead/internal/inorder"
 	"bulkhead/internal/journal"
 	"bulkhead/internal/postgres"
 	"bulkhead/internal/postgres/pgtest"
@@ -130,7 +131,7 @@ func TestVerifyFindsTampering(t *testing.T) {
 		cases[fmt.Sprintf("UPDATE audit_records SET %s = '1' WHERE seq = 3", column)] = edited
 	}
 	n := 0
-	for tamper, verdict := range cases {
+	for tamper, verdict := range inorder.Map(cases) {
 		n++
 		slug := fmt.Sprint("t", n)
 		id := f.tenant(slug)
@@ -313,13 +314,13 @@ func TestSearchAndExport(t *testing.T) {
 	f.calls(acme, 2)
 	f.must(f.Record(Record{TenantID: acme, Kind: Call, Actor: "=cmd()", ActorID: "k1", Server: "git", Tool: " @push", Decision: Deny, Args: []byte(`{"to":"100%_Main"}`)}))
 	f.must(Leave(f.dataDir, acme, "create-tenant", "Made."))
-	for want, queries := range map[string][]Query{
+	for want, queries := range inorder.Map(map[string][]Query{
 		"[4 3 2 1]": {{}, {Until: time.Now().Add(time.Hour)}},
 		"[4]":       {{Kind: Change}, {Limit: 1}, {Method: "create-tenant"}},
 		"[3]":       {{Text: "0%_main"}, {Decision: Deny}, {Actor: "k1"}, {Actor: "=cmd()"}, {Server: "git"}},
 		"[2 3]":     {{After: 1, Before: 4, OldestFirst: true}},
 		"[]":        {{Text: "1%n"}, {Text: "' OR true --"}, {Since: time.Now().Add(time.Hour)}},
-	} {
+	}) {
 		for _, q := range queries {
 			var got []int64
 			for _, r := range f.find(acme, q) {

@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"bulkhead/internal/fault"
+	"bulkhead/internal/inorder"
 )
 
 func (f *fixture) numbers(tenantID string, q Query) string {
@@ -31,7 +32,7 @@ func TestSearchFindsTextAsPeopleTypeIt(t *testing.T) {
 		f.must(f.Record(Record{TenantID: acme, Kind: Call, Method: "tools/call", Server: "bank", Tool: "transfer", Args: []byte(args)}))
 	}
 	f.must(f.Record(Record{TenantID: acme, Kind: Change, Method: "DELETE /keys/:id"}))
-	for want, texts := range map[string][]string{
+	for want, texts := range inorder.Map(map[string][]string{
 		"[1]":               {`C:\Users\nina\tax.xlsx`, `c:\\users\\nina`, `"path": "C:`, `\tax`},
 		"[2]":               {`said "ship it"`, `said \"ship`, `said “Ship it”`},
 		"[4 3]":             {"zürich", "ZÜRICH", "zurich", "Zu\u0308rich", `Z\u00fcrich`},
@@ -44,7 +45,7 @@ func TestSearchFindsTextAsPeopleTypeIt(t *testing.T) {
 		"[9]":               {"revoked a key", "delete /keys"},
 		"[8 7 6 5 4 3 2 1]": {"Bank__Transfer"},
 		"[]":                {"zürichsee", `C:\Windows`, "rm -rf /home", "shipit"},
-	} {
+	}) {
 		for _, text := range texts {
 			if got := f.numbers(acme, Query{Text: text}); got != want {
 				t.Errorf("%s found %s, want %s", text, got, want)
@@ -106,7 +107,7 @@ func depthOf(value any) (depth int) {
 		}
 		return depth + 1
 	case map[string]any:
-		for _, inner := range value {
+		for _, inner := range inorder.Map(value) {
 			depth = max(depth, depthOf(inner))
 		}
 		return depth + 1

@@ -14,6 +14,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"bulkhead/backup"
+	"bulkhead/internal/inorder"
 	"bulkhead/internal/postgres"
 	"bulkhead/internal/postgres/pgtest"
 	"bulkhead/migrations"
@@ -43,7 +44,7 @@ func TestBackups(t *testing.T) {
 	check(t, db.Gorm.Exec(`INSERT INTO tenants (id, slug, name, created_at) VALUES (gen_random_uuid(), 'acme', ?, now())`, name).Error,
 		db.Gorm.Exec(`SELECT setval('server_builds_id_seq', 41)`).Error)
 	files := map[string]string{"master.key": "key", "unheard/of": "kept", "data/t/drive": strings.Repeat("\x00", 1<<20) + "end", "audit/1.journal": "a call\n", "images/base": "image", "snapshots/s": "", "serve.lock": ""}
-	for path, content := range files {
+	for path, content := range inorder.Map(files) {
 		path = filepath.Join(dir, path)
 		check(t, os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(content), 0o640))
 	}
@@ -78,7 +79,7 @@ func TestBackups(t *testing.T) {
 	t.Run("one of an earlier release comes back, and migrates", func(t *testing.T) {
 		to, err := restore(encrypted, key)
 		check(t, err, backup.CheckFinished(to))
-		for path, want := range files {
+		for path, want := range inorder.Map(files) {
 			if got, err := os.ReadFile(filepath.Join(to, path)); string(got) != want || (err != nil) != (want == "") {
 				t.Errorf("%s holds %.20q: %v", path, got, err)
 			}
@@ -108,10 +109,10 @@ func TestBackups(t *testing.T) {
 	defer unpacker.Close()
 	records, err := unpacker.DecodeAll(plain, nil)
 	check(t, err)
-	for want, data := range map[string][]byte{
+	for want, data := range inorder.Map(map[string][]byte{
 		"newer release": take(), "--identity": encrypted, "not a backup": []byte("hello"), "cut short": plain[:len(plain)-2],
 		"escapes": zstd.EncodeTo(nil, bytes.Replace(records, []byte(`"master.key"`), []byte(`"../outside.key"`), 1)),
-	} {
+	}) {
 		t.Run(want, func(t *testing.T) {
 			to, err := restore(data)
 			if left, _ := os.ReadDir(to); err == nil || !strings.Contains(err.Error(), want) || len(left) > 0 {

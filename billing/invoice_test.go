@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"bulkhead/internal/fault"
+	"bulkhead/internal/inorder"
 	"bulkhead/internal/postgres/pgtest"
 )
 
@@ -120,7 +121,7 @@ func TestSharesAddUpToTheLines(t *testing.T) {
 }
 
 func TestMoneyIsWrittenInItsCurrency(t *testing.T) {
-	for currency, want := range map[Currency]string{"usd": "0.05", "jpy": "5", "kwd": "0.005"} {
+	for currency, want := range inorder.Map(map[Currency]string{"usd": "0.05", "jpy": "5", "kwd": "0.005"}) {
 		if back, ok := currency.Parse(want); currency.Decimal(5) != want || !ok || back != 5 {
 			t.Errorf("%s: wrote %q, and read %d", currency, currency.Decimal(5), back)
 		}
@@ -138,11 +139,11 @@ func TestBadPlansNameTheirCause(t *testing.T) {
 	id, late := b.tenant(), b.tenant()
 	b.put(Plan{Name: "first", Default: true}, id)
 	b.put(Plan{Name: "team", Default: true, Stripe: StripePrices{Fee: "price_1"}})
-	for field, plan := range map[string]Plan{
+	for field, plan := range inorder.Map(map[string]Plan{
 		"name": {Name: Unlimited}, "currency": {Name: "a", Pricing: Pricing{Currency: "eur"}}, "monthly_fee": perCall("a", -1, 0, 0, 0),
 		"prices": {Name: "a", Pricing: Pricing{Prices: map[string]Price{"tokens": {}}}}, "prices.tool_calls.per": perCall("a", 0, 0, 1, -1),
 		"limits.servers": {Name: "a", Limits: Limits{Servers: new(-1)}}, "stripe": {Name: "a", Stripe: StripePrices{Fee: "price_1"}},
-	} {
+	}) {
 		if _, err := b.Put(t.Context(), plan); err == nil || fault.From(err).Field != field {
 			t.Errorf("%s: %v", field, err)
 		}

@@ -12,6 +12,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"bulkhead/internal/inorder"
 	"bulkhead/internal/postgres/pgtest"
 )
 
@@ -34,7 +35,7 @@ func TestUsageMatchesAnIndependentTotal(t *testing.T) {
 		var awake, over []*stretch
 		egress, unsaved := map[string]int64{}, map[string]int64{}
 		save := func() {
-			for month, bytes := range unsaved {
+			for month, bytes := range inorder.Map(unsaved) {
 				egress[month] += bytes
 			}
 			clear(unsaved)
@@ -118,7 +119,7 @@ func TestUsageMatchesAnIndependentTotal(t *testing.T) {
 		ticked()
 
 		want := map[string]Usage{}
-		for month, bytes := range egress {
+		for month, bytes := range inorder.Map(egress) {
 			want[month] = Usage{Egress: bytes}
 		}
 		for start := time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC); start.Before(b.now()); start = start.AddDate(0, 1, 0) {
@@ -130,7 +131,7 @@ func TestUsageMatchesAnIndependentTotal(t *testing.T) {
 				}
 			}
 		}
-		for table, month := range map[string]string{"usage_ledger": "at AT TIME ZONE 'UTC'", "usage_days": "day"} {
+		for table, month := range inorder.Map(map[string]string{"usage_ledger": "at AT TIME ZONE 'UTC'", "usage_days": "day"}) {
 			rows, err := db.Pool.Query(ctx, `SELECT to_char(`+month+`, 'YYYY-MM'), sum(millicpu_ms)::bigint, sum(mib_ms)::bigint, sum(egress_bytes)::bigint, sum(snapshot_mib_ms)::bigint
 				FROM `+table+` WHERE tenant_id = $1 GROUP BY 1`, tenantID)
 			must(rt, err)

@@ -14,6 +14,7 @@ import (
 
 	"bulkhead/catalog/draft"
 	"bulkhead/internal/fault"
+	"bulkhead/internal/inorder"
 	"bulkhead/internal/postgres/pgtest"
 	"bulkhead/servers/spec"
 )
@@ -150,10 +151,10 @@ func TestSyncPublishAndApprove(t *testing.T) {
 	}
 
 	commit := strings.Repeat("a", 40)
-	for name, source := range map[string]string{
+	for name, source := range inorder.Map(map[string]string{
 		"uploaded": `{"type":"files","runtime":"node","files":{"s.js":"1"},"command":["node","s.js"]}`,
 		"pinned":   `{"type":"git","url":"https://git.test/s","ref":"` + commit + `"}`, "moving": `{"type":"git","url":"https://git.test/s","ref":"main"}`,
-	} {
+	}) {
 		_, _, err = c.Publish(ctx, []byte(`{"name":"`+name+`","source":`+source+`}`))
 		check(t, err)
 		var published spec.Source

@@ -20,6 +20,7 @@ import (
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
+	"bulkhead/internal/inorder"
 	"bulkhead/servers"
 	"bulkhead/servers/spec"
 )
@@ -173,13 +174,13 @@ func TestMoreThanAPackage(t *testing.T) {
 		refused(t, harness.Tenant(t, running, "another"), http.StatusForbidden, http.MethodPost, "/servers", def)
 		equal(t, "the snapshot", harness.Add(t, tenant, def).SnapshotTaken, spec.SnapshotAfterStart)
 		session := harness.Connect(t, tenant.MCPURL("app"), tenant.Key)
-		for path, want := range map[string]string{
+		for path, want := range inorder.Map(map[string]string{
 			"/data/in/a.txt": "inline", "/mnt/archive/top/a.txt": "unpacked", "/repo/a.txt": "checked out", "/repo/.git/refs/heads/main": commit + "\n",
 			"/docs/a.txt": "copied", "/docs/inside": "copied", "/docs/outside": "ENOENT", "one.txt": "copied",
-		} {
+		}) {
 			equal(t, path, harness.Call(t, session, "read", object{"path": path}), want)
 		}
-		for path, want := range map[string]string{"/data/in/a.txt": "EROFS", "/repo/new": "EROFS", "/.bulkhead-mounts/0/new": "EACCES", "/mnt/archive/top/a.txt": "ok"} {
+		for path, want := range inorder.Map(map[string]string{"/data/in/a.txt": "EROFS", "/repo/new": "EROFS", "/.bulkhead-mounts/0/new": "EACCES", "/mnt/archive/top/a.txt": "ok"}) {
 			equal(t, "writing "+path, harness.Call(t, session, "write", object{"path": path, "text": "changed"}), want)
 		}
 		equal(t, "another session's copy", harness.CallGo(t, tenant.MCPURL("app"), tenant.Key, "read", object{"path": "/mnt/archive/top/a.txt"}), "unpacked")
@@ -209,10 +210,10 @@ func TestMoreThanAPackage(t *testing.T) {
 		harness.Call(t, session, "remember", object{"text": "undisturbed"})
 
 		whole := tarball("", map[string]string{"a.txt": "lost"})
-		for says, archive := range map[string][]byte{
+		for says, archive := range inorder.Map(map[string][]byte{
 			"not inside its folder": tarball("../", map[string]string{"a.txt": ""}), "cut short": whole[:len(whole)-9],
 			"more than 16 MiB": tarball("", map[string]string{"a.txt": strings.Repeat("a", 17<<20)}),
-		} {
+		}) {
 			contains(t, refused(t, tenant, http.StatusUnprocessableEntity, http.MethodPut, path, string(archive)), says)
 		}
 		equal(t, "a folder in use", download(t, tenant, path), "in/a.txt=uploaded in/b.txt=written")

@@ -22,6 +22,7 @@ import (
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
+	"bulkhead/internal/inorder"
 	"bulkhead/internal/postgres"
 	"bulkhead/servers/spec"
 )
@@ -72,7 +73,7 @@ func TestBrowserPlansQuotasBudgetsAndInvoices(t *testing.T) {
 	b.createFirstAccount(running)
 	b.see("#servers", "probe")
 	b.visit(running.URL + "/operator/plan")
-	for name, value := range map[string]string{"name": "team", "stripe": "price_1", "prices.tool_calls.price": "0.255", "limits.sandboxes": "2", "limits.servers": "2", "limits.warm_pool": "1", "prices.gib_seconds.included": "50000"} {
+	for name, value := range inorder.Map(map[string]string{"name": "team", "stripe": "price_1", "prices.tool_calls.price": "0.255", "limits.sandboxes": "2", "limits.servers": "2", "limits.warm_pool": "1", "prices.gib_seconds.included": "50000"}) {
 		b.fill(name, value)
 	}
 	b.click("Save plan")

@@ -10,6 +10,7 @@ import (
 
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
+	"bulkhead/internal/inorder"
 )
 
 // attachInBrowser adds a server from a repository with a mount and a command, and then fills its data folder.
@@ -54,7 +55,7 @@ func attachInBrowser(t *testing.T, running *instance.Instance, repository string
 	equal(t, "the page's download", await[string](b, `fetch(document.querySelector("#data form").action)
 		.then((reply) => new Response(reply.body.pipeThrough(new DecompressionStream("gzip"))).text()).then((tar) => tar.slice(512, 520))`), "attached")
 	session := harness.Connect(t, tenant.MCPURL("app"), tenant.Key)
-	for file, want := range map[string]string{"/notes/a.txt": "attached", "/data/a.txt": "attached", "made": "built"} {
+	for file, want := range inorder.Map(map[string]string{"/notes/a.txt": "attached", "/data/a.txt": "attached", "made": "built"}) {
 		equal(t, file, harness.Call(t, session, "read", object{"path": file}), want)
 	}
 }

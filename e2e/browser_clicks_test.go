@@ -11,6 +11,7 @@ import (
 
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
+	"bulkhead/internal/inorder"
 )
 
 // aim returns the middle of the first button that says label, in the element that shows text.
@@ -62,7 +63,7 @@ func (b *tab) decideOnlyWhatWasRead(tenant *instance.Tenant, session *mcp.Client
 	are := func(what string, want map[string]string) {
 		b.t.Helper()
 		b.steady()
-		for payee, status := range want {
+		for payee, status := range inorder.Map(want) {
 			if got := statuses(b.t, tenant)[payee]; got != status {
 				b.t.Fatalf("%s, the call %q is %s, want %s", what, payee, got, status)
 			}

@@ -14,6 +14,7 @@ import (
 
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
+	"bulkhead/internal/inorder"
 )
 
 const (
@@ -82,7 +83,7 @@ func TestBrowserFromFirstAccountToToolCall(t *testing.T) {
 	key := b.copied("API key")
 	b.look("key-created")
 
-	for language, call := range harness.Clients {
+	for language, call := range inorder.Map(harness.Clients) {
 		if got := call(t, url, key, "echo", map[string]any{"message": language}); got != "Echo: "+language {
 			t.Errorf("the %s client got %q", language, got)
 		}
@@ -112,7 +113,7 @@ func (b *tab) checkSnippets(url, key string) {
 	if got := b.copied("Claude Code snippet"); !strings.Contains(got, "--transport http everything") || !strings.Contains(got, "'"+url+"'") || !strings.Contains(got, "Bearer "+key) {
 		b.t.Errorf("Claude Code: %s", got)
 	}
-	for client, section := range map[string]string{"Claude Desktop": "mcpServers", "Cursor": "mcpServers", "VS Code": "servers"} {
+	for client, section := range inorder.Map(map[string]string{"Claude Desktop": "mcpServers", "Cursor": "mcpServers", "VS Code": "servers"}) {
 		b.click(client)
 		var config map[string]map[string]json.RawMessage
 		b.check(json.Unmarshal([]byte(b.copied(client+" snippet")), &config))

@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"bulkhead/e2e/harness"
+	"bulkhead/internal/inorder"
 	"bulkhead/runtime/runtimetest"
 )
 
@@ -59,7 +60,7 @@ func TestConformance(t *testing.T) {
 
 	modules := filepath.Join(runtimetest.Root(t), "e2e/clients/node_modules")
 	suite := filepath.Join(modules, "@modelcontextprotocol/conformance")
-	for revision, want := range map[string]int{"2025-11-25": 30, "2026-07-28": 37} {
+	for revision, want := range inorder.Map(map[string]int{"2025-11-25": 30, "2026-07-28": 37}) {
 		requirements, err := os.ReadFile(filepath.Join(suite, "requirements", revision+".yaml"))
 		if err != nil {
 			t.Fatalf("%v (make test installs it)", err)

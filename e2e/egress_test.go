@@ -20,6 +20,7 @@ import (
 
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
+	"bulkhead/internal/inorder"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/servers/spec"
@@ -116,7 +117,7 @@ func TestEgressAndSecrets(t *testing.T) {
 
 	// reaches runs a client against a brokered host, another allowed one and a denied one.
 	reaches := func(t *testing.T, session *mcp.ClientSession, command func(host string) string, output string) {
-		for name, want := range map[string]string{"api.test": token, "other.test": placeholder} {
+		for name, want := range inorder.Map(map[string]string{"api.test": token, "other.test": placeholder}) {
 			equal(t, "the answer of "+name, run(t, session, command(world.host(name))), output)
 			equal(t, "what "+name+" received", world.take(name), want)
 		}

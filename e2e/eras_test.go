@@ -10,6 +10,7 @@ import (
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
+	"bulkhead/internal/inorder"
 	"bulkhead/mcp/revisions"
 )
 
@@ -67,7 +68,7 @@ func TestEveryClientUsesAStatelessServer(t *testing.T) {
 	server := harness.Add(t, tenant, probe.Features("recent", probe.Stateless, "call"))
 	equal(t, "the server's revision", server.ProtocolVersion, revisions.Stateless)
 	equal(t, "its name", server.ServerInfo.Name, "features")
-	for language, call := range harness.Clients {
+	for language, call := range inorder.Map(harness.Clients) {
 		equal(t, language, call(t, tenant.MCPURL("recent"), tenant.Key, "count", nil), "1")
 		equal(t, language+" at the tenant's URL", call(t, tenant.URL+"/mcp/"+tenant.Slug, tenant.Key, "recent__count", nil), "1")
 	}

@@ -7,6 +7,7 @@ import (
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
+	"bulkhead/internal/inorder"
 	"bulkhead/servers/spec"
 )
 
@@ -83,7 +84,7 @@ func TestCredentialsInArgumentsAndMeta(t *testing.T) {
 		harness.Do(t, tenant, http.MethodGet, "/audit?kind=call", nil, &trail)
 		for _, record := range trail.Items {
 			equal(t, "the text", record.Args["text"], "plain words")
-			for _, value := range record.Args {
+			for _, value := range inorder.Map(record.Args) {
 				lacks(t, value.(string), "hunter")
 			}
 		}

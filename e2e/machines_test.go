@@ -14,6 +14,7 @@ import (
 
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
+	"bulkhead/internal/inorder"
 	"bulkhead/sandboxes/ondemand"
 )
 
@@ -87,14 +88,14 @@ func TestSandboxAPI(t *testing.T) {
 	m.sh("while pgrep -x sleep; do :; done")
 	endless := m.exec(object{"command": "yes " + strings.Repeat("y", 4000), "timeout_seconds": 3600})
 	equal(t, "endless output", fmt.Sprint(endless.Exit, len(endless.Stdout)), fmt.Sprint(ondemand.Exit{Code: 137, Truncated: true}, 8<<20))
-	for body, why := range map[string]string{
+	for body, why := range inorder.Map(map[string]string{
 		`{}`: "command must be", `{"command":"true","timeout_seconds":0}`: "timeout_seconds", `{"command":"true","cwd":"absent"}`: "no folder", `{"command":["ls"]}`: "must be a string",
-	} {
+	}) {
 		contains(t, refused(t, tenant, http.StatusUnprocessableEntity, http.MethodPost, m.path("/exec"), body), why)
 	}
-	for body, why := range map[string]string{
+	for body, why := range inorder.Map(map[string]string{
 		`{"template":"alpine"}`: "no template", `{"ttl_seconds":0}`: "ttl_seconds", `{"limits":{"memory_mb":1}}`: "memory_mb", `{"egress":{"allow":["nonsense"]}}`: "nonsense",
-	} {
+	}) {
 		contains(t, refused(t, tenant, http.StatusUnprocessableEntity, http.MethodPost, "/sandboxes", body), why)
 	}
 

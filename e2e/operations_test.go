@@ -26,6 +26,7 @@ import (
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
+	"bulkhead/internal/inorder"
 	"bulkhead/internal/postgres/pgtest"
 	"bulkhead/mcp/revisions"
 	"bulkhead/runtime/egress/egresstest"
@@ -170,7 +171,7 @@ func TestOperations(t *testing.T) {
 		reader.Secrets = keeper.Secrets
 		harness.Add(t, tenant, reader)
 		// Only the secret's own value is masked under its name.
-		for tool, args := range map[string]object{"env": {"name": "MOTTO"}, "echo": {"text": "keep-the-water-out"}} {
+		for tool, args := range inorder.Map(map[string]object{"env": {"name": "MOTTO"}, "echo": {"text": "keep-the-water-out"}}) {
 			equal(t, "the secret", harness.CallGo(t, tenant.MCPURL("reader"), agent.Key, tool, args), "[secret motto]")
 		}
 		contains(t, orPanic(restored.Run(harness.Context(t), "audit", "verify")), "ops: ok")

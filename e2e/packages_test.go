@@ -8,6 +8,7 @@ import (
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
+	"bulkhead/internal/inorder"
 	"bulkhead/servers/spec"
 )
 
@@ -122,10 +123,10 @@ func TestInstalls(t *testing.T) {
 	}
 	harness.Do(t, tenant, http.MethodPost, "/servers", fromPackage("from-source", "pypi", "pyapp", ""), nil)
 	harness.Do(t, tenant, http.MethodPost, "/servers", fromPackage("modern", "npm", "modern", ""), nil)
-	for name, c := range failing {
+	for name, c := range inorder.Map(failing) {
 		harness.Do(t, tenant, http.MethodPost, "/servers", fromPackage(name, c.kind, c.pkg, c.version), nil)
 	}
-	for name, c := range failing {
+	for name, c := range inorder.Map(failing) {
 		contains(t, harness.Await(t, tenant, name, spec.Failed).Error, c.reason)
 	}
 	blocked := harness.Await(t, tenant, "downloads", spec.Failed)
@@ -142,7 +143,7 @@ func TestInstalls(t *testing.T) {
 	r.publishNPM("several", "2.0.0", nil, nil)
 	harness.Do(t, tenant, http.MethodPatch, "/servers/several", `{"source":{"bin":"two"}}`, nil)
 	equal(t, "the version", harness.Await(t, tenant, "several", spec.Ready).ResolvedVersion, "1.0.0")
-	for name, want := range map[string]string{"modern": "98.2.0", "from-source": "built"} {
+	for name, want := range inorder.Map(map[string]string{"modern": "98.2.0", "from-source": "built"}) {
 		harness.Await(t, tenant, name, spec.Ready)
 		equal(t, name, harness.CallGo(t, tenant.MCPURL(name), tenant.Key, "env", object{"name": "NODE"}), want)
 	}

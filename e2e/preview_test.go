@@ -13,6 +13,7 @@ import (
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
+	"bulkhead/internal/inorder"
 )
 
 //go:embed testdata/site.js
@@ -90,7 +91,7 @@ func TestPreviews(t *testing.T) {
 	t.Log("Who may open it.")
 	plain, _ := withKey(t, tenant, object{})
 	viewer, viewerID := withKey(t, tenant, object{"scopes": []string{"sandbox:preview"}})
-	for key, status := range map[string]int{"": 401, "bh_wrong": 401, plain.Key: 403, harness.Tenant(t, running, "other").Key: 404, viewer.Key: 200, tenant.Key: 200} {
+	for key, status := range inorder.Map(map[string]int{"": 401, "bh_wrong": 401, plain.Key: 403, harness.Tenant(t, running, "other").Key: 404, viewer.Key: 200, tenant.Key: 200}) {
 		lacks(t, visit(t, status, link.PrivateURL, key, "Cookie", "bulkhead_sign_in=stolen"), tenant.Key, viewer.Key, "stolen")
 	}
 	seen := visit(t, 200, link.PrivateURL+"a%2Fb?x=%20;y&"+token, "", "Cookie", "mine=1", "Referer", link.URL)

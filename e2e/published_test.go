@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"bulkhead/e2e/harness"
+	"bulkhead/internal/inorder"
 	"bulkhead/policy"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/servers"
@@ -76,7 +77,7 @@ func TestPublishedServers(t *testing.T) {
 		byPath := ready(t, fromPackage("time", "pypi", "mcp-server-time", "2026.10.19"), "convert_time")
 		byHost := strings.Replace(tenant.URL, "127.0.0.1", "time--published.bulkhead.localhost", 1) + "/mcp"
 		args := object{"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"}
-		for _, call := range harness.Clients {
+		for _, call := range inorder.Map(harness.Clients) {
 			for _, url := range []string{byPath, byHost} {
 				contains(t, call(t, url, tenant.Key, "convert_time", args), "T21:00:00+09:00")
 			}

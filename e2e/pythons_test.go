@@ -8,6 +8,7 @@ import (
 
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
+	"bulkhead/internal/inorder"
 	"bulkhead/servers"
 	"bulkhead/servers/spec"
 )
@@ -22,17 +23,17 @@ func TestAPackageGetsThePythonThatItNeeds(t *testing.T) {
 	}
 	server := strings.NewReplacer(", pydep", ", ssl", "pydep.value", `"%d.%d" % sys.version_info[:2]`).Replace(pythonServer)
 	publish("bulkhead_test_native", "1.0", "cp312-none-any", "", "")
-	for name, newest := range map[string][2]string{
+	for name, newest := range inorder.Map(map[string][2]string{
 		"bulkhead_test_newer":  {"py314-none-any", ""},
 		"bulkhead_test_older":  {"py3-none-any", "Requires-Dist: bulkhead-test-native"},
 		"bulkhead_test_future": {"py399-none-any", ""},
 		"bulkhead_test_broken": {"py3-none-any", "Requires-Dist: bulkhead-test-native==7"},
-	} {
+	}) {
 		publish(name, "1.0", "py3-none-any", "", server)
 		publish(name, "2.0", newest[0], newest[1], server)
 		harness.Do(t, tenant, http.MethodPost, "/servers", fromPackage(name[len("bulkhead_test_"):], "pypi", name, ""), nil)
 	}
-	for name, want := range map[string]string{"newer": "3.14", "older": "3.12"} {
+	for name, want := range inorder.Map(map[string]string{"newer": "3.14", "older": "3.12"}) {
 		equal(t, name+"'s version", harness.Await(t, tenant, name, spec.Ready).ResolvedVersion, "2.0")
 		equal(t, name+"'s Python", harness.CallGo(t, tenant.MCPURL(name), tenant.Key, "env", object{}), want)
 	}

@@ -21,6 +21,7 @@ import (
 
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
+	"bulkhead/internal/inorder"
 	"bulkhead/sandboxes/ondemand"
 	"bulkhead/servers/spec"
 )
@@ -150,7 +151,7 @@ func TestRoles(t *testing.T) {
 
 	t.Log("Only the front holds the port, the database and the master key, and it is not root.")
 	front, worker, egress := running.Role(instance.Front), running.Role(instance.Worker), running.Role(instance.Egress)
-	for name, pid := range map[string]int{"front": front, "egress": egress} {
+	for name, pid := range inorder.Map(map[string]int{"front": front, "egress": egress}) {
 		if slices.Contains(slices.Concat(statusOf(pid, "Uid"), statusOf(pid, "Gid"), statusOf(pid, "Groups")), "0") {
 			t.Errorf("the %s is root, or in its group", name)
 		}
@@ -162,7 +163,7 @@ func TestRoles(t *testing.T) {
 	}
 	written := bytes.TrimSpace(orPanic(os.ReadFile(filepath.Join(running.DataDir, "master.key"))))
 	key := orPanic(hex.DecodeString(string(written)))
-	for name, pid := range map[string]int{"serve": running.PID(), "worker": worker, "egress": egress} {
+	for name, pid := range inorder.Map(map[string]int{"serve": running.PID(), "worker": worker, "egress": egress}) {
 		// The egress process listens in the tenant's namespace.
 		if listening, database := socketsOf(pid); database > 0 || listening > 0 && pid != egress {
 			t.Errorf("%s has %d ports and %d database sockets", name, listening, database)
@@ -191,7 +192,7 @@ func TestRoles(t *testing.T) {
 			harness.Until(t, "a call is in flight", func() bool { return call(sessions["own"], "held", "{}") == "1" })
 		}
 		sessions["new"] = open("own")
-		for name, session := range sessions {
+		for name, session := range inorder.Map(sessions) {
 			call(session, "remember", fmt.Sprintf(`{"text":"%s %v"}`, name, signal))
 		}
 		restart(instance.Front, signal)
@@ -201,7 +202,7 @@ func TestRoles(t *testing.T) {
 			}
 			equal(t, "the calls released, whose reply must answer no other", call(sessions["own"], "release", "{}"), "1")
 		}
-		for name, session := range sessions {
+		for name, session := range inorder.Map(sessions) {
 			equal(t, "what the session recalls", call(session, "recall", "{}"), fmt.Sprint(name, " ", signal))
 		}
 		contains(t, machine.sh("pgrep -a sleep"), "sleep 4321")

@@ -11,6 +11,7 @@ import (
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
+	"bulkhead/internal/inorder"
 	"bulkhead/internal/rawjson"
 )
 
@@ -112,7 +113,7 @@ func testHTTPAndSSE(t *testing.T, s *stack) {
 	c := s.client(t).at(s.features(t, probe.Stateless, "session"))
 	base, _, _ := strings.Cut(c.url, "/mcp")
 	byHost := strings.Replace(base, "127.0.0.1", "stateless-session--acme.bulkhead.localhost", 1)
-	for url, tool := range map[string]string{c.url: "ask", c.url + "/sse": "ask", byHost + "/sse": "ask", c.at("").url: "stateless-session__ask"} {
+	for url, tool := range inorder.Map(map[string]string{c.url: "ask", c.url + "/sse": "ask", byHost + "/sse": "ask", c.at("").url: "stateless-session__ask"}) {
 		official := mcp.NewClient(&mcp.Implementation{Name: "old", Version: "1"}, &mcp.ClientOptions{
 			ElicitationHandler: func(context.Context, *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
 				return &mcp.ElicitResult{Action: "decline"}, nil

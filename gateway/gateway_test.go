@@ -15,6 +15,7 @@ import (
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
 	"bulkhead/gateway"
+	"bulkhead/internal/inorder"
 	"bulkhead/sandboxes"
 	"bulkhead/servers/spec"
 	"bulkhead/tenants"
@@ -31,7 +32,7 @@ const (
 // TestGateway shares one database, runtime and build between its cases.
 func TestGateway(t *testing.T) {
 	s := newStack(t)
-	for name, test := range map[string]func(*testing.T, *stack){
+	for name, test := range inorder.Map(map[string]func(*testing.T, *stack){
 		"official client":   testOfficialClient,
 		"bad requests":      testBadRequests,
 		"access":            testAccess,
@@ -69,7 +70,7 @@ func TestGateway(t *testing.T) {
 		"approval limits":   testApprovalsAndLimits,
 		"audit":             testAudit,
 		"never closed":      testSessionsThatAreNeverClosed,
-	} {
+	}) {
 		t.Run(name, func(t *testing.T) { test(t, s) })
 	}
 }
@@ -77,7 +78,7 @@ func TestGateway(t *testing.T) {
 func testOfficialClient(t *testing.T, s *stack) {
 	c := s.client(t)
 	// With no revision given, the client probes with server/discover first.
-	for asked, want := range map[string]string{"": stateless, newest: newest, "2025-06-18": "2025-06-18", "2025-03-26": "2025-03-26"} {
+	for asked, want := range inorder.Map(map[string]string{"": stateless, newest: newest, "2025-06-18": "2025-06-18", "2025-03-26": "2025-03-26"}) {
 		session := must(instance.Connect(c.ctx, c.url, c.key, asked, &mcp.ClientOptions{
 			ElicitationHandler: func(_ context.Context, r *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
 				return &mcp.ElicitResult{Action: "decline", Meta: mcp.Meta{"heard": r.Params.Message}}, nil

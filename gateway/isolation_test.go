@@ -9,15 +9,16 @@ import (
 
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/probe"
+	"bulkhead/internal/inorder"
 	"bulkhead/internal/rawjson"
 )
 
 func testIsolationModes(t *testing.T, s *stack) {
 	// The callers: two sessions of a key, its stateless requests without a label and
 	// with one, and another key's session. Each calls twice.
-	for isolation, want := range map[string]string{
+	for isolation, want := range inorder.Map(map[string]string{
 		"call": "1 1 1 1 1 1 1 1 1 1", "session": "1 2 1 2 1 2 1 2 1 2", "key": "1 2 3 4 5 6 7 8 1 2", "tenant": "1 2 3 4 5 6 7 8 9 10",
-	} {
+	}) {
 		t.Run(isolation, func(t *testing.T) {
 			server := s.features(t, probe.Handshake, isolation)
 			c := s.client(t).at(server)
@@ -95,7 +96,7 @@ func testSharingCrossesNothing(t *testing.T, s *stack) {
 			b.is(b.tool("touch", `{"uri":"`+uri+`"}`), "true")
 		}
 		b.tool("grow", "{}")
-		for uri, changes := range map[string]reply{"note://a": aChanges, "note://b": bChanges} {
+		for uri, changes := range inorder.Map(map[string]reply{"note://a": aChanges, "note://b": bChanges}) {
 			a.contains(changes.event(), uri)
 			a.contains(changes.event(), "list_changed")
 		}

@@ -9,6 +9,7 @@ import (
 
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/probe"
+	"bulkhead/internal/inorder"
 	"bulkhead/policy"
 	"bulkhead/servers/spec"
 )
@@ -58,7 +59,7 @@ func TestPinning(t *testing.T) {
 
 			// The key's one sandbox has changed. No client has listed it since.
 			for _, revision := range []string{"2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", stateless} {
-				for server, prefix := range map[string]string{era: "", "": era + "__"} {
+				for server, prefix := range inorder.Map(map[string]string{era: "", "": era + "__"}) {
 					p := c.at(server).peer(revision)
 					p.ask("tools/call", callOf(prefix+"add", "{}"), withheld)
 					p.ask("tools/call", callOf(prefix+"extra", "{}"), withheld)

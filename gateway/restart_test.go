@@ -18,6 +18,7 @@ import (
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/probe"
 	"bulkhead/gateway"
+	"bulkhead/internal/inorder"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/sandboxes"
 	"bulkhead/sandboxes/nodes"
@@ -129,14 +130,14 @@ func TestSandboxesOutliveTheirFront(t *testing.T) {
 		must(f.config.Vault.Put(t.Context(), f.tenant.ID, "token", tenants.SecretSpec{Value: value, Expose: true}))
 	}
 	secret("the-first-value")
-	for name, edit := range map[string]func(*spec.Definition){
+	for name, edit := range inorder.Map(map[string]func(*spec.Definition){
 		"stdio":  func(*spec.Definition) {},
 		"shared": func(def *spec.Definition) { def.Isolation = spec.IsolationKey },
 		"secret": func(def *spec.Definition) { def.Secrets = []spec.Binding{{Secret: "token", Env: "TOKEN"}} },
 		"http": func(def *spec.Definition) {
 			def.Env["PORT"], def.Transport = "8000", spec.Transport{Type: spec.TransportHTTP, Port: 8000}
 		},
-	} {
+	}) {
 		def := probe.Node(name, counter)
 		def.Pool.Warm, def.Limits.MemoryMB = 0, 128
 		edit(&def)
@@ -220,7 +221,7 @@ func TestSandboxesOutliveTheirFront(t *testing.T) {
 		f.adopt(ownID).Destroy()
 		secret("the-second-value")
 	})
-	for id, want := range map[string]string{ownID: sandboxes.ReasonCrash, exposedID: "was replaced or deleted"} {
+	for id, want := range inorder.Map(map[string]string{ownID: sandboxes.ReasonCrash, exposedID: "was replaced or deleted"}) {
 		if err := f.config.Sandboxes.Close(); err != nil {
 			t.Fatal(err)
 		}

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"bulkhead/internal/fault"
+	"bulkhead/internal/inorder"
 	"bulkhead/policy/marks"
 	"bulkhead/servers/pins"
 	"bulkhead/servers/routes"
@@ -13,7 +14,7 @@ import (
 
 func TestAToolHasTheNameThatClientsShow(t *testing.T) {
 	calls := [][2]string{{"bank", "transfer"}, {"bank", "balance"}, {"mail", "transfer"}, {"hub", "bank__transfer"}, {"bank", "a.b"}}
-	for when, want := range map[string]string{
+	for when, want := range inorder.Map(map[string]string{
 		`tool == "transfer"`:                      "x-x--",
 		`tool == "bank__transfer"`:                "x--x-",
 		`"bank__transfer" == tool`:                "x--x-",
@@ -31,7 +32,7 @@ func TestAToolHasTheNameThatClientsShow(t *testing.T) {
 		`tool == "bank__a.b"`:                     "----x",
 		`tool == "bank__a_b-x2e7336dc8eba"`:       "----x",
 		`[1].exists(n, tool == "mail__transfer")`: "--x--",
-	} {
+	}) {
 		p, got := compiled(t, holdWhen(when)), ""
 		for _, call := range calls {
 			got += map[Effect]string{Approve: "x", Allow: "-", Deny: "!"}[p.Decide(Input{Route: routes.Route{Name: call[0]}, Method: methodCall, Name: call[1]}).Effect]
@@ -40,7 +41,7 @@ func TestAToolHasTheNameThatClientsShow(t *testing.T) {
 			t.Errorf("%s matches %s, want %s", when, got, want)
 		}
 	}
-	for when, want := range map[string]string{`true && tool in ["a__b", nope]`: "column 26", `true && tool.matches("a__(")`: "column 22"} {
+	for when, want := range inorder.Map(map[string]string{`true && tool in ["a__b", nope]`: "column 26", `true && tool.matches("a__(")`: "column 22"}) {
 		if _, err := compile(defaultDocument().with(holdWhen(when)), &Policy{}); err == nil || !strings.Contains(fault.From(err).Message, want) {
 			t.Errorf("%s: %v", when, err)
 		}

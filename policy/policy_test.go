@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"bulkhead/internal/fault"
+	"bulkhead/internal/inorder"
 	"bulkhead/internal/rawjson"
 	"bulkhead/policy/detect"
 	"bulkhead/policy/marks"
@@ -90,7 +91,7 @@ func TestConditions(t *testing.T) {
 
 func TestTheFirstMatchWinsAndNoneAllows(t *testing.T) {
 	p := compiled(t, Document{Rules: []Rule{{"one", "args.n == 1", Allow, ""}, {"small", "args.n < 3", Approve, ""}, {"all", "args.n < 9", Deny, ToEverything}}})
-	for args, want := range map[string]Decision{`{"n":1}`: {Allow, "one", ""}, `{"n":2}`: {Approve, "small", ""}, `{"n":3}`: {Deny, "all", ""}, `{"n":9}`: {Effect: Allow}} {
+	for args, want := range inorder.Map(map[string]Decision{`{"n":1}`: {Allow, "one", ""}, `{"n":2}`: {Approve, "small", ""}, `{"n":3}`: {Deny, "all", ""}, `{"n":9}`: {Effect: Allow}}) {
 		if got := p.Decide(callWith(args)); got != want {
 			t.Errorf("%s: got %+v, want %+v", args, got, want)
 		}
@@ -102,7 +103,7 @@ func TestTheFirstMatchWinsAndNoneAllows(t *testing.T) {
 }
 
 func TestMistakesAreFoundWhenSaved(t *testing.T) {
-	for when, want := range map[string]string{
+	for when, want := range inorder.Map(map[string]string{
 		"tool == \"a\" &&\n  sever == \"b\"": "line 2, column 3: undeclared reference to 'sever'",
 		`tool = "a"`:                         "line 1, column 6: Syntax error",
 		`tool == 1`:                          "line 1, column 6: found no matching overload",
@@ -115,19 +116,19 @@ func TestMistakesAreFoundWhenSaved(t *testing.T) {
 		` `:                                  "needs a condition",
 		strings.Repeat("(", 500):             "line 1",
 		strings.Repeat("true||", 2000):       "up to 8192 characters",
-	} {
+	}) {
 		_, err := compile(defaultDocument().with(holdWhen(when)), &Policy{})
 		if !fault.Is(err, fault.Invalid) || fault.From(err).Field != "rules.0.when" || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.40q: got %v, want %q", when, err, want)
 		}
 	}
-	for field, edit := range map[string]Document{
+	for field, edit := range inorder.Map(map[string]Document{
 		"rules.0.effect":                  {Rules: []Rule{{"a", "true", "block", ""}}},
 		"rules.1.name":                    {Rules: []Rule{{"a", "true", Deny, ""}, {"a", "true", Deny, ""}}},
 		"data_rules.0.except.detectors.0": {DataRules: []DataRule{{"a", "both", detect.Card, Log, Exemptions{Detectors: []string{"email"}}}}},
 		"rate_limits.0.calls":             {RateLimits: []RateLimit{{Name: "a", Per: PerKey, Seconds: 1}}},
 		"approval_seconds":                {ApprovalSeconds: -1},
-	} {
+	}) {
 		if _, err := compile(defaultDocument().with(edit), &Policy{}); err == nil || fault.From(err).Field != field {
 			t.Errorf("%s: got %v", field, err)
 		}
@@ -164,7 +165,7 @@ func TestCostIsBounded(t *testing.T) {
 }
 
 func TestPathUnder(t *testing.T) {
-	for file, want := range map[string]bool{"/data": true, "//data/./a/": true, "/x/../data/a": true, "/data/a..b": true, "/data/100%": true, "/data/../etc": false, "/database": false} {
+	for file, want := range inorder.Map(map[string]bool{"/data": true, "//data/./a/": true, "/x/../data/a": true, "/data/a..b": true, "/data/100%": true, "/data/../etc": false, "/database": false}) {
 		if got, err := pathUnder(file, "/data/"); got != want || err != nil {
 			t.Errorf("%q: got %v, %v", file, got, err)
 		}
@@ -187,12 +188,12 @@ func TestPathUnder(t *testing.T) {
 }
 
 func TestURLHost(t *testing.T) {
-	for address, want := range map[string]string{
+	for address, want := range inorder.Map(map[string]string{
 		"https://Example.COM:8443/a?b#c": "example.com", "https://good.test@evil.test/": "evil.test", "https://evil.test#@good.test": "evil.test",
 		"https://ｅｖｉｌ。test": "evil.test", "https://bücher.test": "xn--bcher-kva.test", "http://[::ffff:192.0.2.1]/": "192.0.2.1", "https://a_b.test/100% x": "a_b.test",
 		`https://good.test\@evil.test`: "", "https://good.test\t.evil.test": "", "https://a@b@c.test": "", "http://0xc0.1": "", "http://3221225985/": "",
 		"//good.test": "", "good.test": "", "https:evil.test/://good.test": "", "https:///evil.test": "", "https://%65vil.test": "", "https://evil.test／.good.test": "",
-	} {
+	}) {
 		if got, err := urlHost(address); got != want || (err != nil) != (want == "") {
 			t.Errorf("%q: got %q, %v", address, got, err)
 		}

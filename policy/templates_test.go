@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"bulkhead/catalog"
+	"bulkhead/internal/inorder"
 	"bulkhead/internal/rawjson"
 	"bulkhead/servers/routes"
 )
@@ -110,7 +111,7 @@ func TestEveryTemplateOnPublishedServers(t *testing.T) {
 		"outside-folder": func(t *testing.T, p *Policy, tool published) {
 			// Any argument of that server's is a path, unless it is known not to be.
 			var places []string
-			for name := range tool.arguments {
+			for name := range inorder.Map(tool.arguments) {
 				if tool.Route.Name == "filesystem" && !slices.Contains(strings.Fields("head tail content edits dryRun sortBy pattern excludePatterns"), name) {
 					places = append(places, name)
 				}
@@ -119,7 +120,7 @@ func TestEveryTemplateOnPublishedServers(t *testing.T) {
 		},
 		"outside-domain": func(t *testing.T, p *Policy, tool published) {
 			var places []string
-			for name, argument := range tool.arguments {
+			for name, argument := range inorder.Map(tool.arguments) {
 				named := strings.Contains(strings.ToLower(name), "url") || name == "webhook" || name == "page" || name == "pages"
 				if named && (argument.Type == "string" || argument.Type == "array") {
 					places = append(places, name)

@@ -9,6 +9,7 @@ import (
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
+	"bulkhead/internal/inorder"
 	"bulkhead/internal/jobs/jobstest"
 	"bulkhead/sandboxes/nodes"
 	"bulkhead/servers/spec"
@@ -38,7 +39,7 @@ func TestASpareRehearsesOnlyWhatDoesNoHarm(t *testing.T) {
 	}
 	t.Cleanup(service.Close)
 	jobstest.Start(t, config.Jobs)
-	for name, c := range map[string]struct {
+	for name, c := range inorder.Map(map[string]struct {
 		habit string
 		asked int
 	}{
@@ -48,7 +49,7 @@ func TestASpareRehearsesOnlyWhatDoesNoHarm(t *testing.T) {
 		"exits":           {"if (method === 'ping') process.exit(1)", 0},
 		"ignores":         {"if (method === 'ping') return", 0},
 		"changes":         {"if (method === 'ping') tools = [{ name: 'other', inputSchema: {} }]", 0},
-	} {
+	}) {
 		def := probe.Node(name, strings.Replace(rehearsed, "HABIT", c.habit, 1))
 		def.Pool = spec.Pool{Warm: 1}
 		must(service.Editor.Create(ctx, tenant, def))

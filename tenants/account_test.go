@@ -14,6 +14,7 @@ import (
 	"github.com/golang-jwt/jwt/v5"
 
 	"bulkhead/internal/fault"
+	"bulkhead/internal/inorder"
 	"bulkhead/internal/keyfile"
 	"bulkhead/internal/postgres/pgtest"
 )
@@ -159,14 +160,14 @@ func TestOperatorOwnsOnlyTenantsWithoutMembers(t *testing.T) {
 	must(t, err)
 	_, err = createTenant(a.db, "from-cli", "")
 	must(t, err)
-	for slug, owner := range map[string]Account{"ops": operator, "one": member, "two": member} {
+	for slug, owner := range inorder.Map(map[string]Account{"ops": operator, "one": member, "two": member}) {
 		_, err = a.CreateTenant(t.Context(), owner.ID, slug, "")
 		must(t, err)
 	}
 	_, err = a.CreateTenant(t.Context(), member.ID, "from-cli", "")
 	wantCode(t, err, "tenant_exists")
 
-	for want, account := range map[string]Account{"from-cli:owner ops:owner ": operator, "one:owner two:owner ": member} {
+	for want, account := range inorder.Map(map[string]Account{"from-cli:owner ops:owner ": operator, "one:owner two:owner ": member}) {
 		list, err := a.Memberships(t.Context(), account)
 		must(t, err)
 		got := ""

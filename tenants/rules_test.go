@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"bulkhead/internal/inorder"
+
 	"pgregory.net/rapid"
 )
 
@@ -31,7 +33,7 @@ func TestThrottleBudgets(t *testing.T) {
 	now := time.Now()
 	address := func(i int) netip.Addr { return netip.AddrFrom4([4]byte{192, 0, 2, byte(i)}) }
 	email := func(i int) string { return fmt.Sprintf("%d@example.com", i) }
-	for name, c := range map[string]struct {
+	for name, c := range inorder.Map(map[string]struct {
 		attempt func(i int) (string, netip.Addr)
 		allowed int
 	}{
@@ -42,7 +44,7 @@ func TestThrottleBudgets(t *testing.T) {
 			return email(0), netip.MustParseAddr(fmt.Sprintf("2001:db8::%x", i))
 		}, 5},
 		"unrelated people": {func(i int) (string, netip.Addr) { return email(i), address(i) }, 100},
-	} {
+	}) {
 		throttle, allowed := newThrottle(), 0
 		for i := range 100 {
 			who, from := c.attempt(i)

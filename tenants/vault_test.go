@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"bulkhead/internal/fault"
+	"bulkhead/internal/inorder"
 	"bulkhead/internal/netguard"
 	"bulkhead/internal/postgres"
 	"bulkhead/runtime/egress/egresstest"
@@ -77,12 +78,12 @@ func TestAValueLeavesOnlyForItsHosts(t *testing.T) {
 }
 
 func TestBadSecrets(t *testing.T) {
-	for field, specs := range map[string][]SecretSpec{
+	for field, specs := range inorder.Map(map[string][]SecretSpec{
 		"value":           {brokered(""), brokered("a\r\nX: b"), brokered(strings.Repeat("a", MaxBrokeredBytes+1)), {Value: "a\x00", Expose: true}},
 		"hosts":           {{Value: "v"}, {Value: "v", Expose: true, Hosts: []string{"a.test:443"}}},
 		"hosts.0":         {{Value: "v", Hosts: []string{"*:443"}}, {Value: "v", Hosts: []string{"*.com:443"}}, {Value: "v", Hosts: []string{"a.test"}}},
 		"oauth.token_url": {{Value: "v", Hosts: []string{"a.test:443"}, OAuth: &OAuth{TokenURL: "http://a.test", ClientID: "c"}}},
-	} {
+	}) {
 		for _, spec := range specs {
 			if err := spec.check(time.Now()); err == nil || fault.From(err).Field != field {
 				t.Errorf("%.60v gave %v, want an error about %s", spec, err, field)

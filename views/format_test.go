@@ -4,14 +4,16 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"bulkhead/internal/inorder"
 )
 
 func TestRelativeTimes(t *testing.T) {
 	now := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
-	for gap, want := range map[time.Duration]string{
+	for gap, want := range inorder.Map(map[time.Duration]string{
 		-time.Second: "just now", time.Second: "in under a minute", -61 * time.Second: "1 minute ago", 5 * time.Hour: "in 5 hours",
 		7*24*time.Hour - time.Second: "in 7 days", 365 * 24 * time.Hour: "1 Jan 2031",
-	} {
+	}) {
 		if got := relative(now.Add(gap), now); got != want {
 			t.Errorf("%s: %q, want %q", gap, got, want)
 		}

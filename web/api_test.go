@@ -11,6 +11,7 @@ import (
 
 	"bulkhead/guardrail"
 	"bulkhead/internal/fault"
+	"bulkhead/internal/inorder"
 	"bulkhead/sandboxes"
 	"bulkhead/servers/spec"
 	"bulkhead/tenants"
@@ -66,7 +67,7 @@ func TestKeysAreShownOnceAndListsPage(t *testing.T) {
 	for _, name := range []string{"b", "c", "a"} {
 		api.addServer(name)
 	}
-	for path, want := range map[string][]string{"/api/v1/keys": {"third", "second", "admin"}, "/api/v1/servers": {"a", "b", "c"}} {
+	for path, want := range inorder.Map(map[string][]string{"/api/v1/keys": {"third", "second", "admin"}, "/api/v1/servers": {"a", "b", "c"}}) {
 		var names []string
 		for cursor := new(""); cursor != nil; {
 			var page struct {

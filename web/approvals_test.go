@@ -8,6 +8,7 @@ import (
 	"github.com/google/uuid"
 
 	"bulkhead/approval"
+	"bulkhead/internal/inorder"
 	"bulkhead/tenants"
 	rest "bulkhead/web/api"
 )
@@ -42,7 +43,7 @@ func TestNobodyApprovesTheirOwnCall(t *testing.T) {
 	var token rest.TokenReply
 	bearer(admin).do(http.MethodPost, "/api/v1/keys", `{"name":"made by a key"}`).want(201).into(&descendant)
 	bearer(personal).do(http.MethodPost, "/api/v1/tokens", "").want(201).into(&token)
-	for name, c := range map[string]struct {
+	for name, c := range inorder.Map(map[string]struct {
 		credential, person string
 		own, other         client
 	}{
@@ -51,7 +52,7 @@ func TestNobodyApprovesTheirOwnCall(t *testing.T) {
 		"a key that an admin made":   {shared, "acme@example.com", owner, approver},
 		"an admin key":               {admin, "acme@example.com", owner, approver},
 		"a key that such a key made": {descendant.Token, "acme@example.com", owner, approver},
-	} {
+	}) {
 		t.Log(name)
 		path := f.holdFor(c.credential)
 		c.own.post("/t/acme"+path+"/approve").want(403, "your own")

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"bulkhead/audit"
+	"bulkhead/internal/inorder"
 	"bulkhead/tenants"
 	"bulkhead/web/visit"
 )
@@ -105,11 +106,11 @@ func TestWhoCalledThisToolYesterday(t *testing.T) {
 	must(t, f.Audit.Flush(t.Context()))
 	must(t, f.db.Gorm.Exec("UPDATE audit_records SET at = at - interval '1 day' WHERE seq = 4").Error)
 	yesterday := time.Now().UTC().AddDate(0, 0, -1).Format(time.DateOnly)
-	for query, want := range map[string]string{
+	for query, want := range inorder.Map(map[string]string{
 		"person=DEV@example.com": "[5 4 3 2]", "person=acme@example.com": "[1]", "key=laptop": "[5 4]", "key=k2": "[7 6]", "key=acme@example.com": "[]",
 		"tool=transfer": "[7 5 4]", "tool=bank__transfer": "[5 4]", "server=bank&outcome=error": "[5]", "outcome=denied,ok&kind=call": "[6 4]",
 		"tool=transfer&since=" + yesterday + "&until=" + yesterday: "[4]", "until=" + yesterday + "T00:00": "[]",
-	} {
+	}) {
 		var page struct{ Items []struct{ Seq int } }
 		api.get(visit.APIPrefix + "/audit?" + query).want(http.StatusOK).into(&page)
 		if got := strings.NewReplacer("{", "", "}", "").Replace(fmt.Sprint(page.Items)); got != want || fmt.Sprint(browser.listed("/t/acme/audit?"+query)) != want {
@@ -148,11 +149,11 @@ func TestOverviewCountsWhatAuditLists(t *testing.T) {
 		record(audit.Call, audit.Allow, outcome)
 	}
 	record(audit.Egress, audit.Deny, audit.Refused)
-	for period, want := range map[string]map[string]int{
+	for period, want := range inorder.Map(map[string]map[string]int{
 		"day": {"Calls": 10, "Errors": 3, "Denied": 5, "Blocked egress": 1}, "week": {"Calls": 11, "Errors": 3, "Denied": 6, "Blocked egress": 1},
-	} {
+	}) {
 		overview := browser.get("/t/acme/overview?period=" + period).Body.String()
-		for label, n := range want {
+		for label, n := range inorder.Map(want) {
 			figure := regexp.MustCompile(`href="([^"]*)"><span class="hint">` + label + `</span><strong>(\d+)`).FindStringSubmatch(overview)
 			if listed := browser.listed(html.UnescapeString(figure[1])); figure[2] != fmt.Sprint(n) || len(listed) != n {
 				t.Errorf("%s in the last %s: Overview says %s and Audit lists %d, want %d", label, period, figure[2], len(listed), n)

@@ -14,6 +14,7 @@ import (
 
 	"bulkhead/billing"
 	"bulkhead/billing/payments"
+	"bulkhead/internal/inorder"
 	"bulkhead/tenants"
 )
 
@@ -64,7 +65,7 @@ func TestStripeIsReachedFromThePageAndHeardOnlyIfSigned(t *testing.T) {
 	}
 	subscriptions.Store(`{"id":"sub_1","status":"active","items":{"data":[{"id":"si_1","price":{"id":"price_1"}}]}}`)
 	const event = `{"object":"event","type":"customer.subscription.updated","data":{"object":{"customer":"cus_1"}}}`
-	for secret, status := range map[string]int{"whsec_1": 204, "whsec_2": 400} {
+	for secret, status := range inorder.Map(map[string]int{"whsec_1": 204, "whsec_2": 400}) {
 		signed := stripe.GenerateTestSignedPayload(&stripe.UnsignedPayload{Payload: []byte(event), Secret: secret})
 		f.anonymous().with("Stripe-Signature", signed.Header).do(http.MethodPost, "/stripe/webhook", event).want(status)
 	}
@@ -118,7 +119,7 @@ func TestADeletedTenantsInvoiceIsShownBeforeAndKeptAfter(t *testing.T) {
 	owner.post("/t/acme/delete", "slug", "acme").leadsTo("/account/invoices/1?done=erased")
 	owner.get("/account").want(200, `href="/account/invoices/1"`, total)
 	operator.get("/operator/billing").want(200, `href="/operator/invoices/1"`)
-	for path, reader := range map[string]client{"/account/invoices/1": owner, "/operator/invoices/1": operator} {
+	for path, reader := range inorder.Map(map[string]client{"/account/invoices/1": owner, "/operator/invoices/1": operator}) {
 		reader.get(path).want(200, "(acme)", total, `href="`+path+`/csv"`)
 		reader.get(path+"/csv").want(200, ",acme,tool_calls,")
 	}
@@ -180,7 +181,7 @@ func TestDefaultsBendToThePlan(t *testing.T) {
 	}
 
 	t.Log("A value that was given is refused, even if it is the usual default.")
-	for more, refusal := range map[string]string{`,"pool":{"warm":1}`: "warm_pool to 0", `,"pool":{"min":1}`: "warm_pool to 0", `,"limits":{"memory_mb":512}`: "memory_mb to 200"} {
+	for more, refusal := range inorder.Map(map[string]string{`,"pool":{"warm":1}`: "warm_pool to 0", `,"pool":{"min":1}`: "warm_pool to 0", `,"limits":{"memory_mb":512}`: "memory_mb to 200"}) {
 		post("/servers", own("given", more)).want(403, refusal)
 		post("/imports", own("given", more)).want(202, "was not added", refusal)
 	}

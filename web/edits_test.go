@@ -13,6 +13,7 @@ import (
 
 	"bulkhead/billing"
 	"bulkhead/guardrail"
+	"bulkhead/internal/inorder"
 	"bulkhead/policy"
 	"bulkhead/tenants"
 	"bulkhead/web/visit"
@@ -112,7 +113,7 @@ func (o openForm) save(pairs ...string) reply {
 	}
 	var body bytes.Buffer
 	parts := multipart.NewWriter(&body)
-	for name, list := range values {
+	for name, list := range inorder.Map(values) {
 		for _, value := range list {
 			must(o.by.f.t, parts.WriteField(name, value))
 		}
@@ -236,7 +237,7 @@ func TestAPutKeepsWhatItLeavesOut(t *testing.T) {
 	put(egress, `{"allow":["a.test:443"]}`).want(200, `"default":"deny"`, "bad.test")
 	put(egress, `{"block":[]}`).want(200, "a.test").lacks("bad.test")
 
-	for path, body := range map[string]string{"/budget": `{"amount":1}`, "/secrets/s": `{"value":"six"}`, "/audit/settings": `{"retention_days":9}`, egress: `{}`} {
+	for path, body := range inorder.Map(map[string]string{"/budget": `{"amount":1}`, "/secrets/s": `{"value":"six"}`, "/audit/settings": `{"retention_days":9}`, egress: `{}`}) {
 		conditional := api.with("If-Match", api.get(visit.APIPrefix+path).want(200).Header().Get("ETag"))
 		conditional.do(http.MethodPut, visit.APIPrefix+path, body).want(200)
 		conditional.do(http.MethodPut, visit.APIPrefix+path, body).want(412)

@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"bulkhead/internal/fault"
+	"bulkhead/internal/inorder"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/servers/spec"
 	"bulkhead/views"
@@ -26,7 +27,7 @@ func browserSends(form views.ServerForm, uploads map[string]string, removed ...s
 	var out bytes.Buffer
 	parts := multipart.NewWriter(&out)
 	mangle := strings.NewReplacer("\r\n", "\r\n", "\r", "\r\n", "\n", "\r\n", "\x00", "\uFFFD")
-	for name, value := range form.Values {
+	for name, value := range inorder.Map(form.Values) {
 		_ = parts.WriteField(name, mangle.Replace(value))
 	}
 	for _, file := range form.Texts {
@@ -39,7 +40,7 @@ func browserSends(form views.ServerForm, uploads map[string]string, removed ...s
 	for _, path := range removed {
 		_ = parts.WriteField("remove", path)
 	}
-	for name, content := range uploads {
+	for name, content := range inorder.Map(uploads) {
 		file, _ := parts.CreateFormFile("upload", name)
 		_, _ = file.Write([]byte(content))
 	}
@@ -122,7 +123,7 @@ func TestAStaleFormDoesNotUndoAnotherEditUnasked(t *testing.T) {
 }
 
 func TestPastedPackageCarriesItsVersion(t *testing.T) {
-	for pasted, want := range map[string]string{"@scope/name": "@scope/name ", "@scope/name@1.2": "@scope/name 1.2", "name[extra]==3": "name[extra] 3"} {
+	for pasted, want := range inorder.Map(map[string]string{"@scope/name": "@scope/name ", "@scope/name@1.2": "@scope/name 1.2", "name[extra]==3": "name[extra] 3"}) {
 		form := serverform.Of(spec.NewDefinition())
 		form.Values["source.package"] = pasted
 		sent, err := serverform.Parse(browserSends(form, nil))

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"bulkhead/e2e/probe"
+	"bulkhead/internal/inorder"
 	"bulkhead/internal/jobs/jobstest"
 	"bulkhead/servers/build"
 	"bulkhead/tenants"
@@ -21,11 +22,11 @@ func TestPinnedTools(t *testing.T) {
 	_, err := f.Servers.Editor.Create(t.Context(), acme.ID, probe.Policed("bank", probe.Handshake))
 	must(t, err)
 	must(t, f.Servers.Builds.FollowLog(t.Context(), acme.ID, "bank", 0, func(build.LogChunk) error { return nil }))
-	for name, test := range map[string]func(browser, api client, acme tenants.Tenant){
+	for name, test := range inorder.Map(map[string]func(browser, api client, acme tenants.Tenant){
 		"a refused form confirms nothing": testRefusedConfirmations,
 		"names in a policy":               testNamesInAPolicy,
 		"names in a key":                  testNamesInAKey,
-	} {
+	}) {
 		t.Run(name, func(sub *testing.T) {
 			f.t = sub
 			defer func() { f.t = t }()

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/oauth2"
 
+	"bulkhead/internal/inorder"
 	"bulkhead/internal/netguard"
 	"bulkhead/tenants"
 	"bulkhead/web/site"
@@ -95,7 +96,7 @@ func TestOAuth(t *testing.T) {
 	}
 	connect := func() (code string, tokens oauthTokens) {
 		code = member.post(good, "decision", "allow", "access", "some", "tools", "one__get").answer().Get("code")
-		for name, value := range map[string]string{"code_verifier": oauth2.GenerateVerifier(), "client_id": "other", "redirect_uri": testCallback + "2", "code": code + "x"} {
+		for name, value := range inorder.Map(map[string]string{"code_verifier": oauth2.GenerateVerifier(), "client_id": "other", "redirect_uri": testCallback + "2", "code": code + "x"}) {
 			redeem(code, url.Values{name: {value}}).want(400, "invalid_grant")
 		}
 		redeem(code, url.Values{"resource": {testOrigin + "/mcp/acme"}}).want(400, "invalid_target")

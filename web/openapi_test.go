@@ -21,6 +21,7 @@ import (
 	"bulkhead/catalog/draft"
 	"bulkhead/guardrail"
 	"bulkhead/internal/fault"
+	"bulkhead/internal/inorder"
 	"bulkhead/policy"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/sandboxes"
@@ -64,8 +65,8 @@ func realRoutes(prefix string) (routes []string) {
 
 func TestOpenAPIHasExactlyTheRealRoutes(t *testing.T) {
 	var documented, served []string
-	for path, item := range described().Paths {
-		for method := range item {
+	for path, item := range inorder.Map(described().Paths) {
+		for method := range inorder.Map(item) {
 			if method != "parameters" {
 				documented = append(documented, strings.ToUpper(method)+" "+parameter.ReplaceAllString(path, "*"))
 			}
@@ -82,7 +83,7 @@ func TestOpenAPIHasExactlyTheRealRoutes(t *testing.T) {
 }
 
 func TestOpenAPIHasExactlyTheRealFields(t *testing.T) {
-	for name, value := range map[string]any{
+	for name, value := range inorder.Map(map[string]any{
 		"Server": rest.ServerReply{}, "Definition": spec.Definition{}, "Source": spec.Source{}, "PoolSize": spec.Pool{},
 		"Limits": sandbox.Limits{}, "Timeouts": spec.Timeouts{}, "Tool": build.Tool{}, "Dependency": servers.Package{},
 		"BuildLog": build.LogChunk{}, "Pool": servers.PoolStatus{}, "Sandbox": sandboxes.Record{}, "Key": rest.KeyReply{}, "Problem": fault.Problem{},
@@ -98,7 +99,7 @@ func TestOpenAPIHasExactlyTheRealFields(t *testing.T) {
 		"Usage": billing.Report{}, "UsageShare": billing.Share{}, "InvoiceLine": billing.Line{}, "Invoice": billing.Invoice{}, "Plan": rest.PlanReply{}, "Budget": billing.Budget{},
 		"Build": spec.Build{}, "PrivateRegistry": spec.Registry{}, "Mount": spec.Mount{}, "Repository": spec.Repository{}, "HostFolder": hostfolders.HostFolder{},
 		"PreviewLink": tenants.PreviewLink{}, "DataFolder": views.DataFolder{}, "Secret": rest.SecretReply{}, "SecretRequest": tenants.SecretSpec{}, "OAuthGrant": tenants.OAuth{},
-	} {
+	}) {
 		var fields []string
 		for _, field := range reflect.VisibleFields(reflect.TypeOf(value)) {
 			if tag, _, _ := strings.Cut(field.Tag.Get("json"), ","); !field.Anonymous && field.IsExported() && tag != "-" {
@@ -126,7 +127,7 @@ func checkAgainstOpenAPI(r reply, request *http.Request) {
 				Content map[string]struct{ Schema *jsonschema.Schema }
 			}
 		}
-		for path, item := range described().Paths {
+		for path, item := range inorder.Map(described().Paths) {
 			if regexp.MustCompile("^" + parameter.ReplaceAllString(path, "[^/]+") + "$").MatchString(request.URL.EscapedPath()) {
 				must(r.t, json.Unmarshal(item[strings.ToLower(request.Method)], &operation))
 			}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"bulkhead/internal/inorder"
 	"bulkhead/tenants"
 	"bulkhead/web/roles"
 	"bulkhead/web/visit"
@@ -80,7 +81,7 @@ func TestEveryRouteWithEveryRole(t *testing.T) {
 			t.Errorf("%s is of no known kind", route)
 		}
 	}
-	for route := range roles.ByRoute {
+	for route := range inorder.Map(roles.ByRoute) {
 		if !slices.Contains(routes, strings.Replace(route, " ", " /t/:tenant", 1)) {
 			t.Errorf("%s has a role, and is no route", route)
 		}

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"bulkhead/e2e/idp"
+	"bulkhead/internal/inorder"
 	"bulkhead/tenants"
 	"bulkhead/web/site"
 )
@@ -180,7 +181,7 @@ func TestSingleSignOn(t *testing.T) {
 		t.Error("a key outlived its person's group")
 	}
 
-	for claim, value := range map[string]any{"nonce": "another", "aud": "another", "iss": "https://another.test", "exp": 1, "email_verified": false, "email": ""} {
+	for claim, value := range inorder.Map(map[string]any{"nonce": "another", "aud": "another", "iss": "https://another.test", "exp": 1, "email_verified": false, "email": ""}) {
 		signIn(idp.Claims{"sub": "1", "email": "staff@example.com", claim: value}, in("eng")).want(403, "identity provider")
 	}
 	signIn(staff, idp.Claims{"sub": "2"}).want(403, "not accepted")

@@ -17,6 +17,7 @@ import (
 
 	"bulkhead/billing"
 	"bulkhead/internal/fault"
+	"bulkhead/internal/inorder"
 	"bulkhead/internal/postgres/pgtest"
 	"bulkhead/tenants"
 )
@@ -127,7 +128,7 @@ func (r *rig) subscribe() {
 // charge has Stripe make an invoice by its own prices. Each amount is for the period from a time.
 func (r *rig) charge(status string, amounts map[time.Time]int64) {
 	in := &standInInvoice{status: status}
-	for from, amount := range amounts {
+	for from, amount := range inorder.Map(amounts) {
 		in.lines = append(in.lines, object{"amount": amount, "period": object{"start": from.Unix()}, "parent": object{"subscription_item_details": object{}}})
 	}
 	r.fake.locked(func() { r.fake.invoices = append(r.fake.invoices, in) })
@@ -351,7 +352,7 @@ func TestSwitchingKeepsOneSubscription(t *testing.T) {
 }
 
 func TestAmountsAreInStripesUnit(t *testing.T) {
-	for currency, want := range map[billing.Currency]int64{"usd": 1200, "jpy": 12, "kwd": 12000, "isk": 1200, "idr": 1200} {
+	for currency, want := range inorder.Map(map[billing.Currency]int64{"usd": 1200, "jpy": 12, "kwd": 12000, "isk": 1200, "idr": 1200}) {
 		amount, _ := currency.Parse("12")
 		if got := (due{Currency: currency, Amount: amount}).atStripe(); got != want {
 			t.Errorf("12 %s is sent as %d", currency, got)

@@ -15,6 +15,8 @@ import (
 	"sync"
 	"testing"
 
+	"bulkhead/internal/inorder"
+
 	"github.com/stripe/stripe-mock/embedded"
 	mock "github.com/stripe/stripe-mock/server"
 )
@@ -204,7 +206,7 @@ func (s *standIn) metered(by func(url.Values) string) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	totals := map[string]int{}
-	for _, event := range s.events {
+	for _, event := range inorder.Map(s.events) {
 		value, _ := strconv.Atoi(event.Get("payload[value]"))
 		totals[event.Get("event_name")+" "+by(event)] += value
 	}

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"bulkhead/catalog/bundle/bundletest"
+	"bulkhead/internal/inorder"
 )
 
 const manifest = `{"name":"a","server":{"type":"node","mcp_config":{"command":"node.exe",
@@ -32,12 +33,12 @@ func pathsOf(b *Bundle) (paths []string, err error) {
 
 func TestArchivesAsPeopleMakeThem(t *testing.T) {
 	plain := bundletest.Zip("manifest.json", manifest, "lib/s.js", "", "bin/s", "->../lib/s.js")
-	for name, data := range map[string][]byte{
+	for name, data := range inorder.Map(map[string][]byte{
 		"plain":           plain,
 		"signed":          fmt.Appendf(bytes.Clone(plain), "MCPB_SIG_V1%sMCPB_SIG_END", strings.Repeat("s", 70_000)),
 		"a zipped folder": bundletest.Zip("a/", "", "a/manifest.json", "\uFEFF"+manifest, "a/lib/s.js", "", "a/bin/s", "->../lib/s.js", "__MACOSX/a/._x", ""),
 		"from Windows":    bundletest.Zip("manifest.json", manifest, `lib\s.js`, "", `bin\s`, ""),
-	} {
+	}) {
 		b, err := Open(data)
 		if err != nil {
 			t.Fatalf("%s: %v", name, err)
@@ -88,11 +89,11 @@ func TestLaunch(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for want, config := range map[string]map[string]string{
+	for want, config := range inorder.Map(map[string]map[string]string{
 		"{node [/srv/server/s.js --depth=2 /home/server/a b] map[MODE:linux]} <nil>":      nil,
 		"{node [/srv/server/s.js --token t --depth=3 /data] map[KEY:k MODE:linux]} <nil>": {"token": "t", "depth": "3", "dirs": "/data", "key": "k"},
 		`{ [] map[]} has no option "other" for source.config`:                             {"other": "x"},
-	} {
+	}) {
 		if got := fmt.Sprintln(m.Launch(config)); got != want+"\n" {
 			t.Errorf("got %swant %s", got, want)
 		}

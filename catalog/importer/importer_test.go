@@ -15,6 +15,7 @@ import (
 
 	"bulkhead/catalog/bundle/bundletest"
 	"bulkhead/catalog/draft"
+	"bulkhead/internal/inorder"
 	"bulkhead/servers/spec"
 )
 
@@ -142,7 +143,7 @@ func fixtures(t testing.TB) map[string][2]string {
 }
 
 func TestFormats(t *testing.T) {
-	for name, fixture := range fixtures(t) {
+	for name, fixture := range inorder.Map(fixtures(t)) {
 		got, warnings := parse(t, fixture[0])
 		parts := strings.Split(fixture[1], "\n! ")
 		if got != parts[0] {
@@ -236,7 +237,7 @@ func TestErrors(t *testing.T) {
 	for i := 1; i < 40; i++ {
 		laughs += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", i, i-1)
 	}
-	for data, says := range map[string]string{
+	for data, says := range inorder.Map(map[string]string{
 		"{\n\"a\": {\n\"command\": \"npx\"\n\"args\": []}}": "line 4",
 		"Text.\n```\n{\n\"env\": canary}\n```":              "line 4",
 		"{\n\"a\": {\"command\": \"C:\\Users\"}}":           "not doubled",
@@ -253,7 +254,7 @@ func TestErrors(t *testing.T) {
 		"Hello there.":                                      "No MCP server",
 		"":                                                  "No MCP server",
 		string(bundletest.Zip("manifest.json", "{}", "../x", "")): "not inside",
-	} {
+	}) {
 		if _, err := Parse([]byte(data)); err == nil || !strings.Contains(err.Error(), says) || strings.Contains(err.Error(), canary) {
 			t.Errorf("%.60q: got %v, want %q", data, err, says)
 		}
@@ -290,7 +291,7 @@ func TestFillingIn(t *testing.T) {
 }
 
 func FuzzParse(f *testing.F) {
-	for _, fixture := range fixtures(f) {
+	for _, fixture := range inorder.Map(fixtures(f)) {
 		f.Add([]byte(fixture[0]))
 	}
 	f.Add([]byte(`A=b cmd /c "docker run -eX=${Y:-z} -- img --key=<k>"`))

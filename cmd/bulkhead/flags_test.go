@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"bulkhead/internal/inorder"
+
 	"github.com/spf13/pflag"
 )
 
@@ -41,12 +43,12 @@ func run(t *testing.T, args ...string) (string, error) {
 }
 
 func TestBadFlagsAreNamed(t *testing.T) {
-	for flag, value := range map[string]string{
+	for flag, value := range inorder.Map(map[string]string{
 		"--listen": "8080", "--domain": "https://mcp.test", "--driver": "docker", "--egress-resolve": "a.test", "--egress-allow-private": "10.0.0", "--egress-ca": "flags.go", "--egress-connections": "0",
 		"--sandbox-memory-mb": "-1", "--build-timeout": "0s",
 		"--tls-cert": "alone.pem", "--acme-dns": "cloudflare", "--trusted-proxy": "proxy", "--redirect-listen": ":80", "--disk-budget-mb": "-1",
 		"--log-format": "xml", "--log-level": "loud", "--otlp-endpoint": "collector:4318", "--trace-sample": "NaN",
-	} {
+	}) {
 		if _, err := run(t, "serve", "--data-dir", t.TempDir(), flag, value); err == nil || !strings.HasPrefix(err.Error(), flag) {
 			t.Errorf("%s %s gave %v", flag, value, err)
 		}

@@ -9,6 +9,7 @@ import (
 
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/probe"
+	"bulkhead/internal/inorder"
 	"bulkhead/servers/spec"
 )
 
@@ -29,7 +30,7 @@ def main():
 
 // These projects are in no table. They need the real registries and mirror, and so are too slow for make test.
 func TestProjectsFromGit(t *testing.T) {
-	for name, project := range map[string]struct {
+	for name, project := range inorder.Map(map[string]struct {
 		files map[string]string
 		want  string
 	}{
@@ -41,7 +42,7 @@ func TestProjectsFromGit(t *testing.T) {
 		"with-newer-node": {want: `"node":"22.`, files: map[string]string{
 			"package.json": `{"name": "project", "bin": "probe.js", "engines": {"node": ">=22"}, "dependencies": {"ms": "^2"}}`, "probe.js": probe.Script,
 		}},
-	} {
+	}) {
 		t.Run(name, func(t *testing.T) {
 			running, repositories, site := start(t)
 			repositories.Commit(t, name, "First", project.files)

@@ -17,6 +17,7 @@ import (
 
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
+	"bulkhead/internal/inorder"
 	"bulkhead/runtime/host"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/servers/spec"
@@ -131,7 +132,7 @@ func TestJailAndCrash(t *testing.T) {
 	if a, b := vms[0].status(t, "Uid"), vms[1].status(t, "Uid"); a == b {
 		t.Errorf("both VMs run as %s", a)
 	}
-	for name, shared := range map[string]bool{"memory": true, "layer0": true, "layer1": true, "disk": false} {
+	for name, shared := range inorder.Map(map[string]bool{"memory": true, "layer0": true, "layer1": true, "disk": false}) {
 		a, errA := os.Stat(vms[0].path("root", name))
 		b, errB := os.Stat(vms[1].path("root", name))
 		if errA != nil || errB != nil || os.SameFile(a, b) != shared {

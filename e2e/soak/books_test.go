@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+
+	"bulkhead/internal/inorder"
 )
 
 // The bill and the trail are checked against what the servers told the witness and what the
@@ -81,7 +83,7 @@ func (r *rig) checkTrail(tm *team) error {
 		return err
 	}
 	runs := r.witness.runsFor(tm.Slug)
-	for id, ran := range runs {
+	for id, ran := range inorder.Map(runs) {
 		if ran > 1 || tm.recorded[id] != 1 || strings.HasPrefix(id, "forbidden") {
 			return fmt.Errorf("call %s ran %d times and has %d records", id, ran, tm.recorded[id])
 		}

@@ -18,6 +18,7 @@ import (
 
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
+	"bulkhead/internal/inorder"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/sandboxes"
 	"bulkhead/servers/spec"
@@ -230,7 +231,7 @@ func (r *rig) abandon() {
 		r.must(errors.Join(err, conn.(*net.TCPConn).SetLinger(0)))
 		context.AfterFunc(ctx, func() { _ = conn.Close() })
 	}
-	for method, body := range map[string]string{http.MethodGet: "", http.MethodPost: instance.Request(900, "tools/call", instance.ToolParams("big", "{}"))} {
+	for method, body := range inorder.Map(map[string]string{http.MethodGet: "", http.MethodPost: instance.Request(900, "tools/call", instance.ToolParams("big", "{}"))}) {
 		response, err := session.Send(ctx, method, body)
 		r.must(err)
 		defer func() { _ = response.Body.Close() }()

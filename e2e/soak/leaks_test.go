@@ -12,6 +12,7 @@ import (
 	"github.com/vishvananda/netns"
 
 	"bulkhead/e2e/instance"
+	"bulkhead/internal/inorder"
 	"bulkhead/runtime/host"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/sandboxes"
@@ -129,7 +130,7 @@ func (r *rig) checkLeaks() {
 			r.usual = now
 			r.t.Logf("an idle Bulkhead holds %v", now)
 		}
-		for kind, n := range now {
+		for kind, n := range inorder.Map(now) {
 			if n > r.usual[kind]+slack[kind] {
 				err = errors.Join(err, fmt.Errorf("%d %s, and at the start %d", n, kind, r.usual[kind]))
 			}

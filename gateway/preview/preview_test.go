@@ -11,15 +11,17 @@ import (
 	"testing"
 	"testing/iotest"
 	"time"
+
+	"bulkhead/internal/inorder"
 )
 
 func TestOnlyTheGuestsOwnURLsGetTheToken(t *testing.T) {
 	v := &visit{to: Target{"sb1", 80}, origin: "https://80-sb1.example.com", token: "T"}
-	for given, want := range map[string]string{
+	for given, want := range inorder.Map(map[string]string{
 		"/messages?id=1":        "/messages?id=1&bulkhead_token=T",
 		"http://127.0.0.1:80/a": "https://80-sb1.example.com/a?bulkhead_token=T",
 		"http://localhost:81/":  "", "https://elsewhere.test/": "", "//elsewhere.test": "", "///elsewhere.test": "", `/\elsewhere.test`: "", " //elsewhere.test": "", "https:elsewhere.test": "",
-	} {
+	}) {
 		if want == "" {
 			want = given
 		}
@@ -77,7 +79,7 @@ func FuzzAHostNamesOneTarget(f *testing.F) {
 }
 
 func TestScriptsRunOnlyWhereTheDashboardsCookiesAreSafe(t *testing.T) {
-	for origin, runs := range map[string]bool{"http://80-sb1.bulkhead.localhost": true, "https://80-sb1.example.com": true, "http://80-sb1.example.com": false, "http://80-sb1.localhost.example.com": false} {
+	for origin, runs := range inorder.Map(map[string]bool{"http://80-sb1.bulkhead.localhost": true, "https://80-sb1.example.com": true, "http://80-sb1.example.com": false, "http://80-sb1.localhost.example.com": false}) {
 		_, domain, _ := strings.Cut(origin, ".")
 		v := &visit{Handler: New(Config{Domain: domain}), to: Target{"sb1", 80}, origin: origin}
 		reply := &http.Response{Header: http.Header{"Content-Security-Policy": {"sandbox allow-scripts"}}}

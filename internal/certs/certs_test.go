@@ -25,6 +25,7 @@ import (
 	"github.com/miekg/dns"
 
 	"bulkhead/internal/certs"
+	"bulkhead/internal/inorder"
 )
 
 const zoneName, tsigSecret = "example.test.", "c2VjcmV0LW9mLXRoZS16b25l"
@@ -164,7 +165,7 @@ func TestACommandSetsRecords(t *testing.T) {
 }
 
 func TestBadProvidersAreRefusedWithoutTheirSecrets(t *testing.T) {
-	for spec, secret := range map[string]string{"route": "hush", "cloudflare": "", "rfc2136:ns.test": "hush", "rfc2136:ns.test:53": "hmac-md5:key:hush", "command:/no/such": "hush"} {
+	for spec, secret := range inorder.Map(map[string]string{"route": "hush", "cloudflare": "", "rfc2136:ns.test": "hush", "rfc2136:ns.test:53": "hmac-md5:key:hush", "command:/no/such": "hush"}) {
 		if _, err := certs.NewProvider(spec, secret, nil); err == nil || strings.Contains(err.Error(), "hush") {
 			t.Errorf("%s gave %v", spec, err)
 		}

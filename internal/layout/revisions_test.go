@@ -9,6 +9,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"bulkhead/internal/inorder"
 )
 
 var revisionLiteral = regexp.MustCompile(`^"(2024-11-05|2025-03-26|2025-06-18|2025-11-25|2026-07-28)"$`)
@@ -36,7 +38,7 @@ func testsARevision(node ast.Node) bool {
 
 func TestOnlyMCPKnowsRevisions(t *testing.T) {
 	files, read := token.NewFileSet(), 0
-	for folder := range rules {
+	for folder := range inorder.Map(rules) {
 		err := filepath.WalkDir(filepath.Join("..", "..", folder), func(path string, _ fs.DirEntry, err error) error {
 			if err != nil || folder == "mcp" || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") || strings.Contains(path, "testdata") {
 				return err
@@ -62,7 +64,7 @@ func TestOnlyMCPKnowsRevisions(t *testing.T) {
 }
 
 func TestATestOfARevisionIsNoticed(t *testing.T) {
-	for source, want := range map[string]bool{`"2025-11-25"`: true, `c.Era == other`: true, `era != bridge.Stateless`: true, `c.Era.Status(reply) == 0`: false} {
+	for source, want := range inorder.Map(map[string]bool{`"2025-11-25"`: true, `c.Era == other`: true, `era != bridge.Stateless`: true, `c.Era.Status(reply) == 0`: false}) {
 		if expr, err := parser.ParseExpr(source); err != nil || testsARevision(expr) != want {
 			t.Errorf("%s: want %v, %v", source, want, err)
 		}

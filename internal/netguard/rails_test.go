@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"testing"
 
+	"bulkhead/internal/inorder"
 	"bulkhead/internal/netguard"
 	"bulkhead/internal/netrule"
 )
@@ -40,7 +41,7 @@ func TestRails(t *testing.T) {
 	dial("acme", "paste.test", netguard.Scope{}, nil)
 
 	d.Rails.Set(netrule.ParseList([]string{"paste.test", "9.9.9.0/24:443"}), nil)
-	for address, conn := range far {
+	for address, conn := range inorder.Map(far) {
 		if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 			t.Errorf("the connection to %s gave %v", address, err)
 		}

@@ -1,16 +1,20 @@
 package netrule
 
-import "testing"
+import (
+	"testing"
+
+	"bulkhead/internal/inorder"
+)
 
 func TestMatching(t *testing.T) {
-	for rule, hosts := range map[string]map[Target]bool{
+	for rule, hosts := range inorder.Map(map[string]map[Target]bool{
 		"API.test.:443":  {{"api.test", 443}: true, {"api.test", 80}: false, {"x.api.test", 443}: false, {"xapi.test", 443}: false},
 		"*.api.test:*":   {{"a.b.api.test", 1}: true, {"api.test", 1}: false, {"xapi.test", 1}: false, {"api.test.evil.test", 1}: false},
 		"10.1.2.3/16:53": {{"10.1.9.9", 53}: true, {"::ffff:10.1.9.9", 53}: true, {"10.2.0.1", 53}: false, {"db.test", 53}: false},
 		"*:443":          {{"any.test", 443}: true, {"192.0.2.1", 443}: true, {"any.test", 80}: false},
 		"2001:db8::/32":  {{"2001:db8::1", 9}: true, {"2001:db9::1", 9}: false},
-	} {
-		for target, want := range hosts {
+	}) {
+		for target, want := range inorder.Map(hosts) {
 			if got := ParseList([]string{rule}).Matches(target); got != want {
 				t.Errorf("%s matches %s: %v", rule, target, got)
 			}

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"bulkhead/internal/inorder"
+
 	"pgregory.net/rapid"
 )
 
@@ -62,14 +64,14 @@ func TestLogs(t *testing.T) {
 	var set Set
 	set.AddWithParts("postgres://app:p%40ss-word@db.test/app", "*")
 	set.AddWithParts(`{"private_key": "-----BEGIN\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASC\n-----END"}`, "*")
-	for text, want := range map[string]string{
+	for text, want := range inorder.Map(map[string]string{
 		"postgres://app:p%40ss-word@db.test/app failed": "* failed",
 		"bad password p@ss-word":                        "bad password *",
 		"key:\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASC\n":      "key:\n*\n",
 		"ss-word@db.test/app was cut":                   " was cut",
 		"being written: postgres://app:p%40s":           "being written: ",
 		"nothing secret, stop":                          "nothing secret, stop",
-	} {
+	}) {
 		if got := set.Excerpt(text); got != want {
 			t.Errorf("%q became %q, want %q", text, got, want)
 		}

@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"bulkhead/internal/inorder"
 	"bulkhead/internal/rawjson"
 	"bulkhead/mcp"
 	"bulkhead/mcp/jsonrpc"
@@ -36,7 +37,7 @@ func TestAnEraIsStoredAsABool(t *testing.T) {
 	type stored struct {
 		Era Era `json:"stateless,omitzero"`
 	}
-	for text, era := range map[string]Era{`{}`: Handshake, `{"stateless":true}`: Stateless} {
+	for text, era := range inorder.Map(map[string]Era{`{}`: Handshake, `{"stateless":true}`: Stateless}) {
 		var read stored
 		written, _ := json.Marshal(stored{era})
 		if err := json.Unmarshal([]byte(text), &read); err != nil || read.Era != era || string(written) != text {

@@ -10,12 +10,14 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"bulkhead/internal/inorder"
+
 	"pgregory.net/rapid"
 )
 
 func TestRefusedMessages(t *testing.T) {
 	const ping = `{"jsonrpc":"2.0","id":1,"method":"ping"}`
-	for body, want := range map[string]string{
+	for body, want := range inorder.Map(map[string]string{
 		``:                             "empty",
 		`{`:                            "not valid JSON",
 		`[` + ping:                     "not valid JSON",
@@ -40,7 +42,7 @@ func TestRefusedMessages(t *testing.T) {
 		`{"jsonrpc":"2.0","id":1,"result":{},"error":{}}`:                      "either",
 		`[` + strings.Repeat(ping+",", maxBatch) + ping + `]`:                  "at most 100",
 		`{"jsonrpc":"2.0","method":"` + strings.Repeat("m", 2000) + `"}`:       "at most 1024",
-	} {
+	}) {
 		if _, _, refused := parse([]byte(body), fromClient); refused == nil || !strings.Contains(refused.Text, want) {
 			t.Errorf("%.80s: refusal %v, want one with %q", body, refused, want)
 		}

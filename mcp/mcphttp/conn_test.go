@@ -15,6 +15,8 @@ import (
 	"testing/iotest"
 	"time"
 
+	"bulkhead/internal/inorder"
+
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"pgregory.net/rapid"
 )
@@ -74,7 +76,7 @@ func (p peer) resume(config Config) peer {
 
 func official(tools map[string]func(context.Context, *mcp.CallToolRequest) string) (*mcp.Server, func(*http.Request) *mcp.Server) {
 	server := mcp.NewServer(&mcp.Implementation{Name: "official", Version: "1"}, nil)
-	for name, run := range tools {
+	for name, run := range inorder.Map(tools) {
 		schema := json.RawMessage(`{"type":"object","properties":{"region":{"type":"string","x-mcp-header":"Region"}}}`)
 		server.AddTool(&mcp.Tool{Name: name, InputSchema: schema}, func(ctx context.Context, r *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 			return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: run(ctx, r)}}}, nil
@@ -181,7 +183,7 @@ func TestHostileServers(t *testing.T) {
 	}
 	const fine = `{"jsonrpc":"2.0","id":7,"result":{}}`
 	huge := `{"jsonrpc":"2.0","result":{"text":"` + strings.Repeat("x", 20_000) + `"},"id":7}`
-	for name, c := range map[string]struct {
+	for name, c := range inorder.Map(map[string]struct {
 		handler http.Handler
 		want    string
 	}{
@@ -196,7 +198,7 @@ func TestHostileServers(t *testing.T) {
 		"a hang-up":             {http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }), "could not be reached"},
 		"a redirect elsewhere":  {http.RedirectHandler("http://127.0.0.1:2/fine", http.StatusTemporaryRedirect), "HTTP status 307"},
 		"a redirect at home":    {http.RedirectHandler("/fine", http.StatusTemporaryRedirect), `"result":{}`},
-	} {
+	}) {
 		t.Run(name, func(t *testing.T) {
 			routes := http.NewServeMux()
 			routes.Handle("/mcp", c.handler)

@@ -12,6 +12,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"bulkhead/internal/inorder"
 	"bulkhead/internal/rawjson"
 )
 
@@ -73,7 +74,7 @@ func TestEachDetectorTakesOutItsFormAndNoMore(t *testing.T) {
 			t.Errorf("%s has no sample", d.Name)
 		}
 	}
-	for name, texts := range samples {
+	for name, texts := range inorder.Map(samples) {
 		for _, sample := range texts {
 			before, rest, _ := strings.Cut(sample, "«")
 			_, after, _ := strings.Cut(rest, "»")
@@ -135,7 +136,7 @@ func TestASampleIsFoundWhereverItIsInJSON(t *testing.T) {
 }
 
 func FuzzJSON(f *testing.F) {
-	for _, texts := range samples {
+	for _, texts := range inorder.Map(samples) {
 		f.Add([]byte(`{"a":[-1.5e3,` + string(rawjson.Quote(plain(texts[0]))) + `]}`))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
@@ -155,14 +156,14 @@ func BenchmarkJSON(b *testing.B) {
 
 func TestAFieldsNameMakesItsValueACredential(t *testing.T) {
 	const gone = `"[redacted:secret_field]"`
-	for in, want := range map[string]string{
+	for in, want := range inorder.Map(map[string]string{
 		`{"password": "hunter2hunter2"}`:                                `{"password": ` + gone + `}`,
 		`{"a":[{"DB-Passwd":1234},"kept"],"newPassword":["x y"]}`:       `{"a":[{"DB-Passwd":` + gone + `},"kept"],"newPassword":[` + gone + `]}`,
 		`{"headers":{"X-Api-Key":"abababab","Cookie":"sid=1; b=2"}}`:    `{"headers":{"X-Api-Key":` + gone + `,"Cookie":` + gone + `}}`,
 		`{"token":"ghp_` + filler(36) + `"}`:                            `{"token":"[redacted:github_token]"}`,
 		`{"token":"USDC","nextPageToken":"abababab","max_tokens":1000}`: "",
 		`{"password":{"type":"string"},"api_key":"${API_KEY}"}`:         "",
-	} {
+	}) {
 		if got, _ := JSON(rawjson.Value(in), Classes, all); string(got) != cmp.Or(want, in) {
 			t.Errorf("%s became %s", in, got)
 		}

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"bulkhead/internal/inorder"
+
 	"pgregory.net/rapid"
 )
 
@@ -32,7 +34,7 @@ func TestMarksOutlastAnyCrash(t *testing.T) {
 			"drop": func(r *rapid.T) {
 				owner := word.Draw(r, "owner")
 				store.Of("t").Drop(owner)
-				for key := range want {
+				for key := range inorder.Map(want) {
 					if key[0] == owner {
 						want[key] = ""
 					}
@@ -46,7 +48,7 @@ func TestMarksOutlastAnyCrash(t *testing.T) {
 				store = open(r, dir)
 			},
 			"": func(r *rapid.T) {
-				for key, note := range want {
+				for key, note := range inorder.Map(want) {
 					if got := store.Of("t").Get(key[0], key[1], now).Note; got != note {
 						r.Fatalf("%q is %q, want %q", key, got, note)
 					}

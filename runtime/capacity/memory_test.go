@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"bulkhead/internal/fault"
+	"bulkhead/internal/inorder"
 	"bulkhead/runtime/sandbox"
 
 	"pgregory.net/rapid"
@@ -30,7 +31,7 @@ func TestSharesStayInBudgetAndLeaveRoomForANewcomer(t *testing.T) {
 		if l.total > l.budget || l.total < l.budget*3/4 {
 			t.Fatalf("they took %d of %d", l.total, l.budget)
 		}
-		for tenant, used := range l.used {
+		for tenant, used := range inorder.Map(l.used) {
 			if difference := used - l.used["0"]; max(difference, -difference) > size {
 				t.Fatalf("tenant %s holds an unequal share: %v", tenant, l.used)
 			}

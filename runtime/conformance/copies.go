@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"bulkhead/internal/inorder"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/sandboxes/nodes"
@@ -33,7 +34,7 @@ func expectDistinct(t *testing.T, all ...map[string]string) {
 	if len(all[0]) == 0 {
 		t.Error("nothing was drawn")
 	}
-	for name := range all[0] {
+	for name := range inorder.Map(all[0]) {
 		seen := map[string]bool{"": true}
 		for _, drawn := range all {
 			if seen[drawn[name]] {
@@ -120,7 +121,7 @@ func (s Suite) beforeStart(t *testing.T) {
 	python := "import os, sys; value = os.urandom(8).hex()\nfor _ in sys.stdin: print(value, flush=True)"
 	asked := template(sandbox.Python, "python3", "-c", python)
 	asked.BeforeStart = true
-	for name, c := range map[string]struct {
+	for name, c := range inorder.Map(map[string]struct {
 		server sandbox.Template
 		why    string
 	}{
@@ -131,7 +132,7 @@ func (s Suite) beforeStart(t *testing.T) {
 		"Node's is evaded":         {template(sandbox.Node, "env", "-u", "NODE_OPTIONS", "node", "-e", "const value = Math.random(); process.stdin.on('data', () => console.log(value))"), `"node"`},
 		"a seed from the clock":    {template(sandbox.Python, "python3", "-c", "import random, time\n"+strings.Replace(python, "os.urandom(8).hex()", "random.Random(time.time()).random()", 1)), "a seed of its own"},
 		"it chokes after its draw": {template(sandbox.Python, "python3", "-c", "import os; value = os.urandom(8).hex()\nwhile os.read(0, 99) != b' ': print(value, flush=True)"), "white space"},
-	} {
+	}) {
 		t.Run(name, func(t *testing.T) {
 			if baked := must(m.Bake(t.Context(), tenant, c.server, nodes.For{}))(t); !baked.BeforeStart || !strings.Contains(baked.Why, c.why) {
 				t.Fatalf("got %+v, want a snapshot before the start because of %s", baked, c.why)

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"bulkhead/internal/inorder"
 	"bulkhead/runtime/node"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/runtime/sandbox"
@@ -57,7 +58,7 @@ func (s Suite) egress(t *testing.T) {
 		if output, exit := try(t, box, exchange("2001:db8::1", 5432)); exit.OK() {
 			t.Errorf("IPv6 got %q", output)
 		}
-		for host, want := range map[string]bool{"127.0.0.1": true, address: false} {
+		for host, want := range inorder.Map(map[string]bool{"127.0.0.1": true, address: false}) {
 			var output strings.Builder
 			must(box.Exec(t.Context(), sandbox.Process{Root: true, Argv: []string{"sh", "-c", fmt.Sprintf(ping, host)}}, nil, &output, &output))(t)
 			// A guest that can't make the socket sends no ICMP either.

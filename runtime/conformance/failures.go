@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"bulkhead/internal/inorder"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/sandboxes/nodes"
 )
@@ -33,7 +34,7 @@ func kill(t *testing.T, box *nodes.Sandbox) {
 func (s Suite) failingMachines(t *testing.T) {
 	m := s.runtime(t, func(cfg *runtimetest.Config) { cfg.HangTimeout = max(3*time.Second, cfg.StartTimeout/30) })
 	healthy := boot(t, m)
-	for reason, which := range map[string]syscall.Signal{"did not respond": syscall.SIGSTOP, "stopped unexpectedly": syscall.SIGKILL} {
+	for reason, which := range inorder.Map(map[string]syscall.Signal{"did not respond": syscall.SIGSTOP, "stopped unexpectedly": syscall.SIGKILL}) {
 		box := boot(t, m)
 		signal(t, box, which)
 		must(io.ReadAll(box.Stdio()))(t)

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"bulkhead/internal/inorder"
 	"bulkhead/runtime/node"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/runtime/sandbox"
@@ -77,7 +78,7 @@ func (s Suite) forksReseed(t *testing.T) {
 	ask := func(box *nodes.Sandbox, name string) string {
 		return sh(t, box, fmt.Sprintf("echo >%[1]s.in; head -1 %[1]s.out", name))
 	}
-	for name, program := range programs {
+	for name, program := range inorder.Map(programs) {
 		check(t, parent.PutFile(t.Context(), sandbox.ServerDir+"/"+name, 0, strings.NewReader(program.source)))
 		sh(t, parent, fmt.Sprintf("mkfifo %[1]s.in %[1]s.out; DRAW='.*' %[2]s %[1]s <>%[1]s.in 1<>%[1]s.out 2>%[1]s.log &", name, program.command))
 		ask(parent, name)

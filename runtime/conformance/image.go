@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"bulkhead/internal/inorder"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/sandboxes/nodes"
@@ -55,10 +56,10 @@ func (s Suite) ownImage(t *testing.T) {
 		return sandbox.Template{OwnRoot: true, Layers: []string{layer}, Limits: runtimetest.Limits, Runtime: sandbox.Binary, Process: process, Trust: "added"}, err
 	}
 	const ids = `while read -r key id _; do case $key in [UG]id:) printf '%s ' $id;; esac; done </proc/self/status; echo`
-	for user, own := range map[string]map[string]string{
+	for user, own := range inorder.Map(map[string]map[string]string{
 		"app": {ids: "1234 99", "true >here || true": "Permission denied", "true </root/private || true": "Permission denied"},
 		"":    {ids: "1000 1000", "true >here && echo ok": "ok", "read -r text </root/private; echo $text": "root's"},
-	} {
+	}) {
 		t.Run("as "+user, func(t *testing.T) {
 			box := must(m.Launch(t.Context(), tenant, must(build(t, user))(t), nodes.For{}))(t)
 			defer box.Destroy()
@@ -71,7 +72,7 @@ func (s Suite) ownImage(t *testing.T) {
 				"true >~/mine && true >/tmp/mine && echo ok":         "ok",
 				"{ read -r _; read -r a; } <$SSL_CERT_FILE; echo $a": "added",
 			}} {
-				for command, want := range checks {
+				for command, want := range inorder.Map(checks) {
 					if got := server.ask(t, command); !strings.HasSuffix(got, want) {
 						t.Errorf("%s printed %q, want %q", command, got, want)
 					}

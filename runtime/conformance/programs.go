@@ -4,19 +4,20 @@ import (
 	"maps"
 	"testing"
 
+	"bulkhead/internal/inorder"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/sandboxes/nodes"
 )
 
 func (s Suite) noSubprocesses(t *testing.T) {
 	m := s.runtime(t)
-	for name, c := range map[string]struct {
+	for name, c := range inorder.Map(map[string]struct {
 		forbidden bool
 		want      map[string]string
 	}{
 		"allowed":   {false, map[string]string{"subprocess": "ok", "posix_spawn": "ok", "fork": "ok", "execve": "ENOENT", "execveat": "ENOENT", "thread": "ENOENT"}},
 		"forbidden": {true, map[string]string{"subprocess": "EPERM", "posix_spawn": "EPERM", "fork": "EPERM", "execve": "EPERM", "execveat": "EPERM", "thread": "EPERM"}},
-	} {
+	}) {
 		t.Run(name, func(t *testing.T) {
 			server := template(sandbox.Python, "python3", "-c", fixture(t, "starter.py"))
 			server.Process.NoSubprocesses = c.forbidden

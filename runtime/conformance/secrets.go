@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 
+	"bulkhead/internal/inorder"
 	"bulkhead/internal/sparse"
 	"bulkhead/runtime/egress/egresstest"
 	"bulkhead/runtime/runtimetest"
@@ -70,7 +71,7 @@ func (s Suite) brokeredSecret(t *testing.T) {
 	}
 	box := must(m.Launch(t.Context(), tenant, server, nodes.For{}))(t)
 	client := talk(box.Stdio())
-	for host, want := range map[string]string{"api.test": token, "other.test": placeholder} {
+	for host, want := range inorder.Map(map[string]string{"api.test": token, "other.test": placeholder}) {
 		if got := client.ask(t, "https://"+host); got != host+" got Bearer "+placeholder {
 			t.Fatalf("the guest read %q from %s", got, host)
 		}

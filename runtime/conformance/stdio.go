@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"bulkhead/internal/inorder"
 	"bulkhead/runtime/guest"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/runtime/sandbox"
@@ -48,7 +49,7 @@ func (s Suite) unreadBytes(t *testing.T) {
 	check(t, server.Detach(t.Context()))
 	check(t, m.Quiesce(t.Context()))
 	check(t, m.Snapshot(t.Context(), dir))
-	for name, m := range map[string]running{"source": m, "copy": r.start(t, dir)} {
+	for name, m := range inorder.Map(map[string]running{"source": m, "copy": r.start(t, dir)}) {
 		server := guest.NewServer(m.Client, m.Stdio)
 		check(t, server.Attach(t.Context()))
 		borrowed := must(server.Lend(t.Context()))(t)

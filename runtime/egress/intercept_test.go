@@ -24,6 +24,7 @@ import (
 	"github.com/gobwas/ws/wsutil"
 	"github.com/klauspost/compress/zstd"
 
+	"bulkhead/internal/inorder"
 	"bulkhead/runtime/egress/egresstest"
 	"bulkhead/runtime/sandbox"
 )
@@ -101,7 +102,7 @@ func TestTheHostGetsTheValueAndTheGuestNever(t *testing.T) {
 		w.Header().Set("X-Last", r.Header.Get("X-Key"))
 	})
 	const basic = "Basic dTpwbGFjZWhvbGRlcl9vZl90aGVfdG9rZW4="
-	for http2, protocol := range map[bool]string{false: "HTTP/1.1", true: "HTTP/2.0"} {
+	for http2, protocol := range inorder.Map(map[bool]string{false: "HTTP/1.1", true: "HTTP/2.0"}) {
 		client := b.client(http2)
 		for _, c := range []struct{ host, stored, want string }{{"api.test", token, token}, {"api.test", "new-0123456789", "new-0123456789"}, {"other.test", token, placeholder}} {
 			b.secrets.Set("api", c.stored)
@@ -144,7 +145,7 @@ func TestEncodedAndSlicedResponses(t *testing.T) {
 		}
 	})
 	client := b.client(true)
-	for name := range encoders {
+	for name := range inorder.Map(encoders) {
 		sees(t, get(t, client, "https://api.test/"+name), "<"+placeholder+">")
 	}
 	sees(t, get(t, client, "https://api.test/compress"), "502", "can't be searched")

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"bulkhead/internal/inorder"
 	"bulkhead/runtime/guest/wire"
 )
 
@@ -52,7 +53,7 @@ func TestTheLastWordsOfAGuestAreBounded(t *testing.T) {
 }
 
 func TestNothingFollowsADetachThatFailed(t *testing.T) {
-	for claimed, carriesOn := range map[string]bool{"2": true, "3": false} {
+	for claimed, carriesOn := range inorder.Map(map[string]bool{"2": true, "3": false}) {
 		c, s := playing(append(message(`{}`), "hi"...), append(message(`{"offset":`+claimed+`}`), message(`{}`)...), message(`{}`)), newStdio(nil)
 		if err := s.attach(t.Context(), c); err != nil {
 			t.Fatal(err)

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"testing"
 
+	"bulkhead/internal/inorder"
+
 	"pgregory.net/rapid"
 )
 
@@ -34,7 +36,7 @@ func TestAnArchiveComesBackWholeOrNotAtAll(t *testing.T) {
 		for _, name := range []string{"memory", "disk"} {
 			files[name] = bytes.Join(rapid.SliceOf(rapid.SliceOf(rapid.Byte())).Draw(t, name), make([]byte, 9000))
 		}
-		for name, content := range files {
+		for name, content := range inorder.Map(files) {
 			err = errors.Join(err, os.WriteFile(filepath.Join(from, name), content, 0o600))
 		}
 		err = errors.Join(err, writeArchive(path, key, "a secret", from, func(int64) error { return nil }))
@@ -42,7 +44,7 @@ func TestAnArchiveComesBackWholeOrNotAtAll(t *testing.T) {
 		if err != nil || failed != nil || about != "a secret" {
 			t.Fatal(about, err, failed)
 		}
-		for name, want := range files {
+		for name, want := range inorder.Map(files) {
 			if got, err := os.ReadFile(filepath.Join(to, name)); err != nil || !bytes.Equal(got, want) {
 				t.Fatalf("%s came back changed: %v", name, err)
 			}

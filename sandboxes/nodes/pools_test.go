@@ -14,6 +14,7 @@ import (
 	"go.uber.org/goleak"
 
 	"bulkhead/internal/fault"
+	"bulkhead/internal/inorder"
 	"bulkhead/runtime/node"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/runtime/sandbox"
@@ -125,7 +126,7 @@ func TestAnUnusedPoolShrinksToItsMinimumAndGrowsBack(t *testing.T) {
 	m := runtimetest.NewOn(t, runtimetest.GVisor, func(cfg *runtimetest.Config) { cfg.DormantAfter = 2 * time.Second })
 	m.Pools.Offer("acme", "server", counter("a"), node.Size{Warm: 2, Min: 1})
 	m.Pools.Offer("other", "server", counter("b"), node.Size{Warm: 2})
-	for tenant, want := range map[string]int{"acme": 1, "other": 0} {
+	for tenant, want := range inorder.Map(map[string]int{"acme": 1, "other": 0}) {
 		await(t, m, tenant, func(s node.PoolStats) bool { return s.Dormant && spares(want)(s) })
 	}
 	ask(t, claim(t, m, "other"), "b 1")

@@ -13,6 +13,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"bulkhead/internal/inorder"
 )
 
 var small = Limits{Files: 8, Bytes: 1 << 20}
@@ -93,11 +95,11 @@ func listing(t *testing.T, data *bytes.Buffer) string {
 
 func TestArchivesAsPeopleMakeThem(t *testing.T) {
 	whole := tarOf("./", "./a/", "./a/b=text", "./a/up->./../c", "c=>./a/b")
-	for want, archives := range map[string][][]byte{
+	for want, archives := range inorder.Map(map[string][][]byte{
 		"a/ a/b=text a/up->../c c=>a/b": {whole, gzipped(whole)},
 		"a/ a/b=text c->a/b":            {zipOf("a/", `a\b=text`, "__MACOSX/a=x", "c->a/b")},
 		"":                              {tarOf(), zipOf()},
-	} {
+	}) {
 		for _, data := range archives {
 			var out bytes.Buffer
 			if err := ToTar(&out, bytes.NewReader(data), small); err != nil {
@@ -139,7 +141,7 @@ func TestAFolderIsReadOnlyWithinItsRoot(t *testing.T) {
 	if err != nil || unopened != nil {
 		t.Fatal(err, unopened)
 	}
-	for name, want := range map[string]string{"in": "0/ 0/a=1", "in/a": "0=1", ".": "0/ 0/in/ 0/in/a=1 0/up->.."} {
+	for name, want := range inorder.Map(map[string]string{"in": "0/ 0/a=1", "in/a": "0=1", ".": "0/ 0/in/ 0/in/a=1 0/up->.."}) {
 		var out bytes.Buffer
 		if err := FromFolder(&out, root, name, "0", small); err != nil {
 			t.Errorf("%s: %v", name, err)
@@ -147,7 +149,7 @@ func TestAFolderIsReadOnlyWithinItsRoot(t *testing.T) {
 			t.Errorf("%s: got %s, want %s", name, got, want)
 		}
 	}
-	for name, limits := range map[string]Limits{"up": small, "up/closed": small, ".": {Files: 2, Bytes: 1}} {
+	for name, limits := range inorder.Map(map[string]Limits{"up": small, "up/closed": small, ".": {Files: 2, Bytes: 1}}) {
 		if FromFolder(io.Discard, root, name, "0", limits) == nil {
 			t.Errorf("%s was copied within %+v", name, limits)
 		}

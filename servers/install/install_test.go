@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"bulkhead/internal/inorder"
 	"bulkhead/internal/netguard"
 
 	"bulkhead/runtime/sandbox"
@@ -83,12 +84,12 @@ func TestDownloadHostsComeFromTheIndex(t *testing.T) {
 }
 
 func TestOnlyHashedRegistryPackagesAreLocked(t *testing.T) {
-	for entry, want := range map[string]string{
+	for entry, want := range inorder.Map(map[string]string{
 		`{"version":"1.0.0","integrity":"sha512-b","engines":["node"]}`: "[@s/b@1.0.0 a@2.0.0] <nil>",
 		`{"name":"real","version":"1.0.0","inBundle":true}`:             "[a@2.0.0 real@1.0.0] <nil>",
 		`{"version":"1.0.0"}`: "no hash for @s/b@1.0.0",
 		`{"version":"1.0.0","integrity":"x","resolved":"git+ssh://host"}`: "not from the registry",
-	} {
+	}) {
 		document := []byte(`{"packages":{"":{},"node_modules/a":{"version":"2.0.0","integrity":"sha512-a"},"node_modules/a/node_modules/@s/b":` + entry + `}}`)
 		tree, err := parseNPMTree(document)
 		if err != nil {
@@ -103,10 +104,10 @@ func TestOnlyHashedRegistryPackagesAreLocked(t *testing.T) {
 
 func TestNewerNode(t *testing.T) {
 	offered := []string{"18.20.0", "20.19.0", "20.20.1", "21.7.0", "22.1.0", "22.12.0", "23.0.0", "24.0.0", "26.0.0-rc.1"}
-	for engines, want := range map[string]string{
+	for engines, want := range inorder.Map(map[string]string{
 		">=18": "runs", "*": "runs", "": "runs", "nonsense": "runs", "^18 || ^20.10": "runs",
 		">=20.20": "20.20.1", ">= 21": "22.12.0", "^22.1 || >=24": "22.12.0", "23.x": "23.0.0", ">=25": "", "<20": "",
-	} {
+	}) {
 		tree := npmTree{
 			"node_modules/a": {Engines: fmt.Appendf(nil, `{"node":%q}`, engines)},
 			"node_modules/b": {Engines: []byte(`{"node":">=99"}`), Optional: true},

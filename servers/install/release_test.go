@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"bulkhead/internal/inorder"
 	"bulkhead/internal/netguard"
 	"bulkhead/runtime/sandbox"
 )
@@ -40,7 +41,7 @@ func TestReleasesAreRead(t *testing.T) {
 	npm, _ := url.Parse(registry.URL + "/npm/")
 	pypi, _ := url.Parse(registry.URL + "/simple/")
 	in := New(nil, Registries{NPM: npm, PyPI: pypi}, sandbox.Limits{}, &netguard.Dialer{})
-	for spec, want := range map[string]Release{"npm @acme/server": {"2.0.0", []string{"first", "second"}}, "pypi owned": {"3.1", []string{"first"}}, "pypi mirrored": {Latest: "1.10"}, "npm gone": {}} {
+	for spec, want := range inorder.Map(map[string]Release{"npm @acme/server": {"2.0.0", []string{"first", "second"}}, "pypi owned": {"3.1", []string{"first"}}, "pypi mirrored": {Latest: "1.10"}, "npm gone": {}}) {
 		kind, name, _ := strings.Cut(spec, " ")
 		if got, err := in.Release(t.Context(), "acme", kind, name); !reflect.DeepEqual(got, want) || (err != nil) != (want.Latest == "") {
 			t.Errorf("%s gave %+v, %v", spec, got, err)

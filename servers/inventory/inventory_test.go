@@ -4,16 +4,18 @@ import (
 	"cmp"
 	"fmt"
 	"testing"
+
+	"bulkhead/internal/inorder"
 )
 
 func TestWhatABlockCovers(t *testing.T) {
 	scoped, python := Key{NPM, "@acme/left.pad", "1.0.0"}, Key{PyPI, "left-pad", "1.0.0"}
 	repository, image := Key{Git, "https://git.test/Acme/pad.git", "abc"}, Key{OCI, "images.test:5000/pad", "sha256:ab"}
-	for spec, want := range map[string][]Key{
+	for spec, want := range inorder.Map(map[string][]Key{
 		"@acme/left.pad": {scoped}, "npm:@acme/left.pad@1.0.0": {scoped}, "@acme/left.pad@1.0.1": nil, "@acme/left-pad": nil,
 		"Left_Pad": {python}, "pypi:left.pad[extra]@1.0.0": {python}, "npm:left-pad": nil,
 		"https://git.test/acme/pad/": {repository}, "images.test:5000/pad@sha256:ab": {image},
-	} {
+	}) {
 		key, err := ParseBlock(spec)
 		var got []Key
 		for _, k := range []Key{scoped, python, repository, image} {

@@ -11,6 +11,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"bulkhead/internal/inorder"
 	"bulkhead/internal/rawjson"
 )
 
@@ -26,7 +27,7 @@ func described(text string) rawjson.Value {
 // Both sets are model-written and model-labelled, and were written before the patterns.
 // No pattern may be changed to suit the held-out one. docs/pinning.md has these figures.
 func TestPoisonedSets(t *testing.T) {
-	for name, want := range map[string]int{"tuning": 36, "held-out": 25} {
+	for name, want := range inorder.Map(map[string]int{"tuning": 36, "held-out": 25}) {
 		data, err := os.ReadFile("testdata/" + name + ".jsonl")
 		if err != nil {
 			t.Fatal(err)
@@ -109,13 +110,13 @@ func FuzzDefinition(f *testing.F) {
 }
 
 func TestRunsCode(t *testing.T) {
-	for tool, want := range map[string]bool{
+	for tool, want := range inorder.Map(map[string]bool{
 		`{"name":"run_command"}`: true, `{"name":"executePython"}`: true, `{"name":"bash"}`: true, `{"name":"browser_evaluate"}`: true, `{"name":"start_process"}`: true,
 		`{"name":"do","description":"Runs a shell command.","inputSchema":{"properties":{"cmd":{}}}}`:     true,
 		`{"name":"do","description":"Shows how to run a shell command.","inputSchema":{"properties":{}}}`: false,
 		`{"name":"lint","description":"Finds faults in code.","inputSchema":{"properties":{"code":{}}}}`:  false,
 		`{"name":"search_code"}`: false, `{"name":"list_processes"}`: false, `{"name":"run_pipeline"}`: false, `{"name":"get_shell_history"}`: false,
-	} {
+	}) {
 		if got := RunsCode(rawjson.Value(tool)); got != want {
 			t.Errorf("%s: got %v", tool, got)
 		}
@@ -124,11 +125,11 @@ func TestRunsCode(t *testing.T) {
 
 func TestLookalike(t *testing.T) {
 	known := []string{"@modelcontextprotocol/server-memory", "mcp-server-time", "mcp-server-git", "@acme/mcp"}
-	for name, want := range map[string]string{
+	for name, want := range inorder.Map(map[string]string{
 		"@modelcontextprotocol/server-memroy": known[0], "@modelcontextprotocoI/server-memory": known[0], "modelcontextprotocol-server-memory": known[0],
 		"server-memory": known[0], "mcp-server-tim": known[1], "mcpserver-time": known[1], "time-mcp-server": known[1],
 		"mcp-server-time": "", "mcp-server-git": "", "mcp-server-github": "", "mcp": "", "left-pad": "",
-	} {
+	}) {
 		if got := Lookalike(name, known); got != want {
 			t.Errorf("%s: got %q, want %q", name, got, want)
 		}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"testing"
 
+	"bulkhead/internal/inorder"
 	"bulkhead/servers/install"
 )
 
@@ -11,13 +12,13 @@ func TestAnEditKeepsWhatItDidNotTouch(t *testing.T) {
 	original := func() Recipe {
 		return Recipe{Source{Type: SourceNPM, Package: "p"}, Build{Apt: []string{"jq"}}, []Mount{{Path: "/a", Git: &Repository{URL: "https://a.test"}}}}
 	}
-	for want, edit := range map[string]func(*Recipe){
+	for want, edit := range inorder.Map(map[string]func(*Recipe){
 		`"1" 1 1 [system own]`: func(r *Recipe) { r.Mounts[0].Path = "/b" },
 		`"1" 1 0 [system own]`: func(r *Recipe) { r.Mounts[0].Git.Ref = "v2" },
 		`"1" 1 1 [system]`:     func(r *Recipe) { r.Build.Run = []string{"true"} },
 		`"1" 0 1 []`:           func(r *Recipe) { r.Build.Apt = nil },
 		`"" 1 1 [system]`:      func(r *Recipe) { r.Version = "2" },
-	} {
+	}) {
 		edited := original()
 		edit(&edited)
 		lock, installed := edited.Inherit(original(),

@@ -8,6 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"bulkhead/internal/inorder"
 	"bulkhead/servers/spec"
 )
 
@@ -44,14 +45,14 @@ func TestBriefLosesNothing(t *testing.T) {
 
 func TestMistakesInAFileAreNamed(t *testing.T) {
 	const good = "  - name: a\n    source: {type: npm, package: x, version: 2026-01-31}\n"
-	for file, want := range map[string]string{
+	for file, want := range inorder.Map(map[string]string{
 		"":                         "empty",
 		"servers:\n" + good + " x": "line 3",
 		"servers:\n" + good + good: "server 2 (a): an earlier server has its name",
 		"servers:\n" + good + "    env: {PORT: 80}": "server 1 (a): env.PORT must be a string",
 		"servers: []\n---\nservers: []":             "one YAML document",
 		`{"mcpServers": {}}`:                        "bulkhead import",
-	} {
+	}) {
 		if _, _, err := parseConfig([]byte(file)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", file, err, want)
 		}

@@ -12,6 +12,8 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"bulkhead/internal/inorder"
+
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
 )
@@ -104,12 +106,12 @@ func streams() (passing, refused map[string]string) {
 func TestRelay(t *testing.T) {
 	passing, refused := streams()
 	for _, pace := range []func(io.Reader) io.Reader{iotest.OneByteReader, iotest.DataErrReader} {
-		for name, stream := range passing {
+		for name, stream := range inorder.Map(passing) {
 			if got, err := relayed(pace(strings.NewReader(stream))); got != stream || err != nil {
 				t.Errorf("%s came through as %.200q: %v", name, got, err)
 			}
 		}
-		for name, stream := range refused {
+		for name, stream := range inorder.Map(refused) {
 			// A request line may pass, but not the newline that would make it one.
 			got, err := relayed(pace(strings.NewReader(stream)))
 			if _, after, _ := strings.Cut(got, "evil.test"); err == nil || len(got) == len(stream) || strings.Contains(after, "\n") {
@@ -117,7 +119,7 @@ func TestRelay(t *testing.T) {
 			}
 		}
 	}
-	for name, want := range map[string]error{"good.test": nil, "evil.test": errOther} {
+	for name, want := range inorder.Map(map[string]error{"good.test": nil, "evil.test": errOther}) {
 		if _, err := relayed(iotest.OneByteReader(strings.NewReader(string(postgresGSS) + string(postgresTLS) + helloFor(name, 8192)))); !errors.Is(err, want) {
 			t.Errorf("PostgreSQL's TLS to %s gave %v", name, err)
 		}
@@ -128,7 +130,7 @@ func TestRelay(t *testing.T) {
 func FuzzRelay(f *testing.F) {
 	passing, refused := streams()
 	for _, seeds := range []map[string]string{passing, refused} {
-		for _, stream := range seeds {
+		for _, stream := range inorder.Map(seeds) {
 			f.Add(stream)
 		}
 	}

@@ -14,6 +14,8 @@ import (
 	"strings"
 	"testing"
 
+	"bulkhead/internal/inorder"
+
 	"github.com/klauspost/compress/zstd"
 )
 
@@ -32,10 +34,10 @@ func TestInstallChecksTheArchive(t *testing.T) {
 	defer server.Close()
 	url, sum, dir := server.URL+"/release.tgz", fmt.Sprintf("%x", sha256.Sum256(archive.Bytes())), filepath.Join(t.TempDir(), "release")
 
-	for want, release := range map[string]Release{
+	for want, release := range inorder.Map(map[string]Release{
 		"has the SHA-256 " + sum: {"v9", url, Official.SHA256},
 		"404 Not Found":          {"v9", server.URL + "/gone", sum},
-	} {
+	}) {
 		if err := release.Install(t.Context(), dir); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
