@@ -201,6 +201,7 @@ func (b *tab) look(name string) {
 		if dir := os.Getenv(screenshotsVariable); dir != "" {
 			picture, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
 			b.check(err)
+			b.check(os.MkdirAll(dir, 0o755))
 			b.check(os.WriteFile(filepath.Join(dir, name+"-"+view.name+".png"), picture, 0o644))
 		}
 	}

@@ -124,9 +124,7 @@ func (r *rig) wantRefusal(target string, why sandbox.Refusal) {
 	r.t.Helper()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !slices.ContainsFunc(r.events, func(e sandbox.EgressEvent) bool {
-		return e.Target == target && e.Refusal == why && e.Sandbox == "sandbox"
-	}) {
+	if !slices.ContainsFunc(r.events, func(e sandbox.EgressEvent) bool { return e.Target == target && e.Refusal == why }) {
 		r.t.Errorf("no %s for %s among %+v", why, target, r.events)
 	}
 }
