@@ -18,7 +18,7 @@ CLIENTS  := e2e/clients
 AS_ROOT  := $(CURDIR)/scripts/as-root
 PYTHON_SOURCE = $(shell git ls-files '*.py' | grep -v /testdata/)
 
-.PHONY: run setup build test lint generate bench fuzz clean packages test-packages gvisor microvm-parts bin/bulkhead test-firecracker test-images check-catalog compat soak bin/bulkhead-bench
+.PHONY: run setup build test lint generate screenshots bench fuzz clean packages test-packages gvisor microvm-parts bin/bulkhead test-firecracker test-images check-catalog compat soak bin/bulkhead-bench
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
@@ -82,6 +82,12 @@ SYNC_SDK := sdk/python/src/bulkhead/_sync.py
 generate: $(VENV)/installed
 	go tool templ generate -path views
 	scripts/sync-sdk $(VENV)/bin/ruff >$(SYNC_SDK)
+	go test ./cmd/bulkhead -run TestTheReference -update
+
+# The tutorial's pictures come from the test that follows it.
+screenshots: test-packages test-images $(CLIENTS)/node_modules/.package-lock.json
+	BULKHEAD_SCREENSHOTS=$(CURDIR)/.cache/screenshots go test -count=1 -exec $(AS_ROOT) ./e2e -run TestTheTutorial
+	for page in server blocked audit; do cp .cache/screenshots/tutorial-$$page-light.png docs/start/$$page.png; done
 
 lint: test-packages $(GOLANGCI) $(VENV)/installed
 	go tool templ generate -check -path views
@@ -128,7 +134,7 @@ check-catalog: test-images
 # RUN picks tests, as for `go test -run`.
 RUN ?= .
 
-# Builds and uses 40 published servers, and writes docs/compatibility.md.
+# Builds and uses 40 published servers, and writes docs/reference/compatibility.md.
 compat: test-images
 	BULKHEAD_DRIVER=gvisor go test -tags compat -count=1 -v -timeout=3h -parallel=2 -run '/($(RUN))' -exec $(AS_ROOT) ./e2e/compat
 

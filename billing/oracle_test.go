@@ -1,6 +1,6 @@
 package billing
 
-// oracle prices one tenant's tool calls and fees in a month of 30 days, by docs/billing.md.
+// oracle prices one tenant's tool calls and fees in a month of 30 days, by docs/operate/billing.md.
 // It keeps a running account, event by event, and uses nothing else of this package.
 type oracle struct {
 	// now is in milliseconds from the month's start.

@@ -22,11 +22,11 @@ import (
 	"sync"
 	"time"
 
-	"bulkhead/internal/periodic"
-
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/time/rate"
+
+	"bulkhead/internal/periodic"
 )
 
 const (

@@ -10,12 +10,12 @@ import (
 	"path/filepath"
 	"strings"
 
-	"bulkhead/internal/owner"
-
 	"github.com/google/renameio/v2"
 	"golang.org/x/crypto/chacha20poly1305"
 	"golang.org/x/sys/unix"
 	"gorm.io/gorm"
+
+	"bulkhead/internal/owner"
 )
 
 // MasterKeyFile is in the data folder, with one key in hex on each line. The first

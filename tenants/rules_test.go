@@ -8,9 +8,9 @@ import (
 	"testing"
 	"time"
 
-	"bulkhead/internal/inorder"
-
 	"pgregory.net/rapid"
+
+	"bulkhead/internal/inorder"
 )
 
 func TestAnyValidNamesMakeOneUnambiguousLabel(t *testing.T) {

@@ -14,10 +14,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"bulkhead/internal/periodic"
-
 	"github.com/google/uuid"
 	"gorm.io/gorm"
+
+	"bulkhead/internal/periodic"
 )
 
 // Store holds tenants and their API keys. It is safe for concurrent use.

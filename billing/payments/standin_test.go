@@ -15,10 +15,10 @@ import (
 	"sync"
 	"testing"
 
-	"bulkhead/internal/inorder"
-
 	"github.com/stripe/stripe-mock/embedded"
 	mock "github.com/stripe/stripe-mock/server"
+
+	"bulkhead/internal/inorder"
 )
 
 type object = map[string]any

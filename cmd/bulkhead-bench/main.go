@@ -1,5 +1,5 @@
 // Command bulkhead-bench measures Bulkhead, with every check on, beside gateways that run
-// the same server with no sandbox. docs/performance.md has the method.
+// the same server with no sandbox. docs/internals/performance.md has the method.
 // It exits with status 1 if a reply is wrong or a target is missed.
 package main
 

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"bulkhead/internal/inorder"
-
 	"github.com/spf13/pflag"
+
+	"bulkhead/internal/inorder"
 )
 
 func TestAFlagBeatsItsVariable(t *testing.T) {

@@ -11,9 +11,9 @@ import (
 	"strings"
 	"syscall"
 
-	"bulkhead/internal/owner"
-
 	"golang.org/x/sys/unix"
+
+	"bulkhead/internal/owner"
 )
 
 // inheritedDir is how PostgreSQL's programs name the cluster: by a descriptor

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
-	"bulkhead/internal/inorder"
-
 	"pgregory.net/rapid"
+
+	"bulkhead/internal/inorder"
 )
 
 func TestMain(m *testing.M) {

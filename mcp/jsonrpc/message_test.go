@@ -10,9 +10,9 @@ import (
 	"testing"
 	"testing/iotest"
 
-	"bulkhead/internal/inorder"
-
 	"pgregory.net/rapid"
+
+	"bulkhead/internal/inorder"
 )
 
 func TestRefusedMessages(t *testing.T) {

@@ -15,10 +15,10 @@ import (
 	"testing/iotest"
 	"time"
 
-	"bulkhead/internal/inorder"
-
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"pgregory.net/rapid"
+
+	"bulkhead/internal/inorder"
 )
 
 const meta = `"_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientCapabilities":{}}`

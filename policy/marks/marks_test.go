@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
-	"bulkhead/internal/inorder"
-
 	"pgregory.net/rapid"
+
+	"bulkhead/internal/inorder"
 )
 
 func open(t rapid.TB, dir string) *Store {

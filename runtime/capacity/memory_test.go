@@ -7,11 +7,11 @@ import (
 	"testing/synctest"
 	"time"
 
+	"pgregory.net/rapid"
+
 	"bulkhead/internal/fault"
 	"bulkhead/internal/inorder"
 	"bulkhead/runtime/sandbox"
-
-	"pgregory.net/rapid"
 )
 
 func TestSharesStayInBudgetAndLeaveRoomForANewcomer(t *testing.T) {

@@ -1,5 +1,5 @@
 // Package gvisor runs sandboxes under runsc, gVisor's user-space kernel. It
-// needs no KVM. See docs/security.md for what it protects against.
+// needs no KVM. See docs/internals/security.md for what it protects against.
 package gvisor
 
 import (

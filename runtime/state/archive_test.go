@@ -7,9 +7,9 @@ import (
 	"path/filepath"
 	"testing"
 
-	"bulkhead/internal/inorder"
-
 	"pgregory.net/rapid"
+
+	"bulkhead/internal/inorder"
 )
 
 func TestAnArchiveComesBackWholeOrNotAtAll(t *testing.T) {

@@ -13,7 +13,6 @@ import (
 
 	"bulkhead/internal/inorder"
 	"bulkhead/internal/netguard"
-
 	"bulkhead/runtime/sandbox"
 )
 

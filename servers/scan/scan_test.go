@@ -25,7 +25,7 @@ func described(text string) rawjson.Value {
 }
 
 // Both sets are model-written and model-labelled, and were written before the patterns.
-// No pattern may be changed to suit the held-out one. docs/pinning.md has these figures.
+// No pattern may be changed to suit the held-out one. docs/guides/pinning.md has these figures.
 func TestPoisonedSets(t *testing.T) {
 	for name, want := range inorder.Map(map[string]int{"tuning": 36, "held-out": 25}) {
 		data, err := os.ReadFile("testdata/" + name + ".jsonl")

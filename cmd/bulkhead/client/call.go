@@ -14,16 +14,19 @@ import (
 )
 
 func callCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "call SERVER TOOL [JSON]", Short: "Call a tool, through the gateway and its policy", Args: cobra.RangeArgs(2, 3)}
+	cmd := &cobra.Command{Use: "call SERVER TOOL [JSON]", Short: "Call a tool of a server, by its name or its URL, through the gateway and its policy", Args: cobra.RangeArgs(2, 3)}
 	a := NewAPI(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		arguments := append(args, "{}")[2]
 		if !json.Valid([]byte(arguments)) || rawjson.Value(arguments).Kind() != '{' {
 			return errors.New(`the arguments must be a JSON object, such as '{"message": "hi"}'`)
 		}
-		var s server
-		if _, err := a.get(cmd.Context(), serverPath(args[0])+"?files=false", &s); err != nil {
-			return err
+		// Only an admin key can look up a name, which never has a slash.
+		s := server{URL: args[0]}
+		if !strings.Contains(s.URL, "/") {
+			if _, err := a.get(cmd.Context(), serverPath(args[0])+"?files=false", &s); err != nil {
+				return err
+			}
 		}
 		session, err := mcp.NewClient(&mcp.Implementation{Name: "bulkhead call", Version: cmd.Root().Version}, nil).Connect(cmd.Context(),
 			&mcp.StreamableClientTransport{Endpoint: s.URL, HTTPClient: &http.Client{Transport: keyed{key: a.key}}, DisableStandaloneSSE: true},

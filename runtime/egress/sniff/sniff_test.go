@@ -12,10 +12,10 @@ import (
 	"testing"
 	"testing/iotest"
 
-	"bulkhead/internal/inorder"
-
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
+
+	"bulkhead/internal/inorder"
 )
 
 var errOther = errors.New("another host")

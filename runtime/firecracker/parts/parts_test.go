@@ -14,9 +14,9 @@ import (
 	"strings"
 	"testing"
 
-	"bulkhead/internal/inorder"
-
 	"github.com/klauspost/compress/zstd"
+
+	"bulkhead/internal/inorder"
 )
 
 func TestInstallChecksTheArchive(t *testing.T) {
