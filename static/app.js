@@ -91,7 +91,8 @@ function inUse(region) {
   const selection = getSelection();
   return (
     (!selection.isCollapsed && selection.containsNode(region, true)) ||
-    region.querySelector("dialog[open], .htmx-request") ||
+    // The element that polls is hidden, and may be inside the region that it replaces.
+    region.querySelector("dialog[open], .htmx-request:not([hidden])") ||
     [...region.querySelectorAll(".log, .table")].some((box) => box.scrollTop || box.scrollLeft)
   );
 }
