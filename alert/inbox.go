@@ -74,6 +74,7 @@ func (s *Service) MarkRead(ctx context.Context, tenantID string, upTo int64) err
 	return err
 }
 
+// DeleteOld deletes the alerts that are no longer kept.
 func (s *Service) DeleteOld(ctx context.Context) error {
 	_, err := s.config.DB.Exec(ctx, `DELETE FROM alerts WHERE created_at < $1`, s.config.Now().AddDate(0, 0, -keepDays))
 	return err

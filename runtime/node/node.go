@@ -177,7 +177,8 @@ type Fork struct {
 	Count   int
 }
 
-// Transfer's drive is a copy of the folder's, or with Empty a new one that Commit makes the folder.
+// Transfer is a sandbox that moves a data folder. Its drive is a copy of the folder's, or with Empty a new one
+// that Commit makes the folder.
 type Transfer struct {
 	Folder
 	Empty  bool
