@@ -17,6 +17,7 @@ VENV     := .cache/venv
 CLIENTS  := e2e/clients
 AS_ROOT  := $(CURDIR)/scripts/as-root
 PYTHON_SOURCE = $(shell git ls-files '*.py' | grep -v /testdata/)
+JAVASCRIPT    = $(shell git ls-files '*.js' '*.mjs' '*.cjs' ':!*.min.js')
 
 .PHONY: run setup build test lint generate screenshots bench fuzz clean packages test-packages gvisor microvm-parts bin/bulkhead test-firecracker test-images check-catalog compat soak bin/bulkhead-bench
 .NOTPARALLEL:
@@ -89,7 +90,7 @@ screenshots: test-packages test-images $(CLIENTS)/node_modules/.package-lock.jso
 	BULKHEAD_SCREENSHOTS=$(CURDIR)/.cache/screenshots go test -count=1 -exec $(AS_ROOT) ./e2e -run TestTheTutorial
 	for page in server blocked audit; do cp .cache/screenshots/tutorial-$$page-light.png docs/start/$$page.png; done
 
-lint: test-packages $(GOLANGCI) $(VENV)/installed
+lint: test-packages $(GOLANGCI) $(VENV)/installed $(CLIENTS)/node_modules/.package-lock.json
 	go tool templ generate -check -path views
 	scripts/sync-sdk $(VENV)/bin/ruff | diff $(SYNC_SDK) -
 	go mod tidy -diff
@@ -98,13 +99,14 @@ lint: test-packages $(GOLANGCI) $(VENV)/installed
 	$(VENV)/bin/ruff check --quiet
 	$(VENV)/bin/ruff format --check --quiet
 	$(VENV)/bin/mypy $(PYTHON_SOURCE)
+	$(WITH_NODE) $(CLIENTS)/node_modules/.bin/eslint --config $(CLIENTS)/eslint.config.mjs $(JAVASCRIPT)
 
 # Property tests are seeded, and RAPID_SEED=0 draws new cases.
 export RAPID_SEED ?= 1
 WITH_NODE := PATH="$(CURDIR)/.cache/node/bin:$$PATH"
 
 # The tests depend on bin/, which Go's test cache doesn't see.
-test: test-packages build lint $(CLIENTS)/node_modules/.package-lock.json test-images releases
+test: test-packages build lint test-images releases
 	$(WITH_NODE) BULKHEAD_DRIVER=gvisor go test -race -count=1 -timeout=60m -exec $(AS_ROOT) ./...
 	@if [ -x "$(FIRECRACKER_DIR)/firecracker" ]; then \
 		$(MAKE) --no-print-directory test-firecracker RUN='TestConformance/(RunningSnapshot|PythonCopies)'; \

@@ -1,6 +1,7 @@
 // A click counts only on the button that the person was looking at. One that has just come under
 // the pointer, because a list moved or a page loaded, ignores the pointer for a moment.
 // This script is not deferred, so that it is in force before any button is drawn.
+/* global toast -- from app.js */
 "use strict";
 
 {

@@ -1,4 +1,5 @@
 // An MCP client for one server. All that the server says is shown as text or as a bitmap.
+/* global toast -- from app.js */
 "use strict";
 
 const playground = document.getElementById("playground");

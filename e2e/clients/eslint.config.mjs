@@ -1,0 +1,11 @@
+// make lint runs this from the top of the repository, on all of its JavaScript.
+import js from "@eslint/js";
+import globals from "globals";
+
+export default [
+  js.configs.recommended,
+  { rules: { "no-unused-vars": ["error", { varsIgnorePattern: "^_$" }] } },
+  { ignores: ["static/**"], languageOptions: { globals: globals.node } },
+  { files: ["**/*.js"], ignores: ["static/**"], languageOptions: { sourceType: "commonjs" } },
+  { files: ["static/**"], languageOptions: { sourceType: "script", globals: { ...globals.browser, htmx: "readonly", uPlot: "readonly" } } },
+];
