@@ -10,8 +10,6 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
-
-	"bulkhead/runtime/guest/wire"
 )
 
 // The scripts of runtime/guest/preload leave Node and Python with no seeded generator, so
@@ -129,7 +127,14 @@ func (j *judge) isReplaced() bool {
 		return false
 	}
 	program := j.program()
-	return program == "node" || program == "nodejs" || program == path.Base(wire.AgentPath)
+	return program == "node" || program == "nodejs" || j.runsAgent()
+}
+
+// runsAgent goes by the file, whose name differs between the drivers.
+func (j *judge) runsAgent() bool {
+	program, _ := os.Stat(fmt.Sprintf("/proc/%d/exe", j.pid))
+	agent, _ := os.Stat("/proc/self/exe")
+	return os.SameFile(program, agent) // It is false if either is missing.
 }
 
 func (j *judge) program() string {

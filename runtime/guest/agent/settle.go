@@ -92,7 +92,11 @@ func (s *server) awaitIdle(patience time.Duration, stop <-chan struct{}, reply *
 			continue
 		}
 		var now uint64
-		for _, p := range processes() {
+		living := processes()
+		if len(living) == 0 || isClosed(s.exited) {
+			busy = time.Now() // A server that has exited is not idle, however long its output takes to drain.
+		}
+		for _, p := range living {
 			// On a busy host, one that waits for a processor uses no time.
 			if now += p.ticks; p.runnable {
 				busy = time.Now()
@@ -146,7 +150,7 @@ func processes() []processState {
 		}
 		user, _ := strconv.ParseUint(string(fields[userTime]), 10, 64)
 		system, _ := strconv.ParseUint(string(fields[systemTime]), 10, 64)
-		list = append(list, processState{user + system, bytes.ContainsAny(fields[state], "RtT")}) // The last two wait for the tracer.
+		list = append(list, processState{user + system, bytes.ContainsAny(fields[state], "RDtT")}) // D waits for a disk, and the last two for the tracer.
 	}
 	return list
 }
