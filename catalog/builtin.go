@@ -19,7 +19,7 @@ var builtinYAML []byte
 var Builtin = sync.OnceValue(func() []Entry {
 	var documents []any
 	if err := yaml.Unmarshal(builtinYAML, &documents); err != nil {
-		panic(fmt.Sprintf("library: builtin.yaml: %v", err))
+		panic(fmt.Sprintf("catalog: builtin.yaml: %v", err))
 	}
 	entries := make([]Entry, len(documents))
 	for i, document := range documents {
@@ -29,7 +29,7 @@ var Builtin = sync.OnceValue(func() []Entry {
 			err = json.Unmarshal(encoded, &entries[i], json.RejectUnknownMembers(true))
 		}
 		if err != nil {
-			panic(fmt.Sprintf("library: entry %d of builtin.yaml: %v", i+1, err))
+			panic(fmt.Sprintf("catalog: entry %d of builtin.yaml: %v", i+1, err))
 		}
 		entries[i].Definition.Name = entries[i].ID
 	}

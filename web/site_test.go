@@ -128,9 +128,9 @@ func newFixture(t *testing.T, change ...func(*site.Config)) *fixture {
 	must(t, err)
 	f.Guardrails = &guardrail.Keeper{Store: guardrail.NewStore(db.Gorm), SetRails: runtime.Pools.SetRails, Servers: f.Servers.Live, Policy: f.Policy}
 	f.Approvals = approval.New(approval.Config{DB: db.Gorm})
-	f.Machines, err = ondemand.New(t.Context(), ondemand.Config{DB: db.Gorm, Runtime: runtime, Packages: f.Servers.PackageAccess(), Log: f.Log})
+	f.OnDemand, err = ondemand.New(t.Context(), ondemand.Config{DB: db.Gorm, Runtime: runtime, Packages: f.Servers.PackageAccess(), Log: f.Log})
 	must(t, err)
-	t.Cleanup(f.Machines.Close)
+	t.Cleanup(f.OnDemand.Close)
 	f.Previews, err = preview.NewSigner(t.TempDir())
 	must(t, err)
 	for _, edit := range change {

@@ -19,7 +19,7 @@ func (p *front) addChores(runner *jobs.Runner, store *tenants.Store, records *sa
 	runner.Every(10*time.Minute, "issue invoices", p.billing.IssueDue)
 	runner.Every(15*time.Minute, "remove unused layers and snapshots", hosted.Live.Collect)
 	runner.Every(time.Hour, "ask registries about packages", hosted.Inventory.CheckStale)
-	runner.Every(time.Hour, "delete old records of the API's sandboxes", p.machines.DeleteOld)
+	runner.Every(time.Hour, "delete old records of the API's sandboxes", p.onDemand.DeleteOld)
 	runner.Every(time.Hour, "delete old audit records", p.trail.Expire)
 	if p.payments != nil {
 		runner.Every(5*time.Minute, "send usage and corrections to Stripe", p.payments.Report)

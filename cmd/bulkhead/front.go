@@ -91,7 +91,7 @@ type front struct {
 	policy     *policy.Service
 	marks      *marks.Store
 	approvals  *approval.Service
-	machines   *ondemand.Service
+	onDemand   *ondemand.Service
 	previews   *preview.Signer
 	guardrails *guardrail.Keeper
 	// dashboard is its URL, for links that leave Bulkhead.
@@ -178,7 +178,7 @@ func (p *front) start(ctx context.Context, db *postgres.DB) (door *gateway.Gatew
 	})
 	p.runtime.Events.Listen(nodes.Attendant{SleepIdlest: door.SleepIdlest, Lull: door.Lull, Suspend: func(tenantID, sandboxID string, why error) {
 		door.Suspend(tenantID, sandboxID, why)
-		p.machines.Suspend(tenantID, sandboxID, why)
+		p.onDemand.Suspend(tenantID, sandboxID, why)
 	}})
 	p.watchLoad(db, door)
 	return door, p.runtime.Settle(ctx)

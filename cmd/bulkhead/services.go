@@ -53,7 +53,7 @@ func (p *front) startServices(ctx context.Context, db *postgres.DB) (_ *gateway.
 	if err := p.primeGuardrails(ctx, db, hosted); err != nil {
 		return nil, err
 	}
-	if err := p.startMachines(ctx, db, hosted); err != nil {
+	if err := p.startOnDemand(ctx, db, hosted); err != nil {
 		return nil, err
 	}
 	if err := hosted.Start(ctx); err != nil {
@@ -69,7 +69,7 @@ func (p *front) startServices(ctx context.Context, db *postgres.DB) (_ *gateway.
 	pages, err := web.New(site.Config{
 		Tenants: store, Accounts: p.accounts, Vault: p.vault, Servers: hosted, Catalog: entries, Sandboxes: records, Log: p.log,
 		Audit: p.trail, Alerts: p.alerts, Issuer: p.issuer, Policy: p.policy, Approvals: p.approvals,
-		Machines: p.machines, Previews: p.previews, Guardrails: p.guardrails, Billing: p.billing, Payments: p.payments,
+		OnDemand: p.onDemand, Previews: p.previews, Guardrails: p.guardrails, Billing: p.billing, Payments: p.payments,
 		Dialer: p.egress.dialer, OpenSignUp: p.signIn.signUp == "open", SSO: p.signIn.provider(p.egress.dialer.Roots),
 		Domain: p.domain, HTTPS: p.https, Driver: p.runtime.Info().Driver.Name, DriverReason: p.runtime.Info().DriverReason,
 		Ready: func(ctx context.Context) error {

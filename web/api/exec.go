@@ -52,12 +52,12 @@ func (h *head) Write(p []byte) (int, error) {
 // Commands runs commands in sandboxes that were made by API.
 type Commands struct {
 	audit    *audit.Trail
-	machines *ondemand.Service
+	onDemand *ondemand.Service
 	vault    *tenants.Vault
 }
 
 func (h Commands) run(v *visit.Visit) error {
-	request, err := sandboxRequest[ExecRequest](h.machines, v, execBodyBytes)
+	request, err := sandboxRequest[ExecRequest](h.onDemand, v, execBodyBytes)
 	if err != nil {
 		return err
 	}
@@ -82,7 +82,7 @@ func (h Commands) exec(v *visit.Visit, command ondemand.Command, started func(),
 	record.Args = json.RawMessage(enforce.Mask(h.vault, v.TenantID(), args, policy.Findings{}))
 	var begun *audit.Begun
 	var began time.Time
-	exit, err := h.machines.Exec(v.Context(), Caller(v), v.Params("id"), command, func() (err error) {
+	exit, err := h.onDemand.Exec(v.Context(), Caller(v), v.Params("id"), command, func() (err error) {
 		if begun, err = h.audit.Begin(record); err != nil {
 			return &fault.Error{Kind: fault.Unavailable, Code: "audit_unavailable", Cause: err, Message: "Bulkhead could not write this command's audit record, so it did not run the command."}
 		}

@@ -13,11 +13,11 @@ import (
 )
 
 // Files serves the files of sandboxes that were made by API.
-type Files struct{ machines *ondemand.Service }
+type Files struct{ onDemand *ondemand.Service }
 
 func (h Files) readFile(v *visit.Visit) error {
 	out := visit.Stream{Visit: v, MediaType: "application/octet-stream", Filename: path.Base(v.Query("path"))}
-	return out.End(h.machines.ReadFile(v.Context(), Caller(v), v.Params("id"), v.Query("path"), out))
+	return out.End(h.onDemand.ReadFile(v.Context(), Caller(v), v.Params("id"), v.Query("path"), out))
 }
 
 // upload bounds a file of unknown size.
@@ -41,15 +41,15 @@ func (h Files) writeFile(v *visit.Visit) error {
 	}
 	v.ChangeDetail = v.Query("path")
 	v.Status(http.StatusNoContent)
-	return h.machines.WriteFile(v.Context(), Caller(v), v.Params("id"), v.Query("path"), fs.FileMode(mode), &upload{body: v.Steady("file", "it was not written")})
+	return h.onDemand.WriteFile(v.Context(), Caller(v), v.Params("id"), v.Query("path"), fs.FileMode(mode), &upload{body: v.Steady("file", "it was not written")})
 }
 
 func (h Files) deleteFile(v *visit.Visit) error {
 	v.ChangeDetail = v.Query("path")
 	v.Status(http.StatusNoContent)
-	return h.machines.DeleteFile(v.Context(), Caller(v), v.Params("id"), v.Query("path"))
+	return h.onDemand.DeleteFile(v.Context(), Caller(v), v.Params("id"), v.Query("path"))
 }
 
 func (h Files) listFiles(v *visit.Visit) error {
-	return v.Answer(whole(h.machines.ListFiles(v.Context(), Caller(v), v.Params("id"), v.Query("path", "."))))
+	return v.Answer(whole(h.onDemand.ListFiles(v.Context(), Caller(v), v.Params("id"), v.Query("path", "."))))
 }

@@ -37,7 +37,7 @@ type PreviewReply struct {
 
 // Previews signs and revokes preview URLs.
 type Previews struct {
-	machines  *ondemand.Service
+	onDemand  *ondemand.Service
 	previews  *preview.Signer
 	routes    *routes.Table
 	sandboxes *sandboxes.Registry
@@ -46,13 +46,13 @@ type Previews struct {
 
 // NewPreviews takes its services from cfg.
 func NewPreviews(cfg site.Config) Previews {
-	return Previews{cfg.Machines, cfg.Previews, cfg.Servers.Routes, cfg.Sandboxes, cfg.Tenants}
+	return Previews{cfg.OnDemand, cfg.Previews, cfg.Servers.Routes, cfg.Sandboxes, cfg.Tenants}
 }
 
 // SignPreview is for a sandbox of either kind.
 func (h Previews) SignPreview(v *visit.Visit, sandboxID string, request PreviewRequest) (reply PreviewReply, err error) {
 	to, lifetime := preview.Target{Sandbox: sandboxID, Port: uint16(request.Port)}, preview.DefaultLifetime
-	if !h.machines.Has(v.TenantID(), sandboxID) {
+	if !h.onDemand.Has(v.TenantID(), sandboxID) {
 		if _, err := gateway.Published(h.sandboxes, h.routes, v.TenantID(), v.Grant, sandboxID, to.Port); err != nil {
 			return reply, err
 		}
@@ -110,7 +110,7 @@ func routeLinks(v *visit.Visit) tenants.LinkFilter {
 // requireSandbox admits a route whose sandbox, of either kind, is the tenant's and has not ended.
 func (h Previews) requireSandbox(v *visit.Visit) error {
 	tenantID, id := v.TenantID(), v.Params("id")
-	if _, hosted := h.sandboxes.Find(tenantID, id); !hosted && !h.machines.Has(tenantID, id) {
+	if _, hosted := h.sandboxes.Find(tenantID, id); !hosted && !h.onDemand.Has(tenantID, id) {
 		return fault.New(fault.NotFound, "sandbox_not_found", "There is no sandbox %.64q. It may have ended.", id)
 	}
 	return v.Next()
@@ -138,12 +138,12 @@ func (h Previews) RevokePreviews(v *visit.Visit) error {
 }
 
 func (h Previews) listPorts(v *visit.Visit) error {
-	machine, err := h.machines.Get(v.Context(), Caller(v), v.Params("id"))
+	machine, err := h.onDemand.Get(v.Context(), Caller(v), v.Params("id"))
 	if err != nil {
 		return err
 	}
 	var ports []fiber.Map
-	for _, port := range h.machines.Ports(v.Context(), Caller(v), machine.ID) {
+	for _, port := range h.onDemand.Ports(v.Context(), Caller(v), machine.ID) {
 		ports = append(ports, fiber.Map{"port": port, "url": v.Subdomain(preview.Target{Sandbox: machine.ID, Port: port}.Label()) + "/"})
 	}
 	return sendList(v, ports, "")

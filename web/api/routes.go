@@ -18,10 +18,10 @@ func Routes(app visit.Router, cfg site.Config) {
 		guard       = auth.NewKeys(cfg)
 		keys        = Keys{cfg.Issuer, cfg.Policy, cfg.Tenants, guard}
 		bills       = Billing{cfg.Billing, cfg.Servers.Live, cfg.Payments}
-		machines    = Sandboxes{cfg.Machines, cfg.Servers.Reader}
-		commands    = Commands{cfg.Audit, cfg.Machines, cfg.Vault}
-		files       = Files{cfg.Machines}
-		links       = Previews{cfg.Machines, cfg.Previews, cfg.Servers.Routes, cfg.Sandboxes, cfg.Tenants}
+		onDemand    = Sandboxes{cfg.OnDemand, cfg.Servers.Reader}
+		commands    = Commands{cfg.Audit, cfg.OnDemand, cfg.Vault}
+		files       = Files{cfg.OnDemand}
+		links       = Previews{cfg.OnDemand, cfg.Previews, cfg.Servers.Routes, cfg.Sandboxes, cfg.Tenants}
 		tenant      = Tenant{cfg.Driver, cfg.DriverReason, cfg.Guardrails, cfg.Teams}
 		hosted      = Servers{cfg.Servers.Builds, cfg.Catalog, cfg.Servers.Editor, cfg.Servers.Live, cfg.Servers.Reader, cfg.Sandboxes, cfg.Servers.Traffic}
 		dataFolders = DataFolders{cfg.Servers.DataFolders, cfg.Servers.HostFolders, cfg.Servers.Reader, cfg.Tenants}
@@ -40,17 +40,17 @@ func Routes(app visit.Router, cfg site.Config) {
 
 	// An agent key gets in here with the scope that a route names.
 	create, exec, either := guard.RequireScope(tenants.SandboxCreate), guard.RequireScope(tenants.SandboxExec), guard.RequireScope(tenants.SandboxCreate, tenants.SandboxExec)
-	app.Get(visit.APIPrefix+"/sandboxes", either, machines.listSandboxes)
-	app.Post(visit.APIPrefix+"/sandboxes", create, machines.createSandbox)
-	app.Get(visit.APIPrefix+"/sandboxes/:id", either, machines.getSandbox)
-	app.Delete(visit.APIPrefix+"/sandboxes/:id", create, machines.KillSandbox)
-	app.Post(visit.APIPrefix+"/sandboxes/:id/extend", create, machines.extendSandbox)
-	app.Post(visit.APIPrefix+"/sandboxes/:id/pause", create, machines.PauseSandbox)
-	app.Post(visit.APIPrefix+"/sandboxes/:id/resume", create, machines.ResumeSandbox)
-	app.Post(visit.APIPrefix+"/sandboxes/:id/fork", create, machines.forkSandbox)
-	app.Post(visit.APIPrefix+"/sandboxes/:id/snapshots", create, machines.takeSnapshot)
-	app.Get(visit.APIPrefix+"/sandboxes/:id/egress", either, machines.getSandboxEgress)
-	app.Put(visit.APIPrefix+"/sandboxes/:id/egress", create, machines.putSandboxEgress)
+	app.Get(visit.APIPrefix+"/sandboxes", either, onDemand.listSandboxes)
+	app.Post(visit.APIPrefix+"/sandboxes", create, onDemand.createSandbox)
+	app.Get(visit.APIPrefix+"/sandboxes/:id", either, onDemand.getSandbox)
+	app.Delete(visit.APIPrefix+"/sandboxes/:id", create, onDemand.KillSandbox)
+	app.Post(visit.APIPrefix+"/sandboxes/:id/extend", create, onDemand.extendSandbox)
+	app.Post(visit.APIPrefix+"/sandboxes/:id/pause", create, onDemand.PauseSandbox)
+	app.Post(visit.APIPrefix+"/sandboxes/:id/resume", create, onDemand.ResumeSandbox)
+	app.Post(visit.APIPrefix+"/sandboxes/:id/fork", create, onDemand.forkSandbox)
+	app.Post(visit.APIPrefix+"/sandboxes/:id/snapshots", create, onDemand.takeSnapshot)
+	app.Get(visit.APIPrefix+"/sandboxes/:id/egress", either, onDemand.getSandboxEgress)
+	app.Put(visit.APIPrefix+"/sandboxes/:id/egress", create, onDemand.putSandboxEgress)
 	app.Post(visit.APIPrefix+"/sandboxes/:id/exec", exec, commands.run)
 	app.Get(visit.APIPrefix+"/sandboxes/:id/files", exec, files.readFile)
 	app.Put(visit.APIPrefix+"/sandboxes/:id/files", exec, files.writeFile)
@@ -62,9 +62,9 @@ func Routes(app visit.Router, cfg site.Config) {
 	app.Get(visit.APIPrefix+"/sandboxes/:id/previews", previews, links.requireSandbox, links.listPreviews)
 	app.Delete(visit.APIPrefix+"/sandboxes/:id/previews", previews, links.requireSandbox, links.RevokePreviews)
 	app.Delete(visit.APIPrefix+"/sandboxes/:id/previews/:link", previews, links.requireSandbox, links.RevokePreviews)
-	app.Get(visit.APIPrefix+"/snapshots", create, machines.listSnapshots)
-	app.Get(visit.APIPrefix+"/snapshots/:id", create, machines.getSnapshot)
-	app.Delete(visit.APIPrefix+"/snapshots/:id", create, machines.DeleteSnapshot)
+	app.Get(visit.APIPrefix+"/snapshots", create, onDemand.listSnapshots)
+	app.Get(visit.APIPrefix+"/snapshots/:id", create, onDemand.getSnapshot)
+	app.Delete(visit.APIPrefix+"/snapshots/:id", create, onDemand.DeleteSnapshot)
 
 	admin := app.Group(visit.APIPrefix, guard.RequireAdminKey)
 	admin.Get("/tenant", tenant.get)

@@ -32,9 +32,9 @@ var sandboxFields = map[string]string{
 
 // sandboxRequest reads a body that may be empty. It first finds the sandbox that the
 // route names, so that nobody learns anything of one that is not theirs.
-func sandboxRequest[T any](machines *ondemand.Service, v *visit.Visit, limit int) (request T, err error) {
+func sandboxRequest[T any](onDemand *ondemand.Service, v *visit.Visit, limit int) (request T, err error) {
 	if id := v.Params("id"); id != "" {
-		if _, err := machines.Get(v.Context(), Caller(v), id); err != nil {
+		if _, err := onDemand.Get(v.Context(), Caller(v), id); err != nil {
 			return request, err
 		}
 	}
@@ -48,23 +48,23 @@ func sandboxRequest[T any](machines *ondemand.Service, v *visit.Visit, limit int
 
 // Sandboxes serves the sandboxes that are made by API, and their snapshots.
 type Sandboxes struct {
-	machines *ondemand.Service
+	onDemand *ondemand.Service
 	reader   *servers.Reader
 }
 
 // NewSandboxes takes its services from cfg.
-func NewSandboxes(cfg site.Config) Sandboxes { return Sandboxes{cfg.Machines, cfg.Servers.Reader} }
+func NewSandboxes(cfg site.Config) Sandboxes { return Sandboxes{cfg.OnDemand, cfg.Servers.Reader} }
 
 func (h Sandboxes) listSandboxes(v *visit.Visit) error {
-	return sendList(v, h.machines.List(Caller(v)), "")
+	return sendList(v, h.onDemand.List(Caller(v)), "")
 }
 
 func (h Sandboxes) createSandbox(v *visit.Visit) error {
-	spec, err := sandboxRequest[ondemand.Spec](h.machines, v, visit.MediumBodyBytes)
+	spec, err := sandboxRequest[ondemand.Spec](h.onDemand, v, visit.MediumBodyBytes)
 	if err != nil {
 		return err
 	}
-	made, err := h.machines.Create(v.Context(), Caller(v), idempotencyKey(v), spec)
+	made, err := h.onDemand.Create(v.Context(), Caller(v), idempotencyKey(v), spec)
 	if err != nil {
 		return err
 	}
@@ -73,41 +73,41 @@ func (h Sandboxes) createSandbox(v *visit.Visit) error {
 }
 
 func (h Sandboxes) getSandbox(v *visit.Visit) error {
-	return v.Answer(h.machines.Get(v.Context(), Caller(v), v.Params("id")))
+	return v.Answer(h.onDemand.Get(v.Context(), Caller(v), v.Params("id")))
 }
 
 // KillSandbox ends the route's sandbox.
 func (h Sandboxes) KillSandbox(v *visit.Visit) error {
 	v.Status(http.StatusNoContent)
-	return h.machines.Kill(v.Context(), Caller(v), v.Params("id"))
+	return h.onDemand.Kill(v.Context(), Caller(v), v.Params("id"))
 }
 
 func (h Sandboxes) extendSandbox(v *visit.Visit) error {
 	request, err := sandboxRequest[struct {
 		TTLSeconds int `json:"ttl_seconds"`
-	}](h.machines, v, visit.MaxBodyBytes)
+	}](h.onDemand, v, visit.MaxBodyBytes)
 	if err != nil {
 		return err
 	}
-	return v.Answer(h.machines.Extend(v.Context(), Caller(v), v.Params("id"), request.TTLSeconds))
+	return v.Answer(h.onDemand.Extend(v.Context(), Caller(v), v.Params("id"), request.TTLSeconds))
 }
 
 // PauseSandbox pauses the route's sandbox.
 func (h Sandboxes) PauseSandbox(v *visit.Visit) error {
-	return v.Answer(h.machines.Pause(v.Context(), Caller(v), v.Params("id")))
+	return v.Answer(h.onDemand.Pause(v.Context(), Caller(v), v.Params("id")))
 }
 
 // ResumeSandbox resumes the route's sandbox.
 func (h Sandboxes) ResumeSandbox(v *visit.Visit) error {
-	return v.Answer(h.machines.Resume(v.Context(), Caller(v), v.Params("id")))
+	return v.Answer(h.onDemand.Resume(v.Context(), Caller(v), v.Params("id")))
 }
 
 func (h Sandboxes) forkSandbox(v *visit.Visit) error {
-	spec, err := sandboxRequest[ondemand.ForkSpec](h.machines, v, visit.MaxBodyBytes)
+	spec, err := sandboxRequest[ondemand.ForkSpec](h.onDemand, v, visit.MaxBodyBytes)
 	if err != nil {
 		return err
 	}
-	copies, err := h.machines.Fork(v.Context(), Caller(v), idempotencyKey(v), v.Params("id"), spec)
+	copies, err := h.onDemand.Fork(v.Context(), Caller(v), idempotencyKey(v), v.Params("id"), spec)
 	if err != nil {
 		return err
 	}
@@ -120,7 +120,7 @@ func (h Sandboxes) forkSandbox(v *visit.Visit) error {
 }
 
 func (h Sandboxes) getSandboxEgress(v *visit.Visit) error {
-	machine, err := h.machines.Get(v.Context(), Caller(v), v.Params("id"))
+	machine, err := h.onDemand.Get(v.Context(), Caller(v), v.Params("id"))
 	if err != nil {
 		return err
 	}
@@ -130,12 +130,12 @@ func (h Sandboxes) getSandboxEgress(v *visit.Visit) error {
 // putSandboxEgress takes default and allow as one thing, so that a request to
 // narrow a sandbox's reach never leaves it wider than it says.
 func (h Sandboxes) putSandboxEgress(v *visit.Visit) error {
-	egress, err := sandboxRequest[ondemand.Egress](h.machines, v, visit.MediumBodyBytes)
+	egress, err := sandboxRequest[ondemand.Egress](h.onDemand, v, visit.MediumBodyBytes)
 	if err != nil {
 		return err
 	}
 	defer v.LockEdits()()
-	machine, err := h.machines.Get(v.Context(), Caller(v), v.Params("id"))
+	machine, err := h.onDemand.Get(v.Context(), Caller(v), v.Params("id"))
 	if err := cmp.Or(err, checkUnchanged(v, machine.Egress)); err != nil {
 		return err
 	}
@@ -144,7 +144,7 @@ func (h Sandboxes) putSandboxEgress(v *visit.Visit) error {
 	} else if egress.Default == "" && egress.Allow == nil {
 		egress.Default, egress.Allow = machine.Egress.Default, machine.Egress.Allow
 	}
-	if machine, err = h.machines.SetEgress(v.Context(), Caller(v), machine.ID, egress); err != nil {
+	if machine, err = h.onDemand.SetEgress(v.Context(), Caller(v), machine.ID, egress); err != nil {
 		return err
 	}
 	return sendTagged(v, machine.Egress)
@@ -153,11 +153,11 @@ func (h Sandboxes) putSandboxEgress(v *visit.Visit) error {
 func (h Sandboxes) takeSnapshot(v *visit.Visit) error {
 	request, err := sandboxRequest[struct {
 		Name string `json:"name"`
-	}](h.machines, v, visit.MaxBodyBytes)
+	}](h.onDemand, v, visit.MaxBodyBytes)
 	if err != nil {
 		return err
 	}
-	snapshot, err := h.machines.TakeSnapshot(v.Context(), Caller(v), idempotencyKey(v), v.Params("id"), request.Name)
+	snapshot, err := h.onDemand.TakeSnapshot(v.Context(), Caller(v), idempotencyKey(v), v.Params("id"), request.Name)
 	if err != nil {
 		return err
 	}
@@ -166,16 +166,16 @@ func (h Sandboxes) takeSnapshot(v *visit.Visit) error {
 }
 
 func (h Sandboxes) listSnapshots(v *visit.Visit) error {
-	return v.Answer(whole(h.machines.Snapshots(v.Context(), Caller(v))))
+	return v.Answer(whole(h.onDemand.Snapshots(v.Context(), Caller(v))))
 }
 
 func (h Sandboxes) getSnapshot(v *visit.Visit) error {
-	return v.Answer(h.machines.Snapshot(v.Context(), Caller(v), v.Params("id")))
+	return v.Answer(h.onDemand.Snapshot(v.Context(), Caller(v), v.Params("id")))
 }
 
 // DeleteSnapshot deletes the route's snapshot, unless a server is made from it.
 func (h Sandboxes) DeleteSnapshot(v *visit.Visit) error {
-	snapshot, err := h.machines.Snapshot(v.Context(), Caller(v), v.Params("id"))
+	snapshot, err := h.onDemand.Snapshot(v.Context(), Caller(v), v.Params("id"))
 	if err == nil {
 		err = h.reader.CheckUnused(v.Context(), v.TenantID(), snapshot.ID)
 	}
@@ -183,5 +183,5 @@ func (h Sandboxes) DeleteSnapshot(v *visit.Visit) error {
 		return err
 	}
 	v.Status(http.StatusNoContent)
-	return h.machines.DeleteSnapshot(v.Context(), Caller(v), snapshot.ID)
+	return h.onDemand.DeleteSnapshot(v.Context(), Caller(v), snapshot.ID)
 }

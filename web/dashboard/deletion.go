@@ -29,7 +29,7 @@ type Deletion struct {
 	billing   *billing.Service
 	editor    *servers.Editor
 	live      *servers.Live
-	machines  *ondemand.Service
+	onDemand  *ondemand.Service
 	payments  *payments.Service
 	policy    *policy.Service
 	sandboxes *sandboxes.Registry
@@ -39,7 +39,7 @@ type Deletion struct {
 
 // NewDeletion takes its services from cfg.
 func NewDeletion(cfg site.Config) Deletion {
-	return Deletion{cfg.Audit, cfg.Billing, cfg.Servers.Editor, cfg.Servers.Live, cfg.Machines, cfg.Payments, cfg.Policy, cfg.Sandboxes, cfg.Tenants, cfg.Vault}
+	return Deletion{cfg.Audit, cfg.Billing, cfg.Servers.Editor, cfg.Servers.Live, cfg.OnDemand, cfg.Payments, cfg.Policy, cfg.Sandboxes, cfg.Tenants, cfg.Vault}
 }
 
 // Page asks before a tenant is deleted. Like Delete, it serves an owner, and the operator, who has no role on its own pages.
@@ -89,7 +89,7 @@ func (h Deletion) erase(v *visit.Visit, tenant tenants.Tenant, by tenants.Accoun
 	defer cancel()
 	for _, step := range []func() error{
 		func() error { return h.SetSuspended(ctx, tenant.ID, true) },
-		func() error { return h.machines.DropTenant(ctx, tenant.ID) },
+		func() error { return h.onDemand.DropTenant(ctx, tenant.ID) },
 		func() error { return h.editor.DeleteAll(ctx, tenant.ID) },
 		func() error { return h.settleUp(ctx, tenant.ID) },
 		func() error {
@@ -126,7 +126,7 @@ func (h Deletion) SetSuspended(ctx context.Context, tenantID string, suspended b
 	if err := h.live.SetSuspended(ctx, tenantID, suspended); err != nil || !suspended {
 		return err
 	}
-	h.machines.EndAll(tenantID, "Its tenant was suspended.")
+	h.onDemand.EndAll(tenantID, "Its tenant was suspended.")
 	for _, live := range h.sandboxes.Live(tenantID, "") {
 		_ = h.sandboxes.Stop(tenantID, live.ID) // It may have just ended.
 	}

@@ -21,7 +21,7 @@ type row map[string]string
 type policyList struct {
 	name   string
 	fields []string
-	blank  row
+	newRow row
 	rowsOf func(policy.Document) []row
 	// add appends a row to a document.
 	add func(*policy.Document, row)
@@ -30,7 +30,7 @@ type policyList struct {
 }
 
 var ruleList = policyList{
-	name: views.RuleList, fields: []string{"name", "when", "effect", "applies_to"}, blank: row{"effect": string(policy.Deny)},
+	name: views.RuleList, fields: []string{"name", "when", "effect", "applies_to"}, newRow: row{"effect": string(policy.Deny)},
 	empty: policy.Document{Rules: []policy.Rule{}},
 	rowsOf: func(d policy.Document) (rows []row) {
 		for _, r := range d.Rules {
@@ -45,8 +45,8 @@ var ruleList = policyList{
 
 var dataRuleList = policyList{
 	name: views.DataRuleList, fields: []string{"name", "class", "direction", "action", "except.detectors", "except.tools", "except.values"},
-	blank: row{"class": string(detect.Credential), "direction": "both", "action": string(policy.Redact)},
-	empty: policy.Document{DataRules: []policy.DataRule{}},
+	newRow: row{"class": string(detect.Credential), "direction": "both", "action": string(policy.Redact)},
+	empty:  policy.Document{DataRules: []policy.DataRule{}},
 	rowsOf: func(d policy.Document) (rows []row) {
 		for _, r := range d.DataRules {
 			rows = append(rows, row{
@@ -65,7 +65,7 @@ var dataRuleList = policyList{
 }
 
 var rateLimitList = policyList{
-	name: views.RateLimitList, fields: []string{"name", "per", "calls", "seconds", "tools"}, blank: row{"per": policy.PerKey, "calls": "60", "seconds": "60"},
+	name: views.RateLimitList, fields: []string{"name", "per", "calls", "seconds", "tools"}, newRow: row{"per": policy.PerKey, "calls": "60", "seconds": "60"},
 	empty: policy.Document{RateLimits: []policy.RateLimit{}},
 	rowsOf: func(d policy.Document) (rows []row) {
 		for _, l := range d.RateLimits {
@@ -127,7 +127,7 @@ func (l policyList) form(rows []row, values url.Values) views.PolicyForm {
 func (l policyList) rearrange(rows []row, verb string, i int) (_ []row, focus int) {
 	switch {
 	case verb == "add":
-		return append(rows, l.blank), len(rows)
+		return append(rows, l.newRow), len(rows)
 	case i < 0:
 	case verb == "template" && i < len(policy.Templates):
 		return append(rows, ruleList.rowsOf(policy.Document{Rules: []policy.Rule{policy.Templates[i].Rule}})...), len(rows)

@@ -32,14 +32,14 @@ func Routes(app visit.Router, cfg site.Config) {
 		auditAPI       = api.NewAudit(cfg)
 		audit          = auditPages{cfg.Audit, cfg.Servers.Routes, auditAPI}
 		previewsAPI    = api.NewPreviews(cfg)
-		sandbox        = sandboxPages{cfg.Machines, cfg.Sandboxes, cfg.Tenants, previewsAPI}
+		sandbox        = sandboxPages{cfg.OnDemand, cfg.Sandboxes, cfg.Tenants, previewsAPI}
 		sandboxesAPI   = api.NewSandboxes(cfg)
 		secret         = secretPages{cfg.Sandboxes, cfg.Vault, api.NewSecrets(cfg)}
 		policy         = policyPages{cfg.Guardrails, cfg.Policy, cfg.Servers.Routes, api.NewPolicy(cfg)}
 		usage          = usagePages{cfg.Billing, cfg.Payments, api.NewBilling(cfg)}
 		invoice        = invoices.NewFinder(cfg)
 		team           = teamPages{cfg.SSO, cfg.Teams}
-		deletion       = Deletion{cfg.Audit, cfg.Billing, cfg.Servers.Editor, cfg.Servers.Live, cfg.Machines, cfg.Payments, cfg.Policy, cfg.Sandboxes, cfg.Tenants, cfg.Vault}
+		deletion       = Deletion{cfg.Audit, cfg.Billing, cfg.Servers.Editor, cfg.Servers.Live, cfg.OnDemand, cfg.Payments, cfg.Policy, cfg.Sandboxes, cfg.Tenants, cfg.Vault}
 		key            = keyPages{cfg.Policy, cfg.Servers.Routes, cfg.Tenants, api.NewKeys(cfg), policy}
 	)
 	app.Get("/api", home.referencePage)
@@ -92,7 +92,7 @@ func Routes(app visit.Router, cfg site.Config) {
 	tenant.Post("/webhook", visit.Form(alert.saveWebhook))
 	tenant.Post("/webhook/test", alert.testWebhook)
 	tenant.Post("/webhook/delete", alert.deleteWebhook)
-	tenant.Get("/sandboxes", sandbox.machinesPage)
+	tenant.Get("/sandboxes", sandbox.sandboxesPage)
 	tenant.Post("/sandboxes/:id/pause", onPage(sandboxesAPI.PauseSandbox))
 	tenant.Post("/sandboxes/:id/resume", onPage(sandboxesAPI.ResumeSandbox))
 	tenant.Post("/sandboxes/:id/extend", onPage(sandbox.addAnHour))

@@ -13,33 +13,33 @@ import (
 	"bulkhead/web/visit"
 )
 
-// maxShownMachines bounds the guests that one page asks for their ports.
-const maxShownMachines = 100
+// maxShownSandboxes bounds the guests that one page asks for their ports.
+const maxShownSandboxes = 100
 
 type sandboxPages struct {
-	machines    *ondemand.Service
+	onDemand    *ondemand.Service
 	sandboxes   *sandboxes.Registry
 	tenants     *tenants.Store
 	previewsAPI api.Previews
 }
 
-func (h sandboxPages) machinesPage(v *visit.Visit) (err error) {
-	all := h.machines.List(api.Caller(v))
-	page := views.MachinesPage{Machines: make([]views.Machine, min(len(all), maxShownMachines)), Total: len(all), URL: v.Origin()}
-	if page.Snapshots, err = h.machines.Snapshots(v.Context(), api.Caller(v)); err != nil {
+func (h sandboxPages) sandboxesPage(v *visit.Visit) (err error) {
+	all := h.onDemand.List(api.Caller(v))
+	page := views.APISandboxesPage{Sandboxes: make([]views.APISandbox, min(len(all), maxShownSandboxes)), Total: len(all), URL: v.Origin()}
+	if page.Snapshots, err = h.onDemand.Snapshots(v.Context(), api.Caller(v)); err != nil {
 		return err
 	}
 	if page.Links, err = h.shownLinks(v, all); err != nil {
 		return err
 	}
 	var asking sync.WaitGroup
-	for i := range page.Machines {
+	for i := range page.Sandboxes {
 		asking.Go(func() {
-			page.Machines[i] = views.Machine{Sandbox: all[i], Ports: h.machines.Ports(v.Context(), api.Caller(v), all[i].ID)}
+			page.Sandboxes[i] = views.APISandbox{Sandbox: all[i], Ports: h.onDemand.Ports(v.Context(), api.Caller(v), all[i].ID)}
 		})
 	}
 	asking.Wait()
-	return v.Render(views.Machines(v.Page(), page))
+	return v.Render(views.APISandboxes(v.Page(), page))
 }
 
 // onPage lets a button of that page do what a route of the API does.
@@ -53,17 +53,17 @@ func onPage(action visit.Handler) visit.Handler {
 }
 
 func (h sandboxPages) addAnHour(v *visit.Visit) error {
-	machine, err := h.machines.Get(v.Context(), api.Caller(v), v.Params("id"))
+	machine, err := h.onDemand.Get(v.Context(), api.Caller(v), v.Params("id"))
 	if err == nil {
-		_, err = h.machines.Extend(v.Context(), api.Caller(v), machine.ID, int(min(max(time.Until(machine.ExpiresAt), 0)+time.Hour, ondemand.MaxTTL).Seconds()))
+		_, err = h.onDemand.Extend(v.Context(), api.Caller(v), machine.ID, int(min(max(time.Until(machine.ExpiresAt), 0)+time.Hour, ondemand.MaxTTL).Seconds()))
 	}
 	return err
 }
 
 // shownLinks returns the newest links to the tenant's sandboxes of either kind.
-func (h sandboxPages) shownLinks(v *visit.Visit, machines []ondemand.Sandbox) ([]tenants.PreviewLink, error) {
+func (h sandboxPages) shownLinks(v *visit.Visit, onDemand []ondemand.Sandbox) ([]tenants.PreviewLink, error) {
 	var filter tenants.LinkFilter
-	for _, machine := range machines {
+	for _, machine := range onDemand {
 		filter.Sandboxes = append(filter.Sandboxes, machine.ID)
 	}
 	for _, hosted := range h.sandboxes.Live(v.TenantID(), "") {

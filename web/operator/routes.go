@@ -15,7 +15,7 @@ func Routes(app visit.Router, cfg site.Config) {
 	var (
 		people    = auth.NewPeople(cfg)
 		deletion  = dashboard.NewDeletion(cfg)
-		tenant    = tenantPages{cfg.Accounts, cfg.Billing, cfg.Servers.Live, cfg.Machines, cfg.OpenSignUp, cfg.Servers.Routes, cfg.Sandboxes, cfg.Tenants, deletion}
+		tenant    = tenantPages{cfg.Accounts, cfg.Billing, cfg.Servers.Live, cfg.OnDemand, cfg.OpenSignUp, cfg.Servers.Routes, cfg.Sandboxes, cfg.Tenants, deletion}
 		plan      = planPages{cfg.Billing, cfg.Payments}
 		invoice   = invoices.NewFinder(cfg)
 		inventory = inventoryPages{cfg.Audit, cfg.Guardrails, cfg.Servers.Inventory, cfg.Servers.Rollouts}

@@ -23,7 +23,7 @@ type tenantPages struct {
 	accounts   *tenants.Accounts
 	billing    *billing.Service
 	live       *servers.Live
-	machines   *ondemand.Service
+	onDemand   *ondemand.Service
 	openSignUp bool
 	routes     *routes.Table
 	sandboxes  *sandboxes.Registry
@@ -55,7 +55,7 @@ func (h tenantPages) renderOperator(v *visit.Visit, host views.Host) error {
 				row.Asleep++
 			}
 		}
-		for _, machine := range h.machines.List(ondemand.Caller{TenantID: standing.ID}) {
+		for _, machine := range h.onDemand.List(ondemand.Caller{TenantID: standing.ID}) {
 			if machine.State == ondemand.Running {
 				row.Running++
 			} else {

@@ -32,7 +32,7 @@ type Config struct {
 	Servers    *servers.Service
 	Catalog    *catalog.Catalog
 	Sandboxes  *sandboxes.Registry
-	Machines   *ondemand.Service
+	OnDemand   *ondemand.Service
 	Previews   *preview.Signer
 	Audit      *audit.Trail
 	Alerts     *alert.Service

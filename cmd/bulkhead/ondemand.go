@@ -14,13 +14,13 @@ import (
 	"bulkhead/tenants"
 )
 
-// startMachines starts the sandbox API.
-func (p *front) startMachines(ctx context.Context, db *postgres.DB, hosted *servers.Service) (err error) {
+// startOnDemand starts the sandbox API.
+func (p *front) startOnDemand(ctx context.Context, db *postgres.DB, hosted *servers.Service) (err error) {
 	if p.previews, err = preview.NewSigner(p.dataDir); err != nil {
 		return err
 	}
 	packages := hosted.PackageAccess()
-	p.machines, err = ondemand.New(ctx, ondemand.Config{
+	p.onDemand, err = ondemand.New(ctx, ondemand.Config{
 		DB: db.Gorm, Runtime: p.runtime, Billing: p.billing, Packages: packages, Trust: packages.Trust() + p.egress.trust, Log: p.log, StopTimeout: p.sleepTimeout,
 		Permit: p.guardrails.PermitSandboxAPI,
 		OnDenied: func(tenantID, sandboxID, destination, reason string) {
@@ -30,9 +30,9 @@ func (p *front) startMachines(ctx context.Context, db *postgres.DB, hosted *serv
 	if err == nil {
 		p.stop.Do(func() {
 			if p.replaced {
-				p.machines.Leave()
+				p.onDemand.Leave()
 			} else {
-				p.machines.Close()
+				p.onDemand.Close()
 			}
 		})
 	}
@@ -41,7 +41,7 @@ func (p *front) startMachines(ctx context.Context, db *postgres.DB, hosted *serv
 
 // openSnapshot is for the servers, which are made before the sandbox API and started after.
 func (p *front) openSnapshot(ctx context.Context, tenantID, id string, whom nodes.For) (*nodes.Sandbox, error) {
-	return p.machines.Open(ctx, tenantID, id, whom)
+	return p.onDemand.Open(ctx, tenantID, id, whom)
 }
 
 // withPreviews serves the preview hosts of both kinds of sandbox, and leaves the rest to next.
@@ -49,8 +49,8 @@ func (p *front) withPreviews(next http.Handler, door *gateway.Gateway) http.Hand
 	return preview.New(preview.Config{
 		Domain: p.domain, HTTPS: p.https, Signer: p.previews, Authenticate: p.issuer.Authenticate, OpenLink: p.issuer.OpenLink, Next: next, Log: p.log,
 		Dial: func(ctx context.Context, tenantID string, grant *tenants.Grant, to preview.Target) (net.Conn, error) {
-			if p.machines.Has(tenantID, to.Sandbox) {
-				return p.machines.Dial(ctx, tenantID, to.Sandbox, to.Port)
+			if p.onDemand.Has(tenantID, to.Sandbox) {
+				return p.onDemand.Dial(ctx, tenantID, to.Sandbox, to.Port)
 			}
 			return door.DialPublished(ctx, tenantID, grant, to.Sandbox, to.Port)
 		},
