@@ -18,8 +18,9 @@ import (
 
 const (
 	recordUsesEvery = 10 * time.Second
-	sweepEvery      = time.Minute
-	writeTimeout    = 10 * time.Second
+	// SweepEvery is how often Sweep must run.
+	SweepEvery   = time.Minute
+	writeTimeout = 10 * time.Second
 )
 
 // Grant is what a valid token proves. All users of a key share one Grant, and
@@ -179,8 +180,9 @@ func (s *Store) withLastUse(row keyRow) Key {
 	return row.Key
 }
 
-// sweep ends what rests on a role that came from a group, which lapses with no change to tell of it.
-func (s *Store) sweep(ctx context.Context) error {
+// Sweep ends the access that lapses with no change to tell of it, such as a role that came from a
+// group. It is for the front alone, whose sessions would outlive a key that another process revoked.
+func (s *Store) Sweep(ctx context.Context) error {
 	return errors.Join(s.endLostAccess(ctx), s.revokeAbandoned(ctx, time.Now()), s.deleteLinks(ctx, "expires_at <= now()"))
 }
 

@@ -24,7 +24,7 @@ import (
 const (
 	// GroupsLifetime is how long the provider's word counts. With the sweep that ends what
 	// rested on it, that makes an hour.
-	GroupsLifetime = time.Hour - sweepEvery
+	GroupsLifetime = time.Hour - SweepEvery
 	askAgainAfter  = 10 * time.Minute
 	// askFor is how long the provider is asked about groups that it does not confirm.
 	// The view group_members forgets them after as long.
@@ -132,7 +132,7 @@ func (g *groupChecker) update(ctx context.Context, accountID string) error {
 	}
 	switch {
 	case word.refused:
-		changes["sso_until"] = now.Add(-sweepEvery) // The database's clock may be behind.
+		changes["sso_until"] = now.Add(-SweepEvery) // The database's clock may be behind.
 	case word.confirmed:
 		changes["sso_until"], changes["sso_groups"] = now.Add(GroupsLifetime), groupsJSON(word.groups)
 	}

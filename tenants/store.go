@@ -50,7 +50,6 @@ func NewStore(db *gorm.DB, log *slog.Logger) *Store {
 	s := &Store{db: db, log: log, grants: map[[sha256.Size]byte]*Grant{}}
 	s.closed, s.close = context.WithCancel(context.Background())
 	s.tasks.Every(recordUsesEvery, s.saveUses, periodic.Log(log, usesNotSaved))
-	s.tasks.Every(sweepEvery, s.sweep, periodic.Log(log, "The keys of people and clients who have left were not revoked"))
 	return s
 }
 

@@ -11,6 +11,7 @@ import (
 
 // addChores lists all that an installation does by the clock.
 func (p *front) addChores(runner *jobs.Runner, store *tenants.Store, records *sandboxes.Registry, hosted *servers.Service) {
+	runner.Every(tenants.SweepEvery, "revoke the keys of people and clients who have left", store.Sweep)
 	runner.Every(time.Minute, "confirm groups with the identity provider", store.ConfirmGroups)
 	runner.Every(time.Minute, "check the dates of keys and secrets", p.alerts.CheckDeadlines)
 	runner.Every(time.Minute, "delete old approvals", p.approvals.DeleteOld)

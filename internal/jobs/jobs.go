@@ -17,8 +17,9 @@ import (
 )
 
 const (
-	choreQueue   = "upkeep"
-	choresAtOnce = 4
+	choreQueue = "upkeep"
+	// choresAtOnce is more than there are, so that none waits for another that hangs.
+	choresAtOnce = 32
 	stopPatience = 15 * time.Second
 )
 

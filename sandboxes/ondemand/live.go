@@ -211,11 +211,13 @@ func (s *Service) use(ctx context.Context, by Caller, id string, work func(*node
 		return err
 	}
 	box, err := l.life.Use(ctx)
-	if err == nil {
-		defer l.life.Release(true)
-		err = work(box)
+	if errors.Is(err, lifecycle.ErrEnded) {
+		return l.errEnded()
+	} else if err != nil {
+		return explainStart(err)
 	}
-	return l.explain(err)
+	defer l.life.Release(true)
+	return l.explain(work(box))
 }
 
 // alone runs work as a change, with no command or transfer in progress, which a snapshot would cut short.
