@@ -38,6 +38,9 @@ func TestMain(m *testing.M) {
 
 func newTenant(t *testing.T, slug string) *instance.Tenant {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("it needs sandboxes")
+	}
 	common.once.Do(func() {
 		options := harness.Options(t)
 		var err error

@@ -26,6 +26,9 @@ func must[T any](value T, err error) T {
 }
 
 func TestWhatEachReleaseStoredOpens(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it needs sandboxes")
+	}
 	built := must(filepath.Glob(filepath.Join(runtimetest.Root(t), ".cache/releases/*/bin/bulkhead")))
 	if len(built) == 0 {
 		t.Fatal("no release is built: run `make releases`")

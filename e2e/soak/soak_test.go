@@ -159,6 +159,9 @@ func (r *rig) anyTeam() *team { return r.teams[r.random.IntN(len(r.teams))] }
 func (r *rig) moment(limit time.Duration) { time.Sleep(time.Duration(r.random.Int64N(int64(limit)))) }
 
 func TestSoak(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it needs sandboxes")
+	}
 	r := newRig(t)
 	kinds := slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return !regexp.MustCompile(*faultKinds).MatchString(f.name) })
 	plan := kinds

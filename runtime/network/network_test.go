@@ -51,6 +51,9 @@ func inside(t *testing.T, link *Link, f func() error) {
 }
 
 func TestTenantHasNoUplinkAndDropsForgedSources(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it needs root")
+	}
 	hostLinks, _ := netlink.LinkList()
 	tenant, err := NewTenant(&Addresses{})
 	if err != nil {
