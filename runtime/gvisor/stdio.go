@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -31,6 +32,8 @@ const (
 // Nothing here reads with room for ancillary data, so the kernel drops any descriptor that is sent.
 type stdio struct {
 	host, guest *os.File
+	// closing keeps open from copying a descriptor whose number has just gone to another file.
+	closing sync.Mutex
 	// used says that a server may hold it.
 	used atomic.Bool
 	// loaded is how much of the output that waits came from a snapshot.
@@ -116,6 +119,8 @@ func (s *stdio) complaint() string {
 
 // close has all who share the host's end read what has arrived, and then EOF. It may be repeated.
 func (s *stdio) close() {
+	s.closing.Lock()
+	defer s.closing.Unlock()
 	_ = control(s.guest, func(fd int) error {
 		// With input left in it, they would read an error instead.
 		err := unix.Shutdown(fd, unix.SHUT_RDWR)
