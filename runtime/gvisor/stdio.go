@@ -67,6 +67,8 @@ func bound(fd, bytes int) error {
 }
 
 func (s *stdio) open() (net.Conn, error) {
+	s.closing.Lock()
+	defer s.closing.Unlock()
 	s.used.Store(true)
 	return net.FileConn(s.host)
 }
