@@ -66,9 +66,9 @@ type Config struct {
 type Service struct {
 	config Config
 	// open ends when Close begins.
-	open   context.Context
-	close  context.CancelFunc
-	chores periodic.Tasks
+	open  context.Context
+	close context.CancelFunc
+	tasks periodic.Tasks
 	// offered has the Limits of each tenant's pool.
 	offered sync.Map
 	// billed has, by its ID, the func() that ends a snapshot's billing.
@@ -93,7 +93,7 @@ func New(ctx context.Context, config Config) (*Service, error) {
 	}
 	config.Runtime.Events.OnEgress(s.egressEvent)
 	if config.Billing != nil {
-		s.chores.Every(budgetCheckEvery, s.pauseStopped, nil)
+		s.tasks.Every(budgetCheckEvery, s.pauseStopped, nil)
 	}
 	return s, nil
 }
@@ -129,7 +129,7 @@ func (s *Service) stop(each func(*live)) {
 		all = slices.AppendSeq(all, maps.Values(tenant))
 	}
 	s.mu.Unlock()
-	s.chores.Stop()
+	s.tasks.Stop()
 	var stopping sync.WaitGroup
 	for _, l := range all {
 		stopping.Go(func() { each(l) })
