@@ -3,6 +3,8 @@
 GVISOR_VERSION    := v0.0.0-20261203234649-79e94b173005
 GVISOR_TOOLCHAIN  := go1.27.3
 GOLANGCI_VERSION  := v2.15.0
+# SeaweedFS 4.18 holds back writes for 20 seconds after each start.
+SEAWEEDFS_VERSION := 4.09
 
 # Extra flags for `make run` and `make bench`.
 ARGS ?=
@@ -66,6 +68,14 @@ install: build
 test-packages:
 	@scripts/install-packages run test
 
+# The S3 server that internal/s3test starts. The name of the empty file records its version.
+.PHONY: test-s3
+test-s3: .cache/tools/s3/seaweedfs-$(SEAWEEDFS_VERSION)
+
+.cache/tools/s3/seaweedfs-$(SEAWEEDFS_VERSION):
+	scripts/install-conda $(@D) seaweedfs=$(SEAWEEDFS_VERSION)
+	touch $@
+
 $(GOLANGCI):
 	GOBIN=$(CURDIR)/$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
 	mv $(@D)/golangci-lint $@
@@ -106,7 +116,7 @@ export RAPID_SEED ?= 1
 WITH_NODE := PATH="$(CURDIR)/.cache/node/bin:$$PATH"
 
 # The tests depend on bin/, which Go's test cache doesn't see.
-test: test-packages build lint test-images releases
+test: test-packages test-s3 build lint test-images releases
 	$(WITH_NODE) BULKHEAD_DRIVER=gvisor go test -race -count=1 -timeout=60m -exec $(AS_ROOT) ./...
 	@if [ -x "$(FIRECRACKER_DIR)/firecracker" ]; then \
 		$(MAKE) --no-print-directory test-firecracker RUN='TestConformance/(RunningSnapshot|PythonCopies)'; \
