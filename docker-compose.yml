@@ -1,6 +1,6 @@
-# Bulkhead and PostgreSQL. `docker compose config` accepts this file, but neither
-# it nor the Dockerfile has been run.
+# Bulkhead and PostgreSQL. `docker compose config` accepts this file, but it has not been run.
 #
+#   make image VERSION=local && docker load --input dist/bulkhead-image.tar
 #   POSTGRES_PASSWORD=$(openssl rand -hex 16) docker compose up
 #
 # Keep that password: the database's volume is created with it.
@@ -8,11 +8,11 @@ name: bulkhead
 
 services:
   bulkhead:
-    build: .
+    image: bulkhead:${BULKHEAD_VERSION:-local}
+    pull_policy: never
     # It makes namespaces and cgroups, so this container is no boundary: the sandboxes are.
     privileged: true
     cgroup: host
-    init: true
     environment:
       BULKHEAD_LISTEN: 0.0.0.0:8080
       BULKHEAD_DATABASE_URL: postgres://bulkhead:${POSTGRES_PASSWORD:?set it to a long random string of letters and digits}@postgres/bulkhead
