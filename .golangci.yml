@@ -2,7 +2,7 @@ version: "2"
 run:
   timeout: 10m
   allow-parallel-runners: true
-  build-tags: [firecracker, catalog, compat]
+  build-tags: [firecracker, catalog, compat, kubernetes]
 linters:
   default: standard
   enable:

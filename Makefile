@@ -5,6 +5,7 @@ GVISOR_TOOLCHAIN  := go1.27.3
 GOLANGCI_VERSION  := v2.15.0
 # SeaweedFS 4.18 holds back writes for 20 seconds after each start.
 SEAWEEDFS_VERSION := 4.09
+CLUSTER_PACKAGES  := kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 kubernetes-helm=4.2.0 etcd=3.4.16 coredns=1.8.4
 
 # Extra flags for `make run` and `make bench`.
 ARGS ?=
@@ -53,9 +54,12 @@ build: setup bin/bulkhead bin/reseed.node
 bin/reseed.node: runtime/guest/preload/native/reseed.c
 	$(CC) -O2 -Wall -Wextra -Werror -shared -fPIC -nostdlib -Wl,-z,nodelete -fno-stack-protector -o $@ $<
 
-.PHONY: dist install
+.PHONY: dist image install
 dist: build
 	packaging/dist $(VERSION)
+
+image: build
+	packaging/image $(VERSION)
 
 PREFIX ?= /usr/local
 # Firecracker and the guest kernel come along if `make setup` fetched them.
@@ -104,7 +108,7 @@ lint: test-packages $(GOLANGCI) $(VENV)/installed $(CLIENTS)/node_modules/.packa
 	go tool templ generate -check -path views
 	scripts/sync-sdk $(VENV)/bin/ruff | diff $(SYNC_SDK) -
 	go mod tidy -diff
-	go vet -tags firecracker,catalog,compat ./...
+	go vet -tags firecracker,catalog,compat,kubernetes ./...
 	$(GOLANGCI) run
 	$(VENV)/bin/ruff check --quiet
 	$(VENV)/bin/ruff format --check --quiet
@@ -154,6 +158,20 @@ test-firecracker: test-images
 	@[ -x "$(FIRECRACKER_DIR)/firecracker" ] || { echo "There is no firecracker in $(FIRECRACKER_DIR). Set BULKHEAD_FIRECRACKER_DIR." >&2; exit 1; }
 	go test -c -tags firecracker -o .cache/tests/ ./runtime/firecracker ./e2e/microvm ./runtime/gvisor
 	BULKHEAD_FIRECRACKER_DIR="$(FIRECRACKER_DIR)" scripts/on-kvm-host scripts/test-microvms '$(RUN)'
+
+# The name of this empty file changes with the list of packages.
+CLUSTER_TOOLS := .cache/tools/kubernetes/installed-$(firstword $(shell echo $(CLUSTER_PACKAGES) | cksum))
+
+$(CLUSTER_TOOLS):
+	scripts/install-conda $(@D) $(CLUSTER_PACKAGES)
+	touch $@
+
+.PHONY: test-cluster cluster-packages
+cluster-packages:
+	@scripts/install-packages run cluster
+
+test-cluster: $(CLUSTER_TOOLS) test-s3 cluster-packages test-images image
+	go test -tags kubernetes -count=1 -v -timeout=60m -run '$(RUN)' -exec $(AS_ROOT) ./e2e/kubernetes
 
 PEERS := cmd/bulkhead-bench/peers
 
