@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"bulkhead/internal/shard"
+
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"bulkhead/internal/netguard"
@@ -63,6 +65,8 @@ type Config struct {
 	Tenants *tenants.Store
 	Vault   *tenants.Vault
 	Dialer  *netguard.Dialer
+	// Shard has the tenants whose webhooks it sends.
+	Shard shard.Shard
 	// DashboardURL starts the links that a webhook is sent.
 	DashboardURL string
 	// Log and Now may be nil.

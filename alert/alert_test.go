@@ -42,7 +42,7 @@ func newFixture(t *testing.T, dialer *netguard.Dialer) *fixture {
 	t.Cleanup(config.Tenants.Close)
 	tenant, err := config.Tenants.CreateTenant(t.Context(), "acme", "")
 	f.must(err)
-	config.Vault, err = tenants.OpenVault(t.Context(), db.Gorm, t.TempDir(), dialer, nil)
+	config.Vault, err = tenants.OpenVault(t.Context(), db.Gorm, "", t.TempDir(), dialer, nil)
 	f.must(err)
 	t.Cleanup(config.Vault.Close)
 	f.Service, err = New(t.Context(), config)

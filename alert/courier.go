@@ -65,7 +65,7 @@ func (s *Service) sendOn(ctx context.Context) {
 func (s *Service) due(ctx context.Context, busy []string) ([]parcel, error) {
 	rows, _ := s.config.DB.Query(ctx, `SELECT * FROM (
 			SELECT DISTINCT ON (tenant_id) tenant_id::text, (SELECT slug FROM tenants WHERE id = tenant_id), attempts, `+itemColumns+`
-			FROM alerts WHERE delivery = 'pending' AND attempt_at <= $1 AND tenant_id::text <> ALL ($2) ORDER BY tenant_id, attempts, id
+			FROM alerts WHERE delivery = 'pending' AND attempt_at <= $1 AND tenant_id::text <> ALL ($2) AND `+s.config.Shard.Where("tenant_id")+` ORDER BY tenant_id, attempts, id
 		) next ORDER BY attempts, id LIMIT $3`, s.config.Now(), busy, sendsAtOnce-len(busy))
 	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (p parcel, err error) {
 		err = row.Scan(append([]any{&p.tenant.id, &p.tenant.slug, &p.attempts}, p.fields()...)...)

@@ -127,7 +127,7 @@ func (s *Service) loadVolumes(ctx context.Context) error {
 	s.watch.actors = map[actor]*activity{}
 	var who actor
 	var a activity
-	rows, _ := s.config.DB.Query(ctx, `SELECT tenant_id::text, actor_id, calls, at FROM key_volumes`)
+	rows, _ := s.config.DB.Query(ctx, `SELECT tenant_id::text, actor_id, calls, at FROM key_volumes WHERE `+s.config.Shard.Where("tenant_id"))
 	_, err := pgx.ForEachRow(rows, []any{&who.tenantID, &who.id, &a.busiest, &a.busiestAt}, func() error {
 		s.watch.actors[who] = new(a)
 		return nil

@@ -84,6 +84,7 @@ var actions = byMethod(map[string][]string{
 	"Rolled an upgrade out":                   {"POST /operator/upgrades/:id/roll-out"},
 	"Rolled an upgrade back":                  {"POST /operator/upgrades/:id/roll-back"},
 	"Changed the tenant's guardrails":         {"POST /operator/guardrails/tenant"},
+	"Gave up a worker with a data folder":     {"POST /operator/nodes/:volume/give-up"},
 	"Opened private ranges":                   {"admin guardrails open"},
 	"Closed private ranges":                   {"admin guardrails close"},
 	"Switched the sandbox API":                {"admin guardrails sandbox-api"},

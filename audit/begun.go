@@ -2,6 +2,7 @@ package audit
 
 import (
 	"crypto/rand"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -29,12 +30,25 @@ func (t *Trail) Begin(r Record) (*Begun, error) {
 		return nil, err
 	}
 	t.mu.Lock()
-	defer t.mu.Unlock()
-	if err := t.journal.append(line); err != nil {
+	if err = t.journal.append(line); err == nil {
+		t.journal.begun[id] = line
+	}
+	if t.mu.Unlock(); err != nil {
 		return nil, err
 	}
-	t.journal.begun[id] = line
+	if err := t.config.Disk.Keep(); err != nil {
+		t.withdraw(id)
+		return nil, err
+	}
 	return &Begun{t, id}, nil
+}
+
+// withdraw undoes Begin, with a line that ends the call and is no record.
+func (t *Trail) withdraw(id string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.journal.begun, id)
+	_ = t.journal.append(fmt.Appendf(nil, "%s\"\",\"ends\":%q}\n", beginsCall, id)) // Or a crash records the call as one that may have run.
 }
 
 // End records how the call ended, once. r is of the tenant that Begin was given. While the

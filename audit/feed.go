@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"time"
 
@@ -70,13 +69,16 @@ func (t *Trail) feed(ctx context.Context) error {
 	for from := t.stored.Load().Fed; from.before(end); from = t.stored.Load().Fed {
 		records, reached, err := readJournal(t.dir, from, end, batchBytes)
 		if err == nil {
+			err = t.config.Disk.Keep() // Or the next front could give a stored call a second record.
+		}
+		if err == nil {
 			err = t.store(ctx, records, reached)
 		}
 		if err != nil {
 			return err
 		}
 		if reached.Segment > from.Segment {
-			if err := os.Remove(journal.SegmentPath(t.dir, from.Segment)); err != nil && !errors.Is(err, os.ErrNotExist) {
+			if err := t.config.Disk.Remove(journal.SegmentPath(t.dir, from.Segment)); err != nil {
 				return err
 			}
 		}

@@ -1,12 +1,15 @@
 package audit
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
+
+	"bulkhead/internal/journal"
 )
 
 // The names of what the trail keeps in the data folder.
@@ -66,7 +69,7 @@ func (t *Trail) change(edit func(*heads)) error {
 	edit(&h)
 	content, err := json.Marshal(h)
 	if err == nil {
-		err = replaceFile(filepath.Join(t.dir, headsFile), content)
+		err = cmp.Or(t.config.Disk.Write(filepath.Join(t.dir, headsFile), content), journal.SyncDir(t.dir))
 	}
 	if err != nil {
 		return fmt.Errorf("store the audit chains' heads: %w", err)

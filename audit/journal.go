@@ -9,10 +9,7 @@ import (
 	"io"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
-
-	"github.com/google/renameio/v2"
 
 	"bulkhead/internal/journal"
 )
@@ -57,6 +54,7 @@ func parseLine(line []byte) (e entry, err error) {
 
 // segmentWriter appends to the journal's newest file. It is not safe for concurrent use.
 type segmentWriter struct {
+	disk    journal.Disk
 	dir     string
 	segment int64
 	file    *journal.File
@@ -70,7 +68,7 @@ func (w *segmentWriter) end() position { return position{w.segment, w.file.Size}
 
 // next starts a new file.
 func (w *segmentWriter) next() error {
-	file, err := journal.Create(journal.SegmentPath(w.dir, w.segment+1), bytes.Join(slices.Collect(maps.Values(w.begun)), nil))
+	file, err := w.disk.Create(journal.SegmentPath(w.dir, w.segment+1), bytes.Join(slices.Collect(maps.Values(w.begun)), nil))
 	if err != nil {
 		return err
 	}
@@ -132,12 +130,4 @@ func readJournal(dir string, from, end position, limit int64) (records []Record,
 		err = journal.SyncDir(dir)
 	}
 	return records, reached, errors.Join(err, file.Sync())
-}
-
-// replaceFile leaves the old content or the new, whenever the power goes.
-func replaceFile(path string, content []byte) error {
-	if err := renameio.WriteFile(path, content, 0o600, renameio.WithTempDir(filepath.Dir(path))); err != nil {
-		return err
-	}
-	return journal.SyncDir(filepath.Dir(path))
 }

@@ -13,14 +13,18 @@ import (
 
 const notesFolder = "notes"
 
+// Command is the record of an operator's command.
+func Command(tenantID, command, detail string) Record {
+	return Record{TenantID: tenantID, At: time.Now().UTC(), Kind: Change, ActorType: ByOperator, Method: command, Detail: detail}
+}
+
 // Leave records an operator's command, whose process doesn't have the trail open.
 // The one that does adds it within seconds, or when it next starts.
 func Leave(dataDir, tenantID, command, detail string) error {
-	now := time.Now().UTC()
-	r := Record{TenantID: tenantID, At: now, Kind: Change, ActorType: ByOperator, Method: command, Detail: detail}
+	r := Command(tenantID, command, detail)
 	line, err := entry{Tenant: tenantID, Record: r}.line()
 	if err == nil {
-		err = writeNote(filepath.Join(dataDir, Folder), fmt.Sprintf("%d-%s.json", now.UnixNano(), rand.Text()), line)
+		err = writeNote(filepath.Join(dataDir, Folder), fmt.Sprintf("%d-%s.json", r.At.UnixNano(), rand.Text()), line)
 	}
 	if err != nil {
 		return fmt.Errorf("leave an audit record: %w", err)

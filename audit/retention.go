@@ -69,7 +69,7 @@ func (t *Trail) expire(ctx context.Context, tenantID string, c chain) error {
 				c.Floor = stored.Floor
 			})
 		})
-		if err != nil {
+		if err = cmp.Or(err, t.config.Disk.Keep()); err != nil {
 			return err
 		}
 	}

@@ -21,6 +21,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"bulkhead/internal/shard"
+
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -35,6 +37,10 @@ const closePatience = 5 * time.Second
 type Config struct {
 	DB      *pgxpool.Pool
 	DataDir string
+	Disk    journal.Disk
+	// In a cluster the trail is one shard's, and Elsewhere takes the records of other tenants.
+	Shard     shard.Shard
+	Elsewhere func(Record) error
 	// Stored, if set, is told of each batch once the database has it. It must not block.
 	Stored func([]Record)
 	// Log and Now may be nil.
@@ -103,7 +109,7 @@ func (t *Trail) recover(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	t.journal = segmentWriter{dir: t.dir, segment: stored.Fed.Segment, begun: begun}
+	t.journal = segmentWriter{disk: t.config.Disk, dir: t.dir, segment: stored.Fed.Segment, begun: begun}
 	if len(left) > 0 {
 		t.journal.segment = max(stored.Fed.Segment, left[len(left)-1])
 		stored.Fed.Segment = max(stored.Fed.Segment, left[0])
@@ -132,7 +138,7 @@ func (t *Trail) recover(ctx context.Context) (err error) {
 // out again, and the new records dropped as copies. Verify still reports them.
 func (t *Trail) skipStrangers(ctx context.Context) error {
 	rows, _ := t.config.DB.Query(ctx, `SELECT t.id::text, r.seq, r.mac FROM tenants t,
-		LATERAL (SELECT seq, mac FROM audit_records WHERE tenant_id = t.id ORDER BY seq DESC LIMIT 1) r`)
+		LATERAL (SELECT seq, mac FROM audit_records WHERE tenant_id = t.id ORDER BY seq DESC LIMIT 1) r WHERE `+t.config.Shard.Where("t.id"))
 	var tenantID string
 	var last link
 	_, err := pgx.ForEachRow(rows, []any{&tenantID, &last.Seq, &last.MAC}, func() error {
@@ -150,6 +156,9 @@ func (t *Trail) skipStrangers(ctx context.Context) error {
 func (t *Trail) Record(r Record) error {
 	if err := r.prepare(); err != nil {
 		return err
+	}
+	if !t.config.Shard.Has(r.TenantID) {
+		return t.config.Elsewhere(r)
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -45,8 +45,11 @@ func span(first, last int64) string {
 
 // Verify checks every tenant's records against the key and the heads in the data
 // folder. It changes nothing, and may run while the trail is open elsewhere.
-func Verify(ctx context.Context, db *pgxpool.Pool, dataDir string) (reports []Report, err error) {
-	dir := filepath.Join(dataDir, Folder)
+func Verify(ctx context.Context, db *pgxpool.Pool, dataDir string) ([]Report, error) {
+	return verify(ctx, db, dataDir, func() (heads, error) { return readHeads(filepath.Join(dataDir, Folder)) })
+}
+
+func verify(ctx context.Context, db *pgxpool.Pool, dataDir string, read func() (heads, error)) (reports []Report, err error) {
 	key, err := keyfile.Read(filepath.Join(dataDir, KeyFile))
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, fmt.Errorf("%s has no %s: name the data folder that Bulkhead serves from", dataDir, KeyFile)
@@ -56,7 +59,7 @@ func Verify(ctx context.Context, db *pgxpool.Pool, dataDir string) (reports []Re
 	}
 	// A head is noted after its record is stored, and a floor before its records are
 	// deleted. So heads are read before the snapshot is taken, and floors after.
-	before, err := readHeads(dir)
+	before, err := read()
 	if err != nil {
 		return nil, err
 	}
@@ -66,7 +69,7 @@ func Verify(ctx context.Context, db *pgxpool.Pool, dataDir string) (reports []Re
 		if err != nil {
 			return err
 		}
-		after, err := readHeads(dir)
+		after, err := read()
 		if err != nil {
 			return err
 		}

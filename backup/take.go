@@ -1,12 +1,14 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"filippo.io/age"
@@ -31,6 +33,10 @@ type Source struct {
 	Hold func(context.Context) (paused []string, release func(), err error)
 	// Describe says whose the drive at such a path is.
 	Describe func(path string) string
+	// Fill, if set, takes the place of DataDir's files and of Hold, as for a cluster. It writes to an empty
+	// folder in DataDir the files of the moment that tx sees. The tables of LeaveOut are among those.
+	Fill     func(ctx context.Context, tx pgx.Tx, dir string) error
+	LeaveOut []string
 	// WithoutImages leaves out the images that nothing asleep needs.
 	WithoutImages bool
 	// Recipients, if there are any, are who can decrypt the backup.
@@ -57,10 +63,15 @@ func Take(ctx context.Context, from Source, out io.Writer) (done Summary, err er
 	if len(manifest.Versions.Schema) == 0 {
 		return done, errors.New("the database is not one that Bulkhead has served from")
 	}
-	tx, all, err := freeze(ctx, from, stage, &finish)
+	fill := freeze
+	if from.Fill != nil {
+		fill = fetch
+	}
+	tx, all, err := fill(ctx, from, stage, &finish)
 	if err != nil {
 		return done, err
 	}
+	all = slices.DeleteFunc(all, func(t table) bool { return slices.Contains(from.LeaveOut, t.Name) })
 	manifest.TakenAt = time.Now().UTC().Truncate(time.Second)
 	done.Release, done.TakenAt = manifest.Release, manifest.TakenAt
 
@@ -102,14 +113,7 @@ func freeze(ctx context.Context, from Source, stage *stager, finish *undo.Stack)
 	for range maxAttempts {
 		steady, err := stage.small(func() (err error) {
 			rollBack()
-			if tx, err = from.DB.Pool.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}); err != nil {
-				return err
-			}
-			open := tx
-			rollBack = func() { _ = open.Rollback(context.WithoutCancel(ctx)) } // It wrote nothing.
-			if _, err = tx.Exec(ctx, portableSettings); err == nil {
-				all, err = tables(ctx, tx) // The first query fixes the moment.
-			}
+			tx, all, rollBack, err = begin(ctx, from.DB)
 			return err
 		})
 		if err != nil {
@@ -120,4 +124,25 @@ func freeze(ctx context.Context, from Source, stage *stager, finish *undo.Stack)
 		}
 	}
 	return nil, nil, fmt.Errorf("the files of %s kept changing: try again", from.DataDir)
+}
+
+// fetch is freeze for a Source with Fill.
+func fetch(ctx context.Context, from Source, stage *stager, finish *undo.Stack) (pgx.Tx, []table, error) {
+	tx, all, rollBack, err := begin(ctx, from.DB)
+	finish.Do(rollBack)
+	if err = cmp.Or(err, os.Mkdir(stage.dir, 0o700)); err != nil {
+		return nil, nil, err
+	}
+	return tx, all, from.Fill(ctx, tx, stage.dir)
+}
+
+// begin fixes the backup's moment. rollBack is never nil.
+func begin(ctx context.Context, db *postgres.DB) (tx pgx.Tx, all []table, rollBack func(), err error) {
+	if tx, err = db.Pool.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}); err != nil {
+		return nil, nil, func() {}, err
+	}
+	if _, err = tx.Exec(ctx, portableSettings); err == nil {
+		all, err = tables(ctx, tx) // It is the first query.
+	}
+	return tx, all, func() { _ = tx.Rollback(context.WithoutCancel(ctx)) }, err // It wrote nothing.
 }

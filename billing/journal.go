@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
-	"os"
 	"time"
 
 	"bulkhead/internal/journal"
@@ -53,6 +52,7 @@ func (t tally) entries() []Entry {
 // longer written to is one batch of the ledger, named after it, so it can be stored twice
 // and count once. It is not safe for concurrent use.
 type backlog struct {
+	disk journal.Disk
 	dir  string
 	file *journal.File // nil until the next write
 }
@@ -65,7 +65,7 @@ func (b *backlog) write(entries []Entry) error {
 	if line = append(line, '\n'); b.file != nil {
 		return b.file.Append(line)
 	}
-	b.file, err = journal.Create(journal.Path(b.dir, rand.Text()), line)
+	b.file, err = b.disk.Create(journal.Path(b.dir, rand.Text()), line)
 	return err
 }
 
@@ -95,5 +95,5 @@ func (b *backlog) store(ctx context.Context, db database, batch string) error {
 	if err != nil {
 		return err
 	}
-	return os.Remove(path)
+	return b.disk.Remove(path)
 }

@@ -49,7 +49,7 @@ func TestLimitsHoldUnderConcurrentRequests(t *testing.T) {
 	reservation.Close()
 	reservation.Close()
 	b.goTo("2027-04-01 00:00:30")
-	must(t, b.refresh(t.Context()))
+	must(t, b.Refresh(t.Context()))
 	got = append(got, admitted(t, "sandboxes", open(small, 64)), admitted(t, "calls_per_minute", call))
 	if fmt.Sprint(got) != "[5 2 64 30 1 15]" {
 		t.Errorf("admitted %v", got)
@@ -76,7 +76,7 @@ func TestABudgetWarnsAndStops(t *testing.T) {
 	for _, moment := range []string{"00:00:49", "00:00:50", "00:00:51", "00:01:20", "00:01:40"} {
 		b.goTo("2027-04-01 " + moment)
 		b.recorder.tick() // It is weighed before it reaches the ledger.
-		must(t, b.refresh(ctx))
+		must(t, b.Refresh(ctx))
 	}
 	reservation.Close()
 	if len(b.warnings) != 3 || !strings.Contains(b.warnings[1].Text, "0.80 USD, which reaches 80% of the budget of 1.00 USD") || b.Call(user.TenantID) != nil {

@@ -22,6 +22,9 @@ import (
 	"sync"
 	"time"
 
+	"bulkhead/internal/journal"
+	"bulkhead/internal/shard"
+
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/time/rate"
@@ -41,6 +44,10 @@ const (
 type Config struct {
 	DB      *pgxpool.Pool
 	DataDir string
+	Disk    journal.Disk
+	// Shard has the tenants whose budgets and invoices it sees to. Changed, if set, has the others' Services Refresh.
+	Shard   shard.Shard
+	Changed func(context.Context)
 	// Issuer is who the invoices are from.
 	Issuer string
 	// FlushCalls returns once the ledger has every call that was answered.
@@ -96,7 +103,7 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 		return nil, fmt.Errorf("start billing: %w", err)
 	}
 	s.tasks.Every(tickEvery, func(context.Context) error { s.recorder.tick(); return nil }, nil)
-	s.tasks.Every(refreshEvery, s.refresh, periodic.Log(s.config.Log, "Plans and budgets can't be read"))
+	s.tasks.Every(refreshEvery, s.Refresh, periodic.Log(s.config.Log, "Plans and budgets can't be read"))
 	s.tasks.Every(storeEvery, func(ctx context.Context) error { return s.recorder.store(ctx, s.db) }, periodic.Log(s.config.Log, "Usage waits in its journal"))
 	return s, nil
 }
@@ -112,12 +119,16 @@ func load(ctx context.Context, config Config) (*Service, error) {
 		return nil, err
 	}
 	s := &Service{config: config, recorder: newRecorder(dir, config.Now, config.Log), accounts: map[string]*account{}}
+	s.recorder.journal.disk = config.Disk
 	s.Plans = &Plans{config.DB, config.Now, func(ctx context.Context) {
-		if err := s.refresh(ctx); err != nil {
+		if config.Changed != nil {
+			defer config.Changed(ctx)
+		}
+		if err := s.Refresh(ctx); err != nil {
 			config.Log.Warn("A change to billing applies once the database answers", "error", err)
 		}
 	}}
-	return s, errors.Join(s.Settle(ctx), s.refresh(ctx))
+	return s, errors.Join(s.Settle(ctx), s.Refresh(ctx))
 }
 
 // Close stores what it can. The next start does the rest.
@@ -161,8 +172,8 @@ func (s *Service) Account(tenantID string) Account {
 	return a.Account
 }
 
-// refresh reads the accounts, and weighs their budgets.
-func (s *Service) refresh(ctx context.Context) error {
+// Refresh reads the accounts, and weighs their budgets.
+func (s *Service) Refresh(ctx context.Context) error {
 	s.refreshing.Lock()
 	defer s.refreshing.Unlock()
 	var currency Currency
@@ -190,7 +201,7 @@ func (s *Service) refresh(ctx context.Context) error {
 		if latest.InUse = a.InUse; !latest.Budget.HardStop {
 			a.stoppedUntil = time.Time{}
 		}
-		if latest.Budget.Amount > 0 && (a.dueForWeighing(now) || latest.Budget != a.Budget || !reflect.DeepEqual(latest.Plan, a.Plan)) {
+		if latest.Budget.Amount > 0 && s.config.Shard.Has(tenantID) && (a.dueForWeighing(now) || latest.Budget != a.Budget || !reflect.DeepEqual(latest.Plan, a.Plan)) {
 			due[tenantID] = latest.Budget
 		}
 		a.Account = latest

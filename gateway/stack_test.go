@@ -13,6 +13,8 @@ import (
 	"strings"
 	"testing"
 
+	"bulkhead/internal/journal"
+
 	"bulkhead/approval"
 	"bulkhead/audit"
 	"bulkhead/e2e/harness"
@@ -66,7 +68,7 @@ func newBareStack(t *testing.T) *stack {
 	db, ctx := pgtest.New(t), harness.Context(t)
 	store := tenants.NewStore(db.Gorm, nil)
 	t.Cleanup(store.Close)
-	vault := must(tenants.OpenVault(ctx, db.Gorm, t.TempDir(), &netguard.Dialer{}, nil))
+	vault := must(tenants.OpenVault(ctx, db.Gorm, "", t.TempDir(), &netguard.Dialer{}, nil))
 	t.Cleanup(vault.Close)
 	runtime := runtimetest.NewOn(t, runtimetest.GVisor, func(c *runtimetest.Config) {
 		c.Front.Secrets, c.Front.Dialer.AllowPrivate = vault, []netip.Prefix{netip.MustParsePrefix("127.0.0.1/32")} // For remote servers.
@@ -74,7 +76,7 @@ func newBareStack(t *testing.T) *stack {
 	trail := must(audit.Open(ctx, audit.Config{DB: db.Pool, DataDir: t.TempDir()}))
 	approvals := approval.New(approval.Config{DB: db.Gorm})
 	closeLater(t, trail)
-	marked := must(marks.Open(t.TempDir(), nil))
+	marked := must(marks.Open(t.TempDir(), journal.Disk{}, nil))
 	t.Cleanup(marked.Close)
 	s := &stack{
 		config: gateway.Config{

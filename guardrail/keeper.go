@@ -19,13 +19,15 @@ import (
 // missed while the database restarts.
 const pollEvery = 500 * time.Millisecond
 
-// Keeper puts the stored guardrails in force. All but Log are required.
+// Keeper puts the stored guardrails in force. All but Others and Log are required.
 type Keeper struct {
 	*Store
 	SetRails func(block []string, private map[string][]netip.Prefix)
 	Servers  *servers.Live
 	Policy   *policy.Service
-	Log      *slog.Logger
+	// Others has the Keepers of a cluster's other shards Apply.
+	Others func(context.Context) error
+	Log    *slog.Logger
 
 	mu       sync.Mutex
 	revision int64
@@ -80,6 +82,14 @@ func (k *Keeper) Apply(ctx context.Context) error {
 	}
 	k.revision = state.revision
 	return nil
+}
+
+// ApplyEverywhere is Apply for every tenant of a cluster.
+func (k *Keeper) ApplyEverywhere(ctx context.Context) error {
+	if err := k.Apply(ctx); err != nil || k.Others == nil {
+		return err
+	}
+	return k.Others(ctx)
 }
 
 // Watch applies other processes' changes until it is stopped.

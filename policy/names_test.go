@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"bulkhead/internal/journal"
+
 	"bulkhead/internal/fault"
 	"bulkhead/internal/inorder"
 	"bulkhead/policy/marks"
@@ -56,7 +58,7 @@ func TestWhatARuleMatches(t *testing.T) {
 		}
 		return routes.Route{Name: name, Pins: &pins.Pins{Handshake: &pins.Offer{Lists: lists}}}
 	}
-	marked, err := marks.Open(t.TempDir(), nil)
+	marked, err := marks.Open(t.TempDir(), journal.Disk{}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

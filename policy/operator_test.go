@@ -3,11 +3,13 @@ package policy
 import (
 	"testing"
 
+	"bulkhead/internal/journal"
+
 	"bulkhead/policy/marks"
 )
 
 func TestTheStricterOfOperatorAndTenantCounts(t *testing.T) {
-	marked, err := marks.Open(t.TempDir(), nil)
+	marked, err := marks.Open(t.TempDir(), journal.Disk{}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

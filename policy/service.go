@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"bulkhead/internal/shard"
+
 	"gorm.io/gorm"
 
 	"bulkhead/audit"
@@ -33,6 +35,8 @@ const (
 
 // Config is what a Service needs. Log may be nil.
 type Config struct {
+	// Shard has the tenants whose policies it holds.
+	Shard  shard.Shard
 	DB     *gorm.DB
 	Routes *routes.Table
 	Marks  *marks.Store
@@ -84,7 +88,7 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 	s := &Service{config: config}
 	detect.Of() // So that no call waits for the detectors to be read.
 	var rows []versionRow
-	if err := config.DB.WithContext(ctx).Raw("SELECT DISTINCT ON (tenant_id) * FROM policies ORDER BY tenant_id, version DESC").Scan(&rows).Error; err != nil {
+	if err := config.DB.WithContext(ctx).Raw("SELECT DISTINCT ON (tenant_id) * FROM policies WHERE " + config.Shard.Where("tenant_id") + " ORDER BY tenant_id, version DESC").Scan(&rows).Error; err != nil {
 		return nil, fmt.Errorf("read the policies: %w", err)
 	}
 	for _, row := range rows {

@@ -133,7 +133,7 @@ func (confirmationRow) TableName() string { return "read_only_tools" }
 
 func (s *Service) loadConfirmations(ctx context.Context) error {
 	var rows []confirmationRow
-	if err := s.config.DB.WithContext(ctx).Find(&rows).Error; err != nil {
+	if err := s.config.DB.WithContext(ctx).Where(s.config.Shard.Where("tenant_id")).Find(&rows).Error; err != nil {
 		return fmt.Errorf("read the read-only tools: %w", err)
 	}
 	for _, row := range rows {

@@ -3,7 +3,6 @@ package sandboxes
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"os"
 
 	"bulkhead/internal/journal"
@@ -30,7 +29,8 @@ func lineOf(r Record) line {
 // backlog has the changes that the database may not have yet. Each write to the database
 // seals a file, and removes it once it is done. It is not safe for concurrent use.
 type backlog struct {
-	dir string
+	disk journal.Disk
+	dir  string
 	// file is segment, and nil until that has a line.
 	file    *journal.File
 	segment int64
@@ -42,7 +42,7 @@ func (b *backlog) append(l line) (err error) {
 	if encoded = append(encoded, '\n'); b.file != nil {
 		return b.file.Append(encoded)
 	}
-	b.file, err = journal.Create(journal.SegmentPath(b.dir, b.segment), encoded)
+	b.file, err = b.disk.Create(journal.SegmentPath(b.dir, b.segment), encoded)
 	return err
 }
 
@@ -56,7 +56,7 @@ func (b *backlog) seal() {
 // removeSealed goes oldest first, so that no line outlasts a newer one. It may run beside append.
 func (b *backlog) removeSealed() error {
 	for ; len(b.sealed) > 0; b.sealed = b.sealed[1:] {
-		if err := os.Remove(journal.SegmentPath(b.dir, b.sealed[0])); err != nil && !errors.Is(err, os.ErrNotExist) {
+		if err := b.disk.Remove(journal.SegmentPath(b.dir, b.sealed[0])); err != nil {
 			return err
 		}
 	}

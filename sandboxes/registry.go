@@ -11,6 +11,9 @@ import (
 	"sync"
 	"time"
 
+	"bulkhead/internal/journal"
+	"bulkhead/internal/shard"
+
 	"gorm.io/gorm"
 
 	"bulkhead/internal/fault"
@@ -27,7 +30,10 @@ const logsLimit = 20
 type Config struct {
 	DB      *gorm.DB
 	DataDir string
-	Log     *slog.Logger
+	Disk    journal.Disk
+	// Shard has the tenants whose records it holds.
+	Shard shard.Shard
+	Log   *slog.Logger
 	// Retention is how long an ended record is kept. The default is 7 days.
 	Retention time.Duration
 	// KeepPerServer is the most ended records kept for one server. The default
@@ -67,18 +73,18 @@ func New(ctx context.Context, config Config) (*Registry, error) {
 	config.Retention = cmp.Or(config.Retention, 7*24*time.Hour)
 	config.KeepPerServer = cmp.Or(config.KeepPerServer, 1000)
 	r := &Registry{
-		config: config, wake: make(chan struct{}, 1), done: make(chan struct{}), backlog: backlog{dir: filepath.Join(config.DataDir, Folder)},
+		config: config, wake: make(chan struct{}, 1), done: make(chan struct{}), backlog: backlog{disk: config.Disk, dir: filepath.Join(config.DataDir, Folder)},
 		entries: map[string]map[string]*Entry{}, dirty: map[*Entry]struct{}{}, sessions: map[sessionName]Session{},
 	}
 	if err := r.replay(ctx); err != nil {
 		return nil, fmt.Errorf("store an earlier run's journal of sessions: %w", err)
 	}
-	err := config.DB.WithContext(ctx).Model(&Record{}).Where("ended_at IS NULL AND state = ? AND coalesce(length(resume), 0) = 0", Running).
+	db := config.DB.Where(config.Shard.Where("tenant_id")).WithContext(ctx)
+	err := db.Model(&Record{}).Where("ended_at IS NULL AND state = ? AND coalesce(length(resume), 0) = 0", Running).
 		Updates(map[string]any{"state": Ended, "ended_at": time.Now(), "end_reason": ReasonCrash}).Error
 	if err != nil {
 		return nil, fmt.Errorf("end an earlier run's sandbox records: %w", err)
 	}
-	db := config.DB.WithContext(ctx)
 	if err := errors.Join(db.Find(&r.leftSessions).Error, db.Where("ended_at IS NULL").Find(&r.leftRecords).Error); err != nil {
 		return nil, fmt.Errorf("read an earlier run's sessions: %w", err)
 	}

@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"bulkhead/internal/shard"
+
 	"gorm.io/gorm"
 
 	"bulkhead/internal/fault"
@@ -78,6 +80,7 @@ type Live struct {
 	table         *routes.Table
 	traffic       *traffic.Totals
 	writer        routes.Writer
+	shard         shard.Shard
 	answerTimeout time.Duration
 	log           *slog.Logger
 	notify        func(tenantID string, n Notice)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"gorm.io/gorm"
@@ -16,10 +17,10 @@ import (
 	"bulkhead/servers/store"
 )
 
-// restore loads every tenant's servers at start-up.
+// restore loads the shard's servers at start-up.
 func (s *Live) restore(ctx context.Context) error {
 	var rows []store.ServerRow
-	if err := cmp.Or(s.restoreSuspensions(ctx), s.db.WithContext(ctx).Find(&rows).Error); err != nil {
+	if err := cmp.Or(s.restoreSuspensions(ctx), s.db.WithContext(ctx).Where(s.shard.Where("tenant_id")).Find(&rows).Error); err != nil {
 		return err
 	}
 	for _, row := range rows {
@@ -96,7 +97,7 @@ const collectAfter = time.Hour
 // serving or newest version needs.
 func (s *Live) Collect(ctx context.Context) error {
 	var rows []store.ServerRow
-	if err := s.db.WithContext(ctx).Find(&rows).Error; err != nil {
+	if err := s.db.WithContext(ctx).Where(s.shard.Where("tenant_id")).Find(&rows).Error; err != nil {
 		return err
 	}
 	keep := map[string][]sandbox.Template{}
@@ -115,6 +116,25 @@ func (s *Live) Collect(ctx context.Context) error {
 		}
 	}
 	return s.runtime.Cache.Collect(ctx, keep, collectAfter)
+}
+
+// LayersInUse lists the layers of every server's serving and newest versions, by tenant, whatever their shard.
+func LayersInUse(ctx context.Context, db *gorm.DB) (map[string][]string, error) {
+	var rows []store.ServerRow
+	layers, stored := map[string][]string{}, &store.Store{DB: db}
+	if err := db.WithContext(ctx).Find(&rows).Error; err != nil {
+		return nil, err
+	}
+	for _, row := range rows {
+		for _, number := range slices.Compact([]int{row.Version, cmp.Or(row.ServingVersion, row.Version)}) {
+			v, err := stored.FindVersion(ctx, row.TenantID, row.ID, number)
+			if err != nil {
+				return nil, err
+			}
+			layers[row.TenantID] = append(layers[row.TenantID], v.Installed.Layers()...)
+		}
+	}
+	return layers, nil
 }
 
 // rebaked keeps what a server says of its snapshot true when that is baked again, as after

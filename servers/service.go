@@ -4,7 +4,7 @@
 //
 // It promises that a version never changes once made, that a rebuild installs
 // what was locked or fails, that a failed edit leaves the last good version
-// serving, and that a build survives a restart. One process serves a database at a time.
+// serving, and that a build survives a restart. One process serves a tenant at a time.
 package servers
 
 import (
@@ -15,6 +15,8 @@ import (
 	"log/slog"
 	"slices"
 	"time"
+
+	"bulkhead/internal/shard"
 
 	"github.com/riverqueue/river"
 	"gorm.io/gorm"
@@ -43,7 +45,10 @@ type Config struct {
 	// Jobs runs the builds. Start it after the Service, and close it before.
 	Jobs    *jobs.Runner
 	Runtime *nodes.Node
-	Log     *slog.Logger
+	// Shard has the tenants whose servers it keeps. MoveElsewhere has another tenant's shard make a Move.
+	Shard         shard.Shard
+	MoveElsewhere func(ctx context.Context, tenantID string, move Move) ([]Member, error)
+	Log           *slog.Logger
 
 	// Vault has the secrets that servers name. It must be the runtime's too.
 	Vault *tenants.Vault
@@ -137,8 +142,8 @@ func New(config Config) (*Service, error) {
 	registries.CABundle = slices.Concat(registries.CABundle, []byte(config.Trust))
 	s := &Service{db: config.DB.Gorm, installer: install.New(config.Runtime, registries, config.BuildLimits, cmp.Or(config.Dialer, &netguard.Dialer{})), stopSaving: func() {}}
 
-	queues, workers := config.Jobs.Client.Queues(), config.Jobs.Workers
-	err = errors.Join(queues.Add(store.BuildQueue, river.QueueConfig{MaxWorkers: config.Builds}), queues.Add(checkQueue, river.QueueConfig{MaxWorkers: 1}))
+	workers := config.Jobs.Workers
+	err = errors.Join(config.Jobs.AddQueue(store.BuildQueue, config.Builds), config.Jobs.AddQueue(checkQueue, 1))
 	if err != nil {
 		return nil, fmt.Errorf("set up the build queue: %w", err)
 	}
@@ -170,7 +175,7 @@ func (s *Service) wire(config Config) {
 	s.Live = &Live{
 		blocklist: blocked, builder: builder, db: config.DB.Gorm, locks: lock, running: running, runtime: config.Runtime, secrets: secrets,
 		store: stored, table: s.Routes, traffic: s.Traffic, writer: writer, answerTimeout: config.AnswerTimeout, log: config.Log,
-		notify: config.Notify, onDenied: config.OnDenied, servers: map[string]map[string]*served{},
+		shard: config.Shard, notify: config.Notify, onDenied: config.OnDenied, servers: map[string]map[string]*served{},
 	}
 	s.Reader = &Reader{db: config.DB.Gorm, live: s.Live, runtime: config.Runtime, secrets: secrets, store: stored, listed: config.Listed}
 	s.Editor = &Editor{
@@ -186,7 +191,7 @@ func (s *Service) wire(config Config) {
 	s.DataFolders = &DataFolders{locks: lock, runtime: config.Runtime, store: stored, table: s.Routes}
 	s.Rollouts = &Rollouts{
 		blocklist: blocked, builder: builder, db: config.DB.Gorm, installer: s.installer, jobs: config.Jobs.Client, live: s.Live, locks: lock,
-		runtime: config.Runtime, store: stored, buildTimeout: config.BuildTimeout,
+		runtime: config.Runtime, store: stored, buildTimeout: config.BuildTimeout, elsewhere: config.MoveElsewhere,
 	}
 	s.Inventory = &Inventory{db: config.DB.Gorm, installer: s.installer, jobs: config.Jobs.Client}
 }

@@ -40,6 +40,8 @@ type RolloutReview struct {
 
 type trialArgs struct {
 	ID string `json:"id"`
+	// TenantID is that of a server to try it as, which decides where it runs.
+	TenantID string `json:"tenant_id,omitempty"`
 }
 
 func (trialArgs) Kind() string { return "catalog.trial" }
@@ -90,7 +92,7 @@ func (s *Rollouts) try(ctx context.Context, r *rolloutRow, whom nodes.For) error
 	if err != nil {
 		return err
 	}
-	i := slices.IndexFunc(members, func(m Member) bool { return m.Version == m.ServingVersion })
+	i := slices.IndexFunc(members, func(m Member) bool { return m.serves() && s.live.shard.Has(m.TenantID) })
 	if i < 0 {
 		return install.Failf("No server serves %s@%s from the operator's registry as its newest version.", r.Package, r.FromVersion)
 	}

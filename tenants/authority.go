@@ -14,6 +14,8 @@ import (
 	"net"
 	"time"
 
+	"bulkhead/internal/shard"
+
 	"gorm.io/gorm"
 )
 
@@ -106,9 +108,9 @@ func (v *Vault) keepAuthority(tenantID string, pair []byte) error {
 	return nil
 }
 
-func (v *Vault) loadAuthorities(ctx context.Context, keys keyring) error {
+func (v *Vault) loadAuthorities(ctx context.Context, of shard.Shard, keys keyring) error {
 	var rows []sealedRow
-	if err := v.db.WithContext(ctx).Table(keysTable).Where("name = ?", authorityName).Find(&rows).Error; err != nil {
+	if err := v.db.WithContext(ctx).Table(keysTable).Where("name = ?", authorityName).Where(of.Where("tenant_id")).Find(&rows).Error; err != nil {
 		return err
 	}
 	for _, row := range rows {

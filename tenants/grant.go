@@ -111,6 +111,9 @@ func (s *Store) loadGrant(ctx context.Context, hash [sha256.Size]byte, revocatio
 	if err != nil {
 		return fmt.Errorf("look up a key: %w", err)
 	}
+	if !s.shard.Has(row.TenantID) {
+		return ErrElsewhere
+	}
 	if row.Expired(time.Now()) {
 		return errExpired(row.Key)
 	}
@@ -148,7 +151,10 @@ func (s *Store) endGrants(keys []Key) {
 		return
 	}
 	ending := map[[2]string]bool{}
+	var tenantIDs []string
+	defer func() { s.tellOthers(tenantIDs) }()
 	for _, key := range keys {
+		tenantIDs = append(tenantIDs, key.TenantID)
 		ending[[2]string{key.TenantID, key.ID}] = true
 		s.recheckLinks(key.TenantID)
 	}

@@ -193,3 +193,6 @@ func (k keyring) reseal(tx *gorm.DB, table string, forgetUnreadable bool, done *
 	}
 	return nil
 }
+
+// NewMasterKey returns the content of a new MasterKeyFile.
+func NewMasterKey() []byte { return keyring{randomBytes(chacha20poly1305.KeySize)}.text() }

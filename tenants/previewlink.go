@@ -112,6 +112,7 @@ func (s *Store) deleteLinks(ctx context.Context, condition string, values ...any
 	for _, tenantID := range tenantIDs {
 		s.recheckLinks(tenantID)
 	}
+	s.tellOthers(tenantIDs)
 	return nil
 }
 

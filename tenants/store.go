@@ -14,6 +14,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"bulkhead/internal/shard"
+
 	"github.com/google/uuid"
 	"gorm.io/gorm"
 
@@ -25,6 +27,9 @@ type Store struct {
 	db    *gorm.DB
 	log   *slog.Logger
 	tasks periodic.Tasks
+	// shard and elsewhere are set by Share.
+	shard     shard.Shard
+	elsewhere func(tenantIDs []string)
 	// closed ends with Close.
 	closed context.Context
 	close  context.CancelFunc

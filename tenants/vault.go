@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"bulkhead/internal/shard"
+
 	"golang.org/x/crypto/chacha20poly1305"
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
@@ -82,16 +84,16 @@ func newOpenSecret(row secretRow, content sealedSecret) *openSecret {
 	return entry
 }
 
-// OpenVault reads every secret, and makes the master key if there are none and no
+// OpenVault reads the secrets of a shard's tenants, and makes the master key if there are none and no
 // key. dialer reaches OAuth token endpoints. Close the vault before the database.
-func OpenVault(ctx context.Context, db *gorm.DB, dataDir string, dialer *netguard.Dialer, log *slog.Logger) (*Vault, error) {
+func OpenVault(ctx context.Context, db *gorm.DB, of shard.Shard, dataDir string, dialer *netguard.Dialer, log *slog.Logger) (*Vault, error) {
 	v := &Vault{
 		db: db, dataDir: dataDir, log: cmp.Or(log, slog.Default()),
 		secrets: map[string]map[string]*openSecret{}, authorities: map[string]tls.Certificate{},
 		dialer: dialer,
 	}
 	err := withKeyring(dataDir, func(keys keyring) error {
-		if err := cmp.Or(v.loadSecrets(ctx, keys), v.loadAuthorities(ctx, keys)); err != nil || len(keys) > 0 {
+		if err := cmp.Or(v.loadSecrets(ctx, of, keys), v.loadAuthorities(ctx, of, keys)); err != nil || len(keys) > 0 {
 			return err
 		}
 		return keyring{randomBytes(chacha20poly1305.KeySize)}.saveFirst(dataDir)
@@ -103,9 +105,9 @@ func OpenVault(ctx context.Context, db *gorm.DB, dataDir string, dialer *netguar
 	return v, nil
 }
 
-func (v *Vault) loadSecrets(ctx context.Context, keys keyring) error {
+func (v *Vault) loadSecrets(ctx context.Context, of shard.Shard, keys keyring) error {
 	var rows []secretRow
-	if err := v.db.WithContext(ctx).Table(secretsTable).Find(&rows).Error; err != nil {
+	if err := v.db.WithContext(ctx).Table(secretsTable).Where(of.Where("tenant_id")).Find(&rows).Error; err != nil {
 		return err
 	}
 	for _, row := range rows {

@@ -23,7 +23,7 @@ import (
 
 func openVault(t *testing.T, db *postgres.DB, dir string, dialer *netguard.Dialer) *Vault {
 	t.Helper()
-	v, err := OpenVault(t.Context(), db.Gorm, dir, dialer, nil)
+	v, err := OpenVault(t.Context(), db.Gorm, "", dir, dialer, nil)
 	must(t, err)
 	t.Cleanup(v.Close)
 	return v
@@ -72,7 +72,7 @@ func TestAValueLeavesOnlyForItsHosts(t *testing.T) {
 		t.Errorf("the database holds %q", stored)
 	}
 	must(t, db.Gorm.Exec("UPDATE secrets SET tenant_id = ?", other.ID).Error)
-	if _, err := OpenVault(t.Context(), db.Gorm, dir, &netguard.Dialer{}, nil); !errors.Is(err, errUnreadable) {
+	if _, err := OpenVault(t.Context(), db.Gorm, "", dir, &netguard.Dialer{}, nil); !errors.Is(err, errUnreadable) {
 		t.Errorf("a row moved to another tenant gave %v", err)
 	}
 }
@@ -130,7 +130,7 @@ func TestRotatingTheMasterKey(t *testing.T) {
 
 	for _, lose := range []func() error{func() error { return os.WriteFile(path, old, 0o600) }, func() error { return os.Remove(path) }} {
 		must(t, lose())
-		if _, err := OpenVault(t.Context(), db.Gorm, dir, &netguard.Dialer{}, nil); !errors.Is(err, errUnreadable) {
+		if _, err := OpenVault(t.Context(), db.Gorm, "", dir, &netguard.Dialer{}, nil); !errors.Is(err, errUnreadable) {
 			t.Errorf("without the newest key: %v", err)
 		}
 	}

@@ -178,11 +178,11 @@ func Operator(f Frame, h Host) templ.Component {
 				}()
 			}
 			ctx = templ.InitializeContext(ctx)
-			templ_7745c5c3_Err = heading("Operator", fmt.Sprintf("This host has %s. Sign-up is %s.", count(h.Capacity.CPUs, "processor"), map[bool]string{true: "open", false: "closed"}[h.OpenSignUp])).Render(ctx, templ_7745c5c3_Buffer)
+			templ_7745c5c3_Err = heading("Operator", fmt.Sprintf("%s %s. Sign-up is %s.", map[bool]string{true: "The workers have", false: "This host has"}[f.Clustered], count(h.Capacity.CPUs, "processor"), map[bool]string{true: "open", false: "closed"}[h.OpenSignUp])).Render(ctx, templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-			templ_7745c5c3_Err = operatorTabs("Tenants").Render(ctx, templ_7745c5c3_Buffer)
+			templ_7745c5c3_Err = operatorTabs(f, "Tenants").Render(ctx, templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
@@ -194,7 +194,7 @@ func Operator(f Frame, h Host) templ.Component {
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-			templ_7745c5c3_Err = gauge("Disk of the data folder", h.Capacity.DiskMB-h.Capacity.FreeDiskMB, h.Capacity.DiskMB).Render(ctx, templ_7745c5c3_Buffer)
+			templ_7745c5c3_Err = gauge(map[bool]string{true: "Disk of the workers", false: "Disk of the data folder"}[f.Clustered], h.Capacity.DiskMB-h.Capacity.FreeDiskMB, h.Capacity.DiskMB).Render(ctx, templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}

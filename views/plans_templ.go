@@ -104,7 +104,7 @@ func Plans(f Frame, p PlansPage) templ.Component {
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-			templ_7745c5c3_Err = operatorTabs("Plans and invoices").Render(ctx, templ_7745c5c3_Buffer)
+			templ_7745c5c3_Err = operatorTabs(f, "Plans and invoices").Render(ctx, templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}

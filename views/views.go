@@ -16,6 +16,8 @@ import (
 type Frame struct {
 	Driver       string
 	DriverReason string
+	// Clustered is false on one host.
+	Clustered bool
 	// Account is the zero value when no one is signed in.
 	Account tenants.Account
 	Tenants []tenants.Membership

@@ -13,6 +13,8 @@ import (
 	"sync"
 	"testing"
 
+	"bulkhead/internal/journal"
+
 	"bulkhead/alert"
 	"bulkhead/approval"
 	"bulkhead/audit"
@@ -91,7 +93,7 @@ func newFixture(t *testing.T, change ...func(*site.Config)) *fixture {
 	var err error
 	f.Accounts, err = tenants.NewAccounts(db.Gorm, t.TempDir())
 	must(t, err)
-	f.Vault, err = tenants.OpenVault(t.Context(), db.Gorm, t.TempDir(), &netguard.Dialer{}, f.Log)
+	f.Vault, err = tenants.OpenVault(t.Context(), db.Gorm, "", t.TempDir(), &netguard.Dialer{}, f.Log)
 	must(t, err)
 	t.Cleanup(f.Vault.Close)
 	runtime := runtimetest.New(t)
@@ -122,7 +124,7 @@ func newFixture(t *testing.T, change ...func(*site.Config)) *fixture {
 	t.Cleanup(f.Billing.Close)
 	f.Issuer, err = tenants.NewIssuer(f.Tenants, t.TempDir())
 	must(t, err)
-	marked, err := marks.Open(t.TempDir(), nil)
+	marked, err := marks.Open(t.TempDir(), journal.Disk{}, nil)
 	must(t, err)
 	f.Policy, err = policy.Open(t.Context(), policy.Config{DB: db.Gorm, Marks: marked, Routes: f.Servers.Routes, Tenants: f.Tenants, Audit: f.Audit})
 	must(t, err)

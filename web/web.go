@@ -41,7 +41,7 @@ func New(cfg site.Config) (http.Handler, error) {
 	if cfg.Teams = tenants.NewTeams(cfg.Tenants, cfg.Accounts); cfg.SSO != nil {
 		cfg.Teams.WatchGroups(cfg.SSO)
 	}
-	return visit.Serve(newApp(cfg), visit.Settings{Domain: cfg.Domain, HTTPS: cfg.HTTPS, Log: cmp.Or(cfg.Log, slog.Default())}), nil
+	return visit.Serve(newApp(cfg), visit.Settings{Domain: cfg.Domain, HTTPS: cfg.HTTPS, Shard: cfg.Shard, Log: cmp.Or(cfg.Log, slog.Default())}), nil
 }
 
 func newApp(cfg site.Config) *fiber.App {

@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"bulkhead/audit"
 	"bulkhead/internal/postgres"
 	"bulkhead/tenants"
 )
@@ -19,6 +18,13 @@ func newAdminCommand() *cobra.Command {
 	var where storage
 	admin := &cobra.Command{Use: "admin", Short: "The operator's commands, which work whether or not serve is running"}
 	where.addFlags(admin.PersistentFlags())
+	where.addClusterFlags(admin.PersistentFlags())
+	admin.AddCommand(&cobra.Command{
+		Use: "migrate", Short: "Bring the database up to this release, as each start does", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return withDatabase(cmd, where, func(context.Context, *postgres.DB, *slog.Logger) error { return nil })
+		},
+	})
 	admin.AddCommand(&cobra.Command{
 		Use:   "create-tenant SLUG",
 		Short: "Create a tenant, and print an admin key for it as JSON",
@@ -33,7 +39,7 @@ func newAdminCommand() *cobra.Command {
 				}
 				_, key, err := store.CreateKey(ctx, tenant.ID, tenants.KeySpec{Name: "created with the tenant", Role: tenants.RoleAdmin})
 				if err == nil {
-					err = audit.Leave(where.dataDir, tenant.ID, "admin create-tenant", "The tenant was created, with an admin key.")
+					err = where.record(ctx, db, tenant.ID, "admin create-tenant", "The tenant was created, with an admin key.")
 				}
 				if err != nil {
 					return err
@@ -46,10 +52,23 @@ func newAdminCommand() *cobra.Command {
 		},
 	})
 	admin.AddCommand(newPlanCommand(&where), newInvoicesCommand(&where))
-	admin.AddCommand(newRotateCommand(&where), newCatalogCommand(&where), newResetCommand(&where))
-	admin.AddCommand(newFoldersCommand(&where), newRuntimesCommand(&where))
+	admin.AddCommand(onOneHost(&where, newRotateCommand(&where)), newCatalogCommand(&where), newResetCommand(&where))
+	admin.AddCommand(onOneHost(&where, newFoldersCommand(&where)), onOneHost(&where, newRuntimesCommand(&where)))
 	admin.AddCommand(append(newBlockCommands(&where), newInventoryCommand(&where), newGuardrailsCommand(&where))...)
 	return admin
+}
+
+// onOneHost refuses a cluster a command that works on the files of a data folder, and those under it.
+func onOneHost(where *storage, cmd *cobra.Command) *cobra.Command {
+	for _, each := range append(cmd.Commands(), cmd) {
+		each.PreRunE = func(*cobra.Command, []string) error {
+			if where.clustered() {
+				return fmt.Errorf("admin %s works on one host's data folder, and not on a cluster", cmd.Name())
+			}
+			return nil
+		}
+	}
+	return cmd
 }
 
 func newRotateCommand(where *storage) *cobra.Command {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -8,6 +9,9 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+
+	"bulkhead/cluster"
+	"bulkhead/cluster/transfer"
 
 	"github.com/spf13/cobra"
 
@@ -25,11 +29,11 @@ func newAuditCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			// A mistyped folder must not get a new database, with nothing wrong in it.
-			if _, err := os.Stat(filepath.Join(where.dataDir, audit.KeyFile)); errors.Is(err, os.ErrNotExist) {
+			if _, err := os.Stat(filepath.Join(where.dataDir, audit.KeyFile)); errors.Is(err, os.ErrNotExist) && !where.clustered() {
 				return fmt.Errorf("%s has no %s: name the folder that Bulkhead serves from with --data-dir", where.dataDir, audit.KeyFile)
 			}
 			return withDatabase(cmd, where, func(ctx context.Context, db *postgres.DB, _ *slog.Logger) error {
-				reports, err := audit.Verify(ctx, db.Pool, where.dataDir)
+				reports, err := where.verifyTrail(ctx, db)
 				if err != nil {
 					return err
 				}
@@ -40,8 +44,24 @@ func newAuditCommand() *cobra.Command {
 	verify.Flags().BoolVar(&asJSON, "json", false, "print a line of JSON for each tenant")
 	parent := &cobra.Command{Use: "audit", Short: "Follow the audit trail, or check it"}
 	where.addFlags(verify.Flags())
+	where.addClusterFlags(verify.Flags())
 	parent.AddCommand(verify, client.AuditCommand())
 	return parent
+}
+
+func (s storage) verifyTrail(ctx context.Context, db *postgres.DB) ([]audit.Report, error) {
+	if !s.clustered() {
+		return audit.Verify(ctx, db.Pool, s.dataDir)
+	}
+	key, errKey := s.key()
+	scratch, err := os.MkdirTemp(s.dataDir, "verify")
+	if err = cmp.Or(errKey, err); err != nil {
+		return nil, err
+	}
+	defer func() { _ = os.RemoveAll(scratch) }()
+	return audit.VerifyShards(ctx, db.Pool, s.dataDir, func() ([]string, error) {
+		return transfer.FetchShards(ctx, cluster.Files{DB: db.Pool, Key: key}, scratch, audit.HeadsPath)
+	})
 }
 
 func printReports(cmd *cobra.Command, reports []audit.Report, asJSON bool) (err error) {

@@ -33,6 +33,9 @@ func newBackupCommand() *cobra.Command {
 					return errors.New("--encrypt-to must be an age public key, which starts with age1")
 				}
 			}
+			if where.clustered() {
+				return backUpCluster(cmd, where, source, args[0])
+			}
 			if err := checkBackup(where, args[0]); err != nil {
 				return err
 			}
@@ -49,6 +52,7 @@ func newBackupCommand() *cobra.Command {
 		},
 	}
 	where.addFlags(cmd.Flags())
+	where.addClusterFlags(cmd.Flags())
 	cmd.Flags().StringSliceVar(&recipients, "encrypt-to", nil, "an age public key (repeats); without one, whoever has the file has every secret")
 	cmd.Flags().BoolVar(&source.WithoutImages, "without-images", false, "leave out installed servers, which a restored instance then builds from their locks")
 	return cmd
@@ -69,9 +73,6 @@ func checkBackup(where storage, path string) error {
 	if file, _ := filepath.Abs(path); path != "-" && strings.HasPrefix(file, dir+"/") {
 		return errors.New("write the backup outside the data folder, or the next one would contain it")
 	}
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return fmt.Errorf("%s is not a file: name one, or - for standard output", path)
-	}
 	return backup.CheckFinished(where.dataDir)
 }
 
@@ -80,6 +81,9 @@ func writeBackup(cmd *cobra.Command, source backup.Source, path string) error {
 	if path == "-" {
 		_, err := backup.Take(cmd.Context(), source, cmd.OutOrStdout())
 		return err
+	}
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a file: name one, or - for standard output", path)
 	}
 	file, err := renameio.NewPendingFile(path, renameio.WithPermissions(0o600), renameio.WithTempDir(filepath.Dir(path)))
 	if err != nil {
@@ -101,7 +105,7 @@ func newRestoreCommand() *cobra.Command {
 	var identity string
 	cmd := &cobra.Command{
 		Use:   "restore FILE|-",
-		Short: "Fill an empty data folder, and an empty database, from a backup",
+		Short: "Fill an empty data folder or a cluster's empty bucket, and an empty database, from a backup",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			to := backup.Target{DataDir: where.dataDir, DatabaseURL: where.databaseURL, Log: warnings(cmd)}
@@ -123,8 +127,12 @@ func newRestoreCommand() *cobra.Command {
 				defer func() { _ = file.Close() }() // It is only read.
 				in = file
 			}
-			done, err := backup.Restore(cmd.Context(), in, to)
-			if err == nil && where.databaseURL != "" {
+			restore := backup.Restore
+			if where.clustered() {
+				restore = where.restoreCluster
+			}
+			done, err := restore(cmd.Context(), in, to)
+			if err == nil && where.databaseURL != "" && !where.clustered() {
 				err = os.WriteFile(filepath.Join(where.dataDir, lockName), []byte(outsideDatabase), 0o600)
 			}
 			if err != nil {
@@ -134,6 +142,7 @@ func newRestoreCommand() *cobra.Command {
 		},
 	}
 	where.addFlags(cmd.Flags())
+	where.addClusterFlags(cmd.Flags())
 	cmd.Flags().StringVar(&identity, "identity", "", "a file with the age key of an encrypted backup")
 	return cmd
 }

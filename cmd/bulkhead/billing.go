@@ -37,9 +37,9 @@ func (b *billingFlags) checkStripe() error {
 }
 
 // startBilling comes after the audit trail, and before anything that starts a sandbox for someone.
-func (p *front) startBilling(ctx context.Context, db *postgres.DB) (err error) {
+func (p *services) startBilling(ctx context.Context, db *postgres.DB) (err error) {
 	p.billing, err = billing.Open(ctx, billing.Config{
-		DB: db.Pool, DataDir: p.dataDir, Issuer: cmp.Or(p.invoiceIssuer, p.domain), FlushCalls: p.trail.Flush, Log: p.log,
+		DB: db.Pool, DataDir: p.dataDir, Disk: p.disk, Shard: p.shard, Changed: p.member.refreshBilling, Issuer: cmp.Or(p.invoiceIssuer, p.domain), FlushCalls: p.trail.Flush, Log: p.log,
 		Warn: func(tenantID string, w billing.Warning) {
 			p.alerts.Raise(tenantID, alert.Alert{Kind: alert.KindBudget, Subject: "budget", Text: w.Text, Path: "/usage", Occasion: w.Occasion})
 		},
@@ -57,7 +57,7 @@ func (p *front) startBilling(ctx context.Context, db *postgres.DB) (err error) {
 }
 
 // meter is for the runtime, which is made before billing and meters nothing until after.
-func (p *front) meter(tenantID string, whom nodes.For, limits sandbox.Limits, running bool) (nodes.Charge, error) {
+func (p *services) meter(tenantID string, whom nodes.For, limits sandbox.Limits, running bool) (nodes.Charge, error) {
 	user := billing.User{TenantID: tenantID, Server: whom.Server, KeyID: whom.Key}
 	if running {
 		return p.billing.Reopen(user, limits.CPUs, limits.MemoryMB), nil
@@ -65,11 +65,11 @@ func (p *front) meter(tenantID string, whom nodes.For, limits sandbox.Limits, ru
 	return p.billing.Open(user, limits.CPUs, limits.MemoryMB)
 }
 
-func (p *front) permitFleet(tenantID string, from, to servers.Fleet) error {
+func (p *services) permitFleet(tenantID string, from, to servers.Fleet) error {
 	return p.billing.Grow(tenantID, billing.Fleet(from), billing.Fleet(to))
 }
 
-func (p *front) planRoom(tenantID string) spec.Room {
+func (p *services) planRoom(tenantID string) spec.Room {
 	limits := p.billing.Account(tenantID).Plan.Limits
 	return spec.Room{WarmPool: limits.WarmPool, MemoryMB: limits.MemoryMB}
 }

@@ -10,18 +10,22 @@ import (
 )
 
 // addChores lists all that an installation does by the clock.
-func (p *front) addChores(runner *jobs.Runner, store *tenants.Store, records *sandboxes.Registry, hosted *servers.Service) {
+func (p *services) addChores(runner *jobs.Runner, store *tenants.Store, records *sandboxes.Registry, hosted *servers.Service) {
 	runner.Every(tenants.SweepEvery, "revoke the keys of people and clients who have left", store.Sweep)
 	runner.Every(time.Minute, "confirm groups with the identity provider", store.ConfirmGroups)
-	runner.Every(time.Minute, "check the dates of keys and secrets", p.alerts.CheckDeadlines)
+	runner.EveryInEachShard(time.Minute, "check the dates of keys and secrets", p.alerts.CheckDeadlines)
 	runner.Every(time.Minute, "delete old approvals", p.approvals.DeleteOld)
 	runner.Every(10*time.Minute, "delete old alerts", p.alerts.DeleteOld)
 	runner.Every(10*time.Minute, "delete old records of servers' sandboxes", records.DeleteOld)
-	runner.Every(10*time.Minute, "issue invoices", p.billing.IssueDue)
-	runner.Every(15*time.Minute, "remove unused layers and snapshots", hosted.Live.Collect)
+	runner.EveryInEachShard(10*time.Minute, "issue invoices", p.billing.IssueDue)
+	runner.EveryInEachShard(15*time.Minute, "remove unused layers and snapshots", hosted.Live.Collect)
 	runner.Every(time.Hour, "ask registries about packages", hosted.Inventory.CheckStale)
 	runner.Every(time.Hour, "delete old records of the API's sandboxes", p.onDemand.DeleteOld)
-	runner.Every(time.Hour, "delete old audit records", p.trail.Expire)
+	runner.EveryInEachShard(time.Hour, "delete old audit records", p.trail.Expire)
+	if p.member != nil {
+		runner.EveryInEachShard(tenants.SweepEvery, "look for keys that another shard revoked", store.Recheck)
+		runner.Every(time.Hour, "remove unused parts from the bucket", p.member.collectParts)
+	}
 	if p.payments != nil {
 		runner.Every(5*time.Minute, "send usage and corrections to Stripe", p.payments.Report)
 	}

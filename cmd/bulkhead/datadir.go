@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"bulkhead/cluster/transfer"
+
 	"golang.org/x/sys/unix"
 
 	"bulkhead/backup"
@@ -72,16 +74,36 @@ func usesOutsideDatabase(dataDir string) bool {
 	return string(content) == outsideDatabase
 }
 
+// openDatabase migrates it. For a cluster it also writes the keys to the data folder.
 func openDatabase(ctx context.Context, where storage, log *slog.Logger) (*postgres.DB, error) {
-	if err := backup.CheckFinished(where.dataDir); err != nil {
+	key, err := where.key()
+	if !where.clustered() {
+		err = backup.CheckFinished(where.dataDir)
+	}
+	if err != nil {
 		return nil, err
 	}
 	db, err := postgres.Open(ctx, postgres.Config{DataDir: where.dataDir, URL: where.databaseURL, Log: log})
 	if err != nil {
 		return nil, err
 	}
-	if err := migrations.Apply(ctx, db.SQL); err != nil {
+	switch err = migrations.Apply(ctx, db.SQL); {
+	case err != nil:
+	case where.clustered():
+		err = transfer.FetchKeys(ctx, db, key, where.dataDir)
+	default:
+		err = refuseClusters(ctx, db)
+	}
+	if err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
 	return db, nil
+}
+
+func refuseClusters(ctx context.Context, db *postgres.DB) error {
+	is, err := transfer.IsCluster(ctx, db)
+	if is {
+		return errors.New("this database is a cluster's: give its --cluster-key, or to serve it from one host, restore its backup there")
+	}
+	return err
 }

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 
+	"bulkhead/internal/certs"
+
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
@@ -30,14 +32,27 @@ func newDoctorCommand() *cobra.Command {
 	var where storage
 	var microVMs firecrackerFlags
 	var gVisor gvisorFlags
+	var peering peerFlags
 	cmd := &cobra.Command{
 		Use:   "doctor",
-		Short: "Check this host, and say how to fix what is missing",
+		Short: "Check this host, or with a cluster's settings that cluster, and say how to fix what is missing",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			results := append(hostChecks(cmd.Context(), where, gVisor), checkFirecracker(cmd.Context(), microVMs))
+			var results results
+			switch ctx := cmd.Context(); {
+			case where.clustered():
+				results = frontChecks(ctx, where, peering)
+			case where.store != "":
+				results = append(sandboxChecks(ctx, where.dataDir, gVisor), checkFirecracker(ctx, microVMs))
+				results.checkShared(ctx, where.storeFlags, peering.nodeFlags, certs.WorkerName)
+			default:
+				results = append(hostChecks(ctx, where, gVisor), checkFirecracker(ctx, microVMs))
+			}
 			for _, r := range results {
 				_, _ = fmt.Fprintln(cmd.OutOrStdout(), r)
+			}
+			if failures(results) != "" && where.clustered() {
+				return errors.New("the cluster is not whole")
 			}
 			if failures(results) != "" {
 				return errors.New("this host can't run Bulkhead yet")
@@ -46,6 +61,9 @@ func newDoctorCommand() *cobra.Command {
 		},
 	}
 	where.addFlags(cmd.Flags())
+	where.addClusterFlags(cmd.Flags())
+	peering.addNodeFlags(cmd.Flags())
+	addWorkersFlag(cmd.Flags(), &peering.workers)
 	microVMs.addDirFlag(cmd.Flags())
 	gVisor.addFlags(cmd.Flags())
 	return cmd
@@ -81,13 +99,28 @@ func failures(results []result) string {
 	return strings.Join(lines, "\n")
 }
 
-func hostChecks(ctx context.Context, where storage, gVisor gvisorFlags) []result {
-	var results []result
-	check := func(subject, fix string, find func() (string, error)) {
-		found, err := find()
-		results = append(results, result{subject: subject, found: found, err: err, fix: fix})
+type results []result
+
+func (all *results) check(subject, fix string, find func() (string, error)) {
+	found, err := find()
+	*all = append(*all, result{subject: subject, found: found, err: err, fix: fix})
+}
+
+func apt(name string) string { return "run `make setup`, or `sudo apt-get install " + name + "`" }
+
+func hostChecks(ctx context.Context, where storage, gVisor gvisorFlags) results {
+	all := sandboxChecks(ctx, where.dataDir, gVisor)
+	if where.databaseURL == "" {
+		all.check("PostgreSQL", apt("postgresql")+", or pass --database-url", func() (string, error) {
+			binaries, err := postgres.BinariesFor(where.dataDir)
+			return fmt.Sprint("version ", binaries.Major), err
+		})
 	}
-	apt := func(name string) string { return "run `make setup`, or `sudo apt-get install " + name + "`" }
+	return all
+}
+
+func sandboxChecks(ctx context.Context, dataDir string, gVisor gvisorFlags) (all results) {
+	check := all.check
 	program := func(name string) func() (string, error) {
 		return func() (string, error) { return exec.LookPath(name) }
 	}
@@ -115,14 +148,8 @@ func hostChecks(ctx context.Context, where storage, gVisor gvisorFlags) []result
 		_, err := os.Stat(image.Keyring)
 		return image.Keyring, err
 	})
-	if where.databaseURL == "" {
-		check("PostgreSQL", apt("postgresql")+", or pass --database-url", func() (string, error) {
-			binaries, err := postgres.BinariesFor(where.dataDir)
-			return fmt.Sprint("version ", binaries.Major), err
-		})
-	}
-	check("disk", "free some space, or choose another folder with --data-dir", func() (string, error) { return checkDisk(where.dataDir) })
-	return results
+	check("disk", "free some space, or choose another folder with --data-dir", func() (string, error) { return checkDisk(dataDir) })
+	return all
 }
 
 func checkFirecracker(ctx context.Context, flags firecrackerFlags) result {

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"bulkhead/cmd/bulkhead/supervisor"
-	"bulkhead/gateway"
 	"bulkhead/internal/fault"
 )
 
@@ -23,21 +22,24 @@ const (
 
 // drainer lets the work in flight finish before a stop.
 type drainer struct {
-	door                *gateway.Gateway
+	services            *services
 	terminated, replace chan os.Signal
-	draining            atomic.Bool
-	// changes counts the REST requests in flight that are not reads.
-	changes atomic.Int64
 }
 
-func newDrainer(door *gateway.Gateway) *drainer {
-	d := &drainer{door: door, terminated: make(chan os.Signal, 1), replace: make(chan os.Signal, 1)}
+func newDrainer(all *services) *drainer {
+	d := &drainer{services: all, terminated: make(chan os.Signal, 1), replace: make(chan os.Signal, 1)}
 	signal.Notify(d.replace, supervisor.Replace)
 	signal.Notify(d.terminated, syscall.SIGTERM)
 	return d
 }
 
-func (d *drainer) wrap(next http.Handler) http.Handler {
+// inFlight is the REST requests that are not reads, which a stop waits for as it does for calls.
+type inFlight struct {
+	draining atomic.Bool
+	changes  atomic.Int64
+}
+
+func (d *inFlight) wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		isChange := r.Method != http.MethodGet && strings.HasPrefix(r.URL.Path, "/api/v1/")
 		if isChange {
@@ -54,6 +56,20 @@ func (d *drainer) wrap(next http.Handler) http.Handler {
 	})
 }
 
+// Busy counts the calls and the changes in flight.
+func (p *services) Busy() int {
+	busy := int(p.work.changes.Load())
+	for _, load := range p.door.Loads() {
+		busy += load.Calls
+	}
+	return busy
+}
+
+func (p *services) refuseNewWork() {
+	p.work.draining.Store(true)
+	p.door.Drain()
+}
+
 // drain returns when nothing is in flight, the time is up or another signal comes.
 // It reports how much was left.
 func (d *drainer) drain(patience time.Duration, replaced bool) (left int) {
@@ -64,8 +80,7 @@ func (d *drainer) drain(patience time.Duration, replaced bool) (left int) {
 	again := make(chan os.Signal, 1)
 	signal.Notify(again, os.Interrupt, syscall.SIGTERM)
 	defer signal.Stop(again)
-	d.draining.Store(true)
-	d.door.Drain()
+	d.services.refuseNewWork()
 	// Twice, since a call has yet to reach its server when it is let in, and to send
 	// its reply when it is done.
 	for quiet, deadline := 0, time.After(patience); quiet < 2; quiet++ {
@@ -76,11 +91,7 @@ func (d *drainer) drain(patience time.Duration, replaced bool) (left int) {
 		case <-again:
 			return left
 		}
-		left = int(d.changes.Load())
-		for _, load := range d.door.Loads() {
-			left += load.Calls
-		}
-		if left > 0 {
+		if left = d.services.Busy(); left > 0 {
 			quiet = -1
 		}
 	}

@@ -40,6 +40,9 @@ func addDataDirFlag(flags *pflag.FlagSet, dir *string) {
 type storage struct {
 	dataDir     string
 	databaseURL string
+	// These are set only for a cluster.
+	clusterKey string
+	storeFlags
 }
 
 func (s *storage) addFlags(flags *pflag.FlagSet) {
@@ -91,22 +94,17 @@ func (s *settings) check() error {
 	if s.domain = strings.ToLower(s.domain); !domainName.MatchString(s.domain) {
 		errs = append(errs, fmt.Errorf("--domain %q is not a host name such as mcp.example.com: leave out the scheme and the port", s.domain))
 	}
-	errs = append(errs, s.checkStripe())
-	if s.limits.MemoryMB < 0 {
-		errs = append(errs, errors.New("--sandbox-memory-mb can't be negative"))
-	}
-	for name, mb := range map[string]int{"disk-budget-mb": s.limits.DiskBudgetMB, "tenant-disk-mb": s.limits.TenantDiskMB, "disk-reserve-mb": s.limits.DiskReserveMB} {
-		if mb < 0 || mb > 1<<40 {
-			errs = append(errs, fmt.Errorf("--%s must be from 0 to 2^40", name))
-		}
-	}
-	errs = append(errs, s.tls.check(s.domain), s.logs.check(), s.telemetry.check())
-	for name, limit := range map[string]time.Duration{"drain-timeout": s.drainTimeout, "sleep-timeout": s.sleepTimeout, "start-timeout": s.limits.StartTimeout, "answer-timeout": s.answerTimeout, "build-timeout": s.buildTimeout, "pool-dormant-after": s.limits.DormantAfter} {
+	timeouts := map[string]time.Duration{"drain-timeout": s.drainTimeout, "sleep-timeout": s.sleepTimeout, "answer-timeout": s.answerTimeout, "build-timeout": s.buildTimeout}
+	return errors.Join(append(errs, s.checkStripe(), s.tls.check(s.domain), s.telemetry.check(), checkTimeouts(timeouts), s.workerSettings.check(), s.signIn.check())...)
+}
+
+func checkTimeouts(byFlag map[string]time.Duration) (err error) {
+	for name, limit := range byFlag {
 		if limit < time.Second {
-			errs = append(errs, fmt.Errorf("--%s must be at least 1s", name))
+			err = errors.Join(err, fmt.Errorf("--%s must be at least 1s", name))
 		}
 	}
-	return errors.Join(append(errs, s.egress.load(), s.signIn.check(), checkDriverName(s.driver))...)
+	return err
 }
 
 // binDir is the folder of this program, which holds its other parts.

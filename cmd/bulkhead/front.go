@@ -8,34 +8,24 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"path/filepath"
+	"os"
+	"slices"
+	"strings"
+	"sync"
 	"time"
+
+	"github.com/spf13/pflag"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
 	"go.opentelemetry.io/otel/trace"
 
-	"bulkhead/alert"
-	"bulkhead/approval"
-	"bulkhead/audit"
-	"bulkhead/billing"
-	"bulkhead/billing/payments"
 	"bulkhead/cmd/bulkhead/supervisor"
-	"bulkhead/gateway"
-	"bulkhead/gateway/preview"
-	"bulkhead/guardrail"
 	"bulkhead/internal/postgres"
 	"bulkhead/internal/undo"
 	"bulkhead/migrations"
-	"bulkhead/policy"
-	"bulkhead/policy/marks"
-	"bulkhead/runtime/node"
-	"bulkhead/runtime/rpc"
-	"bulkhead/sandboxes/nodes"
-	"bulkhead/sandboxes/ondemand"
 	"bulkhead/servers/hostfolders"
 	"bulkhead/servers/install"
-	"bulkhead/tenants"
 )
 
 const (
@@ -47,69 +37,93 @@ const (
 
 func newFrontCommand() *cobra.Command {
 	var p front
+	var supervised bool
 	cmd := &cobra.Command{
-		Use: "front", Short: "The role that serves the dashboard, the API and MCP, which serve starts", Args: cobra.NoArgs, Hidden: true,
+		Use: "front", Short: "Run one front of a cluster, which serves the dashboard, the API and MCP without root", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			supervisor.EndWithParent()
-			p.errands = supervisor.NewClient(workingDir)
-			p.tls.proveDomain = p.errands.ProveDomain
+			serve := p.serveInCluster
+			if cmd.Hidden = supervised; supervised {
+				supervisor.EndWithParent()
+				p.errands = supervisor.NewClient(workingDir)
+				serve, p.tls.proveDomain, p.openFile, p.hostFiles = p.serve, p.errands.ProveDomain, p.errands.OpenFile, p.errands
+			}
 			if err := p.check(); err != nil {
 				return err
 			}
 			p.metrics, p.out, p.log = newRegistry(), cmd.OutOrStdout(), p.logs.logger(cmd.ErrOrStderr())
-			return errors.Join(p.serve(cmd.Context()), p.stop.Run())
+			p.measure()
+			return errors.Join(serve(cmd.Context()), p.stop.Run())
 		},
 	}
-	p.addFlags(cmd.Flags())
-	cmd.Flags().BoolVar(&p.restarted, "restarted", false, "an earlier front has printed the greeting")
+	flags := cmd.Flags()
+	p.addFlags(flags)
+	p.addClusterFlags(flags)
+	p.peering.addFlags(flags)
+	flags.BoolVar(&supervised, supervisedFlag, false, "serve has started it")
+	flags.BoolVar(&p.restarted, "restarted", false, "an earlier front has printed the greeting")
+	flags.VisitAll(func(flag *pflag.Flag) {
+		flag.Hidden = slices.Contains(notOfAClustersFront, flag.Name) || strings.HasPrefix(flag.Name, "acme-")
+	})
 	return cmd
 }
 
-// front wires the front's parts together. Each pushes its own end onto stop.
+// supervisedFlag tells a role that it is one host's.
+const supervisedFlag = "supervised"
+
+var notOfAClustersFront = []string{
+	supervisedFlag, "restarted", "sleep-timeout", "driver", "runsc", "firecracker-dir", "probe-timeout", "front-user", "egress-user", "start-timeout", "pool-dormant-after",
+	"disk-budget-mb", "tenant-disk-mb", "disk-reserve-mb", "sandbox-memory-mb", "egress-connections", "egress-mb-per-second",
+}
+
+// front is what the front's process has once, however many shards it serves. Each part pushes its own end onto stop.
 type front struct {
 	settings
+	peering   peerFlags
 	restarted bool
 	// replaced says that the stop is for another front's sake, so sandboxes stay awake.
 	replaced bool
 	errands  supervisor.Client
-	out      io.Writer
-	log      *slog.Logger
-	stop     undo.Stack
+	// On one host these ask serve, which has root.
+	openFile  func(path string) (*os.File, error)
+	hostFiles hostfolders.Files
+	out       io.Writer
+	log       *slog.Logger
+	stop      undo.Stack
 
 	server     *http.Server
 	metrics    *prometheus.Registry
+	measures   measures
 	tracer     trace.Tracer
-	runtime    *nodes.Node
 	registries install.Registries
-	accounts   *tenants.Accounts
-	vault      *tenants.Vault
-	trail      *audit.Trail
-	alerts     *alert.Service
-	billing    *billing.Service
-	payments   *payments.Service // nil without Stripe
-	issuer     *tenants.Issuer
-	policy     *policy.Service
-	marks      *marks.Store
-	approvals  *approval.Service
-	onDemand   *ondemand.Service
-	previews   *preview.Signer
-	guardrails *guardrail.Keeper
 	// dashboard is its URL, for links that leave Bulkhead.
 	dashboard string
+	// serving has the *services of each shard that has started.
+	serving sync.Map
 }
 
 func (p *front) say(format string, args ...any) { _, _ = fmt.Fprintf(p.out, format+"\n", args...) }
 
-func (p *front) serve(ctx context.Context) error {
-	// Ports below 1024 need root, and so may the operator's files.
+// openListener comes first, since ports below 1024 need root, and so may the operator's files. secure comes after giving that up.
+func (p *front) openListener(ctx context.Context) (secure func() (net.Listener, error), _ error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", p.listen)
 	if err != nil {
-		return fmt.Errorf("%w; choose another address with --listen", err)
+		return nil, fmt.Errorf("%w; choose another address with --listen", err)
 	}
 	p.stop.Do(func() { _ = listener.Close() })
-	address := listener.Addr().(*net.TCPAddr)
-	p.dashboard = p.dashboardURL(address)
+	p.dashboard = p.dashboardURL(listener.Addr().(*net.TCPAddr))
 	redirect, err := p.listenForRedirects(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if p.registries, err = install.HostRegistries(); err != nil {
+		return nil, err
+	}
+	return func() (net.Listener, error) { return p.secure(ctx, listener, redirect) }, p.startTracing(ctx)
+}
+
+// serve is the front of one host, whose one shard has every tenant.
+func (p *front) serve(ctx context.Context) error {
+	secure, err := p.openListener(ctx)
 	if err != nil {
 		return err
 	}
@@ -117,17 +131,10 @@ func (p *front) serve(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if p.registries, err = install.HostRegistries(); err != nil {
-		return err
-	}
-	if err := p.startTracing(ctx); err != nil {
-		return err
-	}
 	if err := p.giveUpRoot(); err != nil {
 		return err
 	}
-
-	secured, err := p.secure(ctx, listener, redirect)
+	listener, err := secure()
 	if err != nil {
 		return err
 	}
@@ -136,80 +143,50 @@ func (p *front) serve(ctx context.Context) error {
 		return err
 	}
 	p.stop.Push(db.Close)
-	door, err := p.start(ctx, db)
-	if err != nil {
+	if err := p.prepareDatabase(ctx, db); err != nil {
 		return err
 	}
-	return p.serveHTTP(ctx, door, secured)
+	all := &services{front: p, db: db, dataDir: p.dataDir, endRequests: p.closeHTTP}
+	p.stop.Push(all.stop.Run)
+	if err := all.start(ctx); err != nil {
+		return err
+	}
+	return p.serveHTTP(ctx, all, listener)
 }
 
-// start brings up all that stands on the database.
-func (p *front) start(ctx context.Context, db *postgres.DB) (door *gateway.Gateway, err error) {
+func (p *front) prepareDatabase(ctx context.Context, db *postgres.DB) error {
 	if err := p.claimDatabase(ctx, db); err != nil {
-		return nil, err
+		return err
 	}
 	if err := migrations.Apply(ctx, db.SQL); err != nil {
-		return nil, err
+		return err
+	}
+	if err := refuseClusters(ctx, db); err != nil {
+		return err
 	}
 	folders, err := hostfolders.Folders{DB: db.Gorm}.Paths(ctx)
-	if err == nil {
-		err = p.errands.SeedFolders(ctx, folders)
-	}
-	if err != nil {
-		return nil, err
-	}
-	if p.vault, err = tenants.OpenVault(ctx, db.Gorm, p.dataDir, p.egress.dialer, p.log); err != nil {
-		return nil, err
-	}
-	p.stop.Do(p.vault.Close)
-	if err := p.connectWorker(ctx); err != nil {
-		return nil, err
-	}
-	if door, err = p.startServices(ctx, db); err != nil {
-		return nil, err
-	}
-	p.stop.Push(func() error {
-		// Ending the sessions ends their streams, which would otherwise never drain.
-		defer p.closeHTTP()
-		if p.replaced {
-			return door.Leave()
-		}
-		return door.Close()
-	})
-	p.runtime.Events.Listen(nodes.Attendant{SleepIdlest: door.SleepIdlest, Lull: door.Lull, Suspend: func(tenantID, sandboxID string, why error) {
-		door.Suspend(tenantID, sandboxID, why)
-		p.onDemand.Suspend(tenantID, sandboxID, why)
-	}})
-	p.watchLoad(db, door)
-	return door, p.runtime.Settle(ctx)
-}
-
-func (p *front) connectWorker(ctx context.Context) (err error) {
-	steps := newStepMetric(p.metrics)
-	p.runtime, err = nodes.Connect(ctx, nodes.Config{
-		Socket: rpc.Socket(filepath.Join(p.dataDir, node.SocketName)), Log: p.log, Secrets: p.vault, Dialer: p.egress.dialer, Meter: p.meter,
-		Observe: func(driver, step string, took time.Duration) {
-			steps.WithLabelValues(driver, step).Observe(took.Seconds())
-		},
-	})
 	if err != nil {
 		return err
 	}
-	p.stop.Do(p.runtime.Close)
-	p.countEgress()
-	return nil
+	return p.errands.SeedFolders(ctx, folders)
 }
 
-func (p *front) serveHTTP(ctx context.Context, door *gateway.Gateway, listener net.Listener) error {
-	work := newDrainer(door)
-	p.server = &http.Server{Handler: p.withEdge(p.withPreviews(work.wrap(door), door)), ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, ErrorLog: slog.NewLogLogger(p.log.Handler(), slog.LevelWarn)}
+func newServer(handler http.Handler, log *slog.Logger) *http.Server {
+	return &http.Server{Handler: handler, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn)}
+}
+
+func (p *front) serveHTTP(ctx context.Context, all *services, listener net.Listener) error {
+	work := newDrainer(all)
+	p.server = newServer(p.withEdge(all), p.log)
 	if err := p.errands.Ready(ctx, listener.Addr().String()); err != nil {
 		return err
 	}
 	failed := make(chan error, 1)
 	go func() { failed <- p.server.Serve(listener) }()
 	if !p.restarted {
-		if err := p.greet(ctx, listener.Addr().(*net.TCPAddr)); err != nil {
+		p.say("Sandboxes run on %s. %s", all.runtime.Info().Driver.Name, all.runtime.Info().DriverReason)
+		p.sayListening(listener)
+		if err := all.saySetupLink(ctx); err != nil {
 			return err
 		}
 	}
@@ -236,18 +213,12 @@ func (p *front) closeHTTP() {
 	}
 }
 
-func (p *front) greet(ctx context.Context, address *net.TCPAddr) error {
-	p.say("Sandboxes run on %s. %s", p.runtime.Info().Driver.Name, p.runtime.Info().DriverReason)
+func (p *front) sayListening(listener net.Listener) {
 	scheme := "http"
 	if p.tls.own() {
 		scheme = "https"
 	}
-	p.say("Listening on %s://%s", scheme, address)
-	token, err := p.accounts.SetupToken(context.WithoutCancel(ctx))
-	if token != "" {
-		p.say("\nCreate the first account with this one-time link:\n\n  %s/setup?token=%s\n", p.dashboard, token)
-	}
-	return err
+	p.say("Listening on %s://%s", scheme, listener.Addr())
 }
 
 // dashboardURL is an address that works from the operator's browser. Only

@@ -16,7 +16,6 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"bulkhead/audit"
 	"bulkhead/guardrail"
 	"bulkhead/internal/postgres"
 	"bulkhead/servers"
@@ -26,12 +25,12 @@ import (
 const applyPatience = time.Minute
 
 // primeGuardrails comes before the servers' start, and keepGuardrails after the policy's.
-func (p *front) primeGuardrails(ctx context.Context, db *postgres.DB, hosted *servers.Service) error {
-	p.guardrails = &guardrail.Keeper{Store: guardrail.NewStore(db.Gorm), SetRails: p.runtime.Pools.SetRails, Servers: hosted.Live, Log: p.log}
+func (p *services) primeGuardrails(ctx context.Context, db *postgres.DB, hosted *servers.Service) error {
+	p.guardrails = &guardrail.Keeper{Store: guardrail.NewStore(db.Gorm), SetRails: p.runtime.Pools.SetRails, Servers: hosted.Live, Others: p.member.applyGuardrails, Log: p.log}
 	return p.guardrails.Prime(ctx)
 }
 
-func (p *front) keepGuardrails(ctx context.Context) error {
+func (p *services) keepGuardrails(ctx context.Context) error {
 	p.guardrails.Policy = p.policy
 	if err := p.guardrails.Apply(ctx); err != nil {
 		return err
@@ -40,9 +39,14 @@ func (p *front) keepGuardrails(ctx context.Context) error {
 	return nil
 }
 
-// awaitGuardrails returns once a serve that is running has applied what was stored.
-func awaitGuardrails(ctx context.Context, store *guardrail.Store, dataDir string) error {
-	lock, err := os.Open(filepath.Join(dataDir, lockName))
+// awaitGuardrails returns once a serve or a cluster that is running has applied what was stored.
+func (s storage) awaitGuardrails(ctx context.Context, db *postgres.DB, store *guardrail.Store) error {
+	ctx, cancel := context.WithTimeout(ctx, applyPatience)
+	defer cancel()
+	if s.clustered() {
+		return s.askRunningShards(ctx, db, applyGuardrails)
+	}
+	lock, err := os.Open(filepath.Join(s.dataDir, lockName))
 	if err != nil {
 		return nil
 	}
@@ -50,8 +54,6 @@ func awaitGuardrails(ctx context.Context, store *guardrail.Store, dataDir string
 	if _ = lock.Close(); idle {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, applyPatience)
-	defer cancel()
 	if err := store.AwaitApplied(ctx); err != nil {
 		return fmt.Errorf("the change is stored, but serve has not applied it yet; see its log: %w", err)
 	}
@@ -67,7 +69,7 @@ func newGuardrailsCommand(where *storage) *cobra.Command {
 				store := guardrail.NewStore(db.Gorm)
 				if run != nil {
 					if err = run(ctx, db, store, cmd, args); err == nil {
-						err = awaitGuardrails(ctx, store, where.dataDir)
+						err = where.awaitGuardrails(ctx, db, store)
 					}
 				}
 				state, failed := store.Read(ctx)
@@ -89,7 +91,7 @@ func newGuardrailsCommand(where *storage) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return audit.Leave(where.dataDir, tenant.ID, "admin guardrails "+cmd.Name(), strings.Join(args[1:], ", ")+".")
+			return where.record(ctx, db, tenant.ID, "admin guardrails "+cmd.Name(), strings.Join(args[1:], ", ")+".")
 		}
 	}
 	group := command("guardrails", "Print or change the rules that tenants can't override", cobra.NoArgs, nil)

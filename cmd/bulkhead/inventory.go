@@ -14,7 +14,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"bulkhead/audit"
 	"bulkhead/guardrail"
 	"bulkhead/internal/postgres"
 	"bulkhead/servers/inventory"
@@ -109,10 +108,10 @@ func newBlockCommands(where *storage) []*cobra.Command {
 				uses, told := all.Stopped(inventory.Block{Key: key}), map[string]bool{}
 				for _, use := range uses {
 					if !told[use.TenantID] {
-						told[use.TenantID], err = true, cmp.Or(err, audit.Leave(where.dataDir, use.TenantID, "admin "+verb, strings.TrimSpace(key.Spec()+". "+reason)))
+						told[use.TenantID], err = true, cmp.Or(err, where.record(ctx, db, use.TenantID, "admin "+verb, strings.TrimSpace(key.Spec()+". "+reason)))
 					}
 				}
-				if err = cmp.Or(err, awaitGuardrails(ctx, store, where.dataDir)); err != nil {
+				if err = cmp.Or(err, where.awaitGuardrails(ctx, db, store)); err != nil {
 					return err
 				}
 				if verb == "block" && len(uses) == 0 {

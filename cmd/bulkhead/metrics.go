@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"crypto/rand"
 	"crypto/subtle"
 	"errors"
@@ -13,15 +14,16 @@ import (
 	"slices"
 	"strings"
 
+	"bulkhead/cluster/transfer"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"bulkhead/internal/fault"
 )
 
-const metricsTokenFile = "metrics.token"
+const metricsTokenFile = transfer.MetricsTokenFile
 
 func newRegistry() *prometheus.Registry {
 	registry := prometheus.NewRegistry()
@@ -29,17 +31,9 @@ func newRegistry() *prometheus.Registry {
 	return registry
 }
 
-func newStepMetric(registry *prometheus.Registry) *prometheus.HistogramVec {
-	return promauto.With(registry).NewHistogramVec(prometheus.HistogramOpts{
-		Name:    "bulkhead_sandbox_step_seconds",
-		Help:    "The time of each step of preparing, booting, snapshotting and restoring a sandbox.",
-		Buckets: prometheus.ExponentialBuckets(0.0005, 2, 18),
-	}, []string{"driver", "step"})
-}
-
 // withMetrics adds /metrics, and Go's profiles under it, to the main host. It is the operator's, so it takes
-// the token in the data folder, and no tenant's key.
-func withMetrics(site http.Handler, registry *prometheus.Registry, dataDir string) (http.Handler, error) {
+// the given token or else the one in the data folder, and no tenant's key.
+func withMetrics(site http.Handler, registry *prometheus.Registry, dataDir, given string) (http.Handler, error) {
 	path := filepath.Join(dataDir, metricsTokenFile)
 	token, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && strings.TrimSpace(string(token)) == "" {
@@ -49,7 +43,7 @@ func withMetrics(site http.Handler, registry *prometheus.Registry, dataDir strin
 	if err != nil {
 		return nil, fmt.Errorf("read the token for /metrics: %w", err)
 	}
-	expected := []byte("Bearer " + strings.TrimSpace(string(token)))
+	expected := []byte("Bearer " + strings.TrimSpace(cmp.Or(given, string(token))))
 	// The command line, which may hold secrets, is not among the profiles.
 	handlers := map[string]http.Handler{
 		"/metrics": promhttp.HandlerFor(registry, promhttp.HandlerOpts{}), "/metrics/cpu": http.HandlerFunc(pprof.Profile),

@@ -15,13 +15,13 @@ import (
 )
 
 // startOnDemand starts the sandbox API.
-func (p *front) startOnDemand(ctx context.Context, db *postgres.DB, hosted *servers.Service) (err error) {
+func (p *services) startOnDemand(ctx context.Context, db *postgres.DB, hosted *servers.Service) (err error) {
 	if p.previews, err = preview.NewSigner(p.dataDir); err != nil {
 		return err
 	}
 	packages := hosted.PackageAccess()
 	p.onDemand, err = ondemand.New(ctx, ondemand.Config{
-		DB: db.Gorm, Runtime: p.runtime, Billing: p.billing, Packages: packages, Trust: packages.Trust() + p.egress.trust, Log: p.log, StopTimeout: p.sleepTimeout,
+		DB: db.Gorm, Shard: p.shard, Runtime: p.runtime, Billing: p.billing, Packages: packages, Trust: packages.Trust() + p.egress.trust, Log: p.log, StopTimeout: p.sleepTimeout,
 		Permit: p.guardrails.PermitSandboxAPI,
 		OnDenied: func(tenantID, sandboxID, destination, reason string) {
 			p.recordDenial(tenantID, "", sandboxID, destination, reason)
@@ -40,12 +40,12 @@ func (p *front) startOnDemand(ctx context.Context, db *postgres.DB, hosted *serv
 }
 
 // openSnapshot is for the servers, which are made before the sandbox API and started after.
-func (p *front) openSnapshot(ctx context.Context, tenantID, id string, whom nodes.For) (*nodes.Sandbox, error) {
+func (p *services) openSnapshot(ctx context.Context, tenantID, id string, whom nodes.For) (*nodes.Sandbox, error) {
 	return p.onDemand.Open(ctx, tenantID, id, whom)
 }
 
 // withPreviews serves the preview hosts of both kinds of sandbox, and leaves the rest to next.
-func (p *front) withPreviews(next http.Handler, door *gateway.Gateway) http.Handler {
+func (p *services) withPreviews(next http.Handler, door *gateway.Gateway) http.Handler {
 	return preview.New(preview.Config{
 		Domain: p.domain, HTTPS: p.https, Signer: p.previews, Authenticate: p.issuer.Authenticate, OpenLink: p.issuer.OpenLink, Next: next, Log: p.log,
 		Dial: func(ctx context.Context, tenantID string, grant *tenants.Grant, to preview.Target) (net.Conn, error) {

@@ -9,7 +9,6 @@ import (
 	strict "github.com/go-json-experiment/json"
 	"github.com/spf13/cobra"
 
-	"bulkhead/audit"
 	"bulkhead/billing"
 	"bulkhead/internal/postgres"
 	"bulkhead/tenants"
@@ -58,7 +57,7 @@ func newPlanCommand(where *storage) *cobra.Command {
 		if err := billing.NewPlans(db.Pool).Assign(ctx, tenant.ID, args[1]); err != nil {
 			return err
 		}
-		return audit.Leave(where.dataDir, tenant.ID, "admin plan assign", fmt.Sprintf("The tenant was put on the plan %q.", args[1]))
+		return where.record(ctx, db, tenant.ID, "admin plan assign", fmt.Sprintf("The tenant was put on the plan %q.", args[1]))
 	})
 	return group
 }

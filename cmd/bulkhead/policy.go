@@ -14,15 +14,15 @@ import (
 )
 
 // startPolicy starts what decides on calls.
-func (p *front) startPolicy(ctx context.Context, db *postgres.DB, store *tenants.Store, hosted *servers.Service) (err error) {
+func (p *services) startPolicy(ctx context.Context, db *postgres.DB, store *tenants.Store, hosted *servers.Service) (err error) {
 	if p.issuer, err = tenants.NewIssuer(store, p.dataDir); err != nil {
 		return err
 	}
-	if p.marks, err = marks.Open(p.dataDir, p.log); err != nil {
+	if p.marks, err = marks.Open(p.dataDir, p.disk, p.log); err != nil {
 		return err
 	}
 	p.stop.Do(p.marks.Close)
-	if p.policy, err = policy.Open(ctx, policy.Config{DB: db.Gorm, Routes: hosted.Routes, Marks: p.marks, Tenants: store, Audit: p.trail, Log: p.log}); err != nil {
+	if p.policy, err = policy.Open(ctx, policy.Config{DB: db.Gorm, Shard: p.shard, Routes: hosted.Routes, Marks: p.marks, Tenants: store, Audit: p.trail, Log: p.log}); err != nil {
 		return err
 	}
 	p.approvals = approval.New(approval.Config{DB: db.Gorm, Log: p.log, Asked: func(a approval.Approval) {

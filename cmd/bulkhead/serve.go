@@ -78,12 +78,12 @@ func (s *settings) serve(cmd *cobra.Command, stop *undo.Stack) error {
 		// The front reads the same variables, so its secrets stay off its command line.
 		FrontArgs: func(address string) []string {
 			args := argsFor("front", cmd.Flags(), new(settings).addFlags, func(flag *pflag.Flag) bool { return flag.Changed })
-			if address != "" {
+			if args = append(args, "--"+supervisedFlag); address != "" {
 				args = append(args, "--listen="+address, "--restarted")
 			}
 			return args
 		},
-		WorkerArgs: argsFor("worker", cmd.Flags(), new(workerSettings).addOwnFlags, isSet), WorkerEnv: withoutSettings(os.Environ(), cmd.Flags()),
+		WorkerArgs: append(argsFor("worker", cmd.Flags(), new(workerSettings).addOwnFlags, isSet), "--"+supervisedFlag), WorkerEnv: withoutSettings(os.Environ(), cmd.Flags()),
 	})
 }
 

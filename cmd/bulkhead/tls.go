@@ -111,7 +111,7 @@ func (p *front) secure(ctx context.Context, listener, redirect net.Listener) (ne
 
 func (p *front) certificates(ctx context.Context) (certs.Source, error) {
 	if p.tls.certFile != "" {
-		source, err := certs.FromFiles(p.tls.certFile, p.tls.keyFile, p.errands.OpenFile, p.log)
+		source, err := certs.FromFiles(p.tls.certFile, p.tls.keyFile, p.openFile, p.log)
 		if err != nil {
 			return nil, fmt.Errorf("--tls-cert: %w", err)
 		}

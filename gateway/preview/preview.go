@@ -65,7 +65,8 @@ func New(config Config) *Handler { return &Handler{Config: config, inFlight: map
 // A server's label starts with a letter, so it is never one of these.
 var label = regexp.MustCompile(`^([1-9][0-9]{0,4})-([a-z0-9]{1,40})$`)
 
-func locate(domain, host string) (Target, bool) {
+// Locate returns the target of a preview's host.
+func Locate(domain, host string) (Target, bool) {
 	if host == "" || host[0] < '1' || host[0] > '9' {
 		return Target{}, false
 	}
@@ -82,7 +83,7 @@ func locate(domain, host string) (Target, bool) {
 }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	to, ours := locate(h.Domain, r.Host)
+	to, ours := Locate(h.Domain, r.Host)
 	if !ours {
 		h.Next.ServeHTTP(w, r)
 		return

@@ -48,46 +48,91 @@ func Segments(dir string) (segments []int64, _ error) {
 	return segments, err
 }
 
+// Copy keeps journals where they outlive the disk, as a cluster's front needs. It is told of each change in
+// order, and only Sync blocks.
+type Copy interface {
+	Append(path string, start int64, lines []byte)
+	Replace(path string, content []byte)
+	Remove(path string)
+	// Sync returns once the copy has every change that came before the call.
+	Sync() error
+}
+
+// Disk makes every change to journals. The zero value is a disk that outlives its process.
+type Disk struct{ Copy Copy }
+
+// Keep returns once all that was written outlasts this process. With no Copy, it does already.
+func (d Disk) Keep() error {
+	if d.Copy == nil {
+		return nil
+	}
+	return d.Copy.Sync()
+}
+
+// Remove deletes a journal, if it is there.
+func (d Disk) Remove(path string) error {
+	if err := os.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	if d.Copy != nil {
+		d.Copy.Remove(path)
+	}
+	return nil
+}
+
+// Write replaces a file, which is there until the new one is whole on the disk.
+func (d Disk) Write(path string, content []byte) error {
+	err := renameio.WriteFile(path, content, 0o600, renameio.WithTempDir(filepath.Dir(path)))
+	if err == nil && d.Copy != nil {
+		d.Copy.Replace(path, content)
+	}
+	return err
+}
+
 // File is a journal that is being written. It is not safe for concurrent use.
 type File struct {
 	*os.File
 	// Size is where the next line goes.
 	Size int64
+	copy Copy
 }
 
 // Create starts a journal with some lines, or leaves no file.
-func Create(path string, lines []byte) (*File, error) {
+func (d Disk) Create(path string, lines []byte) (*File, error) {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return nil, err
 	}
-	f := &File{File: file}
+	f := &File{File: file, copy: d.Copy}
 	if err := f.Append(lines); err != nil {
 		return nil, errors.Join(err, file.Close(), os.Remove(path))
 	}
 	return f, nil
 }
 
-// Replace is Create in the place of a file, which is there until the new one is whole on the disk.
-func Replace(path string, lines []byte) (*File, error) {
-	if err := renameio.WriteFile(path, lines, 0o600, renameio.WithTempDir(filepath.Dir(path))); err != nil {
+// Replace is Create in the place of a file, as Write is.
+func (d Disk) Replace(path string, lines []byte) (*File, error) {
+	if err := d.Write(path, lines); err != nil {
 		return nil, err
 	}
 	file, err := os.OpenFile(path, os.O_WRONLY, 0)
 	if err != nil {
 		return nil, err
 	}
-	return &File{file, int64(len(lines))}, nil
+	return &File{file, int64(len(lines)), d.Copy}, nil
 }
 
 // Append adds a line, which ends with its newline. What a failure leaves has none, and the
 // next line overwrites it.
 func (f *File) Append(line []byte) error {
-	_, err := f.WriteAt(line, f.Size)
-	if err == nil {
-		f.Size += int64(len(line))
+	if _, err := f.WriteAt(line, f.Size); err != nil {
+		return err
 	}
-	return err
+	if f.copy != nil && len(line) > 0 {
+		f.copy.Append(f.Name(), f.Size, line)
+	}
+	f.Size += int64(len(line))
+	return nil
 }
 
 // Read visits each whole line. After a power cut, one may still be damaged.

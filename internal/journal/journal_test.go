@@ -21,7 +21,7 @@ func TestOnlyWholeLinesAreRead(t *testing.T) {
 			t.Errorf("read %q, want %q", got, want)
 		}
 	}
-	f, err := Create(path, []byte("one\n"))
+	f, err := Disk{}.Create(path, []byte("one\n"))
 	must(t, err)
 	_, err = f.WriteAt([]byte("a line that was cut short"), f.Size)
 	must(t, err)
@@ -30,7 +30,7 @@ func TestOnlyWholeLinesAreRead(t *testing.T) {
 	expect("one\ntwo\n")
 	must(t, f.Close())
 
-	f, err = Replace(path, []byte("three\n"))
+	f, err = Disk{}.Replace(path, []byte("three\n"))
 	must(t, err)
 	must(t, f.Append([]byte("four\n")))
 	expect("three\nfour\n")
@@ -40,7 +40,7 @@ func TestOnlyWholeLinesAreRead(t *testing.T) {
 func TestSegmentsAreListedInOrder(t *testing.T) {
 	dir := t.TempDir()
 	for _, path := range []string{SegmentPath(dir, 10), SegmentPath(dir, 9), Path(dir, "named"), SegmentPath(dir, 8) + ".draft"} {
-		f, err := Create(path, nil)
+		f, err := Disk{}.Create(path, nil)
 		must(t, err)
 		must(t, f.Close())
 	}

@@ -26,8 +26,8 @@ var (
 )
 
 var rules = map[string]rule{
-	"web":        {may: slices.Concat([]string{"views", "static", "gateway"}, oversight, domain), why: "pages reach sandboxes through the domain packages"},
-	"views":      {may: slices.Concat([]string{"static"}, oversight, domain), never: databases, why: "a view renders the typed values that it is given"},
+	"web":        {may: slices.Concat([]string{"views", "static", "gateway", "cluster"}, oversight, domain), why: "pages reach sandboxes through the domain packages"},
+	"views":      {may: slices.Concat([]string{"static", "cluster"}, oversight, domain), never: databases, why: "a view renders the typed values that it is given"},
 	"static":     {why: "it is only files"},
 	"gateway":    {may: slices.Concat([]string{"runtime", "tenants", "sandboxes", "billing"}, oversight, lookups), never: []string{"github.com/gofiber", "github.com/modelcontextprotocol"}, why: "the data path streams on net/http, owns its framing, changes no server, and reaches a sandbox only through its worker"},
 	"policy":     {may: slices.Concat([]string{"audit", "tenants", "servers/scan"}, lookups), why: "it judges a call, and knows nothing of how it came"},
@@ -42,6 +42,7 @@ var rules = map[string]rule{
 	"tenants":    {why: "everything else builds on it"},
 	"billing":    {may: []string{"tenants"}, why: "usage is reported to it"},
 	"runtime":    {never: databases, why: "it takes an opaque tenant key, so that it can move to a worker node"},
+	"cluster":    {may: []string{"runtime/rpc"}, why: "it leases shards and passes requests on, whatever a shard runs"},
 	"backup":     {may: []string{"migrations"}, why: "it copies tables and files, whatever they mean"},
 	"migrations": {why: "a migration must not change when the code does"},
 	"internal":   {why: "helpers are for all, so they depend on none"},
@@ -67,7 +68,7 @@ func violation(pkg, imported string) string {
 	target, ours := strings.CutPrefix(imported, "bulkhead/")
 	r, known := rules[top]
 	switch {
-	case under(pkg, "cmd", "e2e", "runtime/runtimetest", "runtime/conformance", "internal/postgres/pgtest"):
+	case under(pkg, "cmd", "e2e", "runtime/runtimetest", "runtime/conformance", "internal/postgres/pgtest", "cluster/transfer"):
 	case !known:
 		return "its folder has no rule in this test"
 	case ours && under(target, drivers...) && !under(pkg, drivers...):

@@ -93,6 +93,11 @@ func Prepare(url string, dial func(context.Context) (net.Conn, error)) (open fun
 		pool, err = ownConfig(dial)
 	}
 	return func(ctx context.Context) (*DB, error) {
+		if url != "" {
+			if err := checkSessions(ctx, &pool.ConnConfig.Config); err != nil {
+				return nil, fmt.Errorf("connect to %s: %w", where, err)
+			}
+		}
 		db, err := connect(ctx, pool)
 		if err != nil {
 			return nil, fmt.Errorf("connect to %s: %w", where, err)
@@ -159,11 +164,16 @@ func connect(ctx context.Context, cfg *pgxpool.Config) (*DB, error) {
 	return db, nil
 }
 
+// Another opens a further pool to the same database, whose settings adjust may change. Close it before db.
+func (db *DB) Another(ctx context.Context, adjust func(*pgxpool.Config)) (*DB, error) {
+	cfg := db.Pool.Config()
+	adjust(cfg)
+	return connect(ctx, cfg)
+}
+
 // Sibling connects to another database of the same server. Close it before db.
 func (db *DB) Sibling(ctx context.Context, name string) (*DB, error) {
-	cfg := db.Pool.Config()
-	cfg.ConnConfig.Database = name
-	return connect(ctx, cfg)
+	return db.Another(ctx, func(cfg *pgxpool.Config) { cfg.ConnConfig.Database = name })
 }
 
 // Close waits for connections in use, then stops the cluster unless another

@@ -49,14 +49,15 @@ func (l line) encode() []byte {
 
 // Store holds every tenant's Book.
 type Store struct {
+	disk  journal.Disk
 	dir   string
 	log   *slog.Logger
 	books sync.Map // by tenant ID
 }
 
 // Open reads the journals. It skips a line that a power cut damaged.
-func Open(dataDir string, log *slog.Logger) (*Store, error) {
-	s := &Store{dir: filepath.Join(dataDir, Folder), log: cmp.Or(log, slog.Default())}
+func Open(dataDir string, disk journal.Disk, log *slog.Logger) (*Store, error) {
+	s := &Store{disk: disk, dir: filepath.Join(dataDir, Folder), log: cmp.Or(log, slog.Default())}
 	if err := os.MkdirAll(s.dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -79,7 +80,7 @@ func Open(dataDir string, log *slog.Logger) (*Store, error) {
 func (s *Store) Of(tenantID string) *Book {
 	book, found := s.books.Load(tenantID)
 	if !found {
-		book, _ = s.books.LoadOrStore(tenantID, &Book{path: journal.Path(s.dir, tenantID), log: s.log})
+		book, _ = s.books.LoadOrStore(tenantID, &Book{disk: s.disk, path: journal.Path(s.dir, tenantID), log: s.log})
 	}
 	return book.(*Book)
 }
@@ -90,7 +91,7 @@ func (s *Store) Forget(tenantID string) {
 	book.mu.Lock()
 	defer book.mu.Unlock()
 	book.closeFile()
-	_ = os.Remove(book.path) // It may never have had one.
+	_ = s.disk.Remove(book.path) // One that stays is never read.
 	book.path = ""
 	s.books.Delete(tenantID)
 }
@@ -108,7 +109,8 @@ func (s *Store) Close() {
 // Book is one tenant's marks, by owner and name. The zero Book keeps them only in
 // memory. It is safe for concurrent use.
 type Book struct {
-	log *slog.Logger
+	disk journal.Disk
+	log  *slog.Logger
 
 	mu      sync.Mutex
 	marks   map[string]map[string]Mark
@@ -211,7 +213,7 @@ func (b *Book) rewrite() (err error) {
 			b.room++
 		}
 	}
-	b.file, err = journal.Replace(b.path, content)
+	b.file, err = b.disk.Replace(b.path, content)
 	return err
 }
 

@@ -6,13 +6,15 @@ import (
 	"testing"
 	"time"
 
+	"bulkhead/internal/journal"
+
 	"pgregory.net/rapid"
 
 	"bulkhead/internal/inorder"
 )
 
 func open(t rapid.TB, dir string) *Store {
-	s, err := Open(dir, nil)
+	s, err := Open(dir, journal.Disk{}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -25,6 +25,7 @@ import (
 const (
 	manifestName = "manifest.json"
 	bakingPrefix = "baking-"
+	prefixLength = 16
 )
 
 // Cache has a folder for each key.
@@ -54,7 +55,7 @@ func Key(tenant string, parts ...string) string {
 	return prefixOf(tenant) + host.Digest(append([]string{tenant}, parts...)...)[:32]
 }
 
-func prefixOf(tenant string) string { return host.Digest(tenant)[:16] }
+func prefixOf(tenant string) string { return host.Digest(tenant)[:prefixLength] }
 
 // Open removes the bakes that a crash cut short.
 func Open(dir string) (*Cache, error) {
@@ -120,9 +121,15 @@ func (c *Cache) Discard(snap *Snapshot) {
 	}
 }
 
-// Collect removes the snapshots made before cutoff whose keys are not in keep.
-func (c *Cache) Collect(keep map[string]bool, cutoff time.Time) error {
-	return c.remove(func(key string, info os.FileInfo) bool { return !keep[key] && !info.ModTime().After(cutoff) })
+// Collect removes the snapshots made before cutoff whose keys are not in keep, but none of some other tenants.
+func (c *Cache) Collect(keep map[string]bool, others []string, cutoff time.Time) error {
+	spared := map[string]bool{}
+	for _, tenant := range others {
+		spared[prefixOf(tenant)] = true
+	}
+	return c.remove(func(key string, info os.FileInfo) bool {
+		return !keep[key] && !spared[key[:min(len(key), prefixLength)]] && !info.ModTime().After(cutoff)
+	})
 }
 
 func (c *Cache) remove(unwanted func(key string, info os.FileInfo) bool) error {

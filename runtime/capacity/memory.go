@@ -248,3 +248,16 @@ func (m *Memory) InUse() (byTenant map[string]int, freed <-chan struct{}) {
 	defer m.mu.Unlock()
 	return maps.Clone(m.all.used), m.freed
 }
+
+// FreeMB is the memory that no sandbox holds but spares, which give way.
+func (m *Memory) FreeMB() int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	free := m.all.budget - m.all.total
+	for _, c := range m.claims {
+		if c.Occupant.IsSpare() {
+			free += c.MB
+		}
+	}
+	return free
+}

@@ -53,3 +53,13 @@ func Move(from, to string) error {
 	}
 	return os.Rename(from, to)
 }
+
+// Still waits until the kernel has unmounted a drive that no sandbox has, and reports whether a guest's kernel may have written it.
+func Still(path string) (guests bool, _ error) {
+	drive, err := os.Open(path)
+	if err != nil {
+		return false, err
+	}
+	_, unmarked := os.Stat(markOf(path))
+	return unmarked == nil, errors.Join(unix.Flock(int(drive.Fd()), unix.LOCK_EX), drive.Close())
+}

@@ -19,9 +19,7 @@ var (
 	errWiped          = &sandbox.Ended{Reason: "The server's data folder was wiped."}
 	errReplaced       = &sandbox.Ended{Reason: "The server's data folder was replaced."}
 	errMoved          = &sandbox.Ended{Reason: "Its data folder was moved to another key."}
-	errNoFolder       = fault.New(fault.NotFound, "data_folder_not_found", "There is no such data folder. It may have been moved or deleted.")
 	errBackupUnderWay = fault.New(fault.Unavailable, "backup_under_way", "A backup is copying the data folders, so nothing was changed. Try again when it is done.")
-	errFolderExists   = fault.New(fault.Conflict, "data_folder_exists", "There is a data folder there already, so nothing was moved. Download and delete that one first.")
 )
 
 func hasDrive(path string) bool {
@@ -72,7 +70,7 @@ func (s *Store) Wipe(ctx context.Context, tenant, owner string) error {
 func (s *Store) Delete(ctx context.Context, tenant string, f node.Folder) error {
 	path := s.path(tenant, f)
 	if !hasDrive(path) {
-		return errNoFolder
+		return node.ErrNoFolder
 	}
 	done, err := s.betweenBackups(ctx)
 	if err != nil {
@@ -88,9 +86,9 @@ func (s *Store) Move(ctx context.Context, tenant string, f node.Folder, to strin
 	check := func() error {
 		switch {
 		case !hasDrive(source):
-			return errNoFolder
+			return node.ErrNoFolder
 		case hasDrive(target):
-			return errFolderExists
+			return node.ErrFolderExists
 		}
 		return nil
 	}
@@ -103,7 +101,7 @@ func (s *Store) Move(ctx context.Context, tenant string, f node.Folder, to strin
 	}
 	defer done()
 	// Whoever holds the target's lock is making a folder there.
-	waiting, cancel := context.WithTimeoutCause(ctx, s.patience, errFolderExists)
+	waiting, cancel := context.WithTimeoutCause(ctx, s.patience, node.ErrFolderExists)
 	defer cancel()
 	unlock, err := s.busy.Lock(waiting, target)
 	if err != nil {

@@ -21,6 +21,7 @@ import (
 	"bulkhead/internal/fault"
 	"bulkhead/internal/keylock"
 	"bulkhead/internal/undo"
+	"bulkhead/runtime/bucket"
 	"bulkhead/runtime/datadrive"
 	"bulkhead/runtime/host"
 	"bulkhead/runtime/node"
@@ -48,6 +49,14 @@ type Lease struct {
 	Scratch string `json:"-"`
 }
 
+// Folder names the lease's data folder. It is nil for no lease, and for a drive that is thrown away.
+func (l *Lease) Folder(owner string) *node.Folder {
+	if l == nil || l.Scope == "" {
+		return nil
+	}
+	return &node.Folder{Owner: owner, Scope: l.Scope}
+}
+
 // User is the sandbox that has a drive.
 type User interface {
 	End(why *sandbox.Ended)
@@ -64,6 +73,8 @@ var (
 // Store is the data folders of one host.
 type Store struct {
 	dir string
+	// bucket is nil on one host.
+	bucket *bucket.Bucket
 	// patience is the wait for a drive that is in use.
 	patience time.Duration
 	busy     keylock.Locks // by path, and freezeLock
@@ -75,8 +86,8 @@ type Store struct {
 }
 
 // Open removes the scratch drives that a crash left.
-func Open(dataDir string, patience time.Duration) (*Store, error) {
-	s := &Store{dir: dataDir, patience: patience, users: map[string]User{}}
+func Open(dataDir string, shared *bucket.Bucket, patience time.Duration) (*Store, error) {
+	s := &Store{dir: dataDir, bucket: shared, patience: patience, users: map[string]User{}}
 	return s, os.RemoveAll(s.scratchDir())
 }
 
@@ -92,8 +103,13 @@ func Dir(tenant, owner string) string {
 
 func tenantDir(tenant string) string { return filepath.Join("data", host.Digest(tenant)[:24]) }
 
+// Path is where a data folder's drive is, in Bulkhead's own folder.
+func Path(tenant string, f node.Folder) string {
+	return filepath.Join(Dir(tenant, f.Owner), host.Digest(f.Scope)[:24]+driveExtension)
+}
+
 func (s *Store) path(tenant string, f node.Folder) string {
-	return filepath.Join(s.dir, Dir(tenant, f.Owner), host.Digest(f.Scope)[:24]+driveExtension)
+	return filepath.Join(s.dir, Path(tenant, f))
 }
 
 // Take gives user the sole use of its lease's drive, and pushes the end of that onto release.
@@ -117,6 +133,11 @@ func (s *Store) Take(ctx context.Context, tenant, owner string, l *Lease, user U
 	})
 	if err := s.enter(ctx, path, user); err != nil {
 		return path, err
+	}
+	if l.Scope != "" {
+		if err := s.markChanged(path); err != nil {
+			return path, err
+		}
 	}
 	if l.Token != "" {
 		if stored, _ := os.ReadFile(path + leaseExtension); string(stored) != l.Token {
@@ -159,7 +180,7 @@ func (s *Store) userOf(path string) User {
 
 // Remove deletes a drive that nothing uses.
 func Remove(path string) error {
-	return errors.Join(os.RemoveAll(path+leaseExtension), datadrive.Remove(path))
+	return errors.Join(os.RemoveAll(path+lineageExtension), os.RemoveAll(path+leaseExtension), datadrive.Remove(path))
 }
 
 func (s *Store) drivesOf(tenant, owner string) []string {

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"bulkhead/internal/diskuse"
-	"bulkhead/internal/fault"
 	"bulkhead/internal/undo"
 	"bulkhead/runtime/datadrive"
 	"bulkhead/runtime/node"
@@ -84,7 +83,7 @@ func (s *Store) Freeze(ctx context.Context) (paused []string, thaw func(), err e
 func (s *Store) Copy(ctx context.Context, tenant string, f node.Folder, scratch string, hasRoom func(bytes int64) error) error {
 	path := s.path(tenant, f)
 	if !hasDrive(path) {
-		return fault.New(fault.NotFound, "data_folder_not_found", "There is no such data folder yet. One is made when the server is first used, or by an upload.")
+		return node.ErrNoFolderYet
 	}
 	if err := hasRoom(new(diskuse.Counter).Add(path)); err != nil {
 		return err

@@ -45,7 +45,7 @@ var baseRecipe = []string{
 }
 
 func (s *Store) ensureBase(ctx context.Context, progress io.Writer) (string, error) {
-	return s.ensure(ctx, "base", host.Digest(baseRecipe...), func(root string) error {
+	return s.ensureShared(ctx, "base", host.Digest(baseRecipe...), func(root string) error {
 		_, _ = fmt.Fprintln(progress, "Building the base image (Debian 13 with Node, Python and git). This happens once and takes a minute or two.")
 		if err := Bootstrap(ctx, progress, root, baseRecipe...); err != nil {
 			return err

@@ -17,6 +17,7 @@ import (
 	"strings"
 	"time"
 
+	"bulkhead/runtime/bucket"
 	"bulkhead/runtime/host"
 )
 
@@ -30,14 +31,17 @@ var layerID = regexp.MustCompile(fmt.Sprintf(`^[0-9a-f]{%d}$`, idLength))
 // Store is a folder of images.
 type Store struct {
 	dir string
+	// parts is nil on one host.
+	parts *bucket.Parts
 	// Base and System are the paths of the two images that every tenant shares.
 	Base, System string
 }
 
 // Open returns the store in dir, building the shared images if they are missing.
 // binDir holds the guest agent. Progress gets a line for each step of a long build.
-func Open(ctx context.Context, dir, binDir string, progress io.Writer) (_ *Store, err error) {
-	s := &Store{dir: dir}
+// With parts, the images are those of a cluster's other workers.
+func Open(ctx context.Context, dir, binDir string, parts *bucket.Parts, progress io.Writer) (_ *Store, err error) {
+	s := &Store{dir: dir, parts: parts}
 	if err := errors.Join(os.RemoveAll(s.workDir()), os.MkdirAll(s.workDir(), 0o700)); err != nil {
 		return nil, err
 	}
@@ -58,7 +62,7 @@ func ID(path string) string { return strings.TrimSuffix(filepath.Base(path), ext
 // ensure returns the image called name that was made by recipe. If there is none,
 // it calls fill on an empty folder, packs that, and removes older images of the name.
 func (s *Store) ensure(ctx context.Context, name, recipe string, fill func(root string) error) (string, error) {
-	prefix := filepath.Join(s.dir, name+"-"+recipe[:8]+"-")
+	prefix := s.prefixOf(name, recipe)
 	older := s.list(name + "-")
 	for _, path := range older {
 		if strings.HasPrefix(path, prefix) {
@@ -85,6 +89,10 @@ func (s *Store) ensure(ctx context.Context, name, recipe string, fill func(root 
 		err = errors.Join(err, os.Remove(old))
 	}
 	return path, err
+}
+
+func (s *Store) prefixOf(name, recipe string) string {
+	return filepath.Join(s.dir, name+"-"+recipe[:8]+"-")
 }
 
 func (s *Store) list(prefix string) []string {
@@ -127,7 +135,7 @@ func (s *Store) LayersOf(tenant string) string {
 }
 
 // AddLayer stores what write writes as a layer of tenant's, and returns its ID.
-func (s *Store) AddLayer(tenant string, write func(io.Writer) error) (string, error) {
+func (s *Store) AddLayer(ctx context.Context, tenant string, write func(io.Writer) error) (string, error) {
 	file, err := os.CreateTemp(s.workDir(), "layer")
 	if err != nil {
 		return "", err
@@ -137,6 +145,9 @@ func (s *Store) AddLayer(tenant string, write func(io.Writer) error) (string, er
 		return "", err
 	}
 	path, err := publish(file.Name(), s.LayersOf(tenant)+"/")
+	if err == nil && s.parts != nil {
+		_, err = s.parts.Store(ctx, path)
+	}
 	return ID(path), err
 }
 
@@ -153,7 +164,7 @@ func (s *Store) Layer(tenant, id string) (string, bool) {
 // Forget removes all of a tenant's layers.
 func (s *Store) Forget(tenant string) error { return os.RemoveAll(s.LayersOf(tenant)) }
 
-// Collect removes the layers made before cutoff whose paths are not in keep.
+// Collect removes the layers made before cutoff, unless keep has their paths or those of their tenants' folders.
 func (s *Store) Collect(keep map[string]bool, cutoff time.Time) error {
 	var errs []error
 	tenants, _ := os.ReadDir(s.layersDir())
@@ -162,7 +173,7 @@ func (s *Store) Collect(keep map[string]bool, cutoff time.Time) error {
 		layers, _ := os.ReadDir(dir)
 		for _, layer := range layers {
 			path := filepath.Join(dir, layer.Name())
-			if info, err := layer.Info(); err == nil && !keep[path] && info.ModTime().Before(cutoff) {
+			if info, err := layer.Info(); err == nil && !keep[path] && !keep[dir] && info.ModTime().Before(cutoff) {
 				errs = append(errs, os.Remove(path))
 			}
 		}

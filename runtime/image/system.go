@@ -38,7 +38,7 @@ func (s *Store) ensureSystem(ctx context.Context, binDir string) (string, error)
 		recipe = append(recipe, name, string(files[name]))
 		dirs = append(dirs, path.Dir(name))
 	}
-	return s.ensure(ctx, "system", host.Digest(recipe...), func(root string) error {
+	return s.ensureShared(ctx, "system", host.Digest(recipe...), func(root string) error {
 		var errs []error
 		for _, dir := range dirs {
 			errs = append(errs, os.MkdirAll(filepath.Join(root, dir), 0o755))

@@ -25,11 +25,13 @@ func (h *Host) snapshotKey(tenant string, t sandbox.Template) string {
 // says nothing about the server: Launch it to find out.
 func (h *Host) Bake(ctx context.Context, whom For, t sandbox.Template) (*baked.Snapshot, error) {
 	return h.Snapshots.Get(ctx, h.snapshotKey(whom.Tenant, t), func(ctx context.Context, dir string) (sandbox.Baked, error) {
-		taken, err := h.bakeLatest(ctx, whom, t, dir)
-		if err == nil && whom.Build == "" {
-			h.Front.Tell(node.Event{Rebaked: &node.Rebaked{Tenant: whom.Tenant, Template: t, Baked: taken}})
-		}
-		return taken, err
+		return h.bakeOnce(ctx, whom.Tenant, t, dir, func() (sandbox.Baked, error) {
+			taken, err := h.bakeLatest(ctx, whom, t, dir)
+			if err == nil && whom.Build == "" {
+				h.Front.Tell(node.Event{Rebaked: &node.Rebaked{Tenant: whom.Tenant, Template: t, Baked: taken}})
+			}
+			return taken, err
+		})
 	})
 }
 

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"bulkhead/runtime/egress/remote"
+	"bulkhead/runtime/node"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/runtime/state"
 )
@@ -20,21 +21,21 @@ var errNotBare = errors.New("only a bare sandbox can be copied")
 
 // Save stores a bare sandbox as a state, and it runs on. Commands and transfers in
 // progress end, and so do its connections.
-func (s *Sandbox) Save(ctx context.Context) (id string, err error) {
+func (s *Sandbox) Save(ctx context.Context, id string) (saved node.State, err error) {
 	if !s.bare {
-		return "", errNotBare
+		return saved, errNotBare
 	}
 	h := s.host
 	if err := h.Storage().Check(s.tenant, true); err != nil {
-		return "", err
+		return saved, err
 	}
-	if id, err = s.store(ctx, false); err != nil {
-		return "", err
+	if saved, err = s.store(ctx, id, false); err != nil {
+		return saved, err
 	}
 	if err := h.Storage().Check(s.tenant, true); err != nil { // Only now is its size known.
-		return "", errors.Join(err, h.States.Remove(s.tenant, id))
+		return saved, errors.Join(err, h.States.Remove(s.tenant, id))
 	}
-	return id, nil
+	return saved, nil
 }
 
 // Restore starts a copy of a bare sandbox's state, which stays as it is.
@@ -80,7 +81,7 @@ func (s *Sandbox) Fork(ctx context.Context, n int, own sandbox.Egress) ([]*Sandb
 // createCopy gives a sandbox its own links to what it is made of, since it may outlive
 // its source's.
 func (h *Host) createCopy(ctx context.Context, o order, start func(context.Context, *Sandbox) error) (*Sandbox, error) {
-	links, err := h.States.Pin(o.tenant, cmp.Or(o.pinned, h.Driver), o.spec)
+	links, err := h.States.Pin(o.tenant, node.NewStateID(), cmp.Or(o.pinned, h.Driver), o.spec)
 	if err != nil {
 		return nil, err
 	}

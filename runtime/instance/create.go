@@ -25,7 +25,9 @@ type For struct {
 type order struct {
 	tenant, build string
 	// id is empty for a sandbox that takes its machine's.
-	id     string
+	id string
+	// from is the state that it wakes from.
+	from   string
 	spec   sandbox.Spec
 	access remote.Access
 	// snapshotKey is set for a copy of a baked snapshot.
@@ -50,7 +52,10 @@ func (h *Host) newOrder(whom For, layers []string, limits sandbox.Limits) (order
 		return o, fault.New(fault.Invalid, "too_many_layers", "A sandbox can have at most %d layers.", sandbox.MaxLayers-1)
 	}
 	for _, id := range layers {
-		path, ok := h.Images.Layer(whom.Tenant, id)
+		path, ok, err := h.Images.Fetch(h.ctx, whom.Tenant, id)
+		if err != nil {
+			return o, err
+		}
 		if !ok {
 			return o, fault.New(fault.Unavailable, "image_missing", "The server's image is no longer on this host. Rebuild the server.")
 		}

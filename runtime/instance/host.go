@@ -15,6 +15,7 @@ import (
 
 	"bulkhead/internal/fault"
 	"bulkhead/runtime/baked"
+	"bulkhead/runtime/bucket"
 	"bulkhead/runtime/capacity"
 	"bulkhead/runtime/datafolder"
 	"bulkhead/runtime/egress/remote"
@@ -35,7 +36,7 @@ type Front interface {
 	Quiet(context.Context, node.Question) (resume func())
 }
 
-// Config is what a Host needs. Nothing in it is optional.
+// Config is what a Host needs. Only Bucket is optional.
 type Config struct {
 	Driver    sandbox.Driver
 	Images    *image.Store
@@ -47,6 +48,10 @@ type Config struct {
 	Egress    *remote.Egress
 	Front     Front
 	Log       *slog.Logger
+	// Bucket is a cluster's, which shares baked snapshots.
+	Bucket *bucket.Bucket
+	// Class is that of the CPU.
+	Class string
 	// StartTimeout bounds each of a boot, a restore, a snapshot and a server's start.
 	StartTimeout time.Duration
 	// HangTimeout is how often a guest is asked for a sign of life, and how long it has to give one.

@@ -69,7 +69,7 @@ func (h *Host) launch(ctx context.Context, whom For, t sandbox.Template, scope s
 			return s, err
 		}
 		h.Log.Warn("a snapshot could not be restored, and is baked again", "error", err)
-		h.Snapshots.Discard(snap)
+		h.discard(ctx, whom.Tenant, t, snap)
 	}
 }
 

@@ -38,6 +38,8 @@ type Sandbox struct {
 	// use is one of the uses below.
 	use        atomic.Int32
 	suspending atomic.Bool
+	// since is when it was handed over, in Unix microseconds.
+	since atomic.Int64
 }
 
 // What a sandbox is being used for.

@@ -19,36 +19,36 @@ var errAsleep = &sandbox.Ended{Reason: "The sandbox went to sleep."}
 
 // Sleep stores the sandbox as a state, then destroys it. After an error it runs on, unless it
 // has ended. Its connections are closed, the guest's own too.
-func (s *Sandbox) Sleep(ctx context.Context) (id string, err error) {
-	if id, err = s.store(ctx, true); err == nil {
+func (s *Sandbox) Sleep(ctx context.Context, id string) (stored node.State, err error) {
+	if stored, err = s.store(ctx, id, true); err == nil {
 		<-s.gone
 	}
-	return id, err
+	return stored, err
 }
 
 func (s *Sandbox) driver() sandbox.Driver { return cmp.Or(s.pinned, s.host.Driver) }
 
 // store writes a new state, and if asked then ends the sandbox.
-func (s *Sandbox) store(ctx context.Context, end bool) (id string, err error) {
+func (s *Sandbox) store(ctx context.Context, id string, end bool) (stored node.State, err error) {
 	h := s.host
 	about := state.About{
-		Tenant: s.tenant, Driver: h.Driver.Info().Name, Fingerprint: s.driver().Info().Fingerprint,
+		Tenant: s.tenant, Driver: h.Driver.Info().Name, Fingerprint: s.driver().Info().Fingerprint, Class: h.Class,
 		Owner: s.access.Owner, Exposed: s.secrets.values, Data: s.lease, Bare: s.bare, Provenance: s.made,
 	}
 	if end {
 		about.Sandbox = s.id
 	}
 	err = s.capture(ctx, end, func(ctx context.Context, memory string) error {
-		pinned, err := h.States.Pin(s.tenant, s.driver(), s.spec)
+		pinned, err := h.States.Pin(s.tenant, id, s.driver(), s.spec)
 		if err != nil {
 			return err
 		}
 		return sandbox.Step(ctx, "sleep.pack", func() (err error) {
-			id, err = h.States.Write(pinned, about, memory, h.Disk.SparingReserve)
+			stored, err = h.States.Write(ctx, pinned, about, memory, h.Disk.SparingReserve)
 			return err
 		})
 	})
-	return id, err
+	return stored, err
 }
 
 // capture calls use with a folder in memory that holds a snapshot. If that works and
@@ -119,7 +119,7 @@ func (s *Sandbox) snapshotTo(ctx context.Context, dir string, attached bool) err
 // after the last byte that was read before. The state is used up, unless there is an error.
 func (h *Host) Wake(ctx context.Context, whom For, wake node.Wake, own sandbox.Egress) (s *Sandbox, err error) {
 	err = h.withState(ctx, whom, wake.State, own, func(from *state.Opened, o order) (err error) {
-		o.id = cmp.Or(from.Sandbox, wake.ID)
+		o.id, o.from = cmp.Or(from.Sandbox, wake.ID), wake.State
 		s, err = h.create(ctx, o, func(ctx context.Context, s *Sandbox) error {
 			s.hide(from.Exposed)
 			if err := s.resume(ctx, from, true); err != nil {
@@ -139,7 +139,7 @@ func (h *Host) Wake(ctx context.Context, whom For, wake node.Wake, own sandbox.E
 
 // withState calls use with a state that this host may run, and the order for it.
 func (h *Host) withState(ctx context.Context, whom For, id string, own sandbox.Egress, use func(*state.Opened, order) error) error {
-	return h.States.With(ctx, whom.Tenant, id, func(from *state.Opened) error {
+	return h.States.With(h.observed(ctx), whom.Tenant, id, func(from *state.Opened) error {
 		o := order{
 			tenant: whom.Tenant, build: whom.Build, spec: from.Spec, access: remote.Access{Owner: from.Owner, Own: own, Brokered: true},
 			lease: from.Data, bare: from.Bare, serves: !from.Bare, made: from.Provenance,

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"bulkhead/internal/diskuse"
-	"bulkhead/runtime/sandbox"
+	"bulkhead/runtime/node"
 )
 
 // Storage is all that tenants have on a host's disk.
@@ -55,12 +55,14 @@ func (st Storage) Trim(tenant string, excess int64) (freed int64, err error) {
 	return st.host.Snapshots.Trim(tenant, excess, time.Now().Add(-st.host.UnusedAfter), spared)
 }
 
-// Collect removes the layers and snapshots from before cutoff that no sandbox needs, and no
-// template in keep, which is by tenant.
-func (st Storage) Collect(keep map[string][]sandbox.Template, cutoff time.Time) error {
-	h := st.host
+// Collect removes what is unused, unless a sandbox needs it.
+func (st Storage) Collect(unused node.Unused) error {
+	h, cutoff := st.host, time.Now().Add(-unused.Age)
 	layers, snapshots := map[string]bool{}, map[string]bool{}
-	for tenant, templates := range keep {
+	for _, tenant := range unused.Others {
+		layers[h.Images.LayersOf(tenant)] = true
+	}
+	for tenant, templates := range unused.Keep {
 		for _, t := range templates {
 			snapshots[h.snapshotKey(tenant, t)] = true
 			for _, id := range t.Layers {
@@ -74,7 +76,7 @@ func (st Storage) Collect(keep map[string][]sandbox.Template, cutoff time.Time) 
 			layers[path] = true
 		}
 	}
-	return errors.Join(h.Images.Collect(layers, cutoff), h.Snapshots.Collect(snapshots, cutoff))
+	return errors.Join(h.Images.Collect(layers, cutoff), h.Snapshots.Collect(snapshots, unused.Others, cutoff), h.Folders.Collect(unused.Held, unused.Others, cutoff))
 }
 
 // Forget waits for a tenant's sandboxes to be gone, and removes all that it has stored. The
@@ -106,7 +108,7 @@ func (s *Sandbox) SaveLayer(ctx context.Context, image bool) (id string, err err
 	}
 	used := disk.Used(s.tenant, true)
 	defer disk.Used(s.tenant, true)
-	return s.host.Images.AddLayer(s.tenant, func(w io.Writer) error {
+	return s.host.Images.AddLayer(ctx, s.tenant, func(w io.Writer) error {
 		w = diskuse.Guard(w, func(written int64) error { return disk.OverShare(used + written) })
 		return s.call(ctx, func(ctx context.Context) error { return pack(ctx, w, int64(s.spec.Limits.DiskMB)<<20) })
 	})

@@ -2,6 +2,7 @@ package instance
 
 import (
 	"os"
+	"time"
 
 	"bulkhead/runtime/node"
 )
@@ -30,7 +31,10 @@ func (s *Sandbox) Evict() {
 }
 
 // HandOver marks it as a front's.
-func (s *Sandbox) HandOver() { s.use.Store(handedOver) }
+func (s *Sandbox) HandOver() {
+	s.since.Store(time.Now().UnixMicro())
+	s.use.Store(handedOver)
+}
 
 // IsHandedOver reports whether it is a front's.
 func (s *Sandbox) IsHandedOver() bool { return s.use.Load() == handedOver }
@@ -45,6 +49,7 @@ func (s *Sandbox) Describe() node.Sandbox {
 	described := node.Sandbox{
 		Ref: s.Ref(), Machine: s.machine.id, Owner: s.access.Owner, Egress: s.pass.Own(), Limits: s.spec.Limits,
 		Warm: s.spare, Bare: s.bare, Serves: s.serves, Exposed: s.secrets.values,
+		Folder: s.lease.Folder(s.access.Owner), From: s.from, Since: time.UnixMicro(s.since.Load()),
 	}
 	if info, err := os.Stat(s.spec.Data); err == nil {
 		described.DriveBytes = info.Size()

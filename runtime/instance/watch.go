@@ -1,6 +1,7 @@
 package instance
 
 import (
+	"context"
 	"time"
 
 	"bulkhead/internal/diskuse"
@@ -97,5 +98,30 @@ func (s *Sandbox) suspend(why error, cause func() error) {
 				}
 			}
 		})
+	}
+}
+
+var errMoving = &fault.Error{
+	Kind: fault.Unavailable, Code: "worker_draining", RetryAfter: time.Second,
+	Message: "The worker that ran this is being drained, and could wait no longer. The sandbox goes on elsewhere.",
+}
+
+// Leave makes one attempt to take a sandbox off a worker that drains. A build starts again elsewhere. Any other is
+// put to sleep between its calls, or once patience has run out, whatever that cuts short.
+func (s *Sandbox) Leave(ctx context.Context, patient bool) {
+	h := s.host
+	switch q := (node.Question{Tenant: s.tenant, Sandbox: s.id}); {
+	case s.build != "":
+		h.Memory.StopBuild(s.build, errMoving)
+	case s.holdsNothing():
+		if !patient {
+			s.end(&sandbox.Ended{Reason: "The worker that moved the files was drained."})
+		}
+	case patient:
+		q.Sleep = true
+		h.Front.Quiet(ctx, q)()
+	default:
+		q.Kind, q.Why = node.Suspend, rpc.FailureOf(errMoving)
+		_, _ = h.Front.Ask(ctx, q) // The next attempt finds out.
 	}
 }

@@ -3,9 +3,18 @@ package node
 import (
 	"time"
 
+	"bulkhead/internal/shard"
 	"bulkhead/runtime/rpc"
 	"bulkhead/runtime/sandbox"
 )
+
+// Hello begins a session.
+type Hello struct {
+	Version int
+	// In a cluster the session is for one shard, and is refused once the worker has seen a later Epoch of it.
+	Shard shard.Shard `json:",omitempty"`
+	Epoch int64       `json:",omitempty"`
+}
 
 // Event has one of its pointers set. Those that no front was there for wait for the next.
 type Event struct {
@@ -16,6 +25,7 @@ type Event struct {
 	Ended   *Ended               `json:",omitempty"`
 	Egress  *sandbox.EgressEvent `json:",omitempty"`
 	Step    *Step                `json:",omitempty"`
+	Load    *Load                `json:",omitempty"`
 	// Rebaked is a bake that no build asked for.
 	Rebaked      *Rebaked      `json:",omitempty"`
 	BuildStopped *BuildStopped `json:",omitempty"`
@@ -28,6 +38,7 @@ type Event struct {
 type Welcome struct {
 	Session string
 	Info
+	Load
 	// Sandboxes were handed to an earlier session, and are still awake.
 	Sandboxes []Sandbox
 }
@@ -43,6 +54,21 @@ type Info struct {
 	MemoryMB int
 	// Patience is how long something in a guest may take that should take no time.
 	Patience time.Duration
+
+	// Volume names the data folder, which a new one under the same Name must not pass for.
+	Volume string
+	// Name is the host's, Release is the program's, and Class names the CPU's model and features.
+	Name, Release, Class string
+}
+
+// Load is what a cluster's worker tells whenever it changes, at most twice a second.
+type Load struct {
+	// FreeMB is the memory that a new sandbox could have, that of spares included.
+	FreeMB int
+	// Sandboxes counts those that were handed over.
+	Sandboxes int
+	// Draining says that it wants no more, and is putting those to sleep.
+	Draining bool
 }
 
 // Ended is the end of any sandbox, a spare's too. All of its egress events came before.

@@ -4,9 +4,12 @@
 // A front opens Events first, and so begins a session. That ends the session before it, whose
 // calls are cancelled and waited for, so one front at a time commands a worker. A call's reply
 // never overtakes the events that came before it.
+//
+// In a cluster all of this holds for each shard of the tenants by itself.
 package node
 
 import (
+	"crypto/rand"
 	"net/netip"
 	"time"
 
@@ -24,8 +27,8 @@ const SocketName = "node.sock"
 
 // The calls.
 const (
-	// Events tells a front what happens, and asks what only a front knows. Its request is Version.
-	Events rpc.Stream[int, []Event] = "/bulkhead.node/Events"
+	// Events tells a front what happens, and asks what only a front knows.
+	Events rpc.Stream[Hello, []Event] = "/bulkhead.node/Events"
 	// Answer answers such a question.
 	Answer rpc.Call[Reply, rpc.None] = "/bulkhead.node/Answer"
 	// Sync sets pools and egress rules. It returns once the connections that they forbid are cut.
@@ -36,14 +39,14 @@ const (
 	Start rpc.Call[StartRequest, []Sandbox] = "/bulkhead.node/Start"
 	// Dial returns a socket to a sandbox.
 	Dial rpc.Handoff[DialRequest] = "/bulkhead.node/Dial"
-	// Checkpoint stores a sandbox as a state, and returns the state's ID.
-	Checkpoint rpc.Call[CheckpointRequest, string] = "/bulkhead.node/Checkpoint"
+	// Checkpoint stores a sandbox as a state.
+	Checkpoint rpc.Call[CheckpointRequest, State] = "/bulkhead.node/Checkpoint"
 	// Commit stores a sandbox's files, and returns the ID of a layer.
 	Commit rpc.Call[CommitRequest, string] = "/bulkhead.node/Commit"
 	// Stop returns when the host is rid of a sandbox.
 	Stop rpc.Call[StopRequest, rpc.None] = "/bulkhead.node/Stop"
-	// Data moves or deletes data folders, and ends the sandboxes that use them.
-	Data rpc.Call[DataRequest, rpc.None] = "/bulkhead.node/Data"
+	// Data moves or deletes data folders, and ends the sandboxes that use them. In a cluster it also fetches and publishes them.
+	Data rpc.Call[DataRequest, Published] = "/bulkhead.node/Data"
 	// List describes what the worker has.
 	List rpc.Call[Query, Listing] = "/bulkhead.node/List"
 	// Remove deletes what is stored.
@@ -52,6 +55,16 @@ const (
 
 // ErrGone is for a sandbox that has ended, or is another tenant's.
 var ErrGone = fault.New(fault.NotFound, "sandbox_gone", "The sandbox is gone.")
+
+// ErrNoState is for a state that has woken, or was deleted.
+var ErrNoState = fault.New(fault.NotFound, "state_not_found", "The sandbox's sleeping state is gone.")
+
+// The refusals of a change to a data folder.
+var (
+	ErrNoFolder     = fault.New(fault.NotFound, "data_folder_not_found", "There is no such data folder. It may have been moved or deleted.")
+	ErrNoFolderYet  = fault.New(fault.NotFound, "data_folder_not_found", "There is no such data folder yet. One is made when the server is first used, or by an upload.")
+	ErrFolderExists = fault.New(fault.Conflict, "data_folder_exists", "There is a data folder there already, so nothing was moved. Download and delete that one first.")
+)
 
 // ErrNoPool is for a claim of a pool that there isn't.
 var ErrNoPool = fault.New(fault.Unavailable, "server_not_ready", "The server has no finished build to run.")
@@ -75,6 +88,11 @@ type Sandbox struct {
 	Exposed map[string]string
 	// DriveBytes is the size of its data folder's drive.
 	DriveBytes int64
+	// Folder is that data folder, unless it is thrown away.
+	Folder *Folder `json:",omitempty"`
+	// From is the state that it woke from, if any, and Since when it was handed over.
+	From  string `json:",omitempty"`
+	Since time.Time
 }
 
 // Desired is a change to what a worker keeps up.
@@ -85,8 +103,10 @@ type Desired struct {
 	Pools      []Pool  `json:",omitempty"`
 	// Recycle names owners whose spares are replaced.
 	Recycle []Ref `json:",omitempty"`
-	// Complete drops the pools and the owners' rules that are not listed.
+	// Complete drops the pools and the owners' rules of the session's shard that are not listed.
 	Complete bool `json:",omitempty"`
+	// Draining says whether the operator wants the worker to have no sandboxes. It outlasts a restart.
+	Draining *bool `json:",omitempty"`
 }
 
 // Rails are the operator's egress rules.
@@ -152,6 +172,8 @@ type Claim struct {
 	Pool string
 	// Scope picks the data folder, if the template has them. One sandbox uses it at a time.
 	Scope string
+	// Template, if set, is restored by a worker that doesn't keep the pool.
+	Template *sandbox.Template `json:",omitempty"`
 }
 
 // Boot asks for a sandbox with no server, started from nothing.
@@ -200,10 +222,15 @@ type DialRequest struct {
 type CheckpointRequest struct {
 	Ref
 	Sleep bool
+	// State is a NewStateID. The front chooses it, so that it knows where to look if it never hears back.
+	State string
 	// Read and Written are the bytes that crossed the socket of its stdio, which the front has
 	// stopped using. After a failure it dials again.
 	Read, Written int64
 }
+
+// NewStateID returns an ID that no state has had.
+func NewStateID() string { return rand.Text()[:26] }
 
 // CommitRequest stores what the sandbox wrote outside /tmp, as a layer.
 type CommitRequest struct {
@@ -228,6 +255,30 @@ type DataRequest struct {
 	Folder
 	All    bool
 	MoveTo string
+	// Either of these does that instead.
+	Fetch   *FolderVersion `json:",omitempty"`
+	Publish *Publication   `json:",omitempty"`
+}
+
+// FolderVersion is one copy of a data folder in a cluster's bucket.
+type FolderVersion struct {
+	ID string
+	// Empty is for a new folder, of which the bucket has nothing.
+	Empty bool
+}
+
+// Publication copies a data folder to the bucket as the version To, unless it is still as it was at From.
+type Publication struct {
+	From, To string
+	// Evict ends a sandbox that uses it. Otherwise that fails the request.
+	Evict bool
+}
+
+// Published is what came of a Publication.
+type Published struct {
+	Unchanged bool `json:",omitempty"`
+	// Bytes is what the folder takes on a worker's disk.
+	Bytes int64 `json:",omitempty"`
 }
 
 // Query picks the parts of a Listing.
@@ -255,7 +306,7 @@ type Listing struct {
 	Capacity  Capacity    `json:",omitzero"`
 }
 
-// State describes a sleeping sandbox or a user's snapshot.
+// State describes a sleeping sandbox or a user's snapshot. In a cluster it is a stored format.
 type State struct {
 	Ref
 	// Sandbox is the ID of the one that sleeps in it, if that is known.
@@ -265,6 +316,11 @@ type State struct {
 	Exposed map[string]string
 	// Bytes is what it takes on the disk, its images aside.
 	Bytes int64
+	// It wakes only on a worker with this driver and class of CPU. An older state has no Class.
+	Driver, Class string
+	Folder        *Folder `json:",omitempty"`
+	// Parts has the digests of its images and programs in a cluster's bucket, by their paths.
+	Parts map[string]string `json:",omitempty"`
 }
 
 // FolderSizes is what data folders take on the host.
@@ -315,4 +371,8 @@ type Removal struct {
 type Unused struct {
 	Keep map[string][]sandbox.Template
 	Age  time.Duration
+	// Others are the tenants of other shards, all of whose files stay.
+	Others []string `json:",omitempty"`
+	// Held has the data folders whose newest copy is on a cluster's worker, by tenant. Its other copies go too.
+	Held map[string][]Folder `json:",omitempty"`
 }

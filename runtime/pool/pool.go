@@ -66,9 +66,9 @@ func (all *Pools) Close() {
 	all.tending.Wait()
 }
 
-// Set declares, changes or withdraws each of some pools, and with only withdraws the rest. A new
-// template replaces the spares. Claimed sandboxes live on.
-func (all *Pools) Set(some []node.Pool, only bool) {
+// Set declares, changes or withdraws each of some pools, and withdraws the rest of the tenants
+// for which complete is true. A new template replaces the spares. Claimed sandboxes live on.
+func (all *Pools) Set(some []node.Pool, complete func(tenant string) bool) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	wanted := map[node.Ref]bool{}
@@ -80,11 +80,9 @@ func (all *Pools) Set(some []node.Pool, only bool) {
 			all.withdraw(key)
 		}
 	}
-	if only {
-		for key := range all.pools {
-			if !wanted[key] {
-				all.withdraw(key)
-			}
+	for key := range all.pools {
+		if !wanted[key] && complete(key.Tenant) {
+			all.withdraw(key)
 		}
 	}
 }
@@ -144,8 +142,10 @@ func (all *Pools) Claim(ctx context.Context, tenant string, claim node.Claim) (*
 	all.mu.Lock()
 	p := all.pools[node.Ref{Tenant: tenant, ID: claim.Pool}]
 	if p == nil {
-		all.mu.Unlock()
-		return nil, node.ErrNoPool
+		if all.mu.Unlock(); claim.Template == nil {
+			return nil, node.ErrNoPool
+		}
+		return all.host.Launch(ctx, instance.For{Tenant: tenant}, *claim.Template, claim.Scope)
 	}
 	p.lastUsed, p.failures = time.Now(), 0
 	// A burst of claims must not put the refill off for ever.

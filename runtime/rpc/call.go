@@ -6,6 +6,8 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
+	"log"
 	"net"
 	"net/http"
 	"sync"
@@ -29,20 +31,34 @@ type Client struct {
 	// CatchUp, if set, is given each reply's mark before the call returns.
 	CatchUp func(mark uint64)
 
+	http *http.Client
+	// life is what each request is sent with.
+	life context.Context
+	// A server on this host has a socket, and any other is remote.
 	socket Socket
-	http   *http.Client
+	remote *remote
 }
 
 // NewClient connects at each call that finds no idle connection.
 func NewClient(socket Socket) *Client {
 	dial := func(ctx context.Context, _, _ string) (net.Conn, error) { return socket.Dial(ctx) }
-	return &Client{socket: socket, http: &http.Client{Transport: &http.Transport{DialContext: dial, MaxIdleConnsPerHost: 32, IdleConnTimeout: time.Second}}}
+	return &Client{life: context.Background(), socket: socket, http: &http.Client{Transport: &http.Transport{DialContext: dial, MaxIdleConnsPerHost: 32, IdleConnTimeout: time.Second}}}
 }
 
-// Close closes the idle connections.
-func (c *Client) Close() { c.http.CloseIdleConnections() }
+// Close closes the idle connections. It also fails the calls to another host, which may never answer.
+func (c *Client) Close() {
+	if c.remote != nil {
+		c.remote.end()
+	}
+	c.http.CloseIdleConnections()
+}
 
-func url[P ~string](procedure P) string { return "http://bulkhead" + string(procedure) }
+func url[P ~string](c *Client, procedure P) string {
+	if c.remote != nil {
+		return "https://bulkhead" + string(procedure)
+	}
+	return "http://bulkhead" + string(procedure)
+}
 
 func unreachable(cause error) error { return fmt.Errorf("%w: %w", ErrUnreachable, cause) }
 
@@ -77,6 +93,9 @@ func (s *Server) Serve(listener net.Listener) (stop func()) {
 			s.mux.ServeHTTP(w, r)
 		}
 	})}
+	// A probe of the port is a failed handshake, and a front reports its own.
+	server.ErrorLog, server.ReadHeaderTimeout = log.New(io.Discard, "", 0), dialTimeout
+	server.HTTP2 = &http.HTTP2Config{SendPingTimeout: pingAfter, PingTimeout: ServerPatience - pingAfter, MaxConcurrentStreams: maxStreams}
 	var serving sync.WaitGroup
 	serving.Go(func() { _ = server.Serve(listener) }) // It ends with Close.
 	return sync.OnceFunc(func() {
@@ -133,7 +152,7 @@ func (c Call[Req, Reply]) Do(ctx context.Context, client *Client, value Req) (no
 		defer context.AfterFunc(ctx, func() { client.cancelUntil(over, in.ID) })()
 	}
 	// None of the caller's context goes with the request: its values may be an HTTP trace.
-	out, err := connect.NewClient[request[Req], reply[Reply]](client.http, url(c), options).CallUnary(context.Background(), connect.NewRequest(in))
+	out, err := connect.NewClient[request[Req], reply[Reply]](client.http, url(client, c), options).CallUnary(client.life, connect.NewRequest(in))
 	if err != nil {
 		return none, unreachable(err)
 	}
@@ -174,7 +193,7 @@ func (p Stream[Req, Reply]) Handle(s *Server, handle func(ctx context.Context, i
 func (p Stream[Req, Reply]) Each(ctx context.Context, client *Client, value Req, take func(Reply) error) error {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
-	replies, err := connect.NewClient[request[Req], reply[Reply]](client.http, url(p), options).CallServerStream(ctx, connect.NewRequest(&request[Req]{Value: value}))
+	replies, err := connect.NewClient[request[Req], reply[Reply]](client.http, url(client, p), options).CallServerStream(ctx, connect.NewRequest(&request[Req]{Value: value}))
 	if err != nil {
 		return unreachable(err)
 	}

@@ -35,6 +35,10 @@ func (h Handoff[Req]) Handle(s *Server, handle func(context.Context, Req) (Descr
 		if err != nil || json.Unmarshal(body, &in) != nil {
 			panic(http.ErrAbortHandler)
 		}
+		if r.TLS != nil {
+			serveRelayed(w, r, s, &in, handle)
+			return
+		}
 		out := answer(r.Context(), s, &in, handle)
 		if out.Failure == nil {
 			defer func() { _ = out.Value.Close() }()
@@ -74,15 +78,7 @@ func (h Handoff[Req]) File(ctx context.Context, client *Client, value Req) (*os.
 	}
 	defer func() { _ = conn.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	body, err := json.Marshal(request[Req]{Session: client.Session, Value: value})
-	if err != nil {
-		return nil, err
-	}
-	in, err := http.NewRequestWithContext(context.Background(), http.MethodPost, url(h), bytes.NewReader(body))
-	if err == nil {
-		err = in.Write(conn)
-	}
-	if err != nil {
+	if err := h.ask(ctx, conn, client, value); err != nil {
 		return nil, explain(ctx, err)
 	}
 	file, out, err := receiveHandoff(conn)
@@ -95,8 +91,23 @@ func (h Handoff[Req]) File(ctx context.Context, client *Client, value Req) (*os.
 	return file, out.Failure.Err()
 }
 
-// Conn is File for a connected socket.
+func (h Handoff[Req]) ask(ctx context.Context, conn net.Conn, client *Client, value Req) error {
+	body, err := json.Marshal(request[Req]{Session: client.Session, Value: value})
+	if err != nil {
+		return err
+	}
+	in, err := http.NewRequestWithContext(ctx, http.MethodPost, url(client, h), bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	return in.Write(conn)
+}
+
+// Conn is File for a connected socket. From another host it is a *Relayed.
 func (h Handoff[Req]) Conn(ctx context.Context, client *Client, value Req) (net.Conn, error) {
+	if client.remote != nil {
+		return h.relayed(ctx, client, value)
+	}
 	file, err := h.File(ctx, client, value)
 	if err != nil {
 		return nil, err

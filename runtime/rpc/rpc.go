@@ -1,5 +1,5 @@
-// Package rpc carries calls between Bulkhead's processes: ConnectRPC on a Unix socket,
-// with plain Go values as JSON.
+// Package rpc carries calls between Bulkhead's processes: ConnectRPC on a Unix socket, or over
+// mutual TLS between hosts, with plain Go values as JSON.
 //
 // A call behaves as a function's would. Its error keeps its kind and its message. When its
 // context ends, the handler's does too, and the caller still gets what the handler returns,

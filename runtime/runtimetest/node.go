@@ -95,7 +95,7 @@ func (r *Runtime) StopWorker() {
 func (r *Runtime) StartWorker(t testing.TB) {
 	t.Helper()
 	var err error
-	if r.worker, err = worker.Start(r.Config.Config); err != nil {
+	if r.worker, err = worker.Start(t.Context(), r.Config.Config); err != nil {
 		t.Fatal(err)
 	}
 }

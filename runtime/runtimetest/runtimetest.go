@@ -62,7 +62,7 @@ func sharedImages(t testing.TB) string {
 		// A jail needs its images on the filesystem of the tests' temporary folders.
 		shared.dir = cmp.Or(os.Getenv("BULKHEAD_TEST_IMAGES"), filepath.Join(root, ".cache", "images"))
 		shared.err = withLock(shared.dir+".lock", func() error {
-			_, err := image.Open(context.Background(), shared.dir, filepath.Join(root, "bin"), os.Stderr)
+			_, err := image.Open(context.Background(), shared.dir, filepath.Join(root, "bin"), nil, os.Stderr)
 			return err
 		})
 	})
@@ -118,7 +118,7 @@ func NewInstance(t testing.TB) (host.Instance, *image.Store) {
 		t.Fatal(err)
 	}
 	SeedDataDir(t, instance.DataDir)
-	images, err := image.Open(t.Context(), filepath.Join(instance.DataDir, "images"), BinDir(t), os.Stderr)
+	images, err := image.Open(t.Context(), filepath.Join(instance.DataDir, "images"), BinDir(t), nil, os.Stderr)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -6,7 +6,6 @@ package state
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -20,6 +19,7 @@ import (
 	"bulkhead/internal/diskuse"
 	"bulkhead/internal/fault"
 	"bulkhead/internal/keylock"
+	"bulkhead/runtime/bucket"
 	"bulkhead/runtime/datafolder"
 	"bulkhead/runtime/host"
 	"bulkhead/runtime/node"
@@ -43,12 +43,14 @@ type About struct {
 	Tenant string `json:"tenant"`
 	ID     string `json:"id"`
 	// Sandbox is the ID of one that sleeps. A snapshot has none, and neither has an older state.
-	Sandbox     string         `json:"sandbox,omitempty"`
-	Driver      string         `json:"driver"`
-	Fingerprint string         `json:"fingerprint"`
-	Layers      int            `json:"layers"`
-	Limits      sandbox.Limits `json:"limits"`
-	Owner       string         `json:"owner"`
+	Sandbox     string `json:"sandbox,omitempty"`
+	Driver      string `json:"driver"`
+	Fingerprint string `json:"fingerprint"`
+	// Class is that of the CPU. An older state has none.
+	Class  string         `json:"class,omitempty"`
+	Layers int            `json:"layers"`
+	Limits sandbox.Limits `json:"limits"`
+	Owner  string         `json:"owner"`
 	// Exposed has the secrets to go on masking, by name.
 	Exposed map[string]string `json:"exposed,omitempty"`
 	Data    *datafolder.Lease `json:"data,omitempty"`
@@ -56,10 +58,7 @@ type About struct {
 	Provenance
 }
 
-var (
-	idForm    = regexp.MustCompile(`^[A-Z2-7]{26}$`)
-	errNoSuch = fault.New(fault.NotFound, "state_not_found", "The sandbox's sleeping state is gone.")
-)
+var idForm = regexp.MustCompile(`^[A-Z2-7]{26}$`)
 
 func damaged(cause error) error {
 	return fault.New(fault.Unavailable, "wake_failed", "The sandbox's sleeping state can't be read. The operator's log has the cause.").Because(cause)
@@ -69,14 +68,23 @@ func damaged(cause error) error {
 type Store struct {
 	Trust Trust
 
-	key  *age.X25519Identity
-	busy keylock.Locks // by folder
+	key *age.X25519Identity
+	// parts is nil on one host.
+	parts *bucket.Parts
+	busy  keylock.Locks // by folder
 }
 
 // Open removes what a crash left of states that were in use or half written.
-func Open(trust Trust) (_ *Store, err error) {
-	s := &Store{Trust: trust}
-	if s.key, err = loadKey(filepath.Join(trust.StateDir, keyName)); err != nil {
+// With parts, the folder is a cache of the states in a cluster's bucket.
+func Open(ctx context.Context, trust Trust, parts *bucket.Parts) (_ *Store, err error) {
+	s := &Store{Trust: trust, parts: parts}
+	if parts != nil {
+		err = shareKey(ctx, filepath.Join(trust.StateDir, keyName), parts.Bucket)
+	}
+	if err == nil {
+		s.key, err = loadKey(filepath.Join(trust.StateDir, keyName))
+	}
+	if err != nil {
 		return nil, err
 	}
 	for _, dir := range stateDirs(trust.StateDir) {
@@ -111,9 +119,12 @@ type Pinned struct {
 	Programs string
 }
 
-// Pin makes a new such folder, which the caller removes or gives to Write.
-func (s *Store) Pin(tenant string, driver sandbox.Driver, spec sandbox.Spec) (Pinned, error) {
-	dir, _ := s.dir(tenant, rand.Text()[:26])
+// Pin makes a new such folder for the state of that ID, which the caller removes or gives to Write.
+func (s *Store) Pin(tenant, id string, driver sandbox.Driver, spec sandbox.Spec) (Pinned, error) {
+	dir, ok := s.dir(tenant, id)
+	if !ok {
+		return Pinned{}, fmt.Errorf("%.64q is not the ID of a state", id)
+	}
 	p := Pinned{dir, spec, filepath.Join(dir, programsDir)}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return p, err
@@ -132,12 +143,18 @@ func (s *Store) Pin(tenant string, driver sandbox.Driver, spec sandbox.Spec) (Pi
 
 // Write makes a state of a pinned folder and the snapshot in another, or else removes the former.
 // It stops if hasRoom fails.
-func (s *Store) Write(p Pinned, about About, snapshot string, hasRoom func(more int64) error) (id string, err error) {
+func (s *Store) Write(ctx context.Context, p Pinned, about About, snapshot string, hasRoom func(more int64) error) (state node.State, err error) {
 	about.ID, about.Layers, about.Limits = filepath.Base(p.Dir), len(p.Spec.Layers), p.Spec.Limits
-	if err := writeArchive(filepath.Join(p.Dir, archiveName), s.key, about, snapshot, hasRoom); err != nil {
-		return "", errors.Join(err, os.RemoveAll(p.Dir))
+	if err = writeArchive(filepath.Join(p.Dir, archiveName), s.key, about, snapshot, hasRoom); err == nil {
+		state, err = s.describeOne(p.Dir)
 	}
-	return about.ID, nil
+	if err == nil && s.parts != nil {
+		err = sandbox.Step(ctx, "sleep.upload", func() error { return s.Upload(ctx, &state) })
+	}
+	if err != nil {
+		return state, errors.Join(err, os.RemoveAll(p.Dir))
+	}
+	return state, nil
 }
 
 // Opened is a state that nothing else can wake or delete.
@@ -151,16 +168,19 @@ type Opened struct {
 func (s *Store) With(ctx context.Context, tenant, id string, use func(*Opened) error) error {
 	dir, ok := s.dir(tenant, id)
 	if !ok {
-		return errNoSuch
+		return node.ErrNoState
 	}
 	unlock, err := s.busy.Lock(ctx, dir)
 	if err != nil {
 		return err
 	}
 	defer unlock()
+	if err := s.fetch(ctx, node.Ref{Tenant: tenant, ID: id}, dir); err != nil {
+		return err
+	}
 	a, err := openArchive[About](filepath.Join(dir, archiveName), s.key)
 	if errors.Is(err, fs.ErrNotExist) {
-		return errNoSuch
+		return node.ErrNoState
 	}
 	if err != nil {
 		return damaged(err)
@@ -180,7 +200,7 @@ func (s *Store) With(ctx context.Context, tenant, id string, use func(*Opened) e
 
 // Unpack writes its snapshot to a folder.
 func (o *Opened) Unpack(dir string) error {
-	if err := o.archive.unpack(dir); err != nil {
+	if err := o.archive.Unpack(dir); err != nil {
 		return damaged(err)
 	}
 	return nil
@@ -196,6 +216,10 @@ func (s *Store) Remove(tenant, id string) error {
 	if !ok {
 		return nil
 	}
+	return s.removeDir(dir)
+}
+
+func (s *Store) removeDir(dir string) error {
 	unlock, _ := s.busy.Lock(context.Background(), dir)
 	defer unlock()
 	if err := os.Remove(filepath.Join(dir, archiveName)); errors.Is(err, fs.ErrNotExist) {
@@ -220,17 +244,28 @@ func (s *Store) Find(tenant, id string) []node.State {
 
 func (s *Store) describe(dirs ...string) (list []node.State) {
 	for _, dir := range dirs {
-		a, err := openArchive[About](filepath.Join(dir, archiveName), s.key)
-		if err != nil {
-			continue
-		}
-		info, err := a.file.Stat()
-		if a.close(); err == nil {
-			about := a.About
-			list = append(list, node.State{Ref: node.Ref{Tenant: about.Tenant, ID: about.ID}, Sandbox: about.Sandbox, Bare: about.Bare, Limits: about.Limits, Exposed: about.Exposed, Bytes: info.Size()})
+		if state, err := s.describeOne(dir); err == nil {
+			list = append(list, state)
 		}
 	}
 	return list
+}
+
+func (s *Store) describeOne(dir string) (node.State, error) {
+	a, err := openArchive[About](filepath.Join(dir, archiveName), s.key)
+	if err != nil {
+		return node.State{}, err
+	}
+	defer a.close()
+	info, err := a.file.Stat()
+	if err != nil {
+		return node.State{}, err
+	}
+	about := a.About
+	return node.State{
+		Ref: node.Ref{Tenant: about.Tenant, ID: about.ID}, Sandbox: about.Sandbox, Bare: about.Bare, Limits: about.Limits, Exposed: about.Exposed, Bytes: info.Size(),
+		Driver: about.Driver, Class: about.Class, Folder: about.Data.Folder(about.Owner),
+	}, nil
 }
 
 // Bytes is what a tenant's states take, without the system image and the programs, which are Bulkhead's own.

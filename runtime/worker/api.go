@@ -7,10 +7,8 @@ import (
 	"runtime"
 	"slices"
 	"sync"
-	"time"
 
 	"bulkhead/internal/fault"
-	"bulkhead/runtime/image"
 	"bulkhead/runtime/instance"
 	"bulkhead/runtime/node"
 	"bulkhead/runtime/rpc"
@@ -26,9 +24,9 @@ type api struct {
 }
 
 func (w *Worker) api() *rpc.Server {
-	a, server := &api{Worker: w}, &rpc.Server{Enter: w.front.enter}
+	a, server := &api{Worker: w}, &rpc.Server{Enter: w.fronts.enter}
 	node.Events.Handle(server, a.events)
-	node.Answer.Handle(server, w.front.answer)
+	node.Answer.Handle(server, func(ctx context.Context, reply node.Reply) (rpc.None, error) { return caller(ctx).answer(ctx, reply) })
 	node.Sync.Handle(server, a.sync)
 	node.Bake.Handle(server, a.bake)
 	node.Start.Handle(server, a.start)
@@ -44,21 +42,23 @@ func (w *Worker) api() *rpc.Server {
 
 var none rpc.None
 
-func (a *api) events(ctx context.Context, version int, send func([]node.Event) error) error {
-	if version != node.Version {
-		return fault.New(fault.Conflict, "worker_version", "The front speaks version %d of the node API, and the worker version %d. Restart bulkhead serve.", version, node.Version)
+func (a *api) events(ctx context.Context, hello node.Hello, send func([]node.Event) error) error {
+	i := slices.IndexFunc(a.fronts, func(f *front) bool { return f.shard == hello.Shard })
+	if hello.Version != node.Version || i < 0 {
+		return fault.New(fault.Conflict, "worker_version", "The front speaks version %d of the node API, and the worker version %d. Restart bulkhead serve.", hello.Version, node.Version)
 	}
-	return a.front.serve(ctx, send, func() node.Welcome {
+	return a.fronts[i].serve(ctx, hello.Epoch, send, func() node.Welcome {
 		for ref := range a.lent.Range {
+			if !hello.Shard.Has(ref.(node.Ref).Tenant) {
+				continue
+			}
 			if file, found := a.lent.LoadAndDelete(ref); found {
 				_ = file.(*os.File).Close()
 			}
 		}
-		welcome := node.Welcome{Info: node.Info{
-			Driver: a.cfg.Driver.Info(), DriverReason: a.cfg.DriverReason, BaseID: image.ID(a.cfg.Images.Base), MemoryMB: a.cfg.MemoryMB, Patience: a.host.Patience(),
-		}}
-		for _, s := range a.host.Running() {
-			if s.IsHandedOver() {
+		welcome := node.Welcome{Info: a.info, Load: a.load()}
+		for _, s := range a.handedOver() {
+			if hello.Shard.Has(s.Ref().Tenant) {
 				welcome.Sandboxes = append(welcome.Sandboxes, s.Describe())
 			}
 		}
@@ -66,12 +66,19 @@ func (a *api) events(ctx context.Context, version int, send func([]node.Event) e
 	})
 }
 
-func (a *api) sync(_ context.Context, desired node.Desired) (rpc.None, error) {
+func (a *api) sync(ctx context.Context, desired node.Desired) (rpc.None, error) {
+	from := caller(ctx).shard
+	complete := func(tenant string) bool { return desired.Complete && from.Has(tenant) }
+	if desired.Draining != nil && a.member != nil {
+		if err := a.member.setDraining(*desired.Draining); err != nil {
+			return none, err
+		}
+	}
 	if desired.Rails != nil {
 		a.host.Egress.SetRails(*desired.Rails)
 	}
 	if len(desired.Rules) > 0 || desired.Complete {
-		for _, owner := range a.host.Egress.SetRules(desired.Rules, desired.Complete) {
+		for _, owner := range a.host.Egress.SetRules(desired.Rules, complete) {
 			// A spare that tried the network as it started may have given up for good.
 			a.pools.Recycle(owner, func(s *instance.Sandbox) bool { return s.Pass().Used() })
 		}
@@ -81,7 +88,7 @@ func (a *api) sync(_ context.Context, desired node.Desired) (rpc.None, error) {
 			s.Pass().SetOwn(own.Egress)
 		}
 	}
-	a.pools.Set(desired.Pools, desired.Complete)
+	a.pools.Set(desired.Pools, complete)
 	for _, owner := range desired.Recycle {
 		a.pools.Recycle(owner, nil)
 	}
@@ -168,18 +175,18 @@ func (a *api) dial(ctx context.Context, in node.DialRequest) (rpc.Descriptor, er
 	return conn.(rpc.Descriptor), nil
 }
 
-func (a *api) checkpoint(ctx context.Context, in node.CheckpointRequest) (string, error) {
+func (a *api) checkpoint(ctx context.Context, in node.CheckpointRequest) (node.State, error) {
 	s, err := a.host.Find(in.Ref)
 	if err != nil {
-		return "", err
+		return node.State{}, err
 	}
 	if !in.Sleep {
-		return s.Save(ctx)
+		return s.Save(ctx, in.State)
 	}
 	if s.Describe().Serves {
 		s.Server().Returned(in.Read, in.Written)
 	}
-	return s.Sleep(ctx)
+	return s.Sleep(ctx, in.State)
 }
 
 func (a *api) commit(ctx context.Context, in node.CommitRequest) (string, error) {
@@ -204,14 +211,18 @@ func (a *api) stop(ctx context.Context, in node.StopRequest) (rpc.None, error) {
 	return none, nil
 }
 
-func (a *api) data(ctx context.Context, in node.DataRequest) (rpc.None, error) {
+func (a *api) data(ctx context.Context, in node.DataRequest) (done node.Published, _ error) {
 	switch folders := a.host.Folders; {
+	case in.Fetch != nil:
+		return done, folders.Fetch(ctx, in.Tenant, in.Folder, *in.Fetch)
+	case in.Publish != nil:
+		return folders.Publish(ctx, in.Tenant, in.Folder, *in.Publish)
 	case in.All:
-		return none, folders.Wipe(ctx, in.Tenant, in.Owner)
+		return done, folders.Wipe(ctx, in.Tenant, in.Owner)
 	case in.MoveTo != "":
-		return none, folders.Move(ctx, in.Tenant, in.Folder, in.MoveTo)
+		return done, folders.Move(ctx, in.Tenant, in.Folder, in.MoveTo)
 	default:
-		return none, folders.Delete(ctx, in.Tenant, in.Folder)
+		return done, folders.Delete(ctx, in.Tenant, in.Folder)
 	}
 }
 
@@ -261,7 +272,8 @@ func (a *api) remove(ctx context.Context, in node.Removal) (_ rpc.None, err erro
 		for tenant, templates := range in.Unused.Keep {
 			keep[tenant] = append(keep[tenant], templates...)
 		}
-		err = a.host.Storage().Collect(keep, time.Now().Add(-in.Unused.Age))
+		in.Unused.Keep = keep
+		err = a.host.Storage().Collect(*in.Unused)
 	}
 	return none, err
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"bulkhead/internal/fault"
+	"bulkhead/internal/shard"
 	"bulkhead/runtime/node"
 	"bulkhead/runtime/rpc"
 )
@@ -27,16 +28,21 @@ var (
 	errStale   = errNoFront.Because(errors.New("another front has taken the worker over"))
 )
 
-// front is the worker's line to whichever front commands it. It implements instance.Front.
+// front is the worker's line to whichever front commands one shard.
 type front struct {
-	log *slog.Logger
+	log   *slog.Logger
+	shard shard.Shard
 	// news is signalled when there are events to send.
 	news chan struct{}
 	// turn is held by the session, until its last call has returned.
 	turn sync.Mutex
+	// beginning is held while a session begins, and by what must be over before one does.
+	beginning sync.Mutex
 
 	mu      sync.Mutex
 	session *session
+	// epoch is the latest that a front has named.
+	epoch int64
 	// arrived is closed and replaced when a session begins.
 	arrived  chan struct{}
 	seq      uint64
@@ -54,14 +60,18 @@ type session struct {
 	calls sync.WaitGroup
 }
 
-func newFront(log *slog.Logger) *front {
-	return &front{log: log, news: make(chan struct{}, 1), arrived: make(chan struct{}), asked: map[uint64]chan node.Reply{}, dropping: rate.Sometimes{Interval: time.Minute}}
+func newFront(log *slog.Logger, of shard.Shard) *front {
+	return &front{log: log, shard: of, news: make(chan struct{}, 1), arrived: make(chan struct{}), asked: map[uint64]chan node.Reply{}, dropping: rate.Sometimes{Interval: time.Minute}}
 }
 
 // serve is one session. welcome is called once nothing of the last one's is under way.
-func (f *front) serve(ctx context.Context, send func([]node.Event) error, welcome func() node.Welcome) error {
+func (f *front) serve(ctx context.Context, epoch int64, send func([]node.Event) error, welcome func() node.Welcome) error {
 	f.mu.Lock()
-	if f.session != nil {
+	if epoch < f.epoch {
+		f.mu.Unlock()
+		return errStale
+	}
+	if f.epoch = epoch; f.session != nil {
 		f.session.end()
 	}
 	f.mu.Unlock()
@@ -70,9 +80,15 @@ func (f *front) serve(ctx context.Context, send func([]node.Event) error, welcom
 	s := &session{id: rand.Text()}
 	s.ctx, s.end = context.WithCancel(ctx)
 	defer f.leave(s)
+	f.beginning.Lock()
 	hello := welcome()
 	hello.Session = s.id
 	f.mu.Lock()
+	f.beginning.Unlock()
+	if epoch < f.epoch { // A later one came while this one waited.
+		f.mu.Unlock()
+		return errStale
+	}
 	f.session = s
 	close(f.arrived)
 	f.arrived = make(chan struct{})
@@ -120,6 +136,12 @@ func (f *front) enter(ctx context.Context, id string) (_ context.Context, leave 
 		defer f.mu.Unlock()
 		return f.seq
 	}, nil
+}
+
+func (f *front) attended() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.session != nil
 }
 
 func (f *front) Tell(event node.Event) {
@@ -203,13 +225,4 @@ func (f *front) Quiet(ctx context.Context, q node.Question) (resume func()) {
 	q.Kind = node.Quiet
 	f.askOnce(ctx, &q)
 	return func() { f.Tell(node.Event{Resume: &q.ID}) }
-}
-
-func (f *front) sleepIdlest(tenant string) bool {
-	reply, _ := f.Ask(context.Background(), node.Question{Kind: node.SleepIdlest, Tenant: tenant}) // That is a no.
-	return reply.Yes
-}
-
-func (f *front) buildStopped(build string, why error) {
-	f.Tell(node.Event{BuildStopped: &node.BuildStopped{Build: build, Why: rpc.FailureOf(why)}})
 }

@@ -1,8 +1,8 @@
 // Package worker is the role that has root. It serves the node API, and owns the sandboxes, their
 // networks and all that they store.
 //
-// It has no database and no master key, listens on no TCP port, and parses neither HTTP nor MCP
-// from a guest or a client. Its sandboxes outlive a front, and end with it.
+// It has no database and no master key, and parses neither HTTP nor MCP from a guest or a client. Its only TCP
+// port is a cluster's, which admits only fronts. Its sandboxes outlive a front, and end with it.
 package worker
 
 import (
@@ -11,10 +11,13 @@ import (
 	"log/slog"
 	"net"
 	"path/filepath"
+	"slices"
 	"time"
 
+	"bulkhead/internal/shard"
 	"bulkhead/internal/undo"
 	"bulkhead/runtime/baked"
+	"bulkhead/runtime/bucket"
 	"bulkhead/runtime/capacity"
 	"bulkhead/runtime/datafolder"
 	"bulkhead/runtime/egress/remote"
@@ -44,6 +47,9 @@ type Config struct {
 	DriverReason string
 	Images       *image.Store
 	Log          *slog.Logger
+	Release      string
+	// Cluster is nil on one host.
+	Cluster *Cluster
 	// FrontUID and EgressUID are the users that those roles run as.
 	FrontUID, EgressUID int
 	// RunEgress is remote.Config's Run.
@@ -68,15 +74,18 @@ type Config struct {
 // Worker is one running worker.
 type Worker struct {
 	cfg    Config
-	front  *front
+	info   node.Info
+	fronts fronts
+	// member is nil on one host.
+	member *member
 	host   *instance.Host
 	pools  *pool.Pools
 	budget *diskBudget
 	close  undo.Stack
 }
 
-// Start serves the node API on node.SocketName in the data folder.
-func Start(cfg Config) (_ *Worker, err error) {
+// Start serves the node API on node.SocketName in the data folder, or on a cluster's listener.
+func Start(ctx context.Context, cfg Config) (_ *Worker, err error) {
 	total, err := host.MemoryMB()
 	if err != nil {
 		return nil, err
@@ -86,15 +95,25 @@ func Start(cfg Config) (_ *Worker, err error) {
 	cfg.HangTimeout = cmp.Or(cfg.HangTimeout, cfg.StartTimeout/2)
 	cfg.DormantAfter = cmp.Or(cfg.DormantAfter, DefaultDormantAfter)
 	cfg.RoomWait = cmp.Or(cfg.RoomWait, defaultRoomWait)
-	w := &Worker{cfg: cfg, front: newFront(cfg.Log)}
+	w := &Worker{cfg: cfg, fronts: newFronts(cfg.Log, "")}
+	if cfg.Cluster != nil {
+		w.fronts = newFronts(cfg.Log, shard.All...)
+	}
 	defer w.close.OnError(&err)
-	if err := w.openHost(); err != nil {
+	if err := w.openHost(ctx); err != nil {
 		return nil, err
 	}
 	w.pools = pool.New(w.host, cfg.DormantAfter)
 	w.close.Do(w.pools.Close)
 	w.budget = &diskBudget{host: w.host, dir: cfg.Instance.DataDir, budgetMB: cfg.DiskBudgetMB}
 	w.close.Do(w.budget.keep())
+	w.info = node.Info{
+		Driver: cfg.Driver.Info(), DriverReason: cfg.DriverReason, BaseID: image.ID(cfg.Images.Base), MemoryMB: cfg.MemoryMB, Patience: w.host.Patience(),
+		Release: cfg.Release, Class: w.host.Class,
+	}
+	if cfg.Cluster != nil {
+		return w, w.join()
+	}
 	stop, err := serveFreezes(cfg.Instance.DataDir, w.host.Folders)
 	if err != nil {
 		return nil, err
@@ -108,27 +127,34 @@ func Start(cfg Config) (_ *Worker, err error) {
 	return w, nil
 }
 
-func (w *Worker) openHost() (err error) {
+func (w *Worker) openHost(ctx context.Context) (err error) {
 	cfg, dir, driver := w.cfg, w.cfg.Instance.DataDir, w.cfg.Driver.Info()
 	parts := instance.Config{
-		Driver: cfg.Driver, Images: cfg.Images, Front: w.front, Log: cfg.Log,
+		Driver: cfg.Driver, Images: cfg.Images, Front: w.fronts, Log: cfg.Log,
 		StartTimeout: cfg.StartTimeout, HangTimeout: cfg.HangTimeout, UnusedAfter: cfg.DormantAfter,
-		Memory: capacity.NewMemory(capacity.MemoryConfig{BudgetMB: cfg.MemoryMB, Wait: cfg.RoomWait, SleepIdlest: w.front.sleepIdlest, BuildStopped: w.front.buildStopped}),
+		Memory: capacity.NewMemory(capacity.MemoryConfig{BudgetMB: cfg.MemoryMB, Wait: cfg.RoomWait, SleepIdlest: w.fronts.sleepIdlest, BuildStopped: w.fronts.buildStopped}),
 		Disk: &capacity.Disk{
 			Dir: dir, TenantMB: cfg.TenantDiskMB, ReserveMB: cfg.DiskReserveMB,
 			Measure: func(tenant string) int64 { return w.host.Storage().Measure(tenant) },
 		},
 	}
+	var shared *bucket.Parts
+	if cfg.Cluster != nil {
+		shared, parts.Bucket = cfg.Cluster.Parts, cfg.Cluster.Parts.Bucket
+	}
+	if parts.Class, err = host.CPU(); err != nil {
+		return err
+	}
 	if parts.Snapshots, err = baked.Open(filepath.Join(dir, "snapshots")); err != nil {
 		return err
 	}
-	if parts.States, err = state.Open(state.Trust{StateDir: dir, Drivers: map[string]sandbox.Versions{driver.Name: driver.Versions}}); err != nil {
+	if parts.States, err = state.Open(ctx, state.Trust{StateDir: dir, Drivers: map[string]sandbox.Versions{driver.Name: driver.Versions}}, shared); err != nil {
 		return err
 	}
-	if parts.Folders, err = datafolder.Open(dir, cfg.RoomWait); err != nil {
+	if parts.Folders, err = datafolder.Open(dir, parts.Bucket, cfg.RoomWait); err != nil {
 		return err
 	}
-	parts.Egress, err = remote.Start(remote.Config{Dir: cfg.Instance.RunDir(), UID: cfg.EgressUID, Run: cfg.RunEgress, Tell: w.front.Tell, Ask: w.front.Ask, Log: cfg.Log})
+	parts.Egress, err = remote.Start(remote.Config{Dir: cfg.Instance.RunDir(), UID: cfg.EgressUID, Run: cfg.RunEgress, Tell: w.fronts.Tell, Ask: w.fronts.Ask, Log: cfg.Log})
 	if err != nil {
 		return err
 	}
@@ -136,6 +162,14 @@ func (w *Worker) openHost() (err error) {
 	w.host = instance.NewHost(parts)
 	w.close.Do(w.host.Close)
 	return nil
+}
+
+func (w *Worker) handedOver() []*instance.Sandbox {
+	return slices.DeleteFunc(w.host.Running(), func(s *instance.Sandbox) bool { return !s.IsHandedOver() })
+}
+
+func (w *Worker) load() node.Load {
+	return node.Load{FreeMB: w.host.Memory.FreeMB(), Sandboxes: len(w.handedOver()), Draining: w.member != nil && w.member.draining.Load() != nil}
 }
 
 // Close destroys every sandbox, and returns when the host is rid of them. It doesn't close the driver.

@@ -14,7 +14,7 @@ import (
 	"bulkhead/runtime/sandbox"
 )
 
-// Data is the data folders that the worker stores. Each change ends the sandbox that uses the
+// Data is the data folders that are stored. Each change ends the sandbox that uses the
 // folder, and one that is asleep can no longer wake.
 type Data struct{ node *Node }
 
@@ -28,41 +28,40 @@ type DataFolder struct {
 // Usage is how many data folders an owner has, and the bytes that they take on the host. It is
 // zero while the worker is away.
 func (d Data) Usage(tenant, owner string) (folders int, bytes int64) {
-	sizes := d.node.link.peek(node.Query{Tenant: tenant, Owner: owner}).Folders
+	sizes := d.node.storage.usage(tenant, owner)
 	return sizes.Count, sizes.Bytes
 }
 
 // Sizes returns which of the scopes have a data folder of an owner's, and the bytes that each takes.
 func (d Data) Sizes(ctx context.Context, tenant, owner string, scopes ...string) (map[string]int64, error) {
-	listing, err := call(ctx, d.node.link, node.List, node.Query{Tenant: tenant, Owner: owner, Scopes: scopes})
-	return listing.Folders.ByScope, err
-}
-
-func (d Data) change(ctx context.Context, request node.DataRequest) error {
-	_, err := call(ctx, d.node.link, node.Data, request)
-	return err
+	sizes, err := d.node.storage.sizes(ctx, tenant, owner, scopes)
+	return sizes.ByScope, err
 }
 
 // Wipe deletes all of an owner's data folders.
 func (d Data) Wipe(ctx context.Context, tenant, owner string) error {
-	return d.change(ctx, node.DataRequest{Tenant: tenant, Folder: node.Folder{Owner: owner}, All: true})
+	return d.node.storage.change(ctx, node.DataRequest{Tenant: tenant, Folder: node.Folder{Owner: owner}, All: true})
 }
 
 // Delete deletes one.
 func (d Data) Delete(ctx context.Context, tenant, owner, scope string) error {
-	return d.change(ctx, node.DataRequest{Tenant: tenant, Folder: node.Folder{Owner: owner, Scope: scope}})
+	return d.node.storage.change(ctx, node.DataRequest{Tenant: tenant, Folder: node.Folder{Owner: owner, Scope: scope}})
 }
 
 // Move gives a data folder to a scope that has none.
 func (d Data) Move(ctx context.Context, tenant, owner, from, to string) error {
-	return d.change(ctx, node.DataRequest{Tenant: tenant, Folder: node.Folder{Owner: owner, Scope: from}, MoveTo: to})
+	return d.node.storage.change(ctx, node.DataRequest{Tenant: tenant, Folder: node.Folder{Owner: owner, Scope: from}, MoveTo: to})
 }
 
 func (f DataFolder) folder() *node.Folder { return &node.Folder{Owner: f.Owner, Scope: f.Scope} }
 
 func (d Data) transfer(ctx context.Context, f DataFolder, empty bool) (*Sandbox, error) {
 	transfer := &node.Transfer{Folder: *f.folder(), Empty: empty, SizeMB: f.SizeMB, User: f.User}
-	return only(d.node.start(ctx, node.StartRequest{Tenant: f.Tenant, Transfer: transfer}, free{}))
+	var wants need
+	if !empty {
+		wants = need{folder: f.folder(), reads: true}
+	}
+	return only(d.node.start(ctx, node.StartRequest{Tenant: f.Tenant, Transfer: transfer}, wants, free{}))
 }
 
 // Import replaces a data folder with the files of a tar that the caller has checked.
@@ -78,7 +77,7 @@ func (d Data) Import(ctx context.Context, f DataFolder, write func(io.Writer) er
 		return fault.New(fault.TooLarge, "too_large", "The files don't fit a data folder of %d MB, so nothing was changed. Raise data.size_mb.", f.SizeMB)
 	}
 	if err == nil {
-		_, err = s.commit(ctx, node.CommitRequest{Folder: f.folder()})
+		err = d.node.storage.replace(ctx, s, *f.folder())
 	}
 	return err
 }

@@ -105,22 +105,22 @@ func (e *Events) BeginBuild(ctx context.Context) (_ context.Context, _ For, end 
 }
 
 // take must not wait for the worker, whose replies wait for it.
-func (e *Events) take(s *session, event node.Event) {
+func (e *Events) take(w *worker, s *session, event node.Event) {
 	n := e.node
 	switch {
 	case event.Welcome != nil:
-		for _, orphan := range n.roster.welcome(event.Welcome.Sandboxes) {
+		for _, orphan := range w.roster.welcome(event.Welcome.Sandboxes, errWorkerRestarted) {
 			e.working.Go(func() { _, _ = node.Stop.Do(s.ctx, s.Client, node.StopRequest{Ref: orphan}) }) // Or the next session does.
 		}
 	case event.Ended != nil:
-		n.roster.ended(event.Ended)
+		w.roster.ended(event.Ended)
 	case event.Egress != nil:
-		n.roster.egress(event.Egress)
+		w.roster.egress(event.Egress)
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		e.tell(*event.Egress)
 	case event.Step != nil && n.cfg.Observe != nil:
-		n.cfg.Observe(n.Info().Driver.Name, event.Step.Name, event.Step.Took)
+		n.cfg.Observe(w.info.Load().Driver.Name, event.Step.Name, event.Step.Took)
 	case event.Rebaked != nil:
 		e.mu.Lock()
 		defer e.mu.Unlock()
@@ -136,7 +136,7 @@ func (e *Events) take(s *session, event node.Event) {
 		if event.Question.Kind == node.Quiet {
 			e.quieted.Store(event.Question.ID, resumed)
 		}
-		e.working.Go(func() { e.answer(s, *event.Question, resumed) })
+		e.working.Go(func() { e.answer(w, s, *event.Question, resumed) })
 	case event.Resume != nil:
 		if resumed, found := e.quieted.LoadAndDelete(*event.Resume); found {
 			close(resumed.(chan struct{}))
@@ -144,7 +144,7 @@ func (e *Events) take(s *session, event node.Event) {
 	}
 }
 
-func (e *Events) answer(s *session, q node.Question, resumed chan struct{}) {
+func (e *Events) answer(w *worker, s *session, q node.Question, resumed chan struct{}) {
 	defer e.quieted.CompareAndDelete(q.ID, resumed)
 	if q.Kind != node.Heard {
 		select {
@@ -165,7 +165,7 @@ func (e *Events) answer(s *session, q node.Question, resumed chan struct{}) {
 		resume = e.quiet(s.ctx, q)
 	default:
 		var err error
-		reply, err = e.node.reveal(s.ctx, q)
+		reply, err = e.node.reveal(s.ctx, w, q)
 		reply.Failure = rpc.FailureOf(err)
 	}
 	reply.ID = q.ID

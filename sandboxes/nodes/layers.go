@@ -23,7 +23,7 @@ func (g Guest) SaveLayer(ctx context.Context) (id string, err error) {
 
 func (g Guest) commit(ctx context.Context, request node.CommitRequest) (string, error) {
 	request.Ref = g.sandbox.about.Ref
-	id, err := call(ctx, g.sandbox.node.link, node.Commit, request)
+	id, err := call(ctx, g.sandbox.worker.link, node.Commit, request)
 	if err != nil && fault.From(err).Code == node.ErrGone.Code {
 		err = g.sandbox.explain(ctx, err)
 	}

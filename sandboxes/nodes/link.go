@@ -3,11 +3,9 @@ package nodes
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"net"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"bulkhead/internal/fault"
@@ -19,6 +17,7 @@ const (
 	// workerPatience is how long a call waits for a worker that is restarting.
 	workerPatience = 30 * time.Second
 	connectRetry   = 25 * time.Millisecond
+	remoteRetry    = 500 * time.Millisecond
 )
 
 var errNoWorker = &fault.Error{
@@ -28,8 +27,10 @@ var errNoWorker = &fault.Error{
 
 // link is the line to one worker, over any number of sessions in turn.
 type link struct {
-	socket  rpc.Socket
-	log     *slog.Logger
+	connect func() *rpc.Client
+	hello   node.Hello
+	// remote is set for a cluster's worker. No call waits for such a one, since there are others.
+	remote  bool
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
 	keeping sync.WaitGroup
@@ -39,6 +40,18 @@ type link struct {
 	// current is nil between sessions. ready is closed and replaced when one begins.
 	current *session
 	ready   chan struct{}
+}
+
+// listener is whom a link tells of its sessions.
+type listener interface {
+	// mayBegin holds a session back while it is false.
+	mayBegin() bool
+	// take gets each session's events in order. No call uses a session before prepare has returned.
+	take(*session, node.Event)
+	prepare(*session)
+	// began follows prepare, and ended each session, or each failure to begin one.
+	began()
+	ended(began bool, err error)
 }
 
 type session struct {
@@ -52,58 +65,45 @@ type session struct {
 	advanced chan struct{}
 }
 
-func newLink(socket rpc.Socket, log *slog.Logger) *link {
-	l := &link{socket: socket, log: log, ready: make(chan struct{})}
+// open keeps a session going until the link is closed.
+func (l *link) open(to listener) {
+	l.ready = make(chan struct{})
 	l.ctx, l.cancel = context.WithCancelCause(context.Background())
-	return l
-}
-
-// open returns once the first session is ready. Each session's events go to take, in order, and
-// no call uses it before prepare has returned. dead is called while no worker listens.
-func (l *link) open(ctx context.Context, prepare func(*session), take func(*session, node.Event), dead func()) error {
-	ready := l.ready
+	retry := connectRetry
+	if l.remote {
+		retry = remoteRetry
+	}
 	l.keeping.Go(func() {
 		for l.ctx.Err() == nil {
-			began, err := l.runSession(prepare, take)
-			if began && l.ctx.Err() == nil {
-				l.log.Warn("The worker has gone, and is waited for", "error", err)
-			} else if errors.Is(err, syscall.ECONNREFUSED) {
-				dead()
-			} else if !began && !errors.Is(err, rpc.ErrUnreachable) && l.info.Load() == nil {
-				l.cancel(err)
+			if to.mayBegin() {
+				if began, err := l.runSession(to); l.ctx.Err() == nil {
+					to.ended(began, err)
+				}
 			}
 			select {
-			case <-time.After(connectRetry):
+			case <-time.After(retry):
 			case <-l.ctx.Done():
 			}
 		}
 	})
-	select {
-	case <-ready:
-		return nil
-	case <-ctx.Done():
-		l.cancel(context.Cause(ctx))
-	case <-l.ctx.Done():
-	}
-	l.close()
-	return context.Cause(l.ctx)
 }
 
-func (l *link) runSession(prepare func(*session), take func(*session, node.Event)) (began bool, err error) {
+func (l *link) runSession(to listener) (began bool, err error) {
 	ctx, end := context.WithCancel(l.ctx)
-	s := &session{Client: rpc.NewClient(l.socket), ctx: ctx, end: end, advanced: make(chan struct{})}
+	s := &session{Client: l.connect(), ctx: ctx, end: end, advanced: make(chan struct{})}
 	s.CatchUp = s.catchUp
 	var preparing sync.WaitGroup
-	err = node.Events.Each(ctx, s.Client, node.Version, func(events []node.Event) error {
+	err = node.Events.Each(ctx, s.Client, l.hello, func(events []node.Event) error {
 		for _, event := range events {
 			if welcome := event.Welcome; welcome != nil {
 				began, s.Session = true, welcome.Session
 				l.info.Store(&welcome.Info)
 			}
-			if take(s, event); event.Welcome != nil {
+			if to.take(s, event); event.Welcome != nil {
 				preparing.Go(func() {
-					prepare(s)
+					to.prepare(s)
 					l.set(s)
+					to.began()
 				})
 			}
 			s.advance(event.Seq)
@@ -111,9 +111,9 @@ func (l *link) runSession(prepare func(*session), take func(*session, node.Event
 		return nil
 	})
 	end()
+	s.Close()
 	preparing.Wait()
 	l.set(nil)
-	s.Close()
 	return began, err
 }
 
@@ -167,6 +167,9 @@ func (l *link) session(ctx context.Context) (*session, error) {
 		s, next := l.now()
 		if s != nil && s.ctx.Err() == nil {
 			return s, nil
+		}
+		if l.remote {
+			return nil, errNoWorker
 		}
 		select {
 		case <-next:

@@ -16,7 +16,7 @@ func TestAWorkerGetsOnlyTheSecretsOfTheSandboxThatAsks(t *testing.T) {
 	secrets := &egresstest.Secrets{CA: egresstest.NewAuthority(t)}
 	secrets.Set("bound", "the value")
 	secrets.Set("unbound", "another value")
-	n := &Node{cfg: Config{Secrets: secrets}, roster: newRoster()}
+	n := &Node{cfg: Config{Secrets: secrets}}
 	n.Pools = newPools(n)
 	n.Pools.rules[node.Ref{Tenant: "acme", ID: "server"}] = sandbox.Egress{Credentials: []sandbox.Credential{{Secret: "bound", Hosts: []string{"api.test:443"}}}}
 	key := secrets.CA.Leaf.RawSubjectPublicKeyInfo
@@ -33,7 +33,7 @@ func TestAWorkerGetsOnlyTheSecretsOfTheSandboxThatAsks(t *testing.T) {
 		{node.Question{Kind: node.Brokered, Tenant: "other", Owner: "server", Secret: "bound"}, false},
 		{node.Question{Kind: node.Certify, Tenant: "acme", Owner: "server", Target: "bank.test:443", PublicKey: key}, false},
 	} {
-		reply, err := n.reveal(t.Context(), c.Question)
+		reply, err := n.reveal(t.Context(), &worker{roster: newRoster()}, c.Question)
 		if got := strings.Join(reply.Values, "") != "" || reply.Certificate != nil; got != c.granted || (err == nil) != c.granted {
 			t.Errorf("%+v gave %+v, %v", c.Question, reply, err)
 		}
@@ -41,9 +41,9 @@ func TestAWorkerGetsOnlyTheSecretsOfTheSandboxThatAsks(t *testing.T) {
 }
 
 func TestBlockedHasTheNewestRefusalOfEachTarget(t *testing.T) {
-	s := &Sandbox{node: &Node{roster: newRoster()}, about: node.Sandbox{Ref: node.Ref{Tenant: "acme", ID: "box"}}}
+	s := &Sandbox{worker: &worker{roster: newRoster()}, about: node.Sandbox{Ref: node.Ref{Tenant: "acme", ID: "box"}}}
 	refuse := func(id, target string, second int64) {
-		s.node.roster.egress(&sandbox.EgressEvent{Tenant: "acme", Sandbox: id, Target: target, Refusal: sandbox.NotAllowed, At: time.Unix(second, 0)})
+		s.worker.roster.egress(&sandbox.EgressEvent{Tenant: "acme", Sandbox: id, Target: target, Refusal: sandbox.NotAllowed, At: time.Unix(second, 0)})
 	}
 	for i, target := range []string{"a:1", "b:1", "c:1", "a:1"} {
 		refuse("box", target, int64(i))

@@ -1,4 +1,4 @@
-// Package nodes is the front's side of the node API: how it starts sandboxes on a worker, holds
+// Package nodes is the front's side of the node API: how it starts sandboxes on workers, holds
 // them, and has them billed.
 //
 // It promises that a sandbox is billed from when it is handed over until it ends, that what was
@@ -12,6 +12,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
+	"sync"
 	"time"
 
 	"bulkhead/internal/netguard"
@@ -21,10 +22,11 @@ import (
 	"bulkhead/runtime/sandbox"
 )
 
-// Config sets up a Node. Socket and Log are required.
+// Config sets up a Node. Log is required, and either Socket or Cluster.
 type Config struct {
-	Socket rpc.Socket
-	Log    *slog.Logger
+	Socket  rpc.Socket
+	Cluster *Cluster
+	Log     *slog.Logger
 	// Secrets is needed once a template or a rule names a secret.
 	Secrets sandbox.Secrets
 	// Dialer is for Transport. Pools.SetRails sets its Rails too.
@@ -35,7 +37,7 @@ type Config struct {
 	Observe func(driver, step string, took time.Duration)
 }
 
-// Node is one worker. It is safe for concurrent use.
+// Node is the worker of one host, or all of a cluster's as if they were one. It is safe for concurrent use.
 type Node struct {
 	Pools  *Pools
 	States States
@@ -43,47 +45,89 @@ type Node struct {
 	Cache  Cache
 	Events *Events
 
-	cfg    Config
-	link   *link
-	roster *roster
+	cfg     Config
+	fleet   *fleet
+	storage storage
 }
 
-// Connect waits for the worker, and takes it over from any earlier front. It connects again
-// whenever the worker restarts.
-func Connect(ctx context.Context, cfg Config) (*Node, error) {
+// Connect waits for the workers, and takes them over from any earlier front. It connects again
+// whenever one restarts.
+func Connect(ctx context.Context, cfg Config) (_ *Node, err error) {
 	cfg.Dialer = cmp.Or(cfg.Dialer, &netguard.Dialer{})
-	n := &Node{cfg: cfg, link: newLink(cfg.Socket, cfg.Log), roster: newRoster()}
-	n.Pools, n.States, n.Data, n.Cache, n.Events = newPools(n), States{n.link}, Data{n}, Cache{n.link}, newEvents(n)
-	if err := n.link.open(ctx, n.Pools.restore, n.Events.take, func() { n.roster.welcome(nil) }); err != nil {
+	n := &Node{cfg: cfg}
+	n.fleet, n.Pools, n.States, n.Data, n.Cache, n.Events = newFleet(n), newPools(n), States{n}, Data{n}, Cache{n}, newEvents(n)
+	if cfg.Cluster == nil {
+		n.storage = onWorker{n.fleet}
+		err = n.fleet.openOne(ctx, cfg.Socket)
+	} else {
+		n.storage = newInBucket(n)
+		err = n.fleet.openMany(ctx)
+	}
+	if err != nil {
+		n.Close()
 		return nil, err
 	}
 	return n, nil
 }
 
-// Close lets go of the worker. It stops no sandbox.
+// Close lets go of the workers. It stops no sandbox.
 func (n *Node) Close() {
-	n.link.close()
-	for _, s := range n.roster.all() {
+	n.fleet.close()
+	n.storage.close()
+	for _, s := range n.awake() {
 		s.Leave()
 	}
 	n.Events.working.Wait()
 }
 
-// Info describes the worker.
-func (n *Node) Info() node.Info { return *n.link.info.Load() }
-
-// Capacity reports on every tenant. It is zero while the worker is away.
-func (n *Node) Capacity() node.Capacity { return n.link.peek(node.Query{Capacity: true}).Capacity }
-
-// Settle ends a front's start. The worker drops the pools and rules that were not set again,
-// and stops the sandboxes of earlier fronts that were not adopted.
-func (n *Node) Settle(ctx context.Context) (err error) {
-	for _, ref := range n.roster.abandon() {
-		_, failed := call(ctx, n.link, node.Stop, node.StopRequest{Ref: ref})
-		err = errors.Join(err, failed)
+func (n *Node) awake() (all []*Sandbox) {
+	for _, w := range n.fleet.all() {
+		all = append(all, w.roster.all()...)
 	}
-	n.Pools.complete()
-	return err
+	return all
+}
+
+// Info describes the worker, or a cluster's usual one.
+func (n *Node) Info() node.Info {
+	if n.cfg.Cluster != nil {
+		return *n.fleet.info.Load()
+	}
+	return *n.fleet.all()[0].info.Load()
+}
+
+// Capacity reports on every tenant. It adds up the workers that answer, and is zero if none does.
+func (n *Node) Capacity() node.Capacity {
+	var adding sync.Mutex
+	sum := node.Capacity{HeldByTenant: map[string]int{}, DiskBytes: map[string]int64{}}
+	_ = n.fleet.each(func(w *worker) error {
+		c := w.peek(node.Query{Capacity: true}).Capacity
+		adding.Lock()
+		defer adding.Unlock()
+		sum.CPUs, sum.MemoryMB, sum.HeldMB = sum.CPUs+c.CPUs, sum.MemoryMB+c.MemoryMB, sum.HeldMB+c.HeldMB
+		sum.DiskMB, sum.FreeDiskMB, sum.OverBudget = sum.DiskMB+c.DiskMB, sum.FreeDiskMB+c.FreeDiskMB, sum.OverBudget+c.OverBudget
+		for tenant, mb := range c.HeldByTenant {
+			sum.HeldByTenant[tenant] += mb
+		}
+		for part, bytes := range c.DiskBytes {
+			sum.DiskBytes[part] += bytes
+		}
+		return nil
+	})
+	return sum
+}
+
+// Settle ends a front's start. The workers drop the pools and rules that were not set again,
+// and stop the sandboxes of earlier fronts that were not adopted.
+func (n *Node) Settle(ctx context.Context) error {
+	left := n.fleet.settle()
+	defer n.Pools.complete()
+	return n.fleet.each(func(w *worker) (err error) {
+		for _, ref := range left[w] {
+			_, failed := call(ctx, w.link, node.Stop, node.StopRequest{Ref: ref})
+			err = errors.Join(err, failed)
+		}
+		return err
+	})
 }
 
 // Transport is for requests that Bulkhead itself makes for an owner, such as to a

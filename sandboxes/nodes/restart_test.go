@@ -102,7 +102,7 @@ func TestAFrontThatWasReplacedCommandsNothing(t *testing.T) {
 		client, welcomed := rpc.NewClient(m.Config.Front.Socket), make(chan string, 1)
 		t.Cleanup(client.Close)
 		go func() {
-			_ = node.Events.Each(t.Context(), client, node.Version, func(events []node.Event) error {
+			_ = node.Events.Each(t.Context(), client, node.Hello{Version: node.Version}, func(events []node.Event) error {
 				if len(events) > 0 && events[0].Welcome != nil {
 					welcomed <- events[0].Welcome.Session
 				}
@@ -119,7 +119,7 @@ func TestAFrontThatWasReplacedCommandsNothing(t *testing.T) {
 	if _, err := node.List.Do(t.Context(), current, node.Query{}); err != nil {
 		t.Errorf("the later front's call gave %v", err)
 	}
-	if err := node.Events.Each(t.Context(), current, node.Version+1, nil); fault.From(err).Code != "worker_version" {
+	if err := node.Events.Each(t.Context(), current, node.Hello{Version: node.Version + 1}, nil); fault.From(err).Code != "worker_version" {
 		t.Errorf("a front of another version was told %v", err)
 	}
 }

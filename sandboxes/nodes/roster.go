@@ -15,7 +15,10 @@ const maxBlocked = 64
 // errWorkerRestarted ends the sandboxes that a new session doesn't list.
 var errWorkerRestarted = &sandbox.Ended{Reason: "The sandbox ended when the part of Bulkhead that runs it stopped unexpectedly."}
 
-// roster is what the front knows of the worker's sandboxes.
+// errWorkerLost ends those of a cluster's worker with its session.
+var errWorkerLost = &sandbox.Ended{Reason: "The sandbox ended when the worker that ran it was lost."}
+
+// roster is what the front knows of one worker's sandboxes.
 type roster struct {
 	mu        sync.Mutex
 	sandboxes map[node.Ref]*Sandbox
@@ -90,7 +93,7 @@ func (r *roster) all() []*Sandbox {
 
 // welcome ends the sandboxes that a new session doesn't have. It returns those that the session
 // has and nobody will adopt.
-func (r *roster) welcome(awake []node.Sandbox) (orphans []node.Ref) {
+func (r *roster) welcome(awake []node.Sandbox, whyLost *sandbox.Ended) (orphans []node.Ref) {
 	r.mu.Lock()
 	lost := maps.Clone(r.sandboxes)
 	r.unclaimed = map[node.Ref]node.Sandbox{}
@@ -106,9 +109,17 @@ func (r *roster) welcome(awake []node.Sandbox) (orphans []node.Ref) {
 	maps.DeleteFunc(r.blocked, func(ref node.Ref, _ []denial) bool { return r.sandboxes[ref] == nil || lost[ref] != nil })
 	r.mu.Unlock()
 	for _, s := range lost {
-		s.finish(errWorkerRestarted)
+		s.finish(whyLost)
 	}
 	return orphans
+}
+
+// left describes a sandbox that waits to be adopted.
+func (r *roster) left(ref node.Ref) (described node.Sandbox, found bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	described, found = r.unclaimed[ref]
+	return described, found
 }
 
 func (r *roster) adopt(ref node.Ref) (described node.Sandbox, found bool) {

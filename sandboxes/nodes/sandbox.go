@@ -23,6 +23,7 @@ var errLeft = &sandbox.Ended{Reason: "Bulkhead is restarting."}
 type Sandbox struct {
 	Guest
 	node   *Node
+	worker *worker
 	about  node.Sandbox
 	hidden *redact.Set
 	charge Charge
@@ -37,15 +38,17 @@ type Sandbox struct {
 }
 
 // take starts the charge of a sandbox that was handed over, and connects to its server.
-func (n *Node) take(about node.Sandbox, charge Charge, expected *expectation) *Sandbox {
-	s := &Sandbox{node: n, about: about, hidden: redact.OfSecrets(about.Exposed), charge: charge, stdio: newStdio()}
+func (n *Node) take(w *worker, about node.Sandbox, charge Charge, expected *expectation) *Sandbox {
+	s := &Sandbox{node: n, worker: w, about: about, hidden: redact.OfSecrets(about.Exposed), charge: charge, stdio: newStdio()}
 	s.life, s.end = context.WithCancelCause(context.Background())
 	s.own.Store(&about.Egress)
-	s.Guest = Guest{s, guest.NewClient(func(ctx context.Context) (net.Conn, error) { return n.link.dial(ctx, node.DialRequest{Ref: about.Ref}) })}
+	s.Guest = Guest{s, guest.NewClient(func(ctx context.Context) (net.Conn, error) { return w.dial(ctx, node.DialRequest{Ref: about.Ref}) })}
 	charge.Start()
 	connected := s.connect()
-	if why := n.roster.add(s, expected); why != nil {
+	if why := w.roster.add(s, expected); why != nil {
 		s.finish(why)
+	} else if w.remote && !w.up() { // Its roster may have been emptied already.
+		s.finish(errWorkerLost)
 	} else if connected != nil {
 		s.fail(connected)
 	}
@@ -58,7 +61,7 @@ func (s *Sandbox) connect() error {
 	}
 	ctx, cancel := context.WithTimeout(s.life, workerPatience+s.node.Info().Patience)
 	defer cancel()
-	conn, err := s.node.link.dial(ctx, node.DialRequest{Ref: s.about.Ref, Stdio: true})
+	conn, err := s.worker.dial(ctx, node.DialRequest{Ref: s.about.Ref, Stdio: true})
 	if err == nil {
 		s.stdio.attach(conn)
 	}
@@ -76,10 +79,13 @@ func (s *Sandbox) fail(cause error) {
 // finish must not wait for the worker. The first reason counts.
 func (s *Sandbox) finish(why *sandbox.Ended) {
 	s.ending.Do(func() {
-		s.node.roster.remove(s)
+		s.worker.roster.remove(s)
 		s.charge.Close()
 		s.stdio.finish(why != errLeft)
 		s.end(why)
+		if s.about.Folder != nil {
+			s.node.storage.released()
+		}
 	})
 }
 
@@ -108,9 +114,9 @@ func (s *Sandbox) Ended() *sandbox.Ended {
 
 // Destroy stops the sandbox, and returns when the host is rid of it. It may be repeated.
 func (s *Sandbox) Destroy() {
-	if ended := s.Ended(); ended != errLeft && ended != errWorkerRestarted {
+	if ended := s.Ended(); ended != errLeft && ended != errWorkerRestarted && ended != errWorkerLost {
 		// A worker that can't be reached has lost it, or is told at the next session.
-		_, _ = call(context.Background(), s.node.link, node.Stop, node.StopRequest{Ref: s.about.Ref, Machine: s.about.Machine})
+		_, _ = call(context.Background(), s.worker.link, node.Stop, node.StopRequest{Ref: s.about.Ref, Machine: s.about.Machine})
 	}
 	s.finish(sandbox.Stopped())
 }
@@ -125,8 +131,14 @@ func (s *Sandbox) Sleep(ctx context.Context) (stateID string, err error) {
 	if ended := s.Ended(); ended != nil {
 		return "", ended
 	}
-	read, written := s.stdio.detach()
-	stateID, err = call(ctx, s.node.link, node.Checkpoint, node.CheckpointRequest{Ref: s.about.Ref, Sleep: true, Read: read, Written: written})
+	request := node.CheckpointRequest{Ref: s.about.Ref, Sleep: true, State: node.NewStateID()}
+	if err := s.node.storage.expect(ctx, s.worker, request); err != nil {
+		return "", err
+	}
+	if request.Read, request.Written, err = s.stdio.detach(); err != nil {
+		s.fail(err)
+	}
+	stateID, err = s.checkpoint(ctx, request)
 	if err != nil && s.life.Err() == nil {
 		if err := s.connect(); err != nil {
 			s.fail(err)
@@ -138,17 +150,28 @@ func (s *Sandbox) Sleep(ctx context.Context) (stateID string, err error) {
 // Save stores a bare sandbox as a state, and it runs on. Commands and transfers in
 // progress end, and so do its connections.
 func (s *Sandbox) Save(ctx context.Context) (stateID string, err error) {
-	stateID, err = call(ctx, s.node.link, node.Checkpoint, node.CheckpointRequest{Ref: s.about.Ref})
+	request := node.CheckpointRequest{Ref: s.about.Ref, State: node.NewStateID()}
+	if err := s.node.storage.expect(ctx, s.worker, request); err != nil {
+		return "", err
+	}
+	stateID, err = s.checkpoint(ctx, request)
 	return stateID, s.explain(ctx, err)
+}
+
+func (s *Sandbox) checkpoint(ctx context.Context, request node.CheckpointRequest) (stateID string, _ error) {
+	state, err := call(ctx, s.worker.link, node.Checkpoint, request)
+	if err = s.node.storage.written(s.worker, request, state, err); err != nil {
+		return "", err
+	}
+	return request.State, nil
 }
 
 // SetEgress replaces the rules that the sandbox has beside its owner's.
 func (s *Sandbox) SetEgress(own sandbox.Egress) {
-	s.node.Pools.change(func() (desired node.Desired) {
+	s.node.Pools.change(func(c *change) {
 		if s.own.Store(&own); s.life.Err() == nil {
-			desired.Own = []node.Rules{{Ref: s.about.Ref, Egress: own}}
+			c.tell(s.worker, node.Desired{Own: []node.Rules{{Ref: s.about.Ref, Egress: own}}})
 		}
-		return desired
 	})
 }
 
@@ -157,7 +180,7 @@ func (s *Sandbox) Blocked() []string { return s.BlockedSince(time.Time{}) }
 
 // BlockedSince is Blocked for the targets whose latest refusal was at t or later.
 func (s *Sandbox) BlockedSince(t time.Time) (targets []string) {
-	denials := s.node.roster.denials(s.about.Ref)
+	denials := s.worker.roster.denials(s.about.Ref)
 	if last := s.lastBlocked.Load(); last != nil {
 		denials = *last
 	}
@@ -178,7 +201,7 @@ func (s *Sandbox) Hidden() *redact.Set { return s.hidden }
 // Stderr is the last 32 KiB of the server's standard error, as valid text, masked.
 func (s *Sandbox) Stderr() (log string) {
 	if s.Ended() == nil {
-		log = s.node.link.peek(node.Query{Tenant: s.about.Tenant, Log: s.ID()}).Log
+		log = s.worker.peek(node.Query{Tenant: s.about.Tenant, Log: s.ID()}).Log
 	}
 	if ended := s.Ended(); ended != nil {
 		return ended.Stderr
@@ -189,7 +212,7 @@ func (s *Sandbox) Stderr() (log string) {
 // EndLog waits until Stderr has all that the server has written. Destroy must follow.
 func (s *Sandbox) EndLog(ctx context.Context) {
 	if s.Ended() == nil {
-		_, _ = call(ctx, s.node.link, node.Stop, node.StopRequest{Ref: s.about.Ref, Machine: s.about.Machine, OnlyLog: true}) // The log is then shorter.
+		_, _ = call(ctx, s.worker.link, node.Stop, node.StopRequest{Ref: s.about.Ref, Machine: s.about.Machine, OnlyLog: true}) // The log is then shorter.
 	}
 }
 
@@ -199,7 +222,8 @@ func (s *Sandbox) explain(ctx context.Context, err error) error {
 	if err != nil && fault.From(err).Code == node.ErrGone.Code {
 		s.finish(errWorkerRestarted) // Any other end would have come before that reply.
 	}
-	if err == nil || !guest.Broken(err) && s.life.Err() == nil {
+	// A remote worker's sockets fail in many ways when it is lost.
+	if err == nil || !guest.Broken(err) && s.life.Err() == nil && (!s.worker.remote || s.worker.up()) {
 		return err
 	}
 	select {

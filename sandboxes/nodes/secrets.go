@@ -12,9 +12,9 @@ import (
 
 // reveal answers a question about a secret. A brokered one must be in the rules of the sandbox
 // that asks, and a certificate must be for one of their hosts.
-func (n *Node) reveal(ctx context.Context, q node.Question) (reply node.Reply, err error) {
+func (n *Node) reveal(ctx context.Context, w *worker, q node.Question) (reply node.Reply, err error) {
 	credentials := n.Pools.credentials(node.Ref{Tenant: q.Tenant, ID: q.Owner})
-	if s := n.roster.find(node.Ref{Tenant: q.Tenant, ID: q.Sandbox}); s != nil {
+	if s := w.roster.find(node.Ref{Tenant: q.Tenant, ID: q.Sandbox}); s != nil {
 		credentials = slices.Concat(credentials, s.own.Load().Credentials)
 	}
 	bound := slices.ContainsFunc(credentials, func(c sandbox.Credential) bool { return c.Secret == q.Secret })

@@ -46,27 +46,55 @@ func (n *Node) charge(tenant string, whom For, limits sandbox.Limits, running bo
 }
 
 // start asks for a sandbox for each charge. Those are opened first, so that a refusal costs the host nothing.
-func (n *Node) start(ctx context.Context, request node.StartRequest, charges ...Charge) (started []*Sandbox, err error) {
-	expected := n.roster.expect()
-	defer n.roster.forget(expected)
-	described, err := call(ctx, n.link, node.Start, request)
-	for i, charge := range charges {
-		if err != nil {
-			charge.Close()
-		} else {
-			started = append(started, n.take(described[i], charge, expected))
-		}
+func (n *Node) start(ctx context.Context, request node.StartRequest, wants need, charges ...Charge) (started []*Sandbox, err error) {
+	err = n.storage.place(ctx, request.Tenant, wants, func(w *worker) (err error) {
+		started, err = n.startOn(ctx, w, request, wants, charges)
+		return err
+	})
+	if err != nil {
+		closeAll(charges)
 	}
 	return started, err
 }
 
-func (n *Node) startOne(ctx context.Context, request node.StartRequest, whom For, limits sandbox.Limits) (*Sandbox, error) {
+func closeAll(charges []Charge) {
+	for _, charge := range charges {
+		charge.Close()
+	}
+}
+
+func (n *Node) startOn(ctx context.Context, w *worker, request node.StartRequest, wants need, charges []Charge) (started []*Sandbox, _ error) {
+	expected := w.roster.expect()
+	defer w.roster.forget(expected)
+	defer w.promise(wants.mb)()
+	described, err := call(ctx, w.link, node.Start, request)
+	if request.Claim != nil && hasCode(err, node.ErrNoPool.Code) {
+		if pool, _, found := n.Pools.find(node.Ref{Tenant: request.Tenant, ID: request.Claim.Pool}); found { // Another worker keeps it.
+			request.Claim = &node.Claim{Pool: pool.Name, Scope: request.Claim.Scope, Template: pool.Template}
+			described, err = call(ctx, w.link, node.Start, request)
+		}
+	}
+	if err == nil && request.Wake != nil {
+		if err = n.storage.woke(w, node.Ref{Tenant: request.Tenant, ID: request.Wake.State}); err != nil {
+			_, _ = call(context.WithoutCancel(ctx), w.link, node.Stop, node.StopRequest{Ref: described[0].Ref, Machine: described[0].Machine}) // Or the next session does.
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	for i, charge := range charges {
+		started = append(started, n.take(w, described[i], charge, expected))
+	}
+	return started, nil
+}
+
+func (n *Node) startOne(ctx context.Context, request node.StartRequest, whom For, limits sandbox.Limits, wants need) (*Sandbox, error) {
 	charge, err := n.charge(request.Tenant, whom, limits, false)
 	if err != nil {
 		return nil, err
 	}
-	request.Build = whom.Build
-	return only(n.start(ctx, request, charge))
+	request.Build, wants.mb = whom.Build, limits.MemoryMB
+	return only(n.start(ctx, request, wants, charge))
 }
 
 func only(started []*Sandbox, err error) (*Sandbox, error) {
@@ -80,7 +108,7 @@ func only(started []*Sandbox, err error) (*Sandbox, error) {
 // data folders, scope picks one. The caller must Destroy it.
 func (n *Node) Claim(ctx context.Context, tenant, name, scope string, whom For) (*Sandbox, error) {
 	key := node.Ref{Tenant: tenant, ID: name}
-	pool, found := n.Pools.find(key)
+	pool, home, found := n.Pools.find(key)
 	if !found {
 		return nil, node.ErrNoPool
 	}
@@ -91,25 +119,40 @@ func (n *Node) Claim(ctx context.Context, tenant, name, scope string, whom For) 
 	if err != nil {
 		return nil, err
 	}
-	return only(n.start(ctx, node.StartRequest{Tenant: tenant, Claim: &node.Claim{Pool: name, Scope: scope}}, charge))
+	wants := need{mb: pool.Template.Limits.MemoryMB, prefer: home}
+	if pool.Template.DataMB > 0 && scope != "" {
+		wants.folder = &node.Folder{Owner: pool.Template.Owner, Scope: scope}
+	}
+	return only(n.start(ctx, node.StartRequest{Tenant: tenant, Claim: &node.Claim{Pool: name, Scope: scope}}, wants, charge))
+}
+
+// usualFor has a tenant's builds and launches share a worker, which then downloads little for them.
+func (n *Node) usualFor(tenant string) need {
+	return need{prefer: homeOf(node.Ref{Tenant: tenant}, n.fleet.up())}
 }
 
 // Bake makes sure that t has a snapshot. If the server exits, or never reads its
 // standard input, the error is a *sandbox.Ended. A snapshot taken before the start
 // says nothing about the server: Launch it to find out.
-func (n *Node) Bake(ctx context.Context, tenant string, t sandbox.Template, whom For) (sandbox.Baked, error) {
-	return call(ctx, n.link, node.Bake, node.BakeRequest{Tenant: tenant, Template: t, Build: whom.Build})
+func (n *Node) Bake(ctx context.Context, tenant string, t sandbox.Template, whom For) (baked sandbox.Baked, err error) {
+	wants := n.usualFor(tenant)
+	wants.mb = t.Limits.MemoryMB
+	err = n.fleet.place(ctx, wants, func(w *worker) (err error) {
+		baked, err = call(ctx, w.link, node.Bake, node.BakeRequest{Tenant: tenant, Template: t, Build: whom.Build})
+		return err
+	})
+	return baked, err
 }
 
 // Launch restores one copy of t outside any pool, baking it first if need be. If t
 // has a data folder, it gets an empty one that is thrown away.
 func (n *Node) Launch(ctx context.Context, tenant string, t sandbox.Template, whom For) (*Sandbox, error) {
-	return n.startOne(ctx, node.StartRequest{Tenant: tenant, Launch: &t}, whom, t.Limits)
+	return n.startOne(ctx, node.StartRequest{Tenant: tenant, Launch: &t}, whom, t.Limits, n.usualFor(tenant))
 }
 
 // Boot starts a sandbox with no server from nothing.
 func (n *Node) Boot(ctx context.Context, tenant string, boot node.Boot, own sandbox.Egress, whom For) (*Sandbox, error) {
-	return n.startOne(ctx, node.StartRequest{Tenant: tenant, Boot: &boot, Egress: own}, whom, boot.Limits)
+	return n.startOne(ctx, node.StartRequest{Tenant: tenant, Boot: &boot, Egress: own}, whom, boot.Limits, n.usualFor(tenant))
 }
 
 // Wake brings back a sandbox that slept, in this run or an earlier one, under the ID that it had.
@@ -126,19 +169,37 @@ func (n *Node) Restore(ctx context.Context, tenant, stateID string, own sandbox.
 
 func (n *Node) startState(ctx context.Context, stateID string, request node.StartRequest, whom For) (*Sandbox, error) {
 	// Of a state that can't be read, the start says why.
-	state, err := n.States.Find(ctx, request.Tenant, stateID)
+	state, err := n.storage.state(ctx, node.Ref{Tenant: request.Tenant, ID: stateID})
 	if err != nil {
 		return nil, err
 	}
-	return n.startOne(ctx, request, whom, state.Limits)
+	if state.ID == "" && n.cfg.Cluster != nil {
+		return nil, node.ErrNoState
+	}
+	return n.startOne(ctx, request, whom, state.Limits, need{prefer: n.fleet.onVolume(state.Volume), state: &state.State, folder: state.Folder})
 }
 
 // Adopt takes up a sandbox that an earlier front left awake, until Settle. The error is a
 // NotFound fault if there is none of that ID: it may have ended, or be among States.List.
-func (n *Node) Adopt(_ context.Context, tenant, id string, whom For) (*Sandbox, error) {
-	expected := n.roster.expect()
-	defer n.roster.forget(expected)
-	described, found := n.roster.adopt(node.Ref{Tenant: tenant, ID: id})
+func (n *Node) Adopt(ctx context.Context, tenant, id string, whom For) (*Sandbox, error) {
+	// A worker that was cut off in the middle of a wake may have an earlier copy.
+	var w *worker
+	var newest node.Sandbox
+	ref := node.Ref{Tenant: tenant, ID: id}
+	for _, candidate := range n.fleet.all() {
+		if left, found := candidate.roster.left(ref); found && (w == nil || left.Since.After(newest.Since)) {
+			w, newest = candidate, left
+		}
+	}
+	if w == nil {
+		return nil, node.ErrGone
+	}
+	if err := n.storage.adopt(ctx, w, newest); err != nil {
+		return nil, err
+	}
+	expected := w.roster.expect()
+	defer w.roster.forget(expected)
+	described, found := w.roster.adopt(ref)
 	if !found {
 		return nil, node.ErrGone
 	}
@@ -146,22 +207,5 @@ func (n *Node) Adopt(_ context.Context, tenant, id string, whom For) (*Sandbox, 
 	if err != nil {
 		return nil, err
 	}
-	return n.take(described, charge, expected), nil
-}
-
-// Fork starts count copies of a bare sandbox, or none, with the effects on it of Save.
-func (s *Sandbox) Fork(ctx context.Context, count int, own sandbox.Egress, whom For) ([]*Sandbox, error) {
-	var charges []Charge
-	for range count {
-		charge, err := s.node.charge(s.about.Tenant, whom, s.about.Limits, false)
-		if err != nil {
-			for _, opened := range charges {
-				opened.Close()
-			}
-			return nil, err
-		}
-		charges = append(charges, charge)
-	}
-	copies, err := s.node.start(ctx, node.StartRequest{Tenant: s.about.Tenant, Fork: &node.Fork{Sandbox: s.ID(), Count: count}, Egress: own}, charges...)
-	return copies, s.explain(ctx, err)
+	return n.take(w, described, charge, expected), nil
 }

@@ -13,7 +13,7 @@ import (
 // inherit finds each sandbox of earlier runs where it is. The worker knows better than the
 // record, which a crash may have left a step behind.
 func (s *Service) inherit(ctx context.Context) error {
-	db, runtime := s.config.DB.WithContext(ctx), s.config.Runtime
+	db, runtime := s.config.DB.Where(s.config.Shard.Where("tenant_id")).WithContext(ctx), s.config.Runtime
 	var records []Sandbox
 	var snapshots []Snapshot
 	states, err := runtime.States.List(ctx)

@@ -238,6 +238,17 @@ func (s *Service) Suspend(tenantID, id string, why error) {
 	}
 }
 
+// Lull implements nodes.Attendant for a worker that drains. It pauses the sandbox once no command or transfer
+// is in progress, if that comes within ctx. It reports false if there is no such sandbox.
+func (s *Service) Lull(ctx context.Context, tenantID, id string) bool {
+	by := Caller{TenantID: tenantID}
+	if s.lookup(by, id) == nil {
+		return false
+	}
+	_ = s.alone(ctx, by, id, func(l *live) error { return l.pause(s.open) }) // The worker asks again.
+	return true
+}
+
 // Resume starts a paused sandbox again, as any use of it does.
 func (s *Service) Resume(ctx context.Context, by Caller, id string) (Sandbox, error) {
 	return s.change(ctx, by, id, func(l *live) error {

@@ -17,6 +17,8 @@ import (
 	"sync"
 	"time"
 
+	"bulkhead/internal/shard"
+
 	"gorm.io/gorm"
 
 	"bulkhead/billing"
@@ -49,6 +51,8 @@ type Config struct {
 	DB       *gorm.DB
 	Runtime  *nodes.Node
 	Packages Registries
+	// Shard has the tenants whose sandboxes it runs.
+	Shard shard.Shard
 	// Billing may be nil.
 	Billing *billing.Service
 	// Trust is certificates in PEM that sandboxes trust beside Debian's.

@@ -111,8 +111,8 @@ func enter(v *visit.Visit, slug string) error {
 	if tenant.SuspendedAt != nil {
 		return tenants.ErrSuspended
 	}
-	v.Frame.Tenant, v.Frame.Role = tenant.Tenant, tenant.Role
-	return nil
+	v.Frame.Role = tenant.Role
+	return v.Enter(tenant.Tenant)
 }
 
 func tenantNamed(v *visit.Visit, slug string) (tenants.Membership, bool) {

@@ -2,6 +2,8 @@
 package operator
 
 import (
+	"context"
+
 	"bulkhead/audit"
 	"bulkhead/web/auth"
 	"bulkhead/web/dashboard"
@@ -15,7 +17,7 @@ func Routes(app visit.Router, cfg site.Config) {
 	var (
 		people    = auth.NewPeople(cfg)
 		deletion  = dashboard.NewDeletion(cfg)
-		tenant    = tenantPages{cfg.Accounts, cfg.Billing, cfg.Servers.Live, cfg.OnDemand, cfg.OpenSignUp, cfg.Servers.Routes, cfg.Sandboxes, cfg.Tenants, deletion}
+		tenant    = tenantPages{cfg.Accounts, cfg.Billing, cfg.Servers.Live, func(_ context.Context, ids []string) map[string]site.Counts { return cfg.Count(ids) }, cfg.OpenSignUp, cfg.Tenants, deletion}
 		plan      = planPages{cfg.Billing, cfg.Payments}
 		invoice   = invoices.NewFinder(cfg)
 		inventory = inventoryPages{cfg.Audit, cfg.Guardrails, cfg.Servers.Inventory, cfg.Servers.Rollouts}
@@ -23,6 +25,14 @@ func Routes(app visit.Router, cfg site.Config) {
 		guardrail = guardrailPages{cfg.Audit, cfg.Guardrails, cfg.Tenants}
 	)
 	pages := app.Group("/operator", people.Require, auth.RequireOperator)
+	if cfg.Cluster != nil {
+		node := nodePages{cfg.Audit, cfg.Cluster}
+		tenant.count = cfg.Cluster.Count
+		pages.Get("/nodes", node.nodesPage)
+		pages.Post("/nodes/:volume/drain", node.setDraining(true))
+		pages.Post("/nodes/:volume/resume", node.setDraining(false))
+		pages.Post("/nodes/:volume/give-up", node.giveUp)
+	}
 	pages.Get("/", tenant.operatorPage)
 	pages.Get("/billing", plan.plansPage)
 	pages.Get("/invoices/:number", invoices.Route(invoice.Any, invoices.Page))

@@ -1,13 +1,13 @@
 package operator
 
 import (
+	"context"
 	"net/url"
 
+	"bulkhead/web/site"
+
 	"bulkhead/billing"
-	"bulkhead/sandboxes"
-	"bulkhead/sandboxes/ondemand"
 	"bulkhead/servers"
-	"bulkhead/servers/routes"
 	"bulkhead/tenants"
 	"bulkhead/views"
 	"bulkhead/web/dashboard"
@@ -23,10 +23,8 @@ type tenantPages struct {
 	accounts   *tenants.Accounts
 	billing    *billing.Service
 	live       *servers.Live
-	onDemand   *ondemand.Service
+	count      func(ctx context.Context, tenantIDs []string) map[string]site.Counts
 	openSignUp bool
-	routes     *routes.Table
-	sandboxes  *sandboxes.Registry
 	tenants    *tenants.Store
 	deletion   dashboard.Deletion
 }
@@ -45,24 +43,16 @@ func (h tenantPages) renderOperator(v *visit.Visit, host views.Host) error {
 		return err
 	}
 	host.Capacity, host.OpenSignUp = h.live.Capacity(), h.openSignUp
+	var ids []string
 	for _, standing := range standings {
-		row := views.TenantRow{Standing: standing, Servers: len(h.routes.Routes(standing.ID)), MemoryMB: host.Capacity.HeldByTenant[standing.ID]}
-		row.Account = h.billing.Account(standing.ID)
-		for _, live := range h.sandboxes.Live(standing.ID, "") {
-			if live.State == sandboxes.Running {
-				row.Running++
-			} else {
-				row.Asleep++
-			}
-		}
-		for _, machine := range h.onDemand.List(ondemand.Caller{TenantID: standing.ID}) {
-			if machine.State == ondemand.Running {
-				row.Running++
-			} else {
-				row.Asleep++
-			}
-		}
-		host.Tenants = append(host.Tenants, row)
+		ids = append(ids, standing.ID)
+	}
+	counts := h.count(v.Context(), ids)
+	for _, standing := range standings {
+		c := counts[standing.ID]
+		host.Tenants = append(host.Tenants, views.TenantRow{
+			Standing: standing, Account: h.billing.Account(standing.ID), Servers: c.Servers, Running: c.Running, Asleep: c.Asleep, MemoryMB: host.Capacity.HeldByTenant[standing.ID],
+		})
 	}
 	frame := v.Page()
 	if host.Link != "" || host.Reset.Err != nil {
@@ -85,10 +75,12 @@ func (h tenantPages) startReset(v *visit.Visit, values url.Values) error {
 // anyTenant finds the tenant that the operator names, whose audit trail then gets the change.
 func (h tenantPages) anyTenant(v *visit.Visit) error {
 	tenant, err := h.tenants.TenantBySlug(v.Context(), v.Params("tenant"))
+	if err == nil {
+		err = v.Enter(tenant)
+	}
 	if err != nil {
 		return err
 	}
-	v.Frame.Tenant = tenant
 	return v.Next()
 }
 

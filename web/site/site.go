@@ -5,6 +5,11 @@ package site
 import (
 	"context"
 	"log/slog"
+	"slices"
+
+	"bulkhead/cluster"
+	"bulkhead/internal/shard"
+	"bulkhead/sandboxes/nodes"
 
 	"bulkhead/alert"
 	"bulkhead/approval"
@@ -61,6 +66,36 @@ type Config struct {
 	OpenSignUp bool
 	// SSO is nil without an identity provider.
 	SSO *tenants.SSO
+	// Shard has the tenants that are served here. It and Cluster are zero on one host.
+	Shard   shard.Shard
+	Cluster *Cluster
 	// Log may be nil.
 	Log *slog.Logger
+}
+
+// Cluster is what the operator's pages need of one.
+type Cluster struct {
+	Workers *nodes.Node
+	Fronts  func(context.Context) ([]cluster.Member, error)
+	// Count asks each tenant's own front for Config.Count. It leaves out those that don't answer.
+	Count func(ctx context.Context, tenantIDs []string) map[string]Counts
+}
+
+// Counts is what a tenant has in its front's memory.
+type Counts struct{ Servers, Running, Asleep int }
+
+// Count passes over the tenants of other shards.
+func (c Config) Count(tenantIDs []string) map[string]Counts {
+	all := map[string]Counts{}
+	for _, id := range tenantIDs {
+		if !c.Shard.Has(id) {
+			continue
+		}
+		records, machines := c.Sandboxes.Live(id, ""), c.OnDemand.List(ondemand.Caller{TenantID: id})
+		total := len(records) + len(machines)
+		running := len(slices.DeleteFunc(records, func(r sandboxes.Record) bool { return r.State != sandboxes.Running })) +
+			len(slices.DeleteFunc(machines, func(m ondemand.Sandbox) bool { return m.State != ondemand.Running }))
+		all[id] = Counts{len(c.Servers.Routes.Routes(id)), running, total - running}
+	}
+	return all
 }

@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"bulkhead/internal/shard"
+
 	"github.com/gofiber/fiber/v2"
 	"github.com/valyala/fasthttp"
 
@@ -39,6 +41,8 @@ type Settings struct {
 	Domain string
 	// HTTPS says that a proxy in front ends TLS for every request.
 	HTTPS bool
+	// Shard has the tenants that are served here.
+	Shard shard.Shard
 	Log   *slog.Logger
 }
 
@@ -89,6 +93,15 @@ type visitKey struct{}
 // TenantID is "" until a guard has found the tenant.
 func (v *Visit) TenantID() string { return v.Frame.Tenant.ID }
 
+// Enter makes a tenant the visit's, unless another front of a cluster has it.
+func (v *Visit) Enter(tenant tenants.Tenant) error {
+	if !v.bridge.Shard.Has(tenant.ID) {
+		return tenants.ErrElsewhere
+	}
+	v.Frame.Tenant = tenant
+	return nil
+}
+
 // FromHTMX reports whether a page's script sent the request.
 func (v *Visit) FromHTMX() bool { return v.Header.Get("HX-Request") == "true" }
 
@@ -104,6 +117,7 @@ func (b *bridge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	call.Request.SetRequestURI(r.URL.RequestURI())
 	call.Response.Header.SetNoDefaultContentType(true)
 	v := &Visit{Request: r, Domain: b.Domain, Log: b.Log, bridge: b, Writer: w, Parsed: func() {}}
+	v.Frame.Clustered = b.Shard != ""
 	call.SetUserValue(visitKey{}, v)
 	defer func() {
 		for _, finish := range v.afterReply {

@@ -13,7 +13,7 @@ import (
 
 // New returns a runner that has not been started.
 func New(t testing.TB, db *postgres.DB) *jobs.Runner {
-	runner, err := jobs.New(db, time.Hour, slog.Default())
+	runner, err := jobs.New(db, "", time.Hour, slog.Default())
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -171,7 +171,7 @@ func (e *Egress) report(ctx context.Context, event sandbox.EgressEvent) (none rp
 	if event.Refusal != "" && p.awaited.Allow() {
 		ctx, cancel := context.WithTimeout(ctx, heardPatience)
 		defer cancel()
-		_, _ = e.cfg.Ask(ctx, node.Question{Kind: node.Heard}) // The refusal stands anyway.
+		_, _ = e.cfg.Ask(ctx, node.Question{Kind: node.Heard, Tenant: p.gate.Tenant}) // The refusal stands anyway.
 	}
 	return none, nil
 }

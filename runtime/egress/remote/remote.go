@@ -187,13 +187,13 @@ func (e *Egress) SetRails(rails node.Rails) {
 	})
 }
 
-// SetRules sets those of every sandbox of some owners, running or yet to start, and with only
-// forgets the other owners. It returns the owners whose rules changed.
-func (e *Egress) SetRules(some []node.Rules, only bool) (changed []node.Ref) {
+// SetRules sets those of every sandbox of some owners, running or yet to start, and forgets the
+// other owners of the tenants for which complete is true. It returns the owners whose rules changed.
+func (e *Egress) SetRules(some []node.Rules, complete func(tenant string) bool) (changed []node.Ref) {
 	e.change(func() (admission node.Admission) {
 		next := map[node.Ref]sandbox.Egress{}
-		if only {
-			for owner := range e.rules {
+		for owner := range e.rules {
+			if complete(owner.Tenant) {
 				next[owner] = sandbox.Egress{}
 			}
 		}

@@ -1,0 +1,140 @@
+package cluster
+
+import (
+	"context"
+	"math"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"bulkhead/internal/periodic"
+	"bulkhead/internal/seal"
+	"bulkhead/internal/shard"
+)
+
+const (
+	// copyEvery is how soon a line that nobody waits for is copied.
+	copyEvery = 100 * time.Millisecond
+	// syncPatience is how long a request waits for a database that has just gone, as in a restart. Once it
+	// has been away for as long, requests fail at once.
+	syncPatience = 5 * time.Second
+)
+
+// journalCopy is a shard's journal.Copy. Whoever needs a Sync first commits all that waits.
+type journalCopy struct {
+	db      *pgxpool.Pool
+	key     seal.Key
+	shard   shard.Shard
+	dataDir string
+	tasks   periodic.Tasks
+	// turn has room for one, and is held by whoever commits.
+	turn chan struct{}
+
+	mu      sync.Mutex
+	waiting []fileChange
+	// made counts the changes so far, and committed those that the database has.
+	made, committed uint64
+	failingSince    time.Time
+}
+
+// fileChange removes a file if it clears, and then adds a piece if it has one.
+type fileChange struct {
+	path   string
+	clears bool
+	start  int64
+	sealed []byte
+}
+
+func newJournalCopy(db *pgxpool.Pool, key seal.Key, of shard.Shard, dataDir string) *journalCopy {
+	c := &journalCopy{db: db, key: key, shard: of, dataDir: dataDir, turn: make(chan struct{}, 1)}
+	c.tasks.Every(copyEvery, func(ctx context.Context) error { return c.commit(ctx, math.MaxUint64) }, nil)
+	return c
+}
+
+func (c *journalCopy) close() error {
+	c.tasks.Stop()
+	return c.commit(context.Background(), math.MaxUint64)
+}
+
+func (c *journalCopy) add(path string, clears bool, start int64, piece []byte) {
+	change := fileChange{path: strings.TrimPrefix(path, c.dataDir+"/"), clears: clears, start: start}
+	if len(piece) > 0 {
+		change.sealed = c.key.Seal(pieceLabel(c.shard, change.path, start), piece)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.waiting, c.made = append(c.waiting, change), c.made+1
+}
+
+func (c *journalCopy) Append(path string, start int64, lines []byte) {
+	c.add(path, false, start, lines)
+}
+func (c *journalCopy) Replace(path string, content []byte) { c.add(path, true, 0, content) }
+func (c *journalCopy) Remove(path string)                  { c.add(path, true, 0, nil) }
+
+// failing reports whether the database has been away for too long to wait for.
+func (c *journalCopy) failing() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return !c.failingSince.IsZero() && time.Since(c.failingSince) > syncPatience
+}
+
+func (c *journalCopy) Sync() error {
+	c.mu.Lock()
+	wanted, done := c.made, c.committed == c.made
+	c.mu.Unlock()
+	if done {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), syncPatience)
+	defer cancel()
+	for !c.failing() && ctx.Err() == nil {
+		if c.commit(ctx, wanted) == nil {
+			return nil
+		}
+		time.Sleep(copyEvery)
+	}
+	return errDatabaseAway
+}
+
+// commit waits for its turn within ctx, and then sends all that waits, unless the wanted change has been committed by then.
+// What fails is sent again, which does no harm if it had been committed after all.
+func (c *journalCopy) commit(ctx context.Context, wanted uint64) error {
+	select {
+	case c.turn <- struct{}{}:
+		defer func() { <-c.turn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	c.mu.Lock()
+	changes, done := c.waiting, c.committed >= wanted
+	c.mu.Unlock()
+	if done || len(changes) == 0 {
+		return nil
+	}
+	var batch pgx.Batch
+	for _, change := range changes {
+		if change.clears { // Later pieces would be misread if a crash of the database undid this.
+			batch.Queue(`WITH cleared AS (DELETE FROM shard_files WHERE shard = $1 AND path = $2) SELECT set_config('synchronous_commit', 'on', true)`, c.shard, change.path)
+		}
+		if change.sealed != nil {
+			batch.Queue(addPiece, c.shard, change.path, change.start, change.sealed)
+		}
+	}
+	began := time.Now()
+	patience, cancel := context.WithTimeout(context.Background(), syncPatience)
+	defer cancel()
+	err := c.db.SendBatch(patience, &batch).Close()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err == nil {
+		c.waiting, c.committed, c.failingSince = slices.Clone(c.waiting[len(changes):]), c.committed+uint64(len(changes)), time.Time{}
+	} else if c.failingSince.IsZero() {
+		c.failingSince = began
+	}
+	return err
+}
