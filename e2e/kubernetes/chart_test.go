@@ -7,7 +7,6 @@ import (
 	"crypto/x509"
 	"encoding/json"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -217,7 +216,7 @@ func checkPods(t *testing.T, c *Cluster) {
 			t.Errorf("%s in %s should print %q: %v\n%s", check.script, check.pod, check.want, err, out)
 		}
 	}
-	if address, err := shell(c, "like-worker", `echo $BULKHEAD_LISTEN`); err != nil || netip.MustParseAddrPort(address).Addr().String() != podIP(c, "like-worker") {
+	if address, err := shell(c, "like-worker", `echo $BULKHEAD_LISTEN`); err != nil || address != podIP(c, "like-worker")+":7443" {
 		t.Errorf("a worker would listen on %q: %v", address, err)
 	}
 	env := c.Kubectl("exec", "like-worker", "--", "env")

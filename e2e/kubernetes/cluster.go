@@ -57,7 +57,8 @@ func Start(t testing.TB) *Cluster {
 	}
 	t.Cleanup(c.showObjects)
 	c.Postgres = c.newPostgres()
-	c.S3 = s3test.StartOn(t, s3test.Network{Host: hubIP, Enter: []string{"nsenter", "--net=" + c.hub.path()}, Dial: c.Dial})
+	c.must(os.Mkdir(c.path("s3"), 0o700))
+	c.S3 = s3test.StartOn(t, s3test.Place{Dir: c.path("s3"), Host: hubIP, Enter: []string{"nsenter", "--net=" + c.hub.path()}, Dial: c.Dial})
 	for _, node := range c.Nodes {
 		node.awaitBoot()
 	}

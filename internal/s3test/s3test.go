@@ -36,8 +36,10 @@ type Server struct {
 	stop    func()
 }
 
-// Network is where a server listens.
-type Network struct {
+// Place is where a server listens, and keeps its objects.
+type Place struct {
+	// Dir is an empty folder, which the caller removes.
+	Dir string
 	// Host is the IP address of the endpoint.
 	Host string
 	// Enter is a command, such as nsenter, that becomes its arguments in another namespace. It may be empty.
@@ -49,36 +51,36 @@ type Network struct {
 // Start starts a server on loopback, and removes it when the test ends.
 func Start(t testing.TB) *Server {
 	t.Helper()
-	return StartOn(t, Network{Host: "127.0.0.1"})
+	return StartOn(t, Place{Dir: t.TempDir(), Host: "127.0.0.1"})
 }
 
 // StartOn is Start on another address, or in another network namespace.
-func StartOn(t testing.TB, network Network) *Server {
+func StartOn(t testing.TB, place Place) *Server {
 	t.Helper()
 	if testing.Short() {
 		t.Skip("it needs S3")
 	}
 	s := &Server{
-		Region: "us-east-1", Bucket: "bulkhead", AccessKey: rand.Text(), SecretKey: rand.Text(), t: t, dir: t.TempDir(),
-		client: &http.Client{Timeout: 30 * time.Second, Transport: &http.Transport{DialContext: network.Dial, DisableKeepAlives: true}},
+		Region: "us-east-1", Bucket: "bulkhead", AccessKey: rand.Text(), SecretKey: rand.Text(), t: t, dir: place.Dir,
+		client: &http.Client{Timeout: 30 * time.Second, Transport: &http.Transport{DialContext: place.Dial, DisableKeepAlives: true}},
 	}
 	identities := fmt.Sprintf(`{"identities": [{"name": "test", "actions": ["Admin", "Read", "Write", "List"], "credentials": [{"accessKey": %q, "secretKey": %q}]}]}`, s.AccessKey, s.SecretKey)
 	if err := os.WriteFile(filepath.Join(s.dir, "identities.json"), []byte(identities), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	s.command = slices.Concat(network.Enter, []string{
+	s.command = slices.Concat(place.Enter, []string{
 		program(t), "-logtostderr", "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1",
 		// With the default consensus, a lone master takes 20 seconds to elect itself.
 		"-master.raftHashicorp", "-master.electionTimeout=200ms", "-master.heartbeatInterval=50ms", "-master.volumeSizeLimitMB=1024",
 		"-volume.max=64", "-volume.minFreeSpace=64MiB", "-filer", "-filer.localSocket=filer.sock",
-		"-s3", "-s3.config=identities.json", "-s3.ip.bind=" + network.Host, "-s3.localSocket=s3.sock", "-s3.port.iceberg=0",
+		"-s3", "-s3.config=identities.json", "-s3.ip.bind=" + place.Host, "-s3.localSocket=s3.sock", "-s3.port.iceberg=0",
 	})
 	parts := []string{"s3", "master", "volume", "filer"}
 	ports := freePorts(t, 2*len(parts))
 	for i, part := range parts {
 		s.command = append(s.command, "-"+part+".port="+ports[2*i], "-"+part+".port.grpc="+ports[2*i+1])
 	}
-	s.Endpoint = "http://" + net.JoinHostPort(network.Host, ports[0])
+	s.Endpoint = "http://" + net.JoinHostPort(place.Host, ports[0])
 	t.Cleanup(s.Stop)
 	s.Start()
 	return s
