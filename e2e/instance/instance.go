@@ -5,6 +5,7 @@ package instance
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -26,16 +27,18 @@ const stopTimeout = time.Minute
 type Options struct {
 	Binary  string
 	DataDir string
+	// Command is serve if it is empty, or else Front or Worker for one of a cluster's.
+	Command string
 	// Args go to `serve` and to `admin`, and ServeArgs to `serve` alone.
 	Args, ServeArgs []string
 	// Env is added to this process's environment.
 	Env []string
 }
 
-// Instance is one run of `bulkhead serve`.
+// Instance is one run of `bulkhead serve`, or of a cluster's front or worker.
 type Instance struct {
 	Options
-	// URL is http://127.0.0.1:PORT.
+	// URL is http://127.0.0.1:PORT, which for a worker has no scheme.
 	URL string
 
 	process *exec.Cmd
@@ -43,10 +46,12 @@ type Instance struct {
 	exitErr error
 	output  transcript
 	link    chan string
+	// before is what the earlier runs of a cluster's process printed.
+	before string
 }
 
 var (
-	listening = regexp.MustCompile(`Listening on (https?://\S+)`)
+	listening = regexp.MustCompile(`Listening (?:for fronts )?on (\S+)`)
 	anyLink   = regexp.MustCompile(`https?://\S+/setup\S+`)
 )
 
@@ -55,7 +60,7 @@ var (
 func Start(ctx context.Context, options Options) (*Instance, error) {
 	i := &Instance{Options: options, exited: make(chan struct{}), link: make(chan string, 1)}
 	// The process outlives ctx, which bounds only the start.
-	i.process = i.command(context.WithoutCancel(ctx), append([]string{"serve", "--listen", "127.0.0.1:0"}, options.ServeArgs...)...)
+	i.process = i.command(context.WithoutCancel(ctx), append([]string{cmp.Or(options.Command, "serve"), "--listen", "127.0.0.1:0"}, options.ServeArgs...)...)
 	i.process.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	stdout, writer, err := os.Pipe()
 	if err != nil {
@@ -171,7 +176,17 @@ func (i *Instance) AwaitSuccessor(ctx context.Context, role string, old int) err
 }
 
 // Output is all that the process has printed.
-func (i *Instance) Output() string { return i.output.String() }
+func (i *Instance) Output() string { return i.before + i.output.String() }
+
+// Running reports whether the process has been started, and has not ended.
+func (i *Instance) Running() bool {
+	select {
+	case <-i.exited:
+		return false
+	default:
+		return i.process != nil
+	}
+}
 
 // Stop does what Ctrl-C does, and returns an error unless the exit is clean. It
 // does nothing to an instance that has ended.
@@ -181,10 +196,8 @@ func (i *Instance) Stop() error { return i.stop(-i.PID(), syscall.SIGINT) }
 func (i *Instance) Terminate() error { return i.stop(i.PID(), syscall.SIGTERM) }
 
 func (i *Instance) stop(pid int, signal syscall.Signal) error {
-	select {
-	case <-i.exited:
+	if !i.Running() {
 		return nil
-	default:
 	}
 	if err := syscall.Kill(pid, signal); err != nil {
 		return err
@@ -230,13 +243,19 @@ func (i *Instance) CreateTenant(ctx context.Context, slug string) (*Tenant, erro
 	if err != nil {
 		return nil, err
 	}
+	return ParseTenant(i.URL, printed)
+}
+
+// ParseTenant reads what that command printed.
+func ParseTenant(url, printed string) (*Tenant, error) {
 	var created struct {
-		Key string `json:"api_key"`
+		Slug string `json:"tenant"`
+		Key  string `json:"api_key"`
 	}
 	if err := json.Unmarshal([]byte(printed), &created); err != nil {
-		return nil, fmt.Errorf("create tenant %s: %w", slug, err)
+		return nil, fmt.Errorf("read what create-tenant printed: %w", err)
 	}
-	return &Tenant{URL: i.URL, Slug: slug, Key: created.Key}, nil
+	return &Tenant{URL: url, Slug: created.Slug, Key: created.Key}, nil
 }
 
 type transcript struct {

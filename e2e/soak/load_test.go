@@ -58,12 +58,12 @@ func (l *load) client(tm *team, name string, count *atomic.Int64) {
 		failure, clean := errors.AsType[*instance.Failure](err)
 		switch {
 		case err == nil && reply == id:
-			tm.note(id)
+			tm.Answered(id)
 			count.Add(1)
 		case err == nil || errors.Is(err, context.DeadlineExceeded):
 			l.r.t.Errorf("call %s got %q, %v", id, reply, err)
 		case clean && strings.Contains(failure.Text, `under the rule "forbidden"`):
-			tm.note(id)
+			tm.Answered(id)
 		case clean && failure.Status == http.StatusNotFound:
 			session = nil
 		default:

@@ -2,7 +2,6 @@ package soak
 
 import (
 	"context"
-	_ "embed"
 	"errors"
 	"flag"
 	"fmt"
@@ -18,7 +17,7 @@ import (
 
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
-	"bulkhead/e2e/probe"
+	"bulkhead/e2e/witness"
 	"bulkhead/runtime/host"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/servers/spec"
@@ -29,9 +28,6 @@ var (
 	faultKinds = flag.String("kinds", ".", "a regular expression that picks the kinds")
 	seed       = flag.Uint64("seed", 1, "seeds the order of the faults and their moments")
 )
-
-//go:embed server.js
-var script string
 
 // patience bounds each wait, so that a fault that is never got over fails soon.
 const patience = 90 * time.Second
@@ -44,7 +40,7 @@ type rig struct {
 	self    host.Instance
 	disk    string
 	teams   []*team
-	witness *witness
+	witness *witness.Witness
 	round   int
 	usual   holdings
 }
@@ -54,7 +50,7 @@ type team struct {
 	*instance.Tenant
 	// sleeper lives through every fault, asleep.
 	sleeper *instance.Light
-	books
+	*witness.Books
 }
 
 func (r *rig) must(err error) {
@@ -89,21 +85,18 @@ func (r *rig) command(name string, args ...string) string {
 }
 
 func (r *rig) definition(tm *team, name, isolation string) spec.Definition {
-	def := probe.Node(name, script)
-	def.Isolation, def.Limits.MemoryMB, def.Pool.Warm = isolation, 256, 0
-	def.Env, def.Egress.Allow = map[string]string{"WITNESS": r.witness.port, "TENANT": tm.Slug}, []string{"witness.test:" + r.witness.port}
-	return def
+	return r.witness.Definition(tm.Slug, name, isolation)
 }
 
 func newRig(t *testing.T) *rig {
-	r := &rig{t: t, random: rand.New(rand.NewPCG(*seed, 0)), disk: t.TempDir(), witness: newWitness(t)}
+	r := &rig{t: t, random: rand.New(rand.NewPCG(*seed, 0)), disk: t.TempDir(), witness: witness.Start(t)}
 	image := filepath.Join(t.TempDir(), "disk")
 	r.command("mkfs.ext4", "-q", "-m", "0", image, "4G")
 	r.command("mount", "-o", "loop", image, r.disk)
 	t.Cleanup(func() { r.command("umount", "--lazy", r.disk) })
 	options := instance.Options{
 		Binary: filepath.Join(runtimetest.BinDir(t), "bulkhead"), DataDir: filepath.Join(r.disk, "data"),
-		ServeArgs: []string{"--egress-allow-private", "127.0.0.1/32", "--egress-resolve", "witness.test=127.0.0.1"},
+		ServeArgs: r.witness.Flags(),
 	}
 	runtimetest.SeedDataDir(t, options.DataDir)
 	var err error
@@ -125,6 +118,7 @@ func newRig(t *testing.T) *rig {
 	})
 	for _, isolation := range []string{spec.IsolationSession, spec.IsolationKey, spec.IsolationTenant} {
 		tm := &team{Tenant: harness.Tenant(t, r.running, "by-"+isolation)}
+		tm.Books = r.witness.Books(tm.Tenant)
 		harness.Do(t, tm.Tenant, http.MethodPut, "/policy", `{"rules":[{"name":"forbidden","when":"tool == 'work' && args.id.startsWith('forbidden')","effect":"deny"}]}`, nil)
 		harness.Add(t, tm.Tenant, r.definition(tm, "work", isolation))
 		r.teams = append(r.teams, tm)
@@ -191,7 +185,7 @@ func TestSoak(t *testing.T) {
 	}
 	answered := 0
 	for _, tm := range r.teams {
-		answered += tm.checked
+		answered += tm.Checked()
 	}
 	t.Logf("%d faults and %d answered calls: %v", len(plan), answered, injected)
 }
@@ -204,4 +198,17 @@ func (r *rig) checkSleeper() {
 	}
 	_, err = session.Call(r.ctx(), "remember", fmt.Sprintf(`{"text":"%d"}`, r.round+1))
 	r.must(err)
+}
+
+// checkBooks allows only for the calls that the fault itself cut short: one for each client at most.
+func (r *rig) checkBooks(cut victim) {
+	slack := map[victim]witness.Slack{bulkhead: {Unbilled: clientsPerTeam}, aSandbox: {Unheard: clientsPerTeam}}[cut]
+	for _, tm := range r.teams {
+		// A call whose client has vanished may still be ending.
+		r.eventually(func() error { return tm.CheckTrail(r.ctx()) })
+		r.eventually(func() error { return tm.CheckBill(r.ctx(), slack) })
+	}
+	if printed := r.command(r.running.Binary, "audit", "verify", "--data-dir", r.running.DataDir); strings.Count(printed, ": ok") != len(r.teams) {
+		r.t.Errorf("audit verify: %s", printed)
+	}
 }

@@ -33,6 +33,13 @@ const tools = {
   echo: ({ id }) => id,
   remember: ({ text }) => (note = text),
   recall: () => note,
+  count: () => {
+    const fd = fs.openSync("/data/count", "a");
+    fs.writeSync(fd, "x");
+    fs.fsyncSync(fd);
+    fs.closeSync(fd);
+    return String(fs.statSync("/data/count").size);
+  },
   big: () => "x".repeat(8 << 20),
   flood: ({ kind, ms }) => {
     const [fd, text] = {
@@ -46,7 +53,7 @@ const tools = {
 };
 
 const methods = {
-  initialize: ({ protocolVersion }) => ({ protocolVersion, capabilities: { tools: {}, logging: {} }, serverInfo: { name: "soak", version: "1" } }),
+  initialize: ({ protocolVersion }) => ({ protocolVersion, capabilities: { tools: {}, logging: {} }, serverInfo: { name: "witnessed", version: "1" } }),
   "tools/list": () => ({ tools: Object.keys(tools).map((name) => ({ name, inputSchema: { type: "object" } })) }),
   "tools/call": async ({ name, arguments: args }) => {
     await tell(name, args.id);
