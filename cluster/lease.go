@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"sync/atomic"
@@ -40,6 +41,8 @@ type Lease struct {
 	// DataDir has the keys, and the journals as the last front left them. Disk changes those.
 	DataDir string
 	Disk    journal.Disk
+	// Log falls silent once the lease is lost, when all that the shard still tries must fail.
+	Log *slog.Logger
 
 	front *Front
 	copy  *journalCopy
@@ -68,6 +71,19 @@ func (l *Lease) lose() {
 	l.stop()
 }
 
+type untilLost struct {
+	slog.Handler
+	lease *Lease
+}
+
+func (u untilLost) Enabled(ctx context.Context, level slog.Level) bool {
+	return !u.lease.lost.Load() && u.Handler.Enabled(ctx, level)
+}
+
+func (u untilLost) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return untilLost{u.Handler.WithAttrs(attrs), u.lease}
+}
+
 // EndRequests is for Running.Close, once it has failed the calls in flight and before it stops what requests use.
 func (l *Lease) EndRequests() {
 	for began := time.Now(); l.changes.Load() > 0 && time.Since(began) < closePatience; {
@@ -78,14 +94,15 @@ func (l *Lease) EndRequests() {
 
 func (f *Front) begin(name shard.Shard, epoch int64) {
 	l := &Lease{Shard: name, Epoch: epoch, DataDir: filepath.Join(f.shardsDir(), string(name)), front: f}
+	l.Log = slog.New(untilLost{f.cfg.Log.Handler(), l}).With("shard", name)
 	l.ctx, l.stop = context.WithCancel(context.Background())
 	l.requests, l.endRequests = context.WithCancel(context.Background())
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.held[name] = l
 	go func() {
-		if err := l.serve(); err != nil && !l.lost.Load() {
-			f.cfg.Log.Error("A shard did not start, or did not stop cleanly", "shard", name, "error", err)
+		if err := l.serve(); err != nil {
+			l.Log.Error("A shard did not start, or did not stop cleanly", "error", err)
 			time.Sleep(startRetry)
 		}
 		l.stop()
@@ -129,7 +146,7 @@ func (l *Lease) serve() (err error) {
 	}
 	undoing.Push(running.Close)
 	undoing.Do(l.errands.close)
-	cfg.Log.Info("The front serves a shard", "shard", l.Shard)
+	l.Log.Info("The front serves a shard")
 	l.admit(running)
 	<-l.ctx.Done()
 	l.admit(nil)

@@ -70,7 +70,6 @@ func (f *Front) passOn(w http.ResponseWriter, r *http.Request, to *peer, of shar
 	again := r.WithContext(ctx)
 	again.Body = io.NopCloser(r.Body) // It may be needed for another attempt.
 	reply := &patientReply{w, http.NewResponseController(w)}
-	_ = reply.control.EnableFullDuplex() // HTTP/2 has it anyway.
 	sent = true
 	(&httputil.ReverseProxy{
 		Transport: f.proxy, ErrorLog: silence, BufferPool: &buffers,

@@ -39,6 +39,13 @@ func (f *Front) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // route serves a request here or passes it on, and waits while its shard is between fronts.
 func (f *Front) route(w http.ResponseWriter, r *http.Request, to shard.Shard, hops int) {
+	duplex := false
+	defer func() {
+		// With full duplex, net/http misreads a connection's next request unless the handler has closed the body.
+		if duplex && r.ContentLength != 0 {
+			_, _ = http.NewResponseController(w).Flush(), r.Body.Close()
+		}
+	}()
 	for began := time.Now(); ; {
 		f.mu.Lock()
 		l, changed, owner := f.held[to], f.changed, f.ownerOf(to)
@@ -47,6 +54,9 @@ func (f *Front) route(w http.ResponseWriter, r *http.Request, to shard.Shard, ho
 			running, owner = l.running, nil
 		}
 		f.mu.Unlock()
+		if owner != nil && !duplex { // The other front may answer before it has read all of the body.
+			duplex = http.NewResponseController(w).EnableFullDuplex() == nil
+		}
 		switch {
 		case !f.inTouch() || running != nil && l.copy.failing():
 			fault.Write(w, errDatabaseAway)

@@ -3,8 +3,11 @@ package tenants
 import (
 	"cmp"
 	"context"
+	"crypto/hmac"
 	"crypto/rand"
+	"crypto/sha256"
 	"crypto/subtle"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"net/mail"
@@ -39,7 +42,7 @@ type accountRow struct {
 type Accounts struct {
 	db         *gorm.DB
 	signingKey []byte
-	// setupToken lives only in memory: a restart replaces a link that leaked.
+	// setupToken lives only in memory: on one host a restart replaces a link that leaked.
 	setupToken string
 	hasher     hasher
 	throttle   *throttle
@@ -57,6 +60,13 @@ func NewAccounts(db *gorm.DB, dataDir string) (*Accounts, error) {
 		db: db, signingKey: key, setupToken: rand.Text(),
 		hasher: make(hasher, maxConcurrentHashes), throttle: newThrottle(), now: time.Now,
 	}, nil
+}
+
+// ShareSetupToken makes it the same wherever the signing key is, so that one link works whichever front answers.
+func (a *Accounts) ShareSetupToken() {
+	mac := hmac.New(sha256.New, a.signingKey)
+	mac.Write([]byte("the first account's link"))
+	a.setupToken = hex.EncodeToString(mac.Sum(nil)[:16])
 }
 
 // SetupToken returns the secret that creates the first account, or "" once an

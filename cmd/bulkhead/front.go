@@ -146,7 +146,7 @@ func (p *front) serve(ctx context.Context) error {
 	if err := p.prepareDatabase(ctx, db); err != nil {
 		return err
 	}
-	all := &services{front: p, db: db, dataDir: p.dataDir, endRequests: p.closeHTTP}
+	all := &services{front: p, db: db, dataDir: p.dataDir, log: p.log, endRequests: p.closeHTTP}
 	p.stop.Push(all.stop.Run)
 	if err := all.start(ctx); err != nil {
 		return err

@@ -63,7 +63,7 @@ func (c *clusterFront) openShard(ctx context.Context, lease *cluster.Lease) (_ c
 		Handlers: cluster.Handlers{}, cluster: c, lease: lease,
 		errands: cluster.Errands{DB: lease.DB.Pool, Key: c.key}, index: stored.Index{DB: lease.DB.Pool, Bucket: c.bucket, Shard: lease.Shard},
 	}
-	m.services = &services{front: c.front, db: lease.DB, dataDir: lease.DataDir, endRequests: lease.EndRequests, shard: lease.Shard, disk: lease.Disk, member: m}
+	m.services = &services{front: c.front, db: lease.DB, dataDir: lease.DataDir, log: lease.Log, endRequests: lease.EndRequests, shard: lease.Shard, disk: lease.Disk, member: m}
 	defer m.stop.OnError(&err)
 	if err := m.start(ctx); err != nil {
 		return nil, err

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"log/slog"
 	"net/http"
 	"path/filepath"
 
@@ -40,6 +41,7 @@ type services struct {
 	http.Handler
 	db      *postgres.DB
 	dataDir string
+	log     *slog.Logger
 	// endRequests waits a little for those in flight.
 	endRequests func()
 	stop        undo.Stack
@@ -130,6 +132,9 @@ func (p *services) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 	p.stop.Do(store.Close)
 	if p.accounts, err = tenants.NewAccounts(db.Gorm, p.dataDir); err != nil {
 		return nil, err
+	}
+	if p.member != nil {
+		p.accounts.ShareSetupToken()
 	}
 	if err := p.startOversight(ctx, db, store); err != nil {
 		return nil, err

@@ -46,6 +46,7 @@ type Drill struct {
 	t       *testing.T
 	command func(args ...string) (string, error)
 	round   int
+	harm    Harm
 	load    *load
 	// counted is the data folder's highest count so far.
 	counted int
@@ -119,7 +120,7 @@ func (d *Drill) Run(name string, harm Harm, inject func()) {
 	if !regexp.MustCompile(*picked).MatchString(name) {
 		return
 	}
-	d.round++
+	d.round, d.harm = d.round+1, harm
 	began := time.Now()
 	awake := []*instance.Light{d.remembering(d.Teams[0], "work", name), d.remembering(d.Teams[0], "work", name)}
 	d.awaitSleep()
@@ -140,7 +141,7 @@ func (d *Drill) Run(name string, harm Harm, inject func()) {
 	}
 	d.WakeSleepers()
 	other := []harness.Client{harness.CallTypeScript, harness.CallPython}[d.round%2]
-	if got := other(d.t, d.Teams[1].MCPURL("work"), d.Teams[1].Key, "echo", map[string]any{"id": name}); got != name {
+	if got := other(d.t, d.Teams[1].MCPURL("work"), d.Teams[1].Key, "echo", map[string]any{"id": "hello"}); d.withoutNotice(got) != "hello" {
 		d.t.Errorf("another client got %q", got)
 	}
 	d.checkBooks(harm)
@@ -148,6 +149,14 @@ func (d *Drill) Run(name string, harm Harm, inject func()) {
 		d.t.Fatalf("round %d: %s", d.round, name)
 	}
 	d.t.Logf("%s: %d calls failed, the longest pause was %.1f s, %d answered calls so far, %.0f s", name, len(failures), pause.Seconds(), d.Teams[0].books.Checked()+d.Teams[1].books.Checked(), time.Since(began).Seconds())
+}
+
+// withoutNotice takes from a reply the words that tell of a lost sandbox, if the fault may have cost one.
+func (d *Drill) withoutNotice(reply string) string {
+	if own, notice, _ := strings.Cut(reply, "Bulkhead gave this call to a new sandbox"); d.harm == AwakeSandboxes && strings.Contains(notice, "worker that ran it was lost") {
+		return own
+	}
+	return reply
 }
 
 // AwaitService is for a fault that still lasts. It returns when all clients get answers but that of the data folder, whose worker may be away.

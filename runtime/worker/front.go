@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -102,7 +103,7 @@ func (f *front) serve(ctx context.Context, epoch int64, send func([]node.Event) 
 		select {
 		case <-f.news:
 		case <-s.ctx.Done():
-			return errStale
+			return cmp.Or(context.Cause(ctx), error(errStale))
 		}
 		batch = nil
 		f.mu.Lock()

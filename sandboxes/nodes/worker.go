@@ -58,15 +58,21 @@ func (w *worker) began() {
 func (w *worker) ended(began bool, err error) {
 	defer w.markTried()
 	log := w.node.cfg.Log
+	// Each shard has its own line to a worker, and one of them tells of it.
+	tells := w.remote && !w.complained && w.node.cfg.Cluster.Index.Shard.IsFirst()
 	switch {
 	case w.remote && began:
 		// Its sandboxes' sockets ended with the session, and with them bytes that were on their way.
-		log.Warn("A worker is lost, with the sandboxes that were awake on it", "worker", w.info.Load().Name, "error", err)
+		if name, awake := w.info.Load().Name, len(w.roster.all()); awake > 0 {
+			log.Warn("A worker is lost, with the sandboxes that were awake on it", "worker", name, "sandboxes", awake, "error", err)
+		} else if w.node.cfg.Cluster.Index.Shard.IsFirst() {
+			log.Info("A worker has gone", "worker", name)
+		}
 		w.roster.welcome(nil, errWorkerLost)
 		w.node.Pools.forget(w)
 		w.node.fleet.changed()
 		w.complained = true
-	case w.remote && !w.complained:
+	case tells:
 		log.Warn("A worker can't be reached", "address", w.address, "error", err)
 		w.complained = true
 	case w.remote:
