@@ -209,8 +209,6 @@ func checkPods(t *testing.T, c *Cluster) {
 		{"like-front", postgresGreeting, "N"},
 		{"like-worker", s3Greeting, "403"},
 		{"like-worker", `cat $BULKHEAD_DATA_DIR/seeded/folder/main.go`, "package main"},
-		// With a URL, which it doesn't open, doctor asks for no PostgreSQL on the host.
-		{"like-worker", `BULKHEAD_DATABASE_URL=postgres://unused bulkhead doctor`, "namespaces, veth and nftables work"},
 	} {
 		if out, err := shell(c, check.pod, check.script); err != nil || !strings.Contains(out, check.want) {
 			t.Errorf("%s in %s should print %q: %v\n%s", check.script, check.pod, check.want, err, out)

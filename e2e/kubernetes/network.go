@@ -115,3 +115,13 @@ func (n *Node) Transport(port int) *http.Transport {
 	n.c.t.Cleanup(transport.CloseIdleConnections)
 	return transport
 }
+
+// Listen opens a port in the hub, which pods can reach.
+func (c *Cluster) Listen() (listener net.Listener) {
+	c.t.Helper()
+	c.must(c.hub.do(func() (err error) {
+		listener, err = new(net.ListenConfig).Listen(context.Background(), "tcp", hubIP+":0")
+		return err
+	}))
+	return listener
+}
