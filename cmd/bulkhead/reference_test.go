@@ -36,17 +36,25 @@ func TestTheReferenceHasEveryCommandAndFlag(t *testing.T) {
 		}
 	}
 	list(newCommand())
-	page.WriteString("\n## Flags of `serve`\n\n| Flag | Default | Meaning |\n|---|---|---|\n")
-	newServeCommand().Flags().VisitAll(func(f *pflag.Flag) {
-		preset := "`" + f.DefValue + "`"
-		switch f.DefValue {
-		case "", "[]", "0", "false":
-			preset = ""
+	listed := map[string]bool{}
+	for i, cmd := range []*cobra.Command{newServeCommand(), newFrontCommand(), newWorkerCommand()} {
+		fmt.Fprintf(&page, "\n## Flags of `%s`\n\n", cmd.Name())
+		if i > 0 {
+			page.WriteString("It also takes those above that concern its role, which its `--help` lists.\n\n")
 		}
-		if !f.Hidden {
-			fmt.Fprintf(&page, "| `--%s` | %s | %s |\n", f.Name, preset, cell(f.Usage))
-		}
-	})
+		page.WriteString("| Flag | Default | Meaning |\n|---|---|---|\n")
+		cmd.Flags().VisitAll(func(f *pflag.Flag) {
+			preset := "`" + f.DefValue + "`"
+			switch f.DefValue {
+			case "", "[]", "0", "false":
+				preset = ""
+			}
+			if row := fmt.Sprintf("| `--%s` | %s | %s |\n", f.Name, preset, cell(f.Usage)); !f.Hidden && !listed[row] {
+				listed[row] = true
+				page.WriteString(row)
+			}
+		})
+	}
 	const path = "../../docs/reference/commands.md"
 	if *update {
 		if err := os.WriteFile(path, []byte(page.String()), 0o644); err != nil {

@@ -73,6 +73,17 @@ func upgradeFrom(t *testing.T, binary string) {
 		must((&instance.Instance{Options: options}).Run(harness.Context(t), "restore", backup))
 		s.check(t, harness.Restart(t, options))
 	})
+	t.Run("its backup in a cluster, and that cluster's on one host", func(t *testing.T) {
+		c, again := harness.StartStores(t).NewCluster(t), filepath.Join(t.TempDir(), "backup")
+		must(c.Commands.Run(harness.Context(t), "restore", backup))
+		harness.Must(t, c.Start(harness.Context(t)))
+		must(c.Commands.Run(harness.Context(t), "backup", again))
+		s.check(t, c.Commands)
+		harness.Must(t, c.Stop())
+		options := instance.Options{Binary: today, DataDir: harness.OpenDir(t)}
+		must((&instance.Instance{Options: options}).Run(harness.Context(t), "restore", again))
+		s.check(t, harness.Restart(t, options))
+	})
 }
 
 func linkImages(t *testing.T, from, to string) {
