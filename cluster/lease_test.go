@@ -37,7 +37,7 @@ func (noter) Close() error { return nil }
 func (n noter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	path := filepath.Join(n.lease.DataDir, "note")
 	before, _ := os.ReadFile(path)
-	_ = n.lease.Disk.Write(path, []byte(r.URL.Path)) // The reply fails too.
+	_ = n.lease.Disk.Write(path, []byte(r.URL.Path)) // The next reply shows it.
 	_, _ = w.Write(before)
 }
 
@@ -46,7 +46,9 @@ func join(t *testing.T, db *postgres.DB, key seal.Key) *Front {
 	f, err := Join(t.Context(), Config{
 		DB: db, Key: key, DataDir: t.TempDir(), Address: "127.0.0.1:1", Log: slog.New(slog.DiscardHandler),
 		TenantOf: func(*http.Request) (string, error) { return "", nil },
-		Open:     func(_ context.Context, l *Lease) (Running, error) { return noter{lease: l}, nil },
+		Open: func(_ context.Context, l *Lease) (Running, error) {
+			return noter{lease: l}, os.MkdirAll(l.DataDir, 0o700)
+		},
 	})
 	must(t, err)
 	t.Cleanup(func() {

@@ -1,9 +1,9 @@
 package e2e_test
 
 import (
-	"net/http"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"bulkhead/e2e/harness"
@@ -21,25 +21,20 @@ func TestBrowserDrainsAndGivesUpAWorker(t *testing.T) {
 	session := harness.Connect(t, tenant.MCPURL("notes"), tenant.Key)
 	note := object{"path": "/data/note"}
 	write := func(text string) { harness.Call(t, session, "write", object{"path": note["path"], "text": text}) }
-	// at returns the worker whose volume has the machine of the one sandbox that is awake.
+	b := openTab(t)
+	// at returns the worker that the page shows the one sandbox on.
 	at := func() *instance.Instance {
-		var live struct{ Items []struct{ ID string } }
-		harness.Do(t, tenant, http.MethodGet, "/servers/notes/sandboxes", nil, &live)
-		return c.Workers[slices.IndexFunc(c.Workers, func(w *instance.Instance) bool {
-			return len(orPanic(filepath.Glob(w.DataDir+"/machines/"+live.Items[0].ID+"*"))) > 0
-		})]
+		row := await[string](b, `[...document.querySelectorAll("#workers tr")].find((row) => /Up\s+1\s+512 MiB/.test(row.innerText))?.innerText`)
+		return c.Workers[slices.IndexFunc(c.Workers, func(w *instance.Instance) bool { return strings.HasPrefix(row, filepath.Base(w.DataDir)) })]
 	}
 	write("before the drain")
 	harness.Call(t, session, "remember", object{"text": "in memory"})
-	first := filepath.Base(at().DataDir)
-
-	b := openTab(t)
 	b.createFirstAccount(c.Fronts[0])
-	b.see("main", "acme")
+	b.see("#driver", "gvisor")
 	b.visit(c.URL + "/operator")
 	b.click("Nodes")
 	b.see("#fronts", "4 of 8 shards")
-	b.see("#workers", "512 MB of 4 GB")
+	first := filepath.Base(at().DataDir)
 	b.look("nodes")
 	b.click("Drain " + first)
 	b.look("nodes-drain")

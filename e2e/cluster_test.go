@@ -75,7 +75,7 @@ func TestAnyFrontTakesAnyRequest(t *testing.T) {
 	harness.Do(t, tenant, http.MethodDelete, "/keys/"+revokedID, nil, nil)
 	b := openTab(t)
 	b.createFirstAccount(c.Fronts[0])
-	b.see("main", "acme")
+	b.see("#driver", "gvisor")
 	b.visit(tenant.URL + "/t/acme/approvals")
 	waiting, giveUp := context.WithCancel(harness.Context(t))
 	held := later(waiting, harness.Connect(t, tenant.MCPURL("bank"), tenant.Key), "echo", object{"text": "the rent"})
