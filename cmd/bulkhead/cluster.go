@@ -172,8 +172,10 @@ func (c *clusterFront) tenantOf(r *http.Request) (string, error) {
 	defer cancel()
 	_, bearer, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	if to, isPreview := preview.Locate(c.domain, r.Host); isPreview {
-		if tenantID, err := c.directory.OfPreview(ctx, to.Sandbox); tenantID != "" || err != nil {
-			return tenantID, err
+		if preview.MayBeSigned(r) {
+			if tenantID, err := c.directory.OfPreview(ctx, to.Sandbox); tenantID != "" || err != nil {
+				return tenantID, err
+			}
 		}
 		return c.directory.OfBearer(ctx, strings.TrimSpace(bearer))
 	}

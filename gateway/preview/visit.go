@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -89,9 +90,16 @@ func (v *visit) secure() bool { return strings.HasPrefix(v.origin, "https:") }
 
 func (v *visit) cookieName() string {
 	if v.secure() {
-		return "__Host-bulkhead_preview"
+		return "__Host-" + linkCookie
 	}
-	return "bulkhead_preview"
+	return linkCookie
+}
+
+const linkCookie = "bulkhead_preview"
+
+// MayBeSigned is false of a request that only its key can open a preview to.
+func MayBeSigned(r *http.Request) bool {
+	return takeToken(new(*r.URL)) != "" || slices.ContainsFunc(r.Cookies(), func(c *http.Cookie) bool { return strings.HasSuffix(c.Name, linkCookie) })
 }
 
 // identify finds who sent r, and takes the token out of its URL.
