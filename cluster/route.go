@@ -29,6 +29,10 @@ var (
 
 // ServeHTTP takes any request.
 func (f *Front) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	// A client that is still connected when the front stops could lose a request that it has just sent.
+	if f.leaving.Load() && r.Header.Get("Upgrade") == "" {
+		w.Header().Set("Connection", "close")
+	}
 	tenantID, err := f.cfg.TenantOf(r)
 	if err != nil {
 		fault.Write(w, errDatabaseAway)

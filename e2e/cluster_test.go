@@ -26,6 +26,16 @@ func TestAnyFrontTakesAnyRequest(t *testing.T) {
 	harness.Must(t, err)
 	tenant.URL = other.URL
 
+	t.Log("Copies that no one worker has room for land on both.")
+	parent := newMachine(t, tenant, object{"limits": object{"memory_mb": 1500}})
+	parent.sh("setsid sleep 4321 >/dev/null 2>&1 &")
+	var forked struct{ Items []struct{ ID string } }
+	parent.do(http.MethodPost, "/fork", object{"count": 2}, &forked)
+	for _, id := range []string{forked.Items[0].ID, forked.Items[1].ID, parent.id} {
+		contains(t, machine{t, tenant, id}.sh("cat /proc/[0-9]*/cmdline"), "4321")
+		machine{t, tenant, id}.do(http.MethodDelete, "", nil, nil)
+	}
+
 	t.Log("A server's secret is swapped in on its worker, which asks the tenant's front.")
 	var secret tenants.Secret
 	harness.Do(t, tenant, http.MethodPut, "/secrets/api", object{"value": "real-token-77", "hosts": []string{world.host("api.test")}}, &secret)

@@ -14,8 +14,8 @@ import (
 // Dial connects to one place, whatever address it is asked for.
 type Dial = func(ctx context.Context, network, address string) (net.Conn, error)
 
-// Balancer is a TCP load balancer on loopback. It gives each connection to the next backend that answers
-// its health check, and resets those of a backend that has stopped answering.
+// Balancer is a TCP load balancer on loopback. It gives each connection to the next backend that is
+// ready, or else to any, and resets those of a backend that has stopped answering.
 type Balancer struct {
 	URL string
 
@@ -33,6 +33,7 @@ type backend struct {
 	life     context.Context
 	die      context.CancelFunc
 	failures int
+	ready    bool
 }
 
 // Balance starts one.
@@ -46,7 +47,7 @@ func Balance(ctx context.Context, backends ...Dial) (*Balancer, error) {
 		to := &backend{dial: dial}
 		to.life, to.die = context.WithCancel(context.Background())
 		b.backends = append(b.backends, to)
-		b.checks.Every(time.Second, func(ctx context.Context) error { b.check(ctx, to); return nil }, nil)
+		b.checks.Every(250*time.Millisecond, func(ctx context.Context) error { b.check(ctx, to); return nil }, nil)
 	}
 	go func() {
 		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
@@ -57,11 +58,11 @@ func Balance(ctx context.Context, backends ...Dial) (*Balancer, error) {
 }
 
 func (b *Balancer) check(ctx context.Context, to *backend) {
-	request, _ := http.NewRequestWithContext(ctx, http.MethodGet, b.URL+"/healthz", nil)
+	request, _ := http.NewRequestWithContext(ctx, http.MethodGet, b.URL+"/readyz", nil)
 	response, err := (&http.Client{Timeout: 3 * time.Second, Transport: &http.Transport{DialContext: to.dial, DisableKeepAlives: true}}).Do(request)
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if err != nil {
+	if to.ready = err == nil && response.StatusCode == http.StatusOK; err != nil {
 		// One that refuses new connections may still be finishing its old ones.
 		if failure, ok := err.(net.Error); ok && failure.Timeout() { //nolint:errorlint // Do returns a *url.Error.
 			if to.failures++; to.failures > 1 {
@@ -80,12 +81,16 @@ func (b *Balancer) serve(client net.Conn) {
 	defer func() { _ = client.Close() }()
 	b.mu.Lock()
 	b.next++
-	first := b.next
-	b.mu.Unlock()
+	var ready, rest []backend
 	for i := range b.backends {
-		b.mu.Lock()
-		to := *b.backends[(first+i)%len(b.backends)]
-		b.mu.Unlock()
+		if to := *b.backends[(b.next+i)%len(b.backends)]; to.ready {
+			ready = append(ready, to)
+		} else {
+			rest = append(rest, to)
+		}
+	}
+	b.mu.Unlock()
+	for _, to := range append(ready, rest...) {
 		ctx, cancel := context.WithTimeout(to.life, 2*time.Second)
 		server, err := to.dial(ctx, "tcp", "")
 		if cancel(); err == nil {
