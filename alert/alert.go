@@ -12,13 +12,12 @@ import (
 	"sync"
 	"time"
 
-	"bulkhead/internal/shard"
-
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"bulkhead/internal/netguard"
 	"bulkhead/internal/periodic"
 	"bulkhead/internal/plaintext"
+	"bulkhead/internal/shard"
 	"bulkhead/tenants"
 )
 

@@ -21,13 +21,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"bulkhead/internal/shard"
-
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"bulkhead/internal/journal"
 	"bulkhead/internal/keyfile"
+	"bulkhead/internal/shard"
 )
 
 // closePatience is how long Close feeds the database. The next start does the rest.

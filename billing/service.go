@@ -22,14 +22,13 @@ import (
 	"sync"
 	"time"
 
-	"bulkhead/internal/journal"
-	"bulkhead/internal/shard"
-
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/time/rate"
 
+	"bulkhead/internal/journal"
 	"bulkhead/internal/periodic"
+	"bulkhead/internal/shard"
 )
 
 const (

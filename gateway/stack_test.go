@@ -13,8 +13,6 @@ import (
 	"strings"
 	"testing"
 
-	"bulkhead/internal/journal"
-
 	"bulkhead/approval"
 	"bulkhead/audit"
 	"bulkhead/e2e/harness"
@@ -22,6 +20,7 @@ import (
 	"bulkhead/e2e/probe"
 	"bulkhead/gateway"
 	"bulkhead/internal/jobs/jobstest"
+	"bulkhead/internal/journal"
 	"bulkhead/internal/netguard"
 	"bulkhead/internal/postgres"
 	"bulkhead/internal/postgres/pgtest"

@@ -5,10 +5,9 @@ import (
 	"strings"
 	"testing"
 
-	"bulkhead/internal/journal"
-
 	"bulkhead/internal/fault"
 	"bulkhead/internal/inorder"
+	"bulkhead/internal/journal"
 	"bulkhead/policy/marks"
 	"bulkhead/servers/pins"
 	"bulkhead/servers/routes"

@@ -4,7 +4,6 @@ import (
 	"testing"
 
 	"bulkhead/internal/journal"
-
 	"bulkhead/policy/marks"
 )
 

@@ -13,12 +13,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"bulkhead/internal/shard"
-
 	"gorm.io/gorm"
 
 	"bulkhead/audit"
 	"bulkhead/internal/fault"
+	"bulkhead/internal/shard"
 	"bulkhead/policy/detect"
 	"bulkhead/policy/marks"
 	"bulkhead/servers/routes"

@@ -11,13 +11,12 @@ import (
 	"sync"
 	"time"
 
-	"bulkhead/internal/journal"
-	"bulkhead/internal/shard"
-
 	"gorm.io/gorm"
 
 	"bulkhead/internal/fault"
+	"bulkhead/internal/journal"
 	"bulkhead/internal/plaintext"
+	"bulkhead/internal/shard"
 )
 
 // ReasonCrash is why a sandbox ended that was not there after a restart.

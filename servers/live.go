@@ -10,12 +10,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"bulkhead/internal/shard"
-
 	"gorm.io/gorm"
 
 	"bulkhead/internal/fault"
 	"bulkhead/internal/jsondoc"
+	"bulkhead/internal/shard"
 	"bulkhead/runtime/node"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/sandboxes/nodes"

@@ -9,13 +9,12 @@ import (
 	"slices"
 	"time"
 
-	"bulkhead/internal/shard"
-
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
 
 	"bulkhead/internal/fault"
 	"bulkhead/internal/jsondoc"
+	"bulkhead/internal/shard"
 	"bulkhead/servers/pins"
 	"bulkhead/servers/routes"
 	"bulkhead/servers/spec"

@@ -16,14 +16,13 @@ import (
 	"slices"
 	"time"
 
-	"bulkhead/internal/shard"
-
 	"github.com/riverqueue/river"
 	"gorm.io/gorm"
 
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/netguard"
 	"bulkhead/internal/postgres"
+	"bulkhead/internal/shard"
 	"bulkhead/runtime/host"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/sandboxes/nodes"

@@ -14,9 +14,9 @@ import (
 	"net"
 	"time"
 
-	"bulkhead/internal/shard"
-
 	"gorm.io/gorm"
+
+	"bulkhead/internal/shard"
 )
 
 const (

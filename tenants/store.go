@@ -14,12 +14,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"bulkhead/internal/shard"
-
 	"github.com/google/uuid"
 	"gorm.io/gorm"
 
 	"bulkhead/internal/periodic"
+	"bulkhead/internal/shard"
 )
 
 // Store holds tenants and their API keys. It is safe for concurrent use.

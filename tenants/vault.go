@@ -12,8 +12,6 @@ import (
 	"sync"
 	"time"
 
-	"bulkhead/internal/shard"
-
 	"golang.org/x/crypto/chacha20poly1305"
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
@@ -21,6 +19,7 @@ import (
 	"bulkhead/internal/fault"
 	"bulkhead/internal/netguard"
 	"bulkhead/internal/periodic"
+	"bulkhead/internal/shard"
 )
 
 const (

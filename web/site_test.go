@@ -13,8 +13,6 @@ import (
 	"sync"
 	"testing"
 
-	"bulkhead/internal/journal"
-
 	"bulkhead/alert"
 	"bulkhead/approval"
 	"bulkhead/audit"
@@ -24,6 +22,7 @@ import (
 	"bulkhead/guardrail"
 	"bulkhead/internal/jobs"
 	"bulkhead/internal/jobs/jobstest"
+	"bulkhead/internal/journal"
 	"bulkhead/internal/netguard"
 	"bulkhead/internal/postgres"
 	"bulkhead/internal/postgres/pgtest"

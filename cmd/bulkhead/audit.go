@@ -10,12 +10,11 @@ import (
 	"os"
 	"path/filepath"
 
-	"bulkhead/cluster"
-	"bulkhead/cluster/transfer"
-
 	"github.com/spf13/cobra"
 
 	"bulkhead/audit"
+	"bulkhead/cluster"
+	"bulkhead/cluster/transfer"
 	"bulkhead/cmd/bulkhead/client"
 	"bulkhead/internal/postgres"
 )

@@ -11,9 +11,8 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/spf13/cobra"
-
 	"github.com/jackc/pgx/v5"
+	"github.com/spf13/cobra"
 
 	"bulkhead/backup"
 	"bulkhead/cluster"

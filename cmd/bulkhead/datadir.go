@@ -8,11 +8,10 @@ import (
 	"os"
 	"path/filepath"
 
-	"bulkhead/cluster/transfer"
-
 	"golang.org/x/sys/unix"
 
 	"bulkhead/backup"
+	"bulkhead/cluster/transfer"
 	"bulkhead/internal/postgres"
 	"bulkhead/internal/undo"
 	"bulkhead/migrations"

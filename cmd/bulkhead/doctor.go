@@ -12,11 +12,10 @@ import (
 	"slices"
 	"strings"
 
-	"bulkhead/internal/certs"
-
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
+	"bulkhead/internal/certs"
 	"bulkhead/internal/postgres"
 	"bulkhead/runtime/cgroup"
 	"bulkhead/runtime/firecracker"

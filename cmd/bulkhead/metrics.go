@@ -14,12 +14,11 @@ import (
 	"slices"
 	"strings"
 
-	"bulkhead/cluster/transfer"
-
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"bulkhead/cluster/transfer"
 	"bulkhead/internal/fault"
 )
 

@@ -13,14 +13,13 @@ import (
 	"strings"
 	"time"
 
-	"bulkhead/internal/certs"
-	"bulkhead/runtime/bucket"
-
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"bulkhead/cmd/bulkhead/supervisor"
+	"bulkhead/internal/certs"
 	"bulkhead/internal/undo"
+	"bulkhead/runtime/bucket"
 	"bulkhead/runtime/host"
 	"bulkhead/runtime/image"
 	"bulkhead/runtime/worker"

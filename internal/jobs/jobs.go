@@ -15,14 +15,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/riverqueue/river/rivertype"
-
-	"bulkhead/internal/shard"
-
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/riverdriver/riverdatabasesql"
+	"github.com/riverqueue/river/rivertype"
 
 	"bulkhead/internal/postgres"
+	"bulkhead/internal/shard"
 )
 
 const (

@@ -6,11 +6,10 @@ import (
 	"testing"
 	"time"
 
-	"bulkhead/internal/journal"
-
 	"pgregory.net/rapid"
 
 	"bulkhead/internal/inorder"
+	"bulkhead/internal/journal"
 )
 
 func open(t rapid.TB, dir string) *Store {

@@ -17,13 +17,12 @@ import (
 	"sync"
 	"time"
 
-	"bulkhead/internal/shard"
-
 	"gorm.io/gorm"
 
 	"bulkhead/billing"
 	"bulkhead/internal/fault"
 	"bulkhead/internal/periodic"
+	"bulkhead/internal/shard"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/sandboxes/nodes"
 )

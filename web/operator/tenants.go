@@ -4,14 +4,13 @@ import (
 	"context"
 	"net/url"
 
-	"bulkhead/web/site"
-
 	"bulkhead/billing"
 	"bulkhead/servers"
 	"bulkhead/tenants"
 	"bulkhead/views"
 	"bulkhead/web/dashboard"
 	"bulkhead/web/forms"
+	"bulkhead/web/site"
 	"bulkhead/web/visit"
 )
 

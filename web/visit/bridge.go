@@ -12,12 +12,11 @@ import (
 	"sync"
 	"time"
 
-	"bulkhead/internal/shard"
-
 	"github.com/gofiber/fiber/v2"
 	"github.com/valyala/fasthttp"
 
 	"bulkhead/internal/fault"
+	"bulkhead/internal/shard"
 	"bulkhead/tenants"
 	"bulkhead/views"
 )
