@@ -179,7 +179,7 @@ PEERS := cmd/bulkhead-bench/peers
 	scripts/install-peers $(@D)
 	touch $@
 
-bin/bulkhead-bench: test-packages test-images
+bin/bulkhead-bench: test-packages test-images test-s3
 	go build -o bin/ ./cmd/bulkhead-bench
 	CGO_ENABLED=0 go build -trimpath -ldflags='-s -w' -o .cache/peers/ ./cmd/bulkhead-bench/trivial
 

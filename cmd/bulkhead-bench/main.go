@@ -22,6 +22,7 @@ import (
 type options struct {
 	root, driver string
 	rounds       int
+	sleepers     int
 	pause        time.Duration
 }
 
@@ -40,6 +41,7 @@ var sections = []struct {
 }{
 	{"starts", (*bench).starts, true}, {"draws", (*bench).draws, false}, {"calls", (*bench).calls, false}, {"large", (*bench).large, false}, {"flood", (*bench).flood, false},
 	{"machines", (*bench).machines, true}, {"idle", (*bench).idle, false}, {"scale", (*bench).scale, false},
+	{"cluster", (*bench).cluster, false}, {"simulated", (*bench).simulated, false},
 }
 
 func main() {
@@ -47,8 +49,9 @@ func main() {
 	flag.StringVar(&o.root, "root", ".", "the checkout, as make bench leaves it")
 	flag.StringVar(&o.driver, "driver", "gvisor", "the sandbox driver")
 	flag.IntVar(&o.rounds, "rounds", 20, "turns that each contender gets")
+	flag.IntVar(&o.sleepers, "sleepers", 100_000, "the sleeping sessions of the large simulated cluster")
 	flag.DurationVar(&o.pause, "pause", 400*time.Millisecond, "the quiet time before a new session")
-	only := flag.String("only", ".", "a regular expression that picks among starts, draws, calls, large, flood, machines, idle and scale")
+	only := flag.String("only", ".", "a regular expression that picks among starts, draws, calls, large, flood, machines, idle, scale, cluster and simulated")
 	chart := flag.String("chart", "", "a file to write the ratios to, as SVG")
 	limit := flag.Duration("timeout", time.Hour*patience(), "the limit on the whole run")
 	flag.Parse()

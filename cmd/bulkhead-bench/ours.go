@@ -29,25 +29,43 @@ type ours struct {
 }
 
 func (b *bench) startBulkhead(ctx context.Context) (*ours, error) {
-	dir, err := os.MkdirTemp("", "bulkhead-bench-")
+	dir, err := b.tempDir()
+	if err == nil {
+		err = borrowImages(b.root, dir)
+	}
 	if err != nil {
 		return nil, err
 	}
-	b.cleanup.Push(func() error { return os.RemoveAll(dir) })
-	plan, limit := filepath.Join(dir, "plan.json"), time.Minute*patience()
-	if err := errors.Join(borrowImages(b.root, dir), os.WriteFile(plan, []byte(benchPlan), 0o600)); err != nil {
-		return nil, err
-	}
+	limit := time.Minute * patience()
 	args := []string{"--driver", b.driver, "--start-timeout", limit.String(), "--answer-timeout", limit.String(), "--build-timeout", (20 * limit).String()}
 	running, err := instance.Start(ctx, instance.Options{Binary: filepath.Join(b.root, "bin/bulkhead"), DataDir: dir, ServeArgs: args})
 	if err != nil {
 		return nil, err
 	}
 	b.cleanup.Push(running.Stop)
-	if _, err := running.Admin(ctx, "plan", "put", plan); err != nil {
+	if err := putPlan(ctx, running, dir); err != nil {
 		return nil, err
 	}
 	return join(ctx, running, "bench")
+}
+
+// tempDir returns a folder that lasts as long as the section.
+func (b *bench) tempDir() (string, error) {
+	dir, err := os.MkdirTemp("", "bulkhead-bench-")
+	if err == nil {
+		b.cleanup.Push(func() error { return os.RemoveAll(dir) })
+	}
+	return dir, err
+}
+
+// putPlan passes the plan through a file in dir.
+func putPlan(ctx context.Context, running *instance.Instance, dir string) error {
+	plan := filepath.Join(dir, "plan.json")
+	err := os.WriteFile(plan, []byte(benchPlan), 0o600)
+	if err == nil {
+		_, err = running.Admin(ctx, "plan", "put", plan)
+	}
+	return err
 }
 
 func join(ctx context.Context, running *instance.Instance, slug string) (*ours, error) {
@@ -120,8 +138,10 @@ func (b *bench) hostTrivial(ctx context.Context, v variant) (*ours, subject, *co
 }
 
 // status returns a figure of /proc/PID/status, in MB, added up over Bulkhead's four processes.
-func (o *ours) status(field string) (total float64, _ error) {
-	for _, pid := range o.processes() {
+func (o *ours) status(field string) (float64, error) { return statusOf(field, o.processes()...) }
+
+func statusOf(field string, pids ...int) (total float64, _ error) {
+	for _, pid := range pids {
 		text, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 		var kB float64
 		if _, rest, _ := strings.Cut(string(text), field+":"); err == nil {
@@ -142,7 +162,7 @@ func (o *ours) processes() []int {
 // Bulkhead builds what it doesn't find.
 func borrowImages(root, dataDir string) error {
 	cached, _ := filepath.Glob(filepath.Join(cmp.Or(os.Getenv("BULKHEAD_TEST_IMAGES"), filepath.Join(root, ".cache/images")), "*.erofs")) // The pattern is valid.
-	err := os.Mkdir(filepath.Join(dataDir, "images"), 0o700)
+	err := os.MkdirAll(filepath.Join(dataDir, "images"), 0o700)
 	for _, image := range cached {
 		if target := filepath.Join(dataDir, "images", filepath.Base(image)); os.Link(image, target) != nil {
 			err = errors.Join(err, os.Symlink(image, target))

@@ -2,13 +2,9 @@ package main
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
-	"net/http/cookiejar"
-	"net/url"
 	"strings"
 	"time"
 
@@ -40,9 +36,8 @@ var scalePages = []string{"/t/bench/overview", "/t/bench/servers", "/t/bench/aud
 
 // populated is a Bulkhead with many tenants, and its operator's browser.
 type populated struct {
-	url     string
-	calls   *contender
-	browser *http.Client
+	browser
+	calls *contender
 }
 
 func (b *bench) populate(ctx context.Context, size int) (populated, error) {
@@ -50,12 +45,12 @@ func (b *bench) populate(ctx context.Context, size int) (populated, error) {
 	if err != nil {
 		return populated{}, err
 	}
-	p := populated{url: o.URL, browser: instance.HTTPClient("")}
-	p.browser.Jar, _ = cookiejar.New(nil) // Only options can be wrong.
+	var p populated
 	link, err := o.running.SetupLink(ctx)
-	_, token, _ := strings.Cut(link, "token=")
-	account := url.Values{"token": {token}, "email": {"operator@example.com"}, "password": {rand.Text()}}
-	if err := errors.Join(err, p.visit(ctx, http.MethodPost, "/setup", account), o.running.Stop()); err != nil {
+	if err == nil {
+		p.browser, err = becomeOperator(ctx, o.URL, link)
+	}
+	if err := errors.Join(err, o.running.Stop()); err != nil {
 		return populated{}, err
 	}
 	db, err := postgres.Open(ctx, postgres.Config{DataDir: o.running.DataDir})
@@ -77,23 +72,6 @@ func (b *bench) populate(ctx context.Context, size int) (populated, error) {
 	p.url, o.URL = running.URL, running.URL
 	p.calls = overHTTP(fmt.Sprint(size, " tenants"), o.MCPURL("scale"), o.agentKey)
 	return p, nil
-}
-
-func (p populated) visit(ctx context.Context, method, path string, form url.Values) error {
-	request, err := http.NewRequestWithContext(ctx, method, p.url+path, strings.NewReader(form.Encode()))
-	if err != nil {
-		return err
-	}
-	request.Header = http.Header{"Origin": {p.url}, "Content-Type": {"application/x-www-form-urlencoded"}}
-	response, err := p.browser.Do(request)
-	if err != nil {
-		return err
-	}
-	page, err := io.ReadAll(response.Body)
-	if response.StatusCode != http.StatusOK || !strings.Contains(string(page), "Sign out") {
-		err = fmt.Errorf("%s answered %s, and no page of the dashboard", path, response.Status)
-	}
-	return errors.Join(err, response.Body.Close())
 }
 
 func (b *bench) scale(ctx context.Context) error {

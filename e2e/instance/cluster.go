@@ -22,6 +22,8 @@ type ClusterOptions struct {
 	DatabaseURL, Store string
 	AWS                []string
 	Fronts, Workers    int
+	// OwnWorkers are the addresses of further workers, which the caller runs with WorkerCert.
+	OwnWorkers []string
 	// Args go to both roles.
 	Args, FrontArgs, WorkerArgs []string
 }
@@ -33,7 +35,10 @@ type Cluster struct {
 	Commands *Instance
 	// Each has its Options from the start, and is a process once it has been started.
 	Fronts, Workers []*Instance
+	// WorkerCert is the folder with the workers' certificate.
+	WorkerCert string
 
+	ownWorkers   int
 	metricsToken string
 }
 
@@ -42,7 +47,7 @@ func NewCluster(ctx context.Context, o ClusterOptions) (_ *Cluster, err error) {
 	if err := WriteCertificates(filepath.Join(o.Dir, "certs")); err != nil {
 		return nil, err
 	}
-	c := &Cluster{metricsToken: rand.Text()}
+	c := &Cluster{WorkerCert: filepath.Join(o.Dir, "certs", Worker), ownWorkers: len(o.OwnWorkers), metricsToken: rand.Text()}
 	workerEnv := append([]string{"BULKHEAD_STORE=" + o.Store, "BULKHEAD_STORE_KEY=" + rand.Text() + rand.Text()}, o.AWS...)
 	frontEnv := append([]string{"BULKHEAD_DATABASE_URL=" + o.DatabaseURL, "BULKHEAD_CLUSTER_KEY=" + rand.Text() + rand.Text(), "BULKHEAD_METRICS_TOKEN=" + c.metricsToken}, workerEnv...)
 	member := func(role string, number int, env, args []string) *Instance {
@@ -57,7 +62,7 @@ func NewCluster(ctx context.Context, o ClusterOptions) (_ *Cluster, err error) {
 		c.Workers = append(c.Workers, member(Worker, number, workerEnv, o.WorkerArgs))
 		addresses = append(addresses, c.Workers[number].URL)
 	}
-	frontEnv = append(frontEnv, "BULKHEAD_WORKERS="+strings.Join(addresses, ","))
+	frontEnv = append(frontEnv, "BULKHEAD_WORKERS="+strings.Join(append(addresses, o.OwnWorkers...), ","))
 	var backends []Dial
 	for number := range o.Fronts {
 		front := member(Front, number, frontEnv, append([]string{"--peer-listen", FreeAddress()}, o.FrontArgs...))
@@ -105,7 +110,7 @@ func (c *Cluster) whole(ctx context.Context) error {
 		share := Sum(metrics["bulkhead_shards"])
 		shares, shards, up = append(shares, share), shards+share, up+Sum(metrics["bulkhead_workers"], "up")
 	}
-	if shards != 8 || slices.Max(shares)-slices.Min(shares) > 1 || up != len(c.Workers) {
+	if shards != 8 || slices.Max(shares)-slices.Min(shares) > 1 || up != len(c.Workers)+c.ownWorkers {
 		return fmt.Errorf("the fronts have %v shards, and %d workers are up", shares, up)
 	}
 	return nil

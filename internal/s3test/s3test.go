@@ -1,10 +1,11 @@
 // Package s3test gives a test a real S3 server with one bucket. The server is
-// SeaweedFS, which `make test-s3` installs. Under -short it skips the test.
+// SeaweedFS, which `make test-s3` installs. Under -short it skips the test. The benchmark uses Launch.
 package s3test
 
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	mathrand "math/rand/v2"
 	"net"
@@ -29,6 +30,7 @@ type Server struct {
 	Region, Bucket       string
 	AccessKey, SecretKey string
 
+	// t is nil in one that came from Launch.
 	t       testing.TB
 	command []string
 	dir     string
@@ -60,30 +62,47 @@ func StartOn(t testing.TB, place Place) *Server {
 	if testing.Short() {
 		t.Skip("it needs S3")
 	}
+	s, err := Launch(".", place)
+	if err != nil {
+		t.Fatal(err)
+	}
+	s.t = t
+	t.Cleanup(s.Stop)
+	return s
+}
+
+// Launch is StartOn for a program, which must Stop the server and can't Start it again. from is a folder of the checkout.
+func Launch(from string, place Place) (*Server, error) {
+	parts := []string{"s3", "master", "volume", "filer"}
+	weed, errProgram := program(from)
+	ports, errPorts := freePorts(2 * len(parts))
+	if err := errors.Join(errProgram, errPorts); err != nil {
+		return nil, err
+	}
 	s := &Server{
-		Region: "us-east-1", Bucket: "bulkhead", AccessKey: rand.Text(), SecretKey: rand.Text(), t: t, dir: place.Dir,
+		Region: "us-east-1", Bucket: "bulkhead", AccessKey: rand.Text(), SecretKey: rand.Text(), dir: place.Dir,
 		client: &http.Client{Timeout: 30 * time.Second, Transport: &http.Transport{DialContext: place.Dial, DisableKeepAlives: true}},
 	}
 	identities := fmt.Sprintf(`{"identities": [{"name": "test", "actions": ["Admin", "Read", "Write", "List"], "credentials": [{"accessKey": %q, "secretKey": %q}]}]}`, s.AccessKey, s.SecretKey)
 	if err := os.WriteFile(filepath.Join(s.dir, "identities.json"), []byte(identities), 0o600); err != nil {
-		t.Fatal(err)
+		return nil, err
 	}
 	s.command = slices.Concat(place.Enter, []string{
-		program(t), "-logtostderr", "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1",
+		weed, "-logtostderr", "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1",
 		// With the default consensus, a lone master takes 20 seconds to elect itself.
 		"-master.raftHashicorp", "-master.electionTimeout=200ms", "-master.heartbeatInterval=50ms", "-master.volumeSizeLimitMB=1024",
 		"-volume.max=64", "-volume.minFreeSpace=64MiB", "-filer", "-filer.localSocket=filer.sock",
 		"-s3", "-s3.config=identities.json", "-s3.ip.bind=" + place.Host, "-s3.localSocket=s3.sock", "-s3.port.iceberg=0",
 	})
-	parts := []string{"s3", "master", "volume", "filer"}
-	ports := freePorts(t, 2*len(parts))
 	for i, part := range parts {
 		s.command = append(s.command, "-"+part+".port="+ports[2*i], "-"+part+".port.grpc="+ports[2*i+1])
 	}
 	s.Endpoint = "http://" + net.JoinHostPort(place.Host, ports[0])
-	t.Cleanup(s.Stop)
-	s.Start()
-	return s
+	if err := s.start(); err != nil {
+		s.Stop()
+		return nil, err
+	}
+	return s, nil
 }
 
 // Env returns the variables that point an AWS SDK at the server, as NAME=value.
@@ -102,8 +121,14 @@ func (s *Server) Stop() {
 // Start starts a stopped server again, and returns when it stores objects.
 func (s *Server) Start() {
 	s.t.Helper()
+	if err := s.start(); err != nil {
+		s.t.Fatal(err)
+	}
+}
+
+func (s *Server) start() error {
 	if s.stop != nil {
-		return
+		return nil
 	}
 	log := tail.New(4096)
 	cmd := exec.CommandContext(context.Background(), s.command[0], s.command[1:]...)
@@ -121,7 +146,7 @@ func (s *Server) Start() {
 		_ = cmd.Wait()
 	}()
 	if err := <-started; err != nil {
-		s.t.Fatal(err)
+		return err
 	}
 	s.stop = func() {
 		_ = cmd.Process.Kill()
@@ -131,12 +156,13 @@ func (s *Server) Start() {
 	for err := s.probe(); err != nil; err = s.probe() {
 		select {
 		case <-exited:
-			s.t.Fatalf("SeaweedFS ended: %v\n%s", cmd.ProcessState, log)
+			return fmt.Errorf("SeaweedFS ended: %v\n%s", cmd.ProcessState, log)
 		case <-deadline:
-			s.t.Fatalf("SeaweedFS did not start: %v\n%s", err, log)
+			return fmt.Errorf("SeaweedFS did not start: %w\n%s", err, log)
 		case <-time.After(100 * time.Millisecond):
 		}
 	}
+	return nil
 }
 
 // probe makes the bucket, and writes to it, which works later than listening does.
@@ -153,33 +179,29 @@ func (s *Server) probe() error {
 	return err
 }
 
-func program(t testing.TB) string {
-	t.Helper()
-	dir, err := os.Getwd()
+func program(from string) (string, error) {
+	dir, err := filepath.Abs(from)
 	for ; err == nil && dir != "/"; dir = filepath.Dir(dir) {
 		if path, err := exec.LookPath(filepath.Join(dir, ".cache/tools/s3/bin/weed")); err == nil {
-			return path
+			return path, nil
 		}
 	}
-	t.Fatal("SeaweedFS is not installed: run `make test-s3`")
-	return ""
+	return "", errors.New("SeaweedFS is not installed: run `make test-s3`")
 }
 
 // freePorts picks ports below those that the kernel hands out, so that no
 // other connection takes one while the server is stopped.
-func freePorts(t testing.TB, n int) (ports []string) {
-	t.Helper()
+func freePorts(n int) (ports []string, _ error) {
 	for _, offset := range mathrand.Perm(10000) {
 		port := strconv.Itoa(20000 + offset)
-		listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:"+port)
+		listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", "127.0.0.1:"+port)
 		if err != nil {
 			continue
 		}
 		_ = listener.Close()
 		if ports = append(ports, port); len(ports) == n {
-			return ports
+			return ports, nil
 		}
 	}
-	t.Fatal("no port is free")
-	return nil
+	return nil, errors.New("no port is free")
 }
