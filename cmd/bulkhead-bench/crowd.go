@@ -118,7 +118,9 @@ func (c *crowd) fill(ctx context.Context, n int) error {
 		if c.sleepers[i], err = instance.Open(ctx, t.at(t.front, sleepersServer), t.sleepersKey); err != nil {
 			return err
 		}
-		return subject{try: func(int64) (tool, args, want string) { return echo(int64(i)) }}.call(ctx, c.sleepers[i])
+		return subject{try: func(int64) (tool, args, want string) {
+			return "echo", `{"message":"` + noteOf(i) + `"}`, "Echo: " + noteOf(i)
+		}}.call(ctx, c.sleepers[i])
 	})
 	if err != nil {
 		return err
@@ -144,7 +146,10 @@ func (c *crowd) awaitAllAsleep(ctx context.Context) (last error) {
 	return nil
 }
 
+// noteOf is what one sleeper, and no other, was told.
+func noteOf(sleeper int) string { return fmt.Sprintf("sleeper %d.", sleeper) }
+
 // recall is a subject whose call gets back what one sleeper was told before it slept.
 func recall(sleeper int) subject {
-	return subject{try: func(int64) (tool, args, want string) { return "recall", "{}", fmt.Sprintf("First: call %d.", sleeper) }}
+	return subject{try: func(int64) (tool, args, want string) { return "recall", "{}", "First: " + noteOf(sleeper) }}
 }

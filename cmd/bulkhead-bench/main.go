@@ -22,8 +22,9 @@ import (
 type options struct {
 	root, driver string
 	rounds       int
-	sleepers     int
-	pause        time.Duration
+	// These size the large simulated cluster.
+	sleepers, opened int
+	pause            time.Duration
 }
 
 // bench is one section's run. Its cleanup ends all that the section started.
@@ -50,6 +51,7 @@ func main() {
 	flag.StringVar(&o.driver, "driver", "gvisor", "the sandbox driver")
 	flag.IntVar(&o.rounds, "rounds", 20, "turns that each contender gets")
 	flag.IntVar(&o.sleepers, "sleepers", 100_000, "the sleeping sessions of the large simulated cluster")
+	flag.IntVar(&o.opened, "opened", 10_000, "how many of those are opened through the fronts; the rest are seeded")
 	flag.DurationVar(&o.pause, "pause", 400*time.Millisecond, "the quiet time before a new session")
 	only := flag.String("only", ".", "a regular expression that picks among starts, draws, calls, large, flood, machines, idle, scale, cluster and simulated")
 	chart := flag.String("chart", "", "a file to write the ratios to, as SVG")

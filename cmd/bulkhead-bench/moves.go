@@ -123,8 +123,10 @@ func (r *rig) awaitSleep(ctx context.Context) (volume string, err error) {
 // forks copies a new sandbox twice in each round. The first copy fills its worker.
 func (b *bench) forks(ctx context.Context, r *rig, o *ours) error {
 	m, api := r.newMove("a fork"), &machineBench{tenant: o.Tenant}
+	// Other limits than the usual have no pool, whose spare would take memory too, and make a fork wait for its eviction.
+	unpooled := ondemand.Spec{Limits: ondemand.Limits{DiskMB: ondemand.DefaultLimits.DiskMB + 1}}
 	for round := 0; round <= min(b.rounds, 10) && api.err == nil; round++ {
-		ids := []string{api.request(ctx, nil, http.MethodPost, "", nil)}
+		ids := []string{api.request(ctx, nil, http.MethodPost, "", unpooled)}
 		api.expect(ctx, ids[0], "printf kept >note", "")
 		for _, c := range []*contender{m.here, m.there} {
 			time.Sleep(loadNews)

@@ -23,8 +23,8 @@ const (
 
 // simulated compares a small cluster with a large one. The fronts and the databases are real, and the workers are not.
 func (b *bench) simulated(ctx context.Context) error {
-	if b.sleepers < perTenant {
-		return fmt.Errorf("-sleepers must be at least %d", perTenant)
+	if min(b.sleepers, b.opened) < perTenant {
+		return fmt.Errorf("-sleepers and -opened must be at least %d", perTenant)
 	}
 	s3, err := b.startS3()
 	if err != nil {
@@ -38,12 +38,16 @@ func (b *bench) simulated(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		start := time.Now()
-		if err := c.fill(ctx, size.sleepers); err != nil {
+		start, opened := time.Now(), min(size.sleepers, b.opened)
+		if err := c.fill(ctx, opened); err != nil {
 			return fmt.Errorf("%w\n%s", err, c.Output())
 		}
 		name := fmt.Sprintf("%d workers, %d asleep", size.workers, size.sleepers)
-		b.report.say("SIMULATED: %s, of %d tenants, made through the fronts in %.0f s on %d of the workers", name, size.tenants, time.Since(start).Seconds(), c.fleet.Count().Used)
+		b.report.say("SIMULATED: %s, of %d tenants. %d were opened through the fronts in %.0f s, on %d of the workers, and %d are seeded.",
+			name, size.tenants, opened, time.Since(start).Seconds(), c.fleet.Count().Used, size.sleepers-opened)
+		if err := c.seed(ctx, size.sleepers); err != nil {
+			return fmt.Errorf("seeding: %w", err)
+		}
 		table.add("", "%s", name)
 		crowds, claims = append(crowds, c), append(claims, c.claims(name))
 	}
@@ -52,6 +56,7 @@ func (b *bench) simulated(ctx context.Context) error {
 	}
 	b.report.percentiles("SIMULATED workers: a new session to its first result", 99, claims)
 	b.report.atMost("SIMULATED: claim p50, "+claims[1].name, claims[1].times.ms(50)/claims[0].times.ms(50), 1.5)
+	defer func() { b.report.table("SIMULATED workers, real fronts and PostgreSQL", table.rows...) }()
 	for _, c := range crowds {
 		if err := errors.Join(c.atRest(ctx, table), c.wakeSome(ctx, table, "a sleeper's wake, p50")); err != nil {
 			return err
@@ -62,7 +67,6 @@ func (b *bench) simulated(ctx context.Context) error {
 			return err
 		}
 	}
-	b.report.table("SIMULATED workers, real fronts and PostgreSQL", table.rows...)
 	return nil
 }
 

@@ -37,6 +37,8 @@ type Cluster struct {
 	Fronts, Workers []*Instance
 	// WorkerCert is the folder with the workers' certificate.
 	WorkerCert string
+	// StoreKey seals what is in the bucket, and its descriptions in the database.
+	StoreKey string
 
 	ownWorkers   int
 	metricsToken string
@@ -47,8 +49,8 @@ func NewCluster(ctx context.Context, o ClusterOptions) (_ *Cluster, err error) {
 	if err := WriteCertificates(filepath.Join(o.Dir, "certs")); err != nil {
 		return nil, err
 	}
-	c := &Cluster{WorkerCert: filepath.Join(o.Dir, "certs", Worker), ownWorkers: len(o.OwnWorkers), metricsToken: rand.Text()}
-	workerEnv := append([]string{"BULKHEAD_STORE=" + o.Store, "BULKHEAD_STORE_KEY=" + rand.Text() + rand.Text()}, o.AWS...)
+	c := &Cluster{WorkerCert: filepath.Join(o.Dir, "certs", Worker), StoreKey: rand.Text() + rand.Text(), ownWorkers: len(o.OwnWorkers), metricsToken: rand.Text()}
+	workerEnv := append([]string{"BULKHEAD_STORE=" + o.Store, "BULKHEAD_STORE_KEY=" + c.StoreKey}, o.AWS...)
 	frontEnv := append([]string{"BULKHEAD_DATABASE_URL=" + o.DatabaseURL, "BULKHEAD_CLUSTER_KEY=" + rand.Text() + rand.Text(), "BULKHEAD_METRICS_TOKEN=" + c.metricsToken}, workerEnv...)
 	member := func(role string, number int, env, args []string) *Instance {
 		name, address := fmt.Sprint(role, "-", number), FreeAddress()
@@ -133,6 +135,9 @@ func (c *Cluster) FrontOf(ctx context.Context, slug string) (owner, other *Insta
 	})
 	return owner, other, err
 }
+
+// Rejoin is Open for a session that the caller has written to a cluster's database.
+func Rejoin(url, key, session string) *Light { return &Light{URL: url, Key: key, session: session} }
 
 // Stop stops the workers, which need a front to drain, and then the fronts.
 func (c *Cluster) Stop() (err error) {

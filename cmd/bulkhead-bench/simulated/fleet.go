@@ -10,6 +10,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -18,6 +19,7 @@ import (
 	"bulkhead/internal/certs"
 	"bulkhead/internal/periodic"
 	"bulkhead/internal/undo"
+	"bulkhead/runtime/node"
 )
 
 // lookEvery is how often a worker tells of a change in its load, as a real one does.
@@ -73,6 +75,18 @@ func (f *Fleet) Serve(certDir string, putPart func(id string) error) error {
 	}, nil)
 	f.close.Do(tasks.Stop)
 	return nil
+}
+
+// Seed adds a sleeper like that of another state, whose server has echoed first. It returns the new state, and the
+// volume of a worker, picked at random, that is to pass for its writer.
+func (f *Fleet) Seed(like node.Ref, first string) (_ node.State, volume string, _ error) {
+	model, found := f.states.Load(like)
+	if !found {
+		return node.State{}, "", node.ErrNoState
+	}
+	b, w := model.(box), f.workers[rand.IntN(len(f.workers))]
+	b.ID, b.server = newID(), &server{first: first}
+	return w.store(b, node.NewStateID()), w.info.Volume, nil
 }
 
 // Counts is what a fleet has, and has done.

@@ -154,10 +154,15 @@ func (w *worker) checkpoint(_ context.Context, in node.CheckpointRequest) (node.
 	if !in.Sleep {
 		return node.State{}, errNotSimulated
 	}
-	state := node.State{Ref: node.Ref{Tenant: in.Tenant, ID: in.State}, Sandbox: b.ID, Limits: b.Limits, Driver: w.info.Driver.Name, Class: w.info.Class, Parts: parts}
-	w.fleet.states.Store(state.Ref, b)
+	state := w.store(b, in.State)
 	w.end(b)
 	return state, nil
+}
+
+func (w *worker) store(b box, stateID string) node.State {
+	state := node.State{Ref: node.Ref{Tenant: b.Tenant, ID: stateID}, Sandbox: b.ID, Limits: b.Limits, Driver: w.info.Driver.Name, Class: w.info.Class, Parts: parts}
+	w.fleet.states.Store(state.Ref, b)
+	return state
 }
 
 // parts makes the description of a state, which fronts store and read, about as large as a real one.
