@@ -2,6 +2,7 @@ package simulated
 
 import (
 	"bufio"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,8 +17,8 @@ import (
 	"bulkhead/runtime/rpc"
 )
 
-// socketTo returns a socket whose other end is served until this one is closed.
-func socketTo(serve func(net.Conn)) (rpc.Descriptor, error) {
+// socketTo returns a socket whose other end is served until this one is closed, or life ends.
+func socketTo(life context.Context, serve func(net.Conn)) (rpc.Descriptor, error) {
 	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
@@ -28,6 +29,7 @@ func socketTo(serve func(net.Conn)) (rpc.Descriptor, error) {
 		return nil, errors.Join(err, outer.Close())
 	}
 	go func() {
+		defer context.AfterFunc(life, func() { _ = conn.Close() })()
 		serve(conn)
 		_ = conn.Close()
 	}()

@@ -43,6 +43,9 @@ type worker struct {
 type box struct {
 	node.Sandbox
 	server *server
+	// life is this one stretch of being awake. Its sockets close with it, which a front waits for.
+	life context.Context
+	die  context.CancelFunc
 }
 
 func newWorker(f *Fleet, name string) *worker {
@@ -95,7 +98,7 @@ func (w *worker) sync(_ context.Context, desired node.Desired) (rpc.None, error)
 func (w *worker) start(_ context.Context, in node.StartRequest) ([]node.Sandbox, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	b, template := box{node.Sandbox{Ref: node.Ref{Tenant: in.Tenant, ID: newID()}}, &server{}}, in.Launch
+	b, template := box{Sandbox: node.Sandbox{Ref: node.Ref{Tenant: in.Tenant, ID: newID()}}, server: &server{}}, in.Launch
 	switch {
 	case in.Claim != nil:
 		if template = w.pools[node.Ref{Tenant: in.Tenant, ID: in.Claim.Pool}].Template; template != nil {
@@ -120,6 +123,7 @@ func (w *worker) start(_ context.Context, in node.StartRequest) ([]node.Sandbox,
 		b.Owner, b.Limits, b.Serves = template.Owner, template.Limits, true
 	}
 	b.Machine, b.Since = newID(), time.Now()
+	b.life, b.die = context.WithCancel(context.Background())
 	w.awake[b.Ref], w.used = b, true
 	return []node.Sandbox{b.Sandbox}, nil
 }
@@ -132,14 +136,15 @@ func (w *worker) dial(_ context.Context, in node.DialRequest) (rpc.Descriptor, e
 	case !found:
 		return nil, node.ErrGone
 	case in.Stdio:
-		return socketTo(b.server.serve)
+		return socketTo(b.life, b.server.serve)
 	default:
-		return socketTo(takeFile)
+		return socketTo(b.life, takeFile)
 	}
 }
 
 // end needs w.mu held.
 func (w *worker) end(b box) {
+	b.die()
 	delete(w.awake, b.Ref)
 	w.lines[shard.Of(b.Tenant)].tell(node.Event{Ended: &node.Ended{Ref: b.Ref, Machine: b.Machine, Why: sandbox.Stopped()}})
 }
