@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"io"
@@ -32,7 +33,12 @@ const (
 	dialTimeout = 2 * time.Second
 	// stallTimeout is how long a client may go without reading a reply that is passed back.
 	stallTimeout = time.Minute
+	// A body of up to smallBody is read before it is passed on, and must come within bodyTimeout.
+	smallBody   = 3 << 10
+	bodyTimeout = 30 * time.Second
 )
+
+var errIncompleteBody = fault.New(fault.Malformed, "incomplete_body", "The request's body did not arrive in full.")
 
 // peer is another front.
 type peer struct {
@@ -63,19 +69,26 @@ func (f *Front) passOn(w http.ResponseWriter, r *http.Request, to *peer, of shar
 	trace := propagation.MapCarrier{}
 	propagation.TraceContext{}.Inject(r.Context(), trace)
 	passed.Set("trace", trace["traceparent"])
+	reply := &patientReply{w, http.NewResponseController(w)}
+	body, err := readSmall(r, reply.control)
+	if err != nil {
+		fault.Write(w, errIncompleteBody)
+		return true
+	}
 	var connected atomic.Bool
 	ctx, cancel := context.WithCancel(httptrace.WithClientTrace(r.Context(), &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}))
 	defer cancel()
 	defer context.AfterFunc(to.life, cancel)()
 	again := r.WithContext(ctx)
 	again.Body = io.NopCloser(r.Body) // It may be needed for another attempt.
-	reply := &patientReply{w, http.NewResponseController(w)}
 	sent = true
 	(&httputil.ReverseProxy{
 		Transport: f.proxy, ErrorLog: silence, BufferPool: &buffers,
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.Out.URL.Scheme, r.Out.URL.Host, r.Out.URL.RawQuery = "https", to.address, r.In.URL.RawQuery
-			r.Out.Header.Set(passedHeader, passed.Encode())
+			if r.Out.Header.Set(passedHeader, passed.Encode()); body != nil {
+				r.Out.Body = io.NopCloser(bytes.NewReader(body))
+			}
 		},
 		ModifyResponse: func(r *http.Response) error {
 			r.Header.Del(requestid.Header) // The reply has this front's.
@@ -92,6 +105,22 @@ func (f *Front) passOn(w http.ResponseWriter, r *http.Request, to *peer, of shar
 		},
 	}).ServeHTTP(reply, again)
 	return sent
+}
+
+// readSmall returns a small body, which can still be read from r, or else nil. net/http sends a body that it knows
+// to be in memory in one write with the headers, so that the other front is woken once for a call and not twice.
+func readSmall(r *http.Request, control *http.ResponseController) ([]byte, error) {
+	if r.ContentLength <= 0 || r.ContentLength > smallBody || r.Header.Get("Expect") != "" {
+		return nil, nil
+	}
+	body := make([]byte, r.ContentLength)
+	_ = control.SetReadDeadline(time.Now().Add(bodyTimeout)) // It fails only on a closed connection, as the read will.
+	if _, err := io.ReadFull(r.Body, body); err != nil {
+		return nil, err
+	}
+	_ = control.SetReadDeadline(time.Time{})
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	return body, nil
 }
 
 type bufferPool struct{ pool sync.Pool }
