@@ -20,9 +20,10 @@ import (
 )
 
 const (
-	// PartsPrefix starts each part's key, and UsedSuffix ends that of the mark beside it.
+	// PartsPrefix starts each part's key.
 	PartsPrefix = "parts/"
-	UsedSuffix  = ".used"
+	// UsedSuffix ends the key of the mark beside a part.
+	UsedSuffix = ".used"
 	// ImagesPrefix starts the keys of the objects that name the images which all workers share.
 	ImagesPrefix = "images/"
 
