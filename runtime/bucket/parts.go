@@ -27,9 +27,9 @@ const (
 	// ImagesPrefix starts the keys of the objects that name the images which all workers share.
 	ImagesPrefix = "images/"
 
-	// MarkEvery is how often a part that is in use gets its mark again. One with a mark from the
-	// last KeptAfterUse is not collected, since a state that needs it may be on its way.
-	MarkEvery    = time.Hour
+	// MarkEvery is how often a part that is in use gets its mark again.
+	MarkEvery = time.Hour
+	// KeptAfterUse is how long a mark keeps its part from being collected, since a state that needs it may be on its way.
 	KeptAfterUse = 6 * MarkEvery
 
 	digestLength = 24
