@@ -68,7 +68,11 @@ func (s *Service) inTurn(ctx context.Context, tenantID string, deal func(context
 	select {
 	case turn <- struct{}{}:
 		defer func() { <-turn }()
-		return deal(ctx)
+		err := deal(ctx)
+		if ctx.Err() != nil && fault.Is(err, fault.Internal) { // The turn came with no time left, so a query met the deadline.
+			return failed(ctx.Err())
+		}
+		return err
 	case <-ctx.Done():
 		return failed(ctx.Err())
 	}
