@@ -59,7 +59,7 @@ func TestEveryLinkLeadsSomewhereAndEveryPageIsInTheIndex(t *testing.T) {
 
 func TestTroubleshootingQuotesErrorsThatExist(t *testing.T) {
 	var source strings.Builder
-	for _, folder := range []string{"cmd", "gateway", "internal", "policy", "runtime", "sandboxes", "servers", "tenants"} {
+	for _, folder := range []string{"cluster", "cmd", "gateway", "internal", "policy", "runtime", "sandboxes", "servers", "tenants"} {
 		err := fs.WalkDir(repository, folder, func(name string, _ fs.DirEntry, err error) error {
 			if strings.HasSuffix(name, ".go") && !strings.HasSuffix(name, "_test.go") {
 				source.WriteString(read(t, name))
