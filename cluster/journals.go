@@ -22,6 +22,8 @@ const (
 	// syncPatience is how long a request waits for a database that has just gone, as in a restart. Once it
 	// has been away for as long, requests fail at once.
 	syncPatience = 5 * time.Second
+	// onDiskAfter is five times what PostgreSQL takes by default to write a commit that was not waited for.
+	onDiskAfter = 3 * time.Second
 )
 
 // journalCopy is a shard's journal.Copy. Whoever needs a Sync first commits all that waits.
@@ -33,6 +35,10 @@ type journalCopy struct {
 	tasks   periodic.Tasks
 	// turn has room for one, and is held by whoever commits.
 	turn chan struct{}
+	// recent has the pieces that a crash of the database could still take, and conn is what they were sent by.
+	// Both belong to whoever has the turn.
+	recent []fileChange
+	conn   *pgx.Conn
 
 	mu      sync.Mutex
 	waiting []fileChange
@@ -47,6 +53,7 @@ type fileChange struct {
 	clears bool
 	start  int64
 	sealed []byte
+	sentAt time.Time
 }
 
 func newJournalCopy(db *pgxpool.Pool, key seal.Key, of shard.Shard, dataDir string) *journalCopy {
@@ -57,6 +64,7 @@ func newJournalCopy(db *pgxpool.Pool, key seal.Key, of shard.Shard, dataDir stri
 
 func (c *journalCopy) close() error {
 	c.tasks.Stop()
+	c.add("", false, 0, nil) // It changes nothing, and has what a crash took sent again.
 	return c.commit(context.Background(), math.MaxUint64)
 }
 
@@ -116,6 +124,32 @@ func (c *journalCopy) commit(ctx context.Context, wanted uint64) error {
 	if done || len(changes) == 0 {
 		return nil
 	}
+	began := time.Now()
+	err := c.send(changes)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err == nil {
+		c.waiting, c.committed, c.failingSince = slices.Clone(c.waiting[len(changes):]), c.committed+uint64(len(changes)), time.Time{}
+	} else if c.failingSince.IsZero() {
+		c.failingSince = began
+	}
+	return err
+}
+
+// send starts a new connection with the recent pieces, since the database may have crashed. Without the
+// line that ends a call, the next front would record that call a second time.
+func (c *journalCopy) send(changes []fileChange) error {
+	ctx, cancel := context.WithTimeout(context.Background(), syncPatience)
+	defer cancel()
+	conn, err := c.db.Acquire(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Release()
+	recent := c.recent
+	if conn.Conn() != c.conn {
+		recent, changes = nil, slices.Concat(recent, changes)
+	}
 	var batch pgx.Batch
 	for _, change := range changes {
 		if change.clears { // Later pieces would be misread if a crash of the database undid this.
@@ -125,16 +159,19 @@ func (c *journalCopy) commit(ctx context.Context, wanted uint64) error {
 			batch.Queue(addPiece, c.shard, change.path, change.start, change.sealed)
 		}
 	}
-	began := time.Now()
-	patience, cancel := context.WithTimeout(context.Background(), syncPatience)
-	defer cancel()
-	err := c.db.SendBatch(patience, &batch).Close()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if err == nil {
-		c.waiting, c.committed, c.failingSince = slices.Clone(c.waiting[len(changes):]), c.committed+uint64(len(changes)), time.Time{}
-	} else if c.failingSince.IsZero() {
-		c.failingSince = began
+	if err := conn.SendBatch(ctx, &batch).Close(); err != nil {
+		return err
 	}
-	return err
+	for len(recent) > 0 && time.Since(recent[0].sentAt) > onDiskAfter {
+		recent = recent[1:]
+	}
+	for _, change := range changes {
+		change.sentAt = time.Now()
+		recent = append(recent, change)
+	}
+	if slices.ContainsFunc(changes, func(change fileChange) bool { return change.clears }) { // All is on the disk then.
+		recent = nil
+	}
+	c.recent, c.conn = recent, conn.Conn()
+	return nil
 }
