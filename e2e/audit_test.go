@@ -115,7 +115,7 @@ func TestAuditAndAlerts(t *testing.T) {
 	b.see("#unread", "5")
 	b.look("alerts")
 	b.click("Mark all as read")
-	await[bool](b, `document.querySelector("#unread").innerText === ""`)
+	await[bool](b, `document.querySelector("#sections") && !document.querySelector("#unread")`)
 
 	t.Log("Every call that was answered before a kill has one record after it, and is billed once.")
 	var answered sync.Map

@@ -245,7 +245,7 @@ func TestBrowserAHangingStripeAndADeletedTenantsInvoice(t *testing.T) {
 	b.click("Subscribe to team")
 	await[bool](b, `document.querySelector("#stripe-wait").checkVisibility() && document.querySelector("#plan button").disabled`)
 	b.look("usage-waiting")
-	b.see("#toast", "Stripe did not answer in time")
+	b.see("#plan .refused", "Stripe did not answer in time")
 	await[bool](b, `!document.querySelector("#stripe-wait").checkVisibility() && !document.querySelector("#plan button").disabled`)
 
 	b.visit(running.URL + "/operator/tenants/other/delete")

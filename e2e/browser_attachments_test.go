@@ -31,7 +31,7 @@ func attachInBrowser(t *testing.T, running *instance.Instance, repository string
 	b.choose("[name=isolation]", "tenant")
 	b.fill("data.size_mb", "16")
 	b.click("System packages, set-up commands and private registries")
-	b.fill("build.run", "echo -n built >made")
+	b.fillRow("build.run", 0, "echo -n built >made")
 	b.click("Attach files")
 	b.click("Remove this mount")
 	b.click("Attach files")

@@ -57,15 +57,30 @@ func TestBrowserInstallsAndImports(t *testing.T) {
 	b.see("h1", "slack") // It builds while the rest goes on.
 
 	// One name is taken. The rest is added, and that one can be mended.
-	b.visit(running.URL + "/t/acme/import")
+	b.visit(running.URL + "/t/acme/add-server")
+	b.fill("text", "some-package")
+	b.click("Continue")
+	b.see("#registry", "Where is some-package published?")
+	b.click("PyPI if its README says uvx or pip")
+	b.see("#found-0 .facts", "PyPI")
+	b.look("add-server-registry")
+	b.fill("text", "@modelcontextprotocol/server-github")
+	b.click("Continue")
+	b.see("#found-0", "GITHUB_PERSONAL_ACCESS_TOKEN") // The catalog knows what it needs.
 	b.fill("text", `{"a": {"command": "npx"`)
-	b.click("Preview")
+	b.click("Continue")
 	b.see("#preview", "ends at line 1")
 	b.fill("text", `"mcpServers": {"slack": {"url": "https://one.test/mcp", "headers": {"Authorization": "Bearer pasted-canary"}}, "two": {"url": "https://two.test/mcp"},
 "skipped": {"url": "https://three.test/mcp"}, "mine": {"command": "node", "args": ["mine.js"]},}`)
-	b.click("Preview")
+	b.click("Continue")
 	b.see("#preview", `"mine" was left out`)
-	b.click("skipped")
+	for _, listed := range []string{"skipped", "slack", "two"} {
+		b.click(listed)
+	}
+	b.click("Add the chosen servers")
+	b.see("#preview", "no server is ticked")
+	b.click("slack")
+	b.click("two")
 	b.click("Add the chosen servers")
 	b.see("#found-0", "already exists")
 	b.see("#preview", "two was added")
@@ -82,7 +97,7 @@ func TestBrowserInstallsAndImports(t *testing.T) {
 	// A bundle is dropped on the page, and its option becomes a secret.
 	const manifest = `{"manifest_version":"0.3","name":"probe","user_config":{"key":{"sensitive":true,"required":true}},
 		"server":{"type":"node","mcp_config":{"command":"node","args":["${__dirname}/s.js"],"env":{"KEY":"${user_config.key}"}}}}`
-	b.click("Import")
+	b.click("Add server")
 	await[bool](b, `document.querySelector("[data-drops]") && (() => {
 		const dataTransfer = new DataTransfer();
 		dataTransfer.items.add(new File([Uint8Array.from(atob(%s), (c) => c.charCodeAt(0))], "probe.mcpb"));
@@ -90,7 +105,7 @@ func TestBrowserInstallsAndImports(t *testing.T) {
 	})()`, base64.StdEncoding.EncodeToString(bundletest.Zip("manifest.json", manifest, "s.js", probe.Script)))
 	b.fill("server0.values.key", "bundle-canary")
 	b.fill("server0.hosts.key", "api.test:443")
-	b.click("Add the chosen servers")
+	b.click("Add server")
 	b.see("#status", "Ready")
 	var secret secrets.Secret
 	harness.Do(t, acme, http.MethodGet, "/secrets/probe.key", nil, &secret)

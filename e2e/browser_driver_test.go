@@ -8,10 +8,12 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/chromedp/cdproto/browser"
 	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/cdproto/page"
 	"github.com/chromedp/chromedp"
 
 	"bulkhead/e2e/harness"
@@ -28,6 +30,8 @@ const screenshotsVariable = "BULKHEAD_SCREENSHOTS"
 type tab struct {
 	t   *testing.T
 	ctx context.Context
+	// askedToStay counts the times that a page asked before it was left. The answer is always to leave.
+	askedToStay atomic.Int32
 }
 
 // openTab starts Chromium. The test fails if a page throws, or breaks the
@@ -60,7 +64,16 @@ func openTab(t *testing.T) *tab {
 		stopBrowser()
 		<-watched
 	})
-	b := &tab{t: t, ctx: ctx}
+	b, questions := &tab{t: t, ctx: ctx}, chromedp.Events(ctx, page.JavascriptDialogOpening)
+	go func() {
+		for _, err := range questions {
+			if err != nil {
+				return
+			}
+			b.askedToStay.Add(1)
+			_, _ = chromedp.Call(ctx, page.HandleJavaScriptDialog, page.HandleJavaScriptDialogParams{Accept: true}) // It fails only if the tab has closed.
+		}
+	}()
 	_, err := chromedp.CallBrowser(ctx, browser.SetPermission, browser.SetPermissionParams{
 		Permission: &browser.PermissionDescriptor{Name: "clipboard-read"}, Setting: browser.PermissionSettingGranted,
 	})
@@ -114,7 +127,7 @@ func await[T any](b *tab, expression string, args ...string) T {
 		return last == nil && len(found) > 0, nil
 	})
 	if err != nil {
-		text, _ := chromedp.Run(b.ctx, chromedp.Evaluate[string](`location.href + "\n" + document.body.innerText`))
+		text, _ := chromedp.Run(b.ctx, chromedp.Evaluate[string](`location.href + "\n" + (document.querySelector("main") ?? document.body).innerText`))
 		b.t.Fatalf("waiting for %s: %v (%v)\n%s", expression, err, last, text)
 	}
 	return found[0]
@@ -155,6 +168,21 @@ func (b *tab) fill(name, text string) {
 	b.do(chromedp.KeyEvent(text))
 }
 
+// fillRow types into the inputs of a list's row, which must be there.
+func (b *tab) fillRow(list string, row int, cells ...string) {
+	b.t.Helper()
+	for column, text := range cells {
+		await[bool](b, fmt.Sprintf(`[document.getElementsByName(%%s)[%d]].some((e) => (e.focus(), e.select(), document.activeElement === e))`, row), fmt.Sprintf("%s[%d]", list, column))
+		b.do(chromedp.KeyEvent(text))
+	}
+}
+
+// choose picks an option of a list.
+func (b *tab) choose(selector, value string) {
+	b.t.Helper()
+	await[bool](b, `[...document.querySelectorAll(%s)].some((e) => [...e.options].some((o) => o.value === %s && (o.selected = true)) && e.dispatchEvent(new Event("change", { bubbles: true })))`, selector, value)
+}
+
 func (b *tab) value(name string) string {
 	b.t.Helper()
 	return await[[]string](b, `[document.getElementsByName(%s)[0].value]`, name)[0]
@@ -173,8 +201,22 @@ const axeFaults = `axe.run({ resultTypes: ["violations"], preload: false }).then
 	.filter(({ impact }) => ["serious", "critical"].includes(impact))
 	.flatMap(({ id, nodes }) => nodes.slice(0, 3).map((node) => id + ": " + node.html.slice(0, 200) + " " + node.failureSummary)))`
 
-// look checks that the page fits a phone, that each field has a label, and that axe
-// finds no serious fault in it, light or dark.
+// brokenWords lists the ordinary words that are split over two lines. Names, addresses and code may be.
+const brokenWords = `(() => {
+	const [texts, range, broken] = [document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), new Range(), []];
+	for (let text; (text = texts.nextNode()); ) {
+		if (text.parentElement.closest("code, pre, .mono, .xterm, .unseen") || !text.parentElement.checkVisibility()) continue;
+		for (const { 0: word, index } of text.data.matchAll(/(?<!\S)[A-Za-z]{2,14}(?=[.,:]?(\s|$))/g)) {
+			range.setStart(text, index);
+			range.setEnd(text, index + word.length);
+			if (new Set([...range.getClientRects()].filter((box) => box.width > 0).map((box) => box.top)).size > 1) broken.push("the word " + word + " is broken");
+		}
+	}
+	return broken;
+})()`
+
+// look checks that the page fits a phone, that each field has a label, that no word is broken, and
+// that axe finds no serious fault in it: light or dark, on a phone or a desktop.
 func (b *tab) look(name string) {
 	b.t.Helper()
 	axe, err := os.ReadFile(filepath.Join(runtimetest.Root(b.t), "e2e/clients/node_modules/axe-core/axe.min.js"))
@@ -185,7 +227,7 @@ func (b *tab) look(name string) {
 	for _, view := range []struct {
 		name, scheme string
 		width        int64
-	}{{"phone", "light", 375}, {"dark", "dark", 1280}, {"light", "light", 1280}} {
+	}{{"phone", "light", 375}, {"phone-dark", "dark", 375}, {"dark", "dark", 1280}, {"light", "light", 1280}} {
 		_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
 			Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: view.scheme}},
 		})
@@ -195,13 +237,13 @@ func (b *tab) look(name string) {
 			...[document.documentElement, ...document.querySelectorAll(".table")].filter((e) => e.scrollWidth > e.clientWidth).map((e) => e.tagName + " scrolls sideways"),
 			...[...document.querySelectorAll("input:not([type=hidden]), select, textarea")].filter((e) => !e.labels.length && !e.ariaLabel).map((e) => e.name + " has no label"),
 		]`)
-		if view.name != "phone" {
-			faults = append(faults, await[[]string](b, axeFaults)...)
+		if faults = append(faults, await[[]string](b, axeFaults)...); view.scheme == "light" {
+			faults = append(faults, await[[]string](b, brokenWords)...)
 		}
 		if len(faults) > 0 {
 			b.t.Errorf("%s, %s: %q", name, view.name, faults)
 		}
-		if dir := os.Getenv(screenshotsVariable); dir != "" {
+		if dir := os.Getenv(screenshotsVariable); dir != "" && view.name != "phone-dark" {
 			picture, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
 			b.check(err)
 			b.check(os.MkdirAll(dir, 0o755))

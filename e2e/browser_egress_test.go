@@ -42,10 +42,11 @@ func allowInBrowser(t *testing.T, running *instance.Instance, tenant *instance.T
 	}
 	b.see("#traffic", world.host("denied.test"))
 	b.see("#traffic", "KiB")
-	b.fill("egress.allow", host+"\n*:443\nnonsense")
+	b.click("Add a host")
+	b.fillRow("egress.allow", 1, "nonsense")
 	b.click("Save rules")
 	b.see("main", `"nonsense" needs a host and a port`)
-	b.fill("egress.allow", host+"\n*:443")
+	b.fillRow("egress.allow", 1, "*:443")
 	b.click("Save rules")
 	b.see("main", "Open internet")
 	b.look("server-network")

@@ -60,7 +60,7 @@ func TestBrowserKeysAndSubjects(t *testing.T) {
 	b.click("Shop")
 	b.see("#tokens", "u-1042")
 	b.click("Edit")
-	b.click("Only what I name")
+	b.click("Only what I pick")
 	b.fill("tools", "notes__re*")
 	b.look("key-edit")
 	b.click("Save key")

@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -8,7 +9,9 @@ import (
 	"github.com/chromedp/chromedp/kb"
 
 	"bulkhead/e2e/harness"
+	"bulkhead/e2e/instance"
 	"bulkhead/e2e/probe"
+	"bulkhead/servers/spec"
 )
 
 func TestBrowserPlayground(t *testing.T) {
@@ -64,7 +67,79 @@ func TestBrowserPlayground(t *testing.T) {
 	harness.Do(t, tenant, http.MethodDelete, "/keys/"+keys.Items[0].ID, nil, nil)
 	choose("read")
 	call("Failed", "no-reading")
+
+	t.Log("A call that waits says why, and can be cancelled.")
+	choose("hold")
+	b.fill("argument0", "The bank is slow")
+	b.click("Call")
+	b.see("#why", "The bank is slow")
+	b.look("playground-waiting")
+	b.click("Cancel")
+	b.see("#verdict", "Cancelled")
+	choose("received")
+	call("Done", "notifications/cancelled")
+
+	t.Log("It answers a server's question.")
+	choose("ask")
+	b.click("As JSON")
+	b.fill("json", `{"method": "elicitation/create", "params": {"message": "<b>Which</b> bird?", "requestedSchema": {"type": "object", "required": ["bird"],
+		"properties": {"bird": {"type": "string"}, "wings": {"type": "integer", "default": 2}, "flies": {"type": "boolean"}}}}}`)
+	b.click("Call")
+	b.see(".question", "<b>Which</b> bird?")
+	b.fill("answer.bird", "albatross")
+	b.choose(`[name="answer.flies"]`, "0")
+	b.look("playground-question")
+	b.click("Answer")
+	b.see("#content", `{"action":"accept","content":{"bird":"albatross","wings":2,"flies":true}}`)
+
+	t.Log("It runs what the page shows, after an edit and after a secret's change.")
+	choose("env")
+	b.click("As JSON")
+	b.fill("json", `{"name": "TOKEN"}`)
+	call("Done", "")
+	harness.Do(t, tenant, http.MethodPatch, "/servers/probe", object{"env": object{"TOKEN": "second"}}, nil)
+	harness.Await(t, tenant, "probe", spec.Ready)
+	b.click("Call")
+	b.see("#content", "second")
+	b.see("#why", "began a new session")
+	harness.Do(t, tenant, http.MethodPatch, "/servers/probe", object{"env": object{"TOKEN": nil}, "secrets": []object{{"secret": "late", "env": "TOKEN", "optional": true}}, "disabled_tools": []string{"big"}}, nil)
+	harness.Await(t, tenant, "probe", spec.Ready)
+	b.click("Call")
+	await[bool](b, `document.querySelector("#content pre")?.textContent === ""`)
+	var late struct{ Placeholder string }
+	harness.Do(t, tenant, http.MethodPut, "/secrets/late", object{"value": "a value", "hosts": []string{"api.test:443"}}, &late)
+	b.click("Call")
+	b.see("#content", late.Placeholder)
+	b.visit(running.URL + "/t/acme/servers/probe/playground?tool=big")
+	b.see("#playground", "This tool is off")
+	b.visit(running.URL + "/t/acme/servers/probe/playground?tool=removed")
+	b.see("main", `has no tool named "removed"`)
+
+	b.usePromptsAndResources(tenant)
 	b.click("Audit")
 	b.see("#records", "no-reading")
 	b.see("#records", "Playground")
+}
+
+// usePromptsAndResources also finds that another tab is the same person, to a server that keeps state by key.
+func (b *tab) usePromptsAndResources(tenant *instance.Tenant) {
+	harness.Add(b.t, tenant, probe.Features("notes", probe.Handshake, spec.IsolationKey))
+	page := tenant.URL + "/t/acme/servers/notes/playground"
+	for _, want := range []string{"1", "2"} {
+		await[bool](b, `(sessionStorage.clear(), true)`) // As in a new tab.
+		b.visit(page + "?tool=count")
+		b.click("Call")
+		equal(b.t, "the count", b.text("#content pre"), want)
+	}
+	var keys struct{ Items []struct{ Name string } }
+	harness.Do(b.t, tenant, http.MethodGet, "/keys", nil, &keys)
+	equal(b.t, "the keys for the Playground", strings.Count(fmt.Sprint(keys.Items), "Playground"), 1)
+	b.click("greet")
+	b.click("Get the prompt")
+	b.see("#content", "prompt greet")
+	b.click("note://a")
+	b.click("Read")
+	b.see("#verdict", "Done")
+	b.see("#content", "note://a")
+	b.look("playground-resource")
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -112,8 +113,10 @@ func TestBrowserPolicyAndApprovals(t *testing.T) {
 func (b *tab) waitForASecondPerson(tenant *instance.Tenant, told <-chan string) {
 	b.visit(tenant.URL + "/t/acme/new-key")
 	b.fill("name", "Laptop")
-	b.click("Only what I name")
-	b.fill("tools", "bank__echo"+kb.Enter+"bank__cuont")
+	b.click("Only what I pick")
+	b.do(chromedp.Click(chromedp.CSS(`[name="picked"][value="bank__echo"]`)))
+	b.fill("tools", "bank__cuont")
+	b.look("new-key")
 	b.click("Create key")
 	key := b.text(`[data-what="API key"] code`)
 	b.see("main", `Did you mean "bank__count"?`)
@@ -172,7 +175,7 @@ func (b *tab) makeReadOnlyKey(tenant *instance.Tenant) {
 func (b *tab) writePolicy() {
 	b.click("Policy")
 	b.see("main", "No rules")
-	b.click("Add a rule")
+	b.click("Write a rule in CEL")
 	b.fill("rules.0.name", "large"+kb.Enter)
 	b.fill("rules.0.when", "has(args.amount) && arg.amount > 5000")
 	b.click("Save")
@@ -181,9 +184,10 @@ func (b *tab) writePolicy() {
 	b.click("Ask before any tool that is not confirmed read-only")
 	b.see("main", "Rule 2")
 	b.click("Try on recent calls")
-	b.see("#replay", "changes 1 of the last 2 calls")
-	b.see("#replay", "earlier")
+	b.see(".replay", "changes 1 of the last 2 calls")
+	b.see(".replay", "earlier")
 	b.see("main", "It can match")
+	b.click("What a condition can use")
 	b.look("policy-rules")
 	b.click("Save")
 	b.see("main", "Policy saved")

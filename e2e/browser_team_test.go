@@ -24,12 +24,6 @@ func (b *tab) signOut(email string) {
 	b.see("h1", "Sign in")
 }
 
-// choose picks an option of a list.
-func (b *tab) choose(selector, value string) {
-	b.t.Helper()
-	await[bool](b, `[...document.querySelectorAll(%s)].some((e) => (e.value = %s, e.selectedIndex >= 0))`, selector, value)
-}
-
 // tenantFiles lists what tenants have on disk.
 func tenantFiles(dataDir string) (files []string) {
 	for _, folder := range []string{"images/layers", "snapshots", "sleeping", "data"} {
@@ -83,6 +77,11 @@ func TestBrowserTeamAndOAuth(t *testing.T) {
 	provider.SignInAs(idp.Claims{"sub": "1", "email": "engineer@example.com", "groups": []string{"engineering"}}, nil)
 	b.look("sign-in-sso")
 	b.click("Use single sign-on")
+	b.see("#usable", "bank") // A member starts at Home.
+	b.see("#connect", "/mcp/acme")
+	b.look("home")
+	b.click("Make my key")
+	contains(t, b.copied("Claude Code snippet"), "/mcp/acme'")
 	b.click("Keys")
 	b.click("Create key")
 	b.fill("name", "Laptop"+kb.Enter)

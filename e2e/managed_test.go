@@ -38,7 +38,7 @@ func TestBrowserManagedClientAndTokenExchange(t *testing.T) {
 		b.visit(running.URL + "/t/acme/secret?name=" + secret[0])
 		await[bool](b, `(document.getElementById(%s).click(), true)`, "kind-"+secret[6])
 		b.fill("value", idp.TenantClientSecret)
-		b.fill("hosts", world.host("api.test"))
+		b.fillRow("hosts", 0, world.host("api.test"))
 		b.fill(secret[2], secret[3])
 		b.fill(secret[4], secret[5])
 		b.look("secret-" + secret[0])

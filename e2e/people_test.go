@@ -121,7 +121,7 @@ func TestTwoPeopleActWithTheirOwnCredentials(t *testing.T) {
 	alice.visit(tenant.URL + "/t/acme/secret")
 	alice.fill("name", "github")
 	alice.click("Per person brokered, with each caller's own API key")
-	alice.fill("hosts", world.host("api.test"))
+	alice.fillRow("hosts", 0, world.host("api.test"))
 	alice.fill("help", "Make a token under Settings, with the scope repo.")
 	alice.look("secret-per-person")
 	alice.click("Save secret")

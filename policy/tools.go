@@ -29,6 +29,8 @@ type Tool struct {
 	ConfirmedBy string `json:"confirmed_by,omitempty"`
 	// Digest covers its definitions for every kind of client.
 	Digest string `json:"-"`
+	// Schema describes its arguments.
+	Schema rawjson.Value `json:"-"`
 
 	annotations *hints
 	// arguments are those that its definitions declare, and anyArgument says that one lists none.
@@ -78,7 +80,7 @@ func (t *tenant) pinnedTools(route routes.Route) map[string]Tool {
 	for name, pinned := range route.Pins.Tools() {
 		first := rawjson.Parse(pinned.Forms[0])
 		tool := Tool{
-			Server: route.Name, Name: name, Description: rawjson.Text(first.Get("description")), Digest: pinned.Digest,
+			Server: route.Name, Name: name, Description: rawjson.Text(first.Get("description")), Digest: pinned.Digest, Schema: first.Get("inputSchema"),
 			Claimed: rawjson.True(first.Get("annotations", "readOnlyHint")), annotations: newHints(first.Get("annotations")),
 		}
 		for _, form := range pinned.Forms {

@@ -12,6 +12,7 @@ import (
 
 	"bulkhead/internal/fault"
 	"bulkhead/internal/jsondoc"
+	"bulkhead/internal/plaintext"
 	"bulkhead/sandboxes/nodes"
 	"bulkhead/servers/binding"
 	"bulkhead/servers/build"
@@ -230,7 +231,7 @@ func storeResult(tx *gorm.DB, build *build.Run, status spec.Status, result build
 	case spec.Quarantined:
 		build.Log.Step("Quarantined: %s", failure.Reason)
 	default:
-		build.Log.Step("Ready: version %d, with %d tools", row.Version, len(result.Inspection.Tools))
+		build.Log.Step("Ready: version %d, with %s", row.Version, plaintext.Count(len(result.Inspection.Tools), "tool"))
 	}
 	if failure != nil {
 		columns["failure"] = jsondoc.Encode(failure)

@@ -1,4 +1,4 @@
-// What HTML and htmx can't do alone: copying, dialogs, and polite live updates.
+// What HTML and htmx can't do alone: copying, dialogs, menus and the search box's keys.
 "use strict";
 
 let toastTimer;
@@ -34,121 +34,31 @@ function closeMenus(except) {
 
 document.addEventListener("click", ({ target }) => {
   if (target.closest("[data-print]")) print();
+  if (target.closest("[data-reloads]")) location.reload();
   closeMenus(target);
   const button = target.closest("button");
   if (!button) return;
   if ("copy" in button.dataset) copy(button);
+  if ("closes" in button.dataset) button.closest("dialog").close();
   if ("opens" in button.dataset) document.getElementById(button.dataset.opens).showModal();
-  if ("ticks" in button.dataset) button.form.querySelectorAll(button.dataset.ticks).forEach((box) => (box.checked = true));
-  if ("removes" in button.dataset) {
-    const row = button.closest(button.dataset.removes);
-    row.parentElement.querySelector("[data-adds]").focus();
-    row.remove();
-  }
-  if ("adds" in button.dataset) {
-    const row = document.getElementById(button.dataset.adds).content.firstElementChild.cloneNode(true);
-    // A row whose inputs have names of their own gets a key for them.
-    row.innerHTML = row.innerHTML.replaceAll("ROW", `n${Date.now()}`);
-    button.before(row);
-    row.querySelector("input").focus();
-  }
 });
 
-// A remote server has no standard input.
-document.addEventListener("change", ({ target }) => {
-  const transport = target.name === "source.type" && target.form.elements["transport.type"];
-  if (!transport) return;
-  const remote = target.value === "remote";
-  if (remote === (transport.value === "stdio") && !target.form.elements["transport.port"].value) transport.value = remote ? "http" : "stdio";
-});
-
-document.addEventListener("keydown", ({ key, target }) => {
-  if (key !== "Escape") return;
-  target.closest(".menu")?.querySelector("summary").focus();
-  closeMenus(null);
-});
-
-// A file that is dropped on a card goes to its file input, and is previewed at once.
-for (const type of ["dragover", "drop"]) {
-  document.addEventListener(type, (event) => {
-    const zone = event.target.closest?.("[data-drops]");
-    if (!zone || !event.dataTransfer.types.includes("Files")) return;
+document.addEventListener("keydown", (event) => {
+  const { key, target } = event;
+  const search = document.getElementById("search");
+  const step = { ArrowDown: 1, ArrowUp: -1 }[key];
+  if (key === "Escape") {
+    target.closest(".menu")?.querySelector("summary").focus();
+    closeMenus(null);
+    if (search?.contains(target)) target.blur();
+  } else if (search && key === "/" && !target.matches("input, textarea, select")) {
     event.preventDefault();
-    if (type !== "drop") return;
-    const input = document.getElementById(zone.dataset.drops);
-    input.files = event.dataTransfer.files;
-    input.form.requestSubmit();
-  });
-}
-
-// Typing takes the place of a file that was chosen before.
-document.addEventListener("input", ({ target }) => {
-  const zone = target.closest("[data-drops]");
-  if (zone && target.type !== "file") document.getElementById(zone.dataset.drops).value = "";
-});
-
-function inUse(region) {
-  const selection = getSelection();
-  return (
-    (!selection.isCollapsed && selection.containsNode(region, true)) ||
-    // The element that polls is hidden, and may be inside the region that it replaces.
-    region.querySelector("dialog[open], .htmx-request:not([hidden])") ||
-    [...region.querySelectorAll(".log, .table")].some((box) => box.scrollTop || box.scrollLeft)
-  );
-}
-
-// What a person has ticked or typed goes to the same control in the new content.
-function keepEdits(region, fresh) {
-  const same = (a, b) => a.name === b.name && a.defaultValue === b.defaultValue && a.closest("form")?.getAttribute("action") === b.closest("form")?.getAttribute("action");
-  for (const old of region.querySelectorAll("input, textarea")) {
-    const ticks = ["checkbox", "radio"].includes(old.type);
-    if (ticks ? old.checked === old.defaultChecked : old.value === old.defaultValue) continue;
-    const next = [...fresh.querySelectorAll("input, textarea")].find((other) => same(old, other));
-    if (next) Object.assign(next, ticks ? { checked: old.checked } : { value: old.value });
+    search.elements.find.select();
+  } else if (step && search?.contains(target)) {
+    event.preventDefault();
+    const stops = [...search.querySelectorAll("input, a")];
+    stops.at((stops.indexOf(target) + step) % stops.length).focus();
   }
-}
-
-// In a list of things to decide, no row takes another's place. One that is over keeps its room, without
-// its buttons, and new ones go last. The list closes up only when none is left or nobody is looking.
-function mergeRows(list, fresh) {
-  const rows = [...list.querySelectorAll(":scope > [id]")];
-  const next = new Map([...fresh.querySelectorAll(":scope > [id]")].map((row) => [row.id, row]));
-  const longOver = (row) => Date.now() - row.dataset.overSince > 5000;
-  const closesUp = document.hidden || (next.size === 0 && rows.every(longOver));
-  for (const row of rows) {
-    const same = next.get(row.id);
-    next.delete(row.id);
-    row.style.minHeight = `${row.offsetHeight}px`;
-    if (!same && closesUp) {
-      row.remove();
-    } else if (!same && !row.querySelector("dialog[open], .htmx-request")) {
-      row.dataset.overSince ??= Date.now();
-      row.querySelector("[data-ends]").replaceChildren();
-      row.querySelector(".decision:not([data-over])")?.replaceChildren("It no longer waits: it was decided elsewhere, or its time ran out.");
-    } else if (same && same.innerHTML !== row.innerHTML && !inUse(row) && !row.querySelector("[data-over], :focus-visible")) {
-      keepEdits(row, same);
-      row.replaceChildren(...same.childNodes);
-    }
-  }
-  // What is not a row is about the list as a whole, and may be kept if it is the same.
-  const notes = (of) => [...of.querySelectorAll(":scope > :not([id])")];
-  const [old, now] = [notes(list), notes(fresh)];
-  if (next.size > 0 || old.map((e) => e.outerHTML).join() !== now.map((e) => e.outerHTML).join()) {
-    old.forEach((note) => note.remove());
-    list.append(...next.values(), ...now);
-  }
-  htmx.process(list);
-}
-
-// A live region is replaced only if it changed, and never while it is in use.
-document.addEventListener("htmx:oobBeforeSwap", ({ detail }) => {
-  const { target, fragment } = detail;
-  const fresh = fragment.getElementById?.(target.id) ?? fragment;
-  const merges = "keepsRows" in target.dataset;
-  showClocks(fresh);
-  if (merges) mergeRows(target, fresh);
-  if (merges || inUse(target) || fresh.innerHTML === target.innerHTML) detail.shouldSwap = false;
-  else keepEdits(target, fresh);
 });
 
 // A row keeps its height when its buttons give way to the outcome.
@@ -157,34 +67,20 @@ document.addEventListener("htmx:beforeRequest", ({ target }) => {
   if (row) row.style.minHeight = `${row.offsetHeight}px`;
 });
 
-// A decision that is refused keeps its buttons and says why in a toast, which an open dialog would cover.
+// A request that fails with no form to show again says why at the top of its form. An open dialog would cover that.
 document.addEventListener("htmx:beforeSwap", ({ target, detail }) => {
   if (detail.xhr.status === 422 && target.closest(".decision")) Object.assign(detail, { shouldSwap: false, isError: true });
 });
-document.addEventListener("htmx:responseError", ({ target }) => {
+document.addEventListener("htmx:responseError", ({ target, detail }) => {
+  const [place, message] = [target.closest(".decision") ?? target.closest("dialog")?.parentElement ?? target.closest("form"), detail.xhr.responseText.slice(0, 400)];
   target.closest("dialog")?.close();
-});
-
-function showFirstError() {
-  if (document.querySelector('[type="password"][autofocus]')) return;
-  const invalid = document.querySelector('[aria-invalid="true"], form .notice.bad');
-  invalid?.closest("details")?.setAttribute("open", "");
-  invalid?.focus();
-}
-
-document.addEventListener("htmx:afterSettle", ({ detail }) => {
-  if (detail.xhr.status === 422) showFirstError();
+  if (!place || detail.requestConfig.verb !== "post") return toast(message);
+  const notice = Object.assign(document.createElement("p"), { className: "notice bad refused", role: "alert", tabIndex: -1, textContent: message });
+  place.querySelector(".refused")?.remove();
+  place.prepend(notice);
+  notice.focus();
 });
 document.addEventListener("htmx:sendError", () => toast("Bulkhead is not answering. What you see may be out of date."));
-document.addEventListener("htmx:responseError", ({ detail }) => toast(detail.xhr.responseText.slice(0, 400)));
-
-document.addEventListener("DOMContentLoaded", () => {
-  showFirstError();
-  for (const control of document.querySelectorAll('[data-only-reads] main form[method="post"] :is(input, select, textarea)')) control.disabled = true;
-  // Reloading must not repeat a form's POST, or the notice that followed it.
-  const address = document.body.dataset.address;
-  if (address) history.replaceState(null, "", address);
-});
 
 // People report a failure by the time on their own clock.
 function showClocks(within) {
@@ -193,4 +89,13 @@ function showClocks(within) {
     delete clock.dataset.clock;
   }
 }
-showClocks(document);
+
+// This runs again whenever the page has been brought up to date.
+function prepare() {
+  showClocks(document);
+  for (const control of document.querySelectorAll('[data-only-reads] main form[method="post"]:not(.permitted) :is(input, select, textarea)')) control.disabled = true;
+}
+prepare();
+
+// Reloading must not repeat a form's POST, or the notice that followed it.
+if (document.body.dataset.address) history.replaceState(null, "", document.body.dataset.address + location.hash);

@@ -1,6 +1,8 @@
 // Draws each [data-chart] with uPlot, in the stylesheet's colours.
 "use strict";
 
+const drawn = new Map();
+
 function drawChart(box) {
   const { times, series, unit, bars, days } = JSON.parse(box.dataset.chart);
   const color = (token) => () => getComputedStyle(box).getPropertyValue("--" + token);
@@ -31,8 +33,22 @@ function drawChart(box) {
     [times, ...series.map(({ values }) => values)],
     box,
   );
-  new ResizeObserver(() => plot.setSize(size())).observe(box);
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => plot.redraw());
+  const resizing = new ResizeObserver(() => plot.setSize(size()));
+  resizing.observe(box);
+  drawn.set(box, { plot, resizing, data: box.dataset.chart });
 }
 
-document.querySelectorAll("[data-chart]").forEach(drawChart);
+// A chart is drawn again when the page has brought it other figures.
+function drawCharts() {
+  for (const [box, { plot, resizing, data }] of drawn) {
+    if (box.isConnected && box.dataset.chart === data) continue;
+    plot.destroy();
+    resizing.disconnect();
+    drawn.delete(box);
+  }
+  for (const box of document.querySelectorAll("[data-chart]")) if (!drawn.has(box)) drawChart(box);
+}
+
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => drawn.forEach(({ plot }) => plot.redraw()));
+document.addEventListener("live:updated", drawCharts);
+drawCharts();

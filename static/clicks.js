@@ -12,7 +12,7 @@
 
   const buttons = () => [...document.querySelectorAll(ACTING)];
   // What a button does, which is the same for the element that replaces it.
-  const identity = (button) => [button.getAttribute("formaction"), button.form?.getAttribute("action"), button.value, button.dataset.opens, button.textContent].join(" ");
+  const identity = (button) => [button.getAttribute("formaction"), button.form?.getAttribute("action") ?? button.form?.getAttribute("hx-post"), button.value, button.dataset.opens, button.textContent].join(" ");
 
   const mark = () => {
     for (const button of buttons()) button.ariaDisabled = unsteady.has(identity(button)) ? "true" : null;
@@ -47,22 +47,27 @@
     loaded = true;
   });
 
-  addEventListener("htmx:beforeSwap", ({ detail }) => {
+  // A change is over when the script that began it is.
+  const watchChange = (afterPost) => {
+    const focused = document.activeElement.closest(ACTING);
+    const meant = focused && identity(focused);
     const place = (button) => {
       const { x, y } = button.getBoundingClientRect();
       return { x, y, name: identity(button) };
     };
     const before = new Map();
     for (const at of buttons().map(place)) before.set(at.name, [...(before.get(at.name) ?? []), at]);
-    // The swap is over when the script that began it is.
     queueMicrotask(() => {
       for (const button of buttons()) {
         const now = place(button);
         if (!before.get(now.name)?.some(({ x, y }) => Math.hypot(x - now.x, y - now.y) < 8)) unsettle(button);
       }
       // Rows that are known by their number move up without a change of identity.
-      if (detail.requestConfig.verb === "post") unsettleLastClicked();
+      if (afterPost) unsettleLastClicked();
+      if (focused && identity(focused) !== meant) focused.blur();
       mark();
     });
-  }, true);
+  };
+  addEventListener("htmx:beforeSwap", ({ detail }) => watchChange(detail.requestConfig.verb === "post"), true);
+  addEventListener("live:beforeUpdate", () => watchChange(false), true);
 }

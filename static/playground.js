@@ -1,89 +1,28 @@
-// An MCP client for one server. All that the server says is shown as text or as a bitmap.
-/* global toast -- from app.js */
+// The Playground's page: it makes a request of the form, and shows how that goes.
+/* global PlayClient, askPerson, element, parse, showResult, textBox, toast, updatePage */
 "use strict";
 
-const playground = document.getElementById("playground");
-const { tool, url, keys, person } = playground.dataset;
-const revision = "2025-11-25";
-const shownCharacters = 1 << 20;
+const byID = (id) => document.getElementById(id);
+const client = new PlayClient(byID("session").dataset, hear);
+// The request under way, if there is one.
+let pending;
 
-// The key and the session outlast a change of tool, and end with the browser's tab.
-const slot = `playground ${person} ${url}`;
-const kept = JSON.parse(sessionStorage.getItem(slot) ?? "{}");
-const keep = (change) => sessionStorage.setItem(slot, JSON.stringify(Object.assign(kept, change)));
-
-class Refusal extends Error {
-  constructor(status, problem) {
-    super(problem.detail ?? problem.error?.message ?? `Status ${status}`);
-    this.status = status;
-  }
+function say(style, words, why = "") {
+  byID("result").hidden = false;
+  byID("verdict").replaceChildren(element("span", `badge ${style}`, words));
+  byID("why").textContent = String(why).slice(0, 1000);
 }
 
-async function send(address, options) {
-  const response = await fetch(address, { ...options, redirect: "manual" });
-  if (response.type === "opaqueredirect") throw new Error("You were signed out. Sign in again in another tab, then call again.");
-  if (!response.ok) throw new Refusal(response.status, await response.json().catch(() => ({})));
-  return response;
-}
-
-function request(method, body) {
-  const session = kept.session ? { "Mcp-Session-Id": kept.session, "MCP-Protocol-Version": kept.revision } : {};
-  const headers = { Authorization: `Bearer ${kept.key}`, "Content-Type": "application/json", Accept: "application/json, text/event-stream", ...session };
-  return send(url, { method, headers, body });
-}
-
-// Yields a response's messages, each with the text that it came as.
-async function* messages(response) {
-  if (!response.headers.get("Content-Type")?.startsWith("text/event-stream")) {
-    const text = await response.text();
-    return yield [JSON.parse(text), text];
-  }
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = "", chunk; !(chunk = await reader.read()).done; ) {
-    const lines = chunk.value.split("\n");
-    lines[0] = rest + lines[0];
-    rest = lines.pop();
-    for (const text of lines.filter((line) => line.startsWith("data:")).map((line) => line.slice(5).trim())) {
-      if (text) yield [JSON.parse(text), text];
-    }
-  }
-}
-
-async function reply(response) {
-  for await (const [message, text] of messages(response)) {
-    if (!message.method) return [message, text];
-    if (message.method === "notifications/progress") say("building", String(message.params?.message ?? "Working").slice(0, 80));
-    if ("id" in message) {
-      const answer = message.method === "ping" ? { result: {} } : { error: { code: -32601, message: "The playground can't answer that." } };
-      await request("POST", JSON.stringify({ jsonrpc: "2.0", id: message.id, ...answer }));
-    }
-  }
-  throw new Error("The connection ended before the reply.");
-}
-
-async function connect() {
-  if (!kept.key) keep({ key: (await (await send(keys, { method: "POST", headers: { Accept: "application/json" } })).json()).key });
-  if (kept.session) return;
-  const params = { protocolVersion: revision, capabilities: {}, clientInfo: { name: "Playground", version: "1" } };
-  const response = await request("POST", JSON.stringify({ jsonrpc: "2.0", id: 0, method: "initialize", params }));
-  const [{ result, error }] = await reply(response);
-  if (error) throw new Error(error.message);
-  keep({ session: response.headers.get("Mcp-Session-Id"), revision: result.protocolVersion });
-  await request("POST", '{"jsonrpc":"2.0","method":"notifications/initialized"}');
-}
-
-// The arguments stay text all the way, so that a big number keeps its digits.
-async function call(args, again = true) {
-  try {
-    await connect();
-    const params = `{"name":${JSON.stringify(tool)},"arguments":${args},"_meta":{"progressToken":1}}`;
-    return await reply(await request("POST", `{"jsonrpc":"2.0","id":${Date.now()},"method":"tools/call","params":${params}}`));
-  } catch (error) {
-    // An expired key or session reached no server, so the call can be sent again.
-    if (!again || ![401, 404].includes(error.status)) throw error;
-    keep({ session: null, key: error.status === 401 ? null : kept.key });
-    return call(args, false);
-  }
+function hear({ method, params }) {
+  if (method === "notifications/progress") say("building", "Waiting", params?.message ?? `The server is at ${params?.progress}${params?.total ? ` of ${params.total}` : ""}.`);
+  if (method === "notifications/message" && params?.logger === "bulkhead") say("building", "Waiting", params.data);
+  if (method === "ping") return { result: {} };
+  if (method !== "elicitation/create") return { error: { code: -32601, message: "The Playground can't answer that." } };
+  say("building", "Waiting", "The server asks you something.");
+  return askPerson(byID("content"), params ?? {}).then((result) => {
+    say("building", "Calling", "The server has your answer.");
+    return { result };
+  });
 }
 
 function parses(text) {
@@ -94,9 +33,9 @@ function parses(text) {
   }
 }
 
-function writeArguments() {
+function writeArguments(form) {
   const members = [];
-  for (const field of playground.querySelectorAll("[data-argument]")) {
+  for (const field of form.querySelectorAll("[data-argument]")) {
     const { argument, kind, required } = field.dataset;
     const given = field.value !== "" || (kind === "text" && required !== undefined);
     const value = kind === "text" ? JSON.stringify(field.value) : field.value.trim();
@@ -107,67 +46,68 @@ function writeArguments() {
     field.setCustomValidity(fault);
     if (given) members.push(`${JSON.stringify(argument)}: ${value}`);
   }
-  playground.elements.json.value = `{${members.join(", ")}}`;
-  playground.elements.json.setCustomValidity("");
+  form.elements.json.value = `{${members.join(", ")}}`;
+  form.elements.json.setCustomValidity("");
 }
 
-function element(name, className, text = "") {
-  const cut = text.length > shownCharacters ? `${text.slice(0, shownCharacters)}… (${text.length} characters)` : text;
-  return Object.assign(document.createElement(name), { className, textContent: cut });
+function prepareForm() {
+  const form = byID("playground");
+  if (form?.elements.json && !form.elements.json.value) writeArguments(form);
 }
 
-function say(style, words) {
-  document.getElementById("result").hidden = false;
-  document.getElementById("verdict").replaceChildren(element("span", `badge ${style}`, words));
-}
-
-const textBox = (text) => Object.assign(element("pre", "schema", String(text)), { tabIndex: 0 });
-
-async function showPart(part) {
-  if (part?.type !== "image") return textBox(part?.text ?? part?.resource?.text ?? JSON.stringify(part, null, 2));
-  try {
-    const bitmap = await createImageBitmap(new Blob([Uint8Array.from(atob(part.data), (c) => c.charCodeAt(0))]));
-    const canvas = Object.assign(element("canvas", "picture"), { width: bitmap.width, height: bitmap.height, role: "img", ariaLabel: "An image from the tool" });
-    canvas.getContext("2d").drawImage(bitmap, 0, 0);
-    return canvas;
-  } catch {
-    return element("p", "muted", "An image that can't be shown.");
-  }
-}
-
-playground.addEventListener("input", ({ target }) => {
-  if (target.name !== "json") return writeArguments();
-  for (const field of playground.querySelectorAll("[data-argument]")) field.setCustomValidity("");
+document.addEventListener("input", ({ target }) => {
+  const { form } = target;
+  if (form !== byID("playground") || !form?.elements.json) return;
+  if (target.name !== "json") return writeArguments(form);
+  for (const field of form.querySelectorAll("[data-argument]")) field.setCustomValidity("");
   target.setCustomValidity(parses(target.value) && target.value.trim().startsWith("{") ? "" : "Enter a JSON object.");
 });
 
-playground.addEventListener("submit", async (event) => {
-  event.preventDefault();
-  const [button, content, began] = [playground.querySelector(".primary"), document.getElementById("content"), performance.now()];
-  button.disabled = true;
-  content.replaceChildren();
+// A session's sandbox stays as it started, so one from before the server's last change is given up.
+async function catchUp() {
+  const runs = parse(await updatePage()).getElementById("session")?.dataset.runs;
+  const outdated = client.kept.session && client.kept.runs !== runs;
+  if (outdated) await client.endSession();
+  client.keep({ runs });
+  return outdated ? "The server has changed since your last call, so this one began a new session." : "";
+}
+
+async function call(form, signal) {
+  const { method, name } = form.dataset;
+  const members = form.elements.uri ? `"uri":${JSON.stringify(form.elements.uri.value)}` : `"name":${JSON.stringify(name)},"arguments":${form.elements.json.value}`;
   say("building", "Calling");
+  const news = await catchUp();
+  const began = performance.now();
+  say("building", "Calling", "Connecting to a sandbox.");
+  const [reply, text] = await client.request(method, members, signal, () => say("building", "Calling", "The server has not answered yet."));
+  const took = `in ${Math.round(performance.now() - began)} ms`;
+  byID("content").replaceChildren(...(await showResult(reply, text)));
+  say(...(reply.error || reply.result?.isError ? ["failed", `Failed ${took}`] : ["ready", `Done ${took}`]), news);
+}
+
+document.addEventListener("submit", async (event) => {
+  if (event.target !== byID("playground")) return;
+  event.preventDefault();
+  if (pending) return;
+  pending = new AbortController();
+  byID("cancel").hidden = false;
+  byID("content").replaceChildren();
   try {
-    const [{ result, error }, text] = await call(playground.elements.json.value);
-    const took = `in ${Math.round(performance.now() - began)} ms`;
-    const parts = error ? [{ text: error.message }] : Array.isArray(result?.content) ? result.content.slice(0, 200) : [];
-    if (!parts.length && result?.structuredContent) parts.push({ text: JSON.stringify(result.structuredContent, null, 2) });
-    const whole = element("details", "");
-    whole.append(element("summary", "hint", "The whole reply"), textBox(text));
-    content.replaceChildren(...(await Promise.all(parts.map(showPart))), whole);
-    say(...(error || result?.isError ? ["failed", `Failed ${took}`] : ["ready", `Done ${took}`]));
+    await call(event.target, pending.signal);
   } catch (error) {
-    content.replaceChildren(textBox(error.message));
-    say("failed", "Failed");
+    const cancelled = pending.signal.aborted;
+    byID("content").replaceChildren(...(cancelled ? [] : [textBox(error.message)]));
+    say(...(cancelled ? ["", "Cancelled", "What the server had done by then stays done."] : ["failed", "Failed"]));
   }
-  button.disabled = false;
-  document.getElementById("result").scrollIntoView({ block: "nearest" });
+  pending = null;
+  byID("cancel").hidden = true;
+  byID("result").scrollIntoView({ block: "nearest" });
 });
 
-document.getElementById("restart").addEventListener("click", async () => {
-  if (kept.session) await request("DELETE").catch(() => {}); // It may have ended already.
-  keep({ session: null });
-  toast("The next call starts a new session.");
+document.addEventListener("click", async ({ target }) => {
+  if (target.id === "cancel") pending?.abort();
+  if (target.id === "restart") await client.endSession().then(() => toast("The next call starts a new session."));
 });
 
-if (!playground.elements.json.value) writeArguments();
+document.addEventListener("live:updated", prepareForm);
+prepareForm();

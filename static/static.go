@@ -1,6 +1,6 @@
 // Package static embeds the dashboard's stylesheet, scripts and icon, so that
-// pages load nothing from anywhere else. htmx.min.js is htmx 2.0.11 and
-// uplot.min.* is uPlot 1.6.32, unchanged; their licences are in licences/.
+// pages load nothing from anywhere else. The .min. files are htmx 2.0.11, Idiomorph 0.8.0, uPlot 1.6.32,
+// xterm.js 6.0.0 and its fit addon 0.11.0, unchanged; their licences are in licences/.
 package static
 
 import (

@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"gorm.io/gorm"
@@ -29,6 +30,8 @@ type Invitation struct {
 	ExpiresAt  time.Time
 	// HasAccount says that an account with its address exists.
 	HasAccount bool
+	// Lapsed says that its link no longer works, because its sender could no longer send it.
+	Lapsed bool
 }
 
 // newLinkToken returns the secret of a link, and the hash that is stored.
@@ -42,14 +45,32 @@ func hashOf(token string) []byte {
 	return hash[:]
 }
 
-// openInvitations leaves out those whose senders could no longer send them.
+// senderMay holds for an invitation i whose sender has, among roles, one that could send it.
+func senderMay(roles string) string {
+	return "EXISTS (SELECT FROM " + roles + " r WHERE r.tenant_id = i.tenant_id AND r.account_id = i.invited_by AND (r.role = 'owner' OR r.role = 'admin' AND i.role <> 'owner'))"
+}
+
+// lapseInvitations ends for good those whose senders have lost the role to send them, whatever the provider confirms.
+func (s *Store) lapseInvitations(ctx context.Context) error {
+	return s.db.WithContext(ctx).Exec("UPDATE invitations i SET lapsed = true WHERE NOT lapsed AND NOT " + senderMay("team_roles") + " AND NOT " + senderMay("group_members")).Error
+}
+
 func openInvitations(db *gorm.DB, now time.Time) *gorm.DB {
 	return db.Table("invitations i").
 		Select(`i.id, i.tenant_id, i.email, i.role, i.expires_at, t.slug AS tenant_slug, t.name AS tenant_name, a.email AS inviter,
-			EXISTS (SELECT FROM accounts WHERE email = i.email) AS has_account`).
+			EXISTS (SELECT FROM accounts WHERE email = i.email) AS has_account, i.lapsed OR NOT `+senderMay("team_roles")+" AS lapsed").
 		Joins("JOIN tenants t ON t.id = i.tenant_id JOIN accounts a ON a.id = i.invited_by").
-		Where(`i.expires_at > ? AND t.suspended_at IS NULL AND EXISTS (SELECT FROM team_roles r WHERE r.tenant_id = i.tenant_id AND r.account_id = i.invited_by
-			AND (r.role = ? OR r.role = ? AND i.role <> ?))`, now, RoleOwner, RoleTenantAdmin, RoleOwner)
+		Where("i.expires_at > ? AND t.suspended_at IS NULL", now)
+}
+
+// deleteInvitations deletes those that meet a condition, unless one offers a role above the actor's.
+func deleteInvitations(tx *gorm.DB, actor MemberRole, condition string, values ...any) (deleted int, err error) {
+	var roles []MemberRole
+	err = tx.Raw("DELETE FROM invitations WHERE "+condition+" RETURNING role", values...).Scan(&roles).Error
+	if err == nil && slices.Contains(roles, RoleOwner) && actor != RoleOwner {
+		err = fault.New(fault.Forbidden, "role_required", "That person is invited as an owner, so only an owner can withdraw or replace the invitation.")
+	}
+	return len(roles), err
 }
 
 // Invite returns the secret of a new invitation's link, which can't be had again.
@@ -62,7 +83,10 @@ func (t *Teams) Invite(ctx context.Context, tenantID, by, email string, role Mem
 	token, hash := newLinkToken()
 	now := t.accounts.now()
 	err = t.change(ctx, tenantID, by, RoleTenantAdmin, func(tx *gorm.DB, actor MemberRole) error {
-		if err := cmp.Or(actor.Require(role), tx.Exec("DELETE FROM invitations WHERE tenant_id = ? AND (email = ? OR expires_at <= ?)", tenantID, email, now).Error); err != nil {
+		if err := cmp.Or(actor.Require(role), tx.Exec("DELETE FROM invitations WHERE tenant_id = ? AND expires_at <= ?", tenantID, now).Error); err != nil {
+			return err
+		}
+		if _, err := deleteInvitations(tx, actor, "tenant_id = ? AND email = ?", tenantID, email); err != nil {
 			return err
 		}
 		var team struct{ Size, Same int }
@@ -84,7 +108,7 @@ func (t *Teams) Invite(ctx context.Context, tenantID, by, email string, role Mem
 	return token, nil
 }
 
-// Invitations lists a tenant's open invitations by address.
+// Invitations lists a tenant's unused invitations by address, those that have lapsed too.
 func (t *Teams) Invitations(ctx context.Context, tenantID string) (found []Invitation, err error) {
 	if err := openInvitations(t.store.db.WithContext(ctx), t.accounts.now()).Where("i.tenant_id = ?", tenantID).Order("i.email").Scan(&found).Error; err != nil {
 		return nil, fmt.Errorf("list invitations: %w", err)
@@ -97,15 +121,16 @@ func errNoInvitation() error {
 }
 
 // Withdraw ends one of a tenant's invitations.
-func (t *Teams) Withdraw(ctx context.Context, tenantID, id string) error {
+func (t *Teams) Withdraw(ctx context.Context, tenantID, by, id string) error {
 	if !isID(id) {
 		return errNoInvitation()
 	}
-	deleted := t.store.db.WithContext(ctx).Exec("DELETE FROM invitations WHERE tenant_id = ? AND id = ?", tenantID, id)
-	if deleted.Error == nil && deleted.RowsAffected == 0 {
+	return t.change(ctx, tenantID, by, RoleTenantAdmin, func(tx *gorm.DB, actor MemberRole) error {
+		if deleted, err := deleteInvitations(tx, actor, "tenant_id = ? AND id = ?", tenantID, id); err != nil || deleted > 0 {
+			return err
+		}
 		return errNoInvitation()
-	}
-	return deleted.Error
+	})
 }
 
 // Invitation returns the open invitation that a link names, or a NotFound fault.
@@ -115,6 +140,9 @@ func (t *Teams) Invitation(ctx context.Context, token string) (found Invitation,
 	}
 	if found.ID == "" {
 		return found, errNoInvitation()
+	}
+	if found.Lapsed {
+		return Invitation{}, fault.New(fault.NotFound, "invitation_not_found", "This invitation has lapsed, because its sender can no longer invite. Ask an admin for a new one.")
 	}
 	return found, nil
 }

@@ -21,7 +21,7 @@ type Standing struct {
 }
 
 // ErrSuspended is what a suspended tenant's keys and people get.
-var ErrSuspended = fault.New(fault.Forbidden, "tenant_suspended", "The operator has suspended this tenant.")
+var ErrSuspended = fault.New(fault.Forbidden, "tenant_suspended", "The operator has suspended this tenant, so its servers and keys don't work. Nothing is deleted. Ask the operator to resume it.")
 
 // Standings returns up to limit of all the tenants but the publisher, by slug, starting after the given one.
 func (s *Store) Standings(ctx context.Context, after string, limit int) (found []Standing, err error) {

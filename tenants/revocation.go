@@ -33,7 +33,7 @@ func (s *Store) endLostAccess(ctx context.Context) error {
 		return fmt.Errorf("find the keys of people with no role: %w", err)
 	}
 	s.endGrants(paused)
-	return errors.Join(s.deleteLinks(ctx, "account_id IS NOT NULL AND NOT "+signerIsAdmin), s.deleteCredentials(ctx, "holder LIKE 'person:%' AND NOT "+holderStays))
+	return errors.Join(s.lapseInvitations(ctx), s.deleteLinks(ctx, "account_id IS NOT NULL AND NOT "+signerIsAdmin), s.deleteCredentials(ctx, "holder LIKE 'person:%' AND NOT "+holderStays))
 }
 
 // holderStays holds for a row of credentials whose person has a role that allows a key, or could have once their groups are confirmed.

@@ -53,13 +53,18 @@ type Person struct {
 // and a wrong password get the same error, after the same work.
 func (a *Accounts) CheckPassword(ctx context.Context, email, password string, from netip.Addr) (Account, error) {
 	email, _ = normalEmail(email) // A malformed address is "", which no account has.
-	refund, wait := a.throttle.attempt(a.now(), email, from)
+	var row accountRow
+	if err := a.db.WithContext(ctx).Table("accounts").Where("email = ?", email).Take(&row).Error; err != nil && !errors.Is(err, gorm.ErrRecordNotFound) {
+		return Account{}, fmt.Errorf("read an account: %w", err)
+	}
+	// Guesses count against one password, so a new one starts afresh, on every front.
+	refund, wait := a.throttle.attempt(a.now(), email+" "+row.PasswordHash, from)
 	if wait > 0 {
 		slow := fault.New(fault.Throttled, "too_many_attempts", "Too many failed sign-ins. Try again in %.0f seconds.", math.Ceil(wait.Seconds()))
 		slow.RetryAfter = wait
 		return Account{}, slow
 	}
-	account, right, err := a.tryPassword(ctx, email, password)
+	account, right, err := a.tryPassword(ctx, row, password)
 	if err == nil && !right {
 		return Account{}, fault.New(fault.Unauthenticated, "wrong_password", "That email address and password don't match.")
 	}
@@ -69,15 +74,12 @@ func (a *Accounts) CheckPassword(ctx context.Context, email, password string, fr
 	return account, err
 }
 
-func (a *Accounts) tryPassword(ctx context.Context, email, password string) (Account, bool, error) {
-	var row accountRow
+func (a *Accounts) tryPassword(ctx context.Context, row accountRow, password string) (_ Account, _ bool, err error) {
 	hash := blankHash()
-	err := a.db.WithContext(ctx).Table("accounts").Where("email = ?", email).Take(&row).Error
-	if err == nil && row.PasswordHash != "" {
-		hash, err = parseHash(row.PasswordHash)
-	}
-	if err != nil && !errors.Is(err, gorm.ErrRecordNotFound) {
-		return Account{}, false, fmt.Errorf("read an account: %w", err)
+	if row.PasswordHash != "" {
+		if hash, err = parseHash(row.PasswordHash); err != nil {
+			return Account{}, false, err
+		}
 	}
 	right, err := a.hasher.matches(ctx, password, hash)
 	if !right {

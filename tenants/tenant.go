@@ -79,6 +79,14 @@ func (s *Store) tenantWhere(ctx context.Context, condition, value string) (Tenan
 	return tenant, nil
 }
 
+// Title is its display name, with its slug where that differs. Two tenants may have one display name.
+func (t Tenant) Title() string {
+	if t.Name == t.Slug {
+		return t.Slug
+	}
+	return t.Name + " (" + t.Slug + ")"
+}
+
 // CheckDisplayName reports why a tenant can't be called that.
 func CheckDisplayName(name string) error { return checkLabel("name", strings.TrimSpace(name)) }
 

@@ -21,6 +21,9 @@ type argument struct {
 	Required                bool
 	// Kind is "text", which is sent as a string, or "number" or "json", which are sent as typed.
 	Kind string
+	// Type is JSON Schema's word for it, or for its items if it is a List. A whole number is a "number".
+	Type string
+	List bool
 	// Choices, if any, are the only values, each as JSON.
 	Choices []option
 }
@@ -37,6 +40,10 @@ func argumentsOf(schema rawjson.Value) (form []argument) {
 			Name: property.Name, Kind: "json", Hint: clip(cmp.Or(rawjson.Text(own.Get("description")), rawjson.Text(simple.Get("description"))), 1000),
 			Required: slices.ContainsFunc(required, func(name rawjson.Value) bool { return rawjson.Text(name) == property.Name }),
 		}
+		if a.Type = typeOf(simple); a.Type == "array" {
+			a.Type, a.List = typeOf(simplify(schema, simple.Get("items"))), true
+		}
+		a.Type = strings.Replace(a.Type, "integer", "number", 1)
 		choices := rawjson.Elements(simple.Get("enum"))
 		switch typeOf(simple) {
 		case "string":

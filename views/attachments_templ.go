@@ -108,16 +108,19 @@ func buildFields(form ServerForm) templ.Component {
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
-		templ_7745c5c3_Err = field(form.Form, input{Name: "build.run", Label: "Set-up commands", Type: "lines", Hint: "One on each line. A shell runs them as root in the build's sandbox, after the install."}).Render(ctx, templ_7745c5c3_Buffer)
+		templ_7745c5c3_Err = listField(form.Form, list{Name: "build.run", Label: "Set-up commands", Adds: "a command", Hint: "A shell runs them as root in the build's sandbox, after the install.", Columns: []column{{Label: "Command"}}}).Render(ctx, templ_7745c5c3_Buffer)
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
-		templ_7745c5c3_Err = field(form.Form, input{Name: "build.env", Label: "Build environment", Type: "lines", Hint: "One NAME=value on each line, for the install and the commands. Stored as plain text."}).Render(ctx, templ_7745c5c3_Buffer)
+		templ_7745c5c3_Err = listField(form.Form, pairList("build.env", "Build environment", "a build variable", "For the install and the commands. Stored as plain text.")).Render(ctx, templ_7745c5c3_Buffer)
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
-		templ_7745c5c3_Err = field(form.Form, input{Name: "build.registries", Label: "Private registries", Type: "lines", Placeholder: "npm https://npm.example.com scope=@acme secret=npm-token",
-			Hint: "On each line npm or pypi, a URL, and any of scope=@NAME, secret=NAME and user=NAME. Add “only” for a Python index that replaces the usual one."}).Render(ctx, templ_7745c5c3_Buffer)
+		templ_7745c5c3_Err = listField(form.Form, list{Name: "build.registries", Label: "Private registries", Adds: "a registry", Columns: []column{
+			{Label: "URL", Placeholder: "https://npm.example.com"}, {Label: "For", Options: []option{{"", "Choose"}, {"npm", "npm"}, {"pypi", "Python"}}},
+			{Label: "npm scope", Placeholder: "@acme"}, {Label: "Secret", Suggestions: form.Secrets}, {Label: "User"},
+			{Label: "The usual index", Options: []option{{"", "Is used too"}, {"on", "Is replaced"}}},
+		}}).Render(ctx, templ_7745c5c3_Buffer)
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
@@ -298,7 +301,7 @@ func mountRow(form ServerForm, row MountRow) templ.Component {
 		var templ_7745c5c3_Var6 string
 		templ_7745c5c3_Var6, templ_7745c5c3_Err = templruntime.NewAttributeExpression(row.Key).Resolve(ctx)
 		if templ_7745c5c3_Err != nil {
-			return templ.Error{Err: templ_7745c5c3_Err, FileName: `attachments.templ`, Line: 76, Col: 51}
+			return templ.Error{Err: templ_7745c5c3_Err, FileName: `attachments.templ`, Line: 79, Col: 51}
 		}
 		_, templ_7745c5c3_Err = templ_7745c5c3_Buffer.WriteString(templ_7745c5c3_Var6)
 		if templ_7745c5c3_Err != nil {
@@ -414,7 +417,7 @@ func attachedFacts(def spec.Definition, class string) templ.Component {
 			var templ_7745c5c3_Var12 string
 			templ_7745c5c3_Var12, templ_7745c5c3_Err = templ.JoinStringErrs(mountSummary(mount))
 			if templ_7745c5c3_Err != nil {
-				return templ.Error{Err: templ_7745c5c3_Err, FileName: `attachments.templ`, Line: 85, Col: 51}
+				return templ.Error{Err: templ_7745c5c3_Err, FileName: `attachments.templ`, Line: 88, Col: 51}
 			}
 			_, templ_7745c5c3_Err = templ_7745c5c3_Buffer.WriteString(templ.EscapeString(templ_7745c5c3_Var12))
 			if templ_7745c5c3_Err != nil {
@@ -509,7 +512,7 @@ func attachedFacts(def spec.Definition, class string) templ.Component {
 			var templ_7745c5c3_Var17 string
 			templ_7745c5c3_Var17, templ_7745c5c3_Err = templ.JoinStringErrs(clip(strings.Join(def.Build.Apt, " "), 500))
 			if templ_7745c5c3_Err != nil {
-				return templ.Error{Err: templ_7745c5c3_Err, FileName: `attachments.templ`, Line: 89, Col: 75}
+				return templ.Error{Err: templ_7745c5c3_Err, FileName: `attachments.templ`, Line: 92, Col: 75}
 			}
 			_, templ_7745c5c3_Err = templ_7745c5c3_Buffer.WriteString(templ.EscapeString(templ_7745c5c3_Var17))
 			if templ_7745c5c3_Err != nil {
@@ -550,7 +553,7 @@ func draftBuild(build spec.Build) templ.Component {
 			var templ_7745c5c3_Var19 string
 			templ_7745c5c3_Var19, templ_7745c5c3_Err = templ.JoinStringErrs(clip(command, 2000))
 			if templ_7745c5c3_Err != nil {
-				return templ.Error{Err: templ_7745c5c3_Err, FileName: `attachments.templ`, Line: 97, Col: 40}
+				return templ.Error{Err: templ_7745c5c3_Err, FileName: `attachments.templ`, Line: 100, Col: 40}
 			}
 			_, templ_7745c5c3_Err = templ_7745c5c3_Buffer.WriteString(templ.EscapeString(templ_7745c5c3_Var19))
 			if templ_7745c5c3_Err != nil {
@@ -569,7 +572,7 @@ func draftBuild(build spec.Build) templ.Component {
 			var templ_7745c5c3_Var20 string
 			templ_7745c5c3_Var20, templ_7745c5c3_Err = templ.JoinStringErrs(registry.URL)
 			if templ_7745c5c3_Err != nil {
-				return templ.Error{Err: templ_7745c5c3_Err, FileName: `attachments.templ`, Line: 101, Col: 33}
+				return templ.Error{Err: templ_7745c5c3_Err, FileName: `attachments.templ`, Line: 104, Col: 33}
 			}
 			_, templ_7745c5c3_Err = templ_7745c5c3_Buffer.WriteString(templ.EscapeString(templ_7745c5c3_Var20))
 			if templ_7745c5c3_Err != nil {

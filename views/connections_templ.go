@@ -584,7 +584,7 @@ func Connections(f Frame, all []Connection) templ.Component {
 			}
 			return nil
 		})
-		templ_7745c5c3_Err = page(f, "My connections", "").Render(templ.WithChildren(ctx, templ_7745c5c3_Var28), templ_7745c5c3_Buffer)
+		templ_7745c5c3_Err = page(f, "My connections", "My connections").Render(templ.WithChildren(ctx, templ_7745c5c3_Var28), templ_7745c5c3_Buffer)
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}

@@ -16,15 +16,7 @@ import (
 
 const maxSchemaBytes = 16 << 10
 
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	if strings.HasSuffix(noun, "x") {
-		noun += "e"
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
+var count = plaintext.Count
 
 func relative(t, now time.Time) string {
 	const day = 24 * time.Hour

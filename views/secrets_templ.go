@@ -851,7 +851,7 @@ func EditSecret(f Frame, form SecretForm) templ.Component {
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-			templ_7745c5c3_Err = field(form.Form, input{Name: "hosts", Label: "Hosts", Type: "lines", Placeholder: "api.github.com:443", Hint: "One host:port on each line. Only these get the value, over HTTPS. A server must also be allowed to reach them."}).Render(ctx, templ_7745c5c3_Buffer)
+			templ_7745c5c3_Err = listField(form.Form, hostList("hosts", "Hosts", "Only these get the value, over HTTPS. A server must also be allowed to reach them.", nil)).Render(ctx, templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
@@ -883,7 +883,7 @@ func EditSecret(f Frame, form SecretForm) templ.Component {
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-			templ_7745c5c3_Err = field(form.Form, input{Name: "oauth.params", Label: "Other parameters", Type: "lines", Hint: "Optional. One name=value on each line, such as audience."}).Render(ctx, templ_7745c5c3_Buffer)
+			templ_7745c5c3_Err = listField(form.Form, pairList("oauth.params", "Other parameters", "a parameter", "Optional, such as audience.")).Render(ctx, templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}

@@ -33,8 +33,12 @@ type Frame struct {
 	Pending int
 	// Notice confirms what the person just did.
 	Notice string
+	// Refusal says why what the person just asked for, from this page, was not done.
+	Refusal string
 	// Address, if set, replaces the page's URL in the browser's history.
 	Address string
+	// Live, if set, is where the page can be had again, to keep it up to date.
+	Live string
 }
 
 // Manages reports whether the person is an admin or an owner of the tenant.
@@ -43,7 +47,7 @@ func (f Frame) Manages() bool { return f.Role.AtLeast(tenants.RoleTenantAdmin) }
 // onlyReads reports whether the person can change nothing in a section, whose pages
 // then hide their buttons. The routes refuse either way.
 func (f Frame) onlyReads(section string) bool {
-	return f.Role != "" && !f.Manages() && section != "" && section != "Keys" && section != "Approvals"
+	return f.Role != "" && !f.Manages() && section != "" && section != "Keys" && section != "Approvals" && section != "My connections"
 }
 
 type tabsKey struct{}

@@ -171,7 +171,7 @@ func TestDefaultsBendToThePlan(t *testing.T) {
 	post("/imports?dry_run=true", clientFile).want(200, `"warm":0`, `"memory_mb":200`)
 	post("/imports", clientFile).want(202).lacks("was not added")
 	post("/imports", own("own", `,"limits":{"cpus":2}`)).want(202).lacks("was not added")
-	browser.open("/t/acme/new-server?example", "/t/acme/new-server", "name").save("name", "form").want(303)
+	browser.memoryForm().save("name", "form").want(303)
 	post("/servers", own("reset", `,"limits":{"memory_mb":100}`)).want(202, `"memory_mb":100`)
 	api.do(http.MethodPatch, "/api/v1/servers/reset", `{"pool":null,"limits":{"memory_mb":null}}`).lacks("quota_exceeded")
 	post("/servers", `{"name":"moved","source":{"type":"remote","url":"https://mcp.example.com/mcp"}}`).want(202)
@@ -186,7 +186,7 @@ func TestDefaultsBendToThePlan(t *testing.T) {
 		post("/imports", own("given", more)).want(202, "was not added", refusal)
 	}
 	api.do(http.MethodPatch, "/api/v1/servers/rest", `{"limits":{"memory_mb":512}}`).want(403, "memory_mb to 200")
-	form := browser.open("/t/acme/new-server?example", "/t/acme/new-server", "name")
+	form := browser.memoryForm()
 	form.save("pool.warm", "1").want(403, "warm_pool to 0")
 	form.save("limits.memory_mb", "512").want(403, "memory_mb to 200")
 

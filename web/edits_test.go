@@ -126,8 +126,8 @@ func TestStaleSettingsUndoNothing(t *testing.T) {
 	browser, api, _ := newFixture(t).owner("acme")
 	api.addServer("one")
 	const settings, server = "/t/acme/servers/one/settings", "/api/v1/servers/one"
-	stale, stalePool := browser.open(settings, settings, "args"), browser.open("/t/acme/pools", "/t/acme/pools/one", "pool.warm")
-	browser.open(settings, settings, "args").save("pool.warm", "0", "private", "true").want(303)
+	stale, stalePool := browser.open(settings, settings, "args[0]"), browser.open("/t/acme/pools", "/t/acme/pools/one", "pool.warm")
+	browser.open(settings, settings, "args[0]").save("pool.warm", "0", "private", "true").want(303)
 	stale.save("timeouts.call_seconds", "7").want(303)
 	stalePool.save().want(303)
 	api.get(server).want(200, `"warm":0`, `"private":true`, `"call_seconds":7`, `"version":1,`)
@@ -135,13 +135,13 @@ func TestStaleSettingsUndoNothing(t *testing.T) {
 	refused := stale.save("pool.warm", "3").want(409, "nothing was saved")
 	stalePool.save("pool.warm", "4").want(409, "nothing was saved")
 	api.get(server).want(200, `"warm":0`)
-	browser.form(refused, settings, "args").save().want(303)
+	browser.form(refused, settings, "args[0]").save().want(303)
 	api.get(server).want(200, `"warm":3`, `"private":true`, `"call_seconds":7`)
 
 	// The second save, after a refusal, has both edits.
-	stale = browser.open(settings, settings, "args")
+	stale = browser.open(settings, settings, "args[0]")
 	api.do(http.MethodPatch, server, `{"env":{"A":"theirs"},"source":{"files":{"s.js":"// theirs"}},"mounts":[{"path":"/theirs","files":{"a":"b"}}]}`).want(200)
-	browser.form(stale.save("args", "--mine").want(409), settings, "args").save().want(303)
+	browser.form(stale.save("args[0]", "--mine").want(409), settings, "args[0]").save().want(303)
 	api.get(server).want(200, "--mine", `"A":"theirs"`, "// theirs", `"path":"/theirs"`, `"a":"b"`)
 }
 

@@ -142,7 +142,7 @@ func FuzzRequestBodies(f *testing.F) {
 	f.Add("", []byte("A='b\nC"))
 	f.Fuzz(func(t *testing.T, contentType string, body []byte) {
 		_, keyErr := rest.ParseKeySpec(body)
-		_, envErr := forms.ParseEnv(string(body))
+		_, envErr := forms.ParsePairs("env", string(body))
 		sent, formErr := serverform.Parse(contentType, body)
 		if formErr == nil {
 			_, formErr = sent.Definition(spec.NewDefinition())

@@ -123,6 +123,12 @@ func TestEveryTenantPageNeedsAMember(t *testing.T) {
 			page.want(409, "has no data folder")
 			continue
 		}
+		if strings.Contains(route, "/sandboxes/:id") { // There is none, and the browser's tests have these.
+			if page.Code < 400 {
+				t.Errorf("%s: %d", path, page.Code)
+			}
+			continue
+		}
 		if strings.HasSuffix(path, "/tool") { // Its query names one.
 			page.want(404, "has no tool")
 			continue
@@ -165,6 +171,6 @@ func TestAssetsAndUnknownPaths(t *testing.T) {
 	for _, path := range []string{"/static/", "/static/static.go", "/static/../web/openapi.json", "/.well-known/openid-configuration", "//api/v1/servers"} {
 		visitor.get(path).want(404, "not_found")
 	}
-	visitor.with("Accept", "text/html").get("/nothing").want(404, "<h1>Not Found</h1>")
+	visitor.with("Accept", "text/html").get("/nothing").want(404, "<h1>Nothing is here</h1>")
 	visitor.do("PUT", "/", "").want(405, "method_not_allowed")
 }

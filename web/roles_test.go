@@ -21,10 +21,10 @@ var promised = []struct {
 }{
 	{`^\w+ /delete$`, tenants.RoleOwner},
 	{`^\w+ /approvals`, tenants.RoleApprover},
-	{`^\w+ /(connections|keys|new-key|servers/:server/playground)`, tenants.RoleMember},
+	{`^\w+ /(home|connections|keys|new-key|servers/:server/playground)`, tenants.RoleMember},
 	{`^GET /servers/:server/(settings|versions|data)|^GET /team/members`, tenants.RoleTenantAdmin},
 	{`^GET /toolsets/:name/`, tenants.RoleTenantAdmin},
-	{`^GET /($|overview|servers|toolsets|pools|policy|audit|alerts|team)|^POST /team/leave`, tenants.RoleViewer},
+	{`^GET /($|search|overview|servers|toolsets|pools|policy|audit|alerts|team)|^POST /team/leave`, tenants.RoleViewer},
 }
 
 var (

@@ -11,7 +11,7 @@
 //     Origin. SameSite is not enough, because tenants' hosts share its domain.
 //   - No body is read before its sender is known, sign-in's small form and Stripe's
 //     webhook aside, and each route states its limit. What it is parsed into is bounded too.
-//   - Pages run no inline script or style and can't be framed. Nothing is cached
+//   - Pages run no inline script, have no inline style but a terminal's, and can't be framed. Nothing is cached
 //     but the static files, and no query string is logged.
 package web
 

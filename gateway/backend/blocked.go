@@ -7,6 +7,7 @@ import (
 	"bulkhead/internal/rawjson"
 	"bulkhead/mcp"
 	"bulkhead/mcp/jsonrpc"
+	"bulkhead/runtime/sandbox"
 )
 
 // A server can report a blocked host only as some network error, or not at all while it retries.
@@ -29,11 +30,19 @@ func (j *job) blockedNote() string {
 	if l == nil || crowded || j.method != mcp.CallTool {
 		return ""
 	}
-	hosts := l.conn.BlockedSince(j.began)
-	if len(hosts) == 0 {
-		return ""
+	denials := l.conn.DeniedSince(j.began)
+	var reasons []sandbox.Refusal
+	hosts := map[sandbox.Refusal][]string{}
+	for _, d := range denials[:min(len(denials), maxNamedHosts)] {
+		if hosts[d.Reason] = append(hosts[d.Reason], d.Target); len(hosts[d.Reason]) == 1 {
+			reasons = append(reasons, d.Reason)
+		}
 	}
-	return "Bulkhead blocked this server from reaching " + strings.Join(hosts[:min(len(hosts), maxNamedHosts)], ", ") + ". An admin can allow it on the server's page in the dashboard."
+	var sentences []string
+	for _, reason := range reasons {
+		sentences = append(sentences, "Bulkhead blocked this server from reaching "+strings.Join(hosts[reason], ", ")+".", reason.Explain())
+	}
+	return strings.Join(sentences, " ")
 }
 
 // NoteBlockedHosts adds to a tool's failure the hosts that its sandbox was refused meanwhile.
@@ -42,6 +51,7 @@ func (r *Request) NoteBlockedHosts(reply *jsonrpc.Message) *jsonrpc.Message {
 	if j == nil || reply == nil {
 		return reply
 	}
+	// Looking for a note comes first, since it is nearly always cheaper than reading the result.
 	if note := j.blockedNote(); note != "" && (reply.Error != nil || mcp.IsToolError(reply.Result)) {
 		return reply.WithNote(note)
 	}

@@ -124,6 +124,20 @@ const (
 	TooManyConnections Refusal = "too_many_connections"
 )
 
+// Explain says why a host was refused, and who can change that.
+func (r Refusal) Explain() string { return refusalWords[r] }
+
+var refusalWords = map[Refusal]string{
+	NotAllowed:         "No rule allows it. An admin can allow it on the server's page in the dashboard.",
+	BlockListed:        "It is on the server's block list, which an admin can edit on its Network page.",
+	OperatorBlocked:    "The operator blocks it for every tenant, so no admin can allow it.",
+	PrivateAddress:     "Its address is private. Only the operator can open it to this tenant.",
+	ReservedAddress:    "Its address is link-local or a metadata service, which nothing can allow.",
+	NameMismatch:       "The server named it on a connection to another host.",
+	Unreadable:         "The request was malformed, so its host could not be checked.",
+	TooManyConnections: "The sandbox had too many connections open.",
+}
+
 // EgressEvent is what happened between a sandbox and one target since the last
 // event about them. Its numbers add up.
 type EgressEvent struct {

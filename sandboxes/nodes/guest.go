@@ -44,6 +44,16 @@ func (g Guest) Exec(ctx context.Context, process sandbox.Process, stdin io.Reade
 	return exit, err
 }
 
+// Terminal is Exec on a pseudo-terminal. The caller closes input once it has returned.
+func (g Guest) Terminal(ctx context.Context, process sandbox.Process, input <-chan sandbox.TerminalInput, screen io.Writer) (exit sandbox.Exit, err error) {
+	process.Reseeds = g.sandbox.about.Bare
+	err = g.call(ctx, func(ctx context.Context) (err error) {
+		exit, err = g.client.Terminal(ctx, process, input, screen)
+		return err
+	})
+	return exit, err
+}
+
 // WriteFile creates a file and its parents, all owned by sandbox.ServerUID.
 func (g Guest) WriteFile(ctx context.Context, path string, mode fs.FileMode, content io.Reader) error {
 	return g.call(ctx, func(ctx context.Context) error { return g.client.WriteFile(ctx, path, mode, content) })

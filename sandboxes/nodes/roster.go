@@ -29,7 +29,7 @@ type roster struct {
 	expected map[*expectation]bool
 	// blocked has what each sandbox was refused, oldest first and each target once. Its first
 	// refusals may come before it is handed over.
-	blocked map[node.Ref][]denial
+	blocked map[node.Ref][]Denial
 }
 
 // expectation has the ends that came while a start's reply was on its way.
@@ -37,13 +37,16 @@ type expectation struct {
 	ended map[string]*sandbox.Ended // by machine
 }
 
-type denial struct {
-	target string
+// Denial is the latest refusal of one target.
+type Denial struct {
+	// Target is host:port.
+	Target string
+	Reason sandbox.Refusal
 	at     time.Time
 }
 
 func newRoster() *roster {
-	return &roster{sandboxes: map[node.Ref]*Sandbox{}, expected: map[*expectation]bool{}, blocked: map[node.Ref][]denial{}}
+	return &roster{sandboxes: map[node.Ref]*Sandbox{}, expected: map[*expectation]bool{}, blocked: map[node.Ref][]Denial{}}
 }
 
 func (r *roster) expect() *expectation {
@@ -106,7 +109,7 @@ func (r *roster) welcome(awake []node.Sandbox, whyLost *sandbox.Ended) (orphans 
 			r.unclaimed[described.Ref] = described
 		}
 	}
-	maps.DeleteFunc(r.blocked, func(ref node.Ref, _ []denial) bool { return r.sandboxes[ref] == nil || lost[ref] != nil })
+	maps.DeleteFunc(r.blocked, func(ref node.Ref, _ []Denial) bool { return r.sandboxes[ref] == nil || lost[ref] != nil })
 	r.mu.Unlock()
 	for _, s := range lost {
 		s.finish(whyLost)
@@ -160,8 +163,8 @@ func (r *roster) egress(event *sandbox.EgressEvent) {
 	ref := node.Ref{Tenant: event.Tenant, ID: event.Sandbox}
 	r.mu.Lock()
 	if event.Refusal != "" {
-		list := slices.DeleteFunc(slices.Clone(r.blocked[ref]), func(d denial) bool { return d.target == event.Target })
-		r.blocked[ref] = append(list[max(0, len(list)+1-maxBlocked):], denial{event.Target, event.At})
+		list := slices.DeleteFunc(slices.Clone(r.blocked[ref]), func(d Denial) bool { return d.Target == event.Target })
+		r.blocked[ref] = append(list[max(0, len(list)+1-maxBlocked):], Denial{event.Target, event.Refusal, event.At})
 	}
 	s := r.sandboxes[ref]
 	r.mu.Unlock()
@@ -177,7 +180,7 @@ func (r *roster) egress(event *sandbox.EgressEvent) {
 }
 
 // denials must not be changed.
-func (r *roster) denials(ref node.Ref) []denial {
+func (r *roster) denials(ref node.Ref) []Denial {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.blocked[ref]

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -30,7 +31,7 @@ type Sandbox struct {
 	stdio  *stdio
 	own    atomic.Pointer[sandbox.Egress]
 	// lastBlocked is set when it ends.
-	lastBlocked atomic.Pointer[[]denial]
+	lastBlocked atomic.Pointer[[]Denial]
 	onRefusal   atomic.Pointer[func()]
 
 	ending sync.Once
@@ -184,16 +185,19 @@ func (s *Sandbox) OnRefusal(listen func()) { s.onRefusal.Store(&listen) }
 
 // BlockedSince is Blocked for the targets whose latest refusal was at t or later.
 func (s *Sandbox) BlockedSince(t time.Time) (targets []string) {
+	for _, d := range s.DeniedSince(t) {
+		targets = append(targets, d.Target)
+	}
+	return targets
+}
+
+// DeniedSince is BlockedSince, with the reasons.
+func (s *Sandbox) DeniedSince(t time.Time) []Denial {
 	denials := s.worker.roster.denials(s.about.Ref)
 	if last := s.lastBlocked.Load(); last != nil {
 		denials = *last
 	}
-	for _, d := range denials {
-		if !d.at.Before(t) {
-			targets = append(targets, d.target)
-		}
-	}
-	return targets
+	return slices.DeleteFunc(slices.Clone(denials), func(d Denial) bool { return d.at.Before(t) })
 }
 
 // Exposed returns the secrets that the server was given, by name. It must not be changed.

@@ -1,6 +1,7 @@
 package ondemand
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -24,13 +25,18 @@ const (
 type File = sandbox.File
 
 func (s *Service) usePath(ctx context.Context, by Caller, id, name string, work func(box *nodes.Sandbox, name string) error) error {
-	if _, err := s.find(ctx, by, id); err != nil {
+	_, err := s.find(ctx, by, id)
+	if err := cmp.Or(err, checkPath(name)); err != nil {
 		return err
 	}
+	return s.use(ctx, by, id, func(box *nodes.Sandbox) error { return work(box, inGuest(name)) })
+}
+
+func checkPath(name string) error {
 	if name == "" || len(name) > maxPathBytes || strings.ContainsRune(name, 0) || strings.ToValidUTF8(name, "") != name {
 		return fault.BadField("path", "path must be absolute, or relative to %s, in at most %d bytes of UTF-8.", sandbox.WorkDir, maxPathBytes)
 	}
-	return s.use(ctx, by, id, func(box *nodes.Sandbox) error { return work(box, inGuest(name)) })
+	return nil
 }
 
 // ReadFile copies a regular file to w.
@@ -57,6 +63,26 @@ func (s *Service) ListFiles(ctx context.Context, by Caller, id, name string) (fi
 		return err
 	})
 	return files, err
+}
+
+// PeekFiles is ListFiles for a page that only looks. It resumes nothing, and finds no files in a sandbox that is paused.
+func (s *Service) PeekFiles(ctx context.Context, by Caller, id, name string) (files []File, err error) {
+	l, err := s.find(ctx, by, id)
+	if err := cmp.Or(err, checkPath(name)); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, peekPatience)
+	defer cancel()
+	err = l.change(ctx, func(box *nodes.Sandbox) (err error) {
+		if box != nil {
+			files, err = box.List(ctx, inGuest(name))
+		}
+		return err
+	})
+	if err != nil && ctx.Err() != nil {
+		return nil, fault.New(fault.Unavailable, "sandbox_busy", "The sandbox is slow to answer.")
+	}
+	return files, l.explain(err)
 }
 
 // DeleteFile removes a file, a link, or a folder and all that is in it.

@@ -14,7 +14,7 @@ import (
 const (
 	maxTableBytes = 4 << 20
 	maxPorts      = 100
-	portsPatience = 2 * time.Second
+	peekPatience  = 2 * time.Second
 )
 
 // Has reports whether a tenant has a running or paused sandbox with an ID.
@@ -35,7 +35,7 @@ func (s *Service) Dial(ctx context.Context, tenantID, id string, port uint16) (c
 // Ports returns the TCP ports that a sandbox says it listens on. It resumes nothing,
 // and has none to report for one that is paused or slow to answer.
 func (s *Service) Ports(ctx context.Context, by Caller, id string) []uint16 {
-	ctx, cancel := context.WithTimeout(ctx, portsPatience)
+	ctx, cancel := context.WithTimeout(ctx, peekPatience)
 	defer cancel()
 	var tables strings.Builder
 	if l := s.lookup(by, id); l != nil {

@@ -262,12 +262,12 @@ func (u *Conn) MaskBody(body rawjson.Value) (_ rawjson.Value, changed bool) {
 	return MaskBody(body, u.Hidden())
 }
 
-// BlockedSince lists the hosts that its sandbox has been refused since t.
-func (u *Conn) BlockedSince(t time.Time) []string {
+// DeniedSince lists the hosts that its sandbox has been refused since t.
+func (u *Conn) DeniedSince(t time.Time) []nodes.Denial {
 	if u.box == nil {
 		return nil
 	}
-	return u.box.BlockedSince(t)
+	return u.box.DeniedSince(t)
 }
 
 // OnRefusal is that of its sandbox.

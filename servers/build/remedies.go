@@ -26,8 +26,8 @@ var remedies = []remedy{
 	// These are the words of setuptools, Python's subprocess, a shell, node-gyp, CMake and Meson.
 	{regexp.MustCompile(`(?:gcc|g\+\+|\bcc|c\+\+|\bmake)'?(?: failed)?: (?:No such file|(?:command )?not found)|No such file or directory: '(?:make|\S*gcc|cc|\S*g\+\+)'|not found: make|No CMAKE_\w+_COMPILER|Unknown compiler`), (*Builder).addCompiler},
 	{install.BunSymptom, (*Builder).addBun},
-	// This is how Python reports that a library no longer has what its caller expects.
-	{regexp.MustCompile(`(?m)^[ |]*(?:ImportError|ModuleNotFoundError|AttributeError|TypeError): `), (*Builder).backdate},
+	// This is how Python and Node report that a library no longer has what its caller expects.
+	{regexp.MustCompile(`(?m)^[ |]*(?:ImportError|ModuleNotFoundError|AttributeError|TypeError): |Cannot find module '/srv/server/node_modules/|ERR_PACKAGE_PATH_NOT_EXPORTED|does not provide an export named`), (*Builder).backdate},
 }
 
 // Build builds again for as long as a remedy applies to the failure.
@@ -106,7 +106,7 @@ func (s *Builder) hasWorked(ctx context.Context, row *store.SourceRow) (worked b
 	return worked, err
 }
 
-// backdate is for a PyPI server that its dependencies have left behind, as happens when it sets
+// backdate is for a server that its dependencies have left behind, as happens when it sets
 // no upper bounds on them. It replaces the lock of a build's source, unless that version of the package has ever worked here.
 func (s *Builder) backdate(ctx context.Context, build *Run, _ string) (changed bool, err error) {
 	tenantID := build.Row.TenantID
@@ -115,7 +115,7 @@ func (s *Builder) backdate(ctx context.Context, build *Run, _ string) (changed b
 		return false, err
 	}
 	row, r, locker, err := s.openSource(ctx, tenantID, version.SourceID)
-	if err != nil || r.Type != spec.SourcePyPI || version.Installed.Layer == "" || locker.Lock.AsOf != "" {
+	if err != nil || r.Type != spec.SourcePyPI && r.Type != spec.SourceNPM || version.Installed.Layer == "" || locker.Lock.AsOf != "" {
 		return false, err
 	}
 	if worked, err := s.hasWorked(ctx, row); err != nil || worked {

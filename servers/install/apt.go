@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"bulkhead/internal/debian"
+	"bulkhead/internal/plaintext"
 )
 
 const aptListPath, aptSourcesPath = "/tmp/apt/wanted", "/tmp/sources.list"
@@ -71,7 +72,7 @@ func (in *Installer) aptLayer(ctx context.Context, job Job, below, title string,
 			return "", err
 		}
 	}
-	job.Step("Installing %d system packages", len(found))
+	job.Step("Installing %s", plaintext.Count(len(found), "system package"))
 	if _, err := shop.run(ctx, "Installing "+title, append([]string{"apt-get", "-q", "install", "--"}, aptPins(found)...)...); err != nil {
 		return "", explainApt(err)
 	}

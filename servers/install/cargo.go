@@ -13,6 +13,7 @@ import (
 
 	"github.com/pelletier/go-toml/v2"
 
+	"bulkhead/internal/plaintext"
 	"bulkhead/runtime/sandbox"
 )
 
@@ -67,7 +68,7 @@ func (in *Installer) cargo(ctx context.Context, job Job, request Request) (Resul
 	if err != nil {
 		return Result{}, err
 	}
-	job.Step("Compiling %s from its lock of %d crates", own, len(c.lock.Packages))
+	job.Step("Compiling %s from its lock of %s", own, plaintext.Count(len(c.lock.Packages), "crate"))
 	_, err = c.run(ctx, "Compiling the program", "cargo", "install", "--locked", "--no-track", "--path", crateDir, "--root", sandbox.ServerDir,
 		fmt.Sprint("--jobs=", max(1, int(in.limits.CPUs))), "--bin="+program, "--features="+strings.Join(features, ","))
 	if err != nil {

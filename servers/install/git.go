@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"bulkhead/internal/plaintext"
 	"bulkhead/runtime/sandbox"
 )
 
@@ -186,7 +187,7 @@ func (p project) installNode(ctx context.Context) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	p.job.Step("Installing the lock's %d packages", len(lock.Packages))
+	p.job.Step("Installing the lock's %s", plaintext.Count(len(lock.Packages), "package"))
 	err = npm("The install", "ci", "--foreground-scripts")
 	if failure, ok := errors.AsType[*Failure](err); ok {
 		explain(failure, lock)
@@ -244,7 +245,7 @@ func (p project) installPython(ctx context.Context) (Result, error) {
 	if err := p.lock("pypi", lock); err != nil {
 		return Result{}, err
 	}
-	p.job.Step("Installing the lock's %d packages", len(p.Locker.Lock.Packages))
+	p.job.Step("Installing the lock's %s", plaintext.Count(len(p.Locker.Lock.Packages), "package"))
 	if err := p.installPins(ctx, p.Locker.Lock); err != nil {
 		return Result{}, err
 	}

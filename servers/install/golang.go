@@ -15,6 +15,8 @@ import (
 	"strings"
 
 	"golang.org/x/mod/module"
+
+	"bulkhead/internal/plaintext"
 )
 
 // A Go program is built as the one dependency of an empty module. That chooses the versions
@@ -48,7 +50,7 @@ func (in *Installer) golang(ctx context.Context, job Job, request Request) (Resu
 	if !program.usesC {
 		c.env["CGO_ENABLED"] = "0"
 	}
-	job.Step("Compiling %s@%s from its lock of %d modules", request.Package, c.lock.Version, len(c.lock.Packages))
+	job.Step("Compiling %s@%s from its lock of %s", request.Package, c.lock.Version, plaintext.Count(len(c.lock.Packages), "module"))
 	name := goProgramName(request.Package)
 	if _, err := c.run(ctx, "Compiling the program", "go", "build", "-mod=readonly", "-trimpath", "-o", programDir+"/"+name, "--", request.Package); err != nil {
 		return Result{}, err

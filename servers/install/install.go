@@ -18,6 +18,7 @@ import (
 	"sync"
 
 	"bulkhead/internal/netguard"
+	"bulkhead/internal/plaintext"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/sandboxes/nodes"
 )
@@ -185,7 +186,7 @@ func (in *Installer) Package(ctx context.Context, job Job, request Request) (Res
 
 // Files puts files, all executable, in the server's folder.
 func (in *Installer) Files(ctx context.Context, job Job, files map[string][]byte, runtime sandbox.Runtime, command []string) (Result, error) {
-	job.Step("Copying %d files", len(files))
+	job.Step("Copying %s", plaintext.Count(len(files), "file"))
 	shop, err := in.open(ctx, job, nil, nil)
 	if err != nil {
 		return Result{}, err

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"bulkhead/internal/plaintext"
 	"bulkhead/runtime/sandbox"
 )
 
@@ -30,10 +31,11 @@ var npmQuiet = map[string]string{
 	"npm_config_progress": "false", "npm_config_fetch_retry_mintimeout": "1000", "npm_config_fetch_retry_maxtimeout": "5000",
 }
 
-func (in *Installer) npm(ctx context.Context, job Job, request Request) (Result, error) {
+// openForNPM opens a workshop that reaches the registries which a package is installed from.
+func (in *Installer) openForNPM(ctx context.Context, job Job, request Request) (*workshop, error) {
 	registry, err := in.registry(ctx, job, "npm", in.host.NPM)
 	if err != nil {
-		return Result{}, err
+		return nil, err
 	}
 	hosts := hostSet{}
 	hosts.add(registry)
@@ -49,12 +51,15 @@ func (in *Installer) npm(ctx context.Context, job Job, request Request) (Result,
 		// The package may be the tenant's own. Any other shows where its dependencies are served from.
 		_, _ = in.index.npmVersions(ctx, registry, "ms", hosts)
 	} else if _, err := in.index.npmVersions(ctx, home, request.Package, hosts); errors.Is(err, errNotListed) {
-		return Result{}, Failf("The npm registry has no package named %s. Check its spelling.", request.Package)
+		return nil, Failf("The npm registry has no package named %s. Check its spelling.", request.Package)
 	} else if err != nil {
-		return Result{}, err
+		return nil, err
 	}
+	return in.open(ctx, job, hosts.list(), env)
+}
 
-	shop, err := in.open(ctx, job, hosts.list(), env)
+func (in *Installer) npm(ctx context.Context, job Job, request Request) (Result, error) {
+	shop, err := in.openForNPM(ctx, job, request)
 	if err != nil {
 		return Result{}, err
 	}
@@ -173,7 +178,7 @@ func installNPM(ctx context.Context, shop *workshop, request Request) (Result, e
 	if err != nil {
 		return Result{}, err
 	}
-	shop.job.Step("Installing %s@%s from its lock of %d packages", request.Package, lock.Version, len(lock.Packages))
+	shop.job.Step("Installing %s@%s from its lock of %s", request.Package, lock.Version, plaintext.Count(len(lock.Packages), "package"))
 	_, err = shop.run(ctx, "The install", "npm", "ci", "--foreground-scripts")
 	if failure, ok := errors.AsType[*Failure](err); ok {
 		explain(failure, lock)

@@ -311,7 +311,7 @@ func (w *workshop) installPins(ctx context.Context, lock Lock) error {
 
 func installPyPI(ctx context.Context, shop *workshop, request Request) (Result, error) {
 	lock, name := *request.Lock, ProjectName(request.Package)
-	shop.job.Step("Installing %s@%s from its lock of %d packages", name, lock.Version, len(lock.Packages))
+	shop.job.Step("Installing %s@%s from its lock of %s", name, lock.Version, plaintext.Count(len(lock.Packages), "package"))
 	if err := shop.installPins(ctx, lock); err != nil {
 		return Result{}, err
 	}

@@ -1,7 +1,9 @@
 package api
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"sync"
 	"time"
@@ -14,6 +16,7 @@ import (
 	"bulkhead/sandboxes/ondemand"
 	"bulkhead/secrets"
 	"bulkhead/tenants"
+	"bulkhead/web/site"
 	"bulkhead/web/visit"
 )
 
@@ -57,6 +60,9 @@ type Commands struct {
 	vault    *secrets.Vault
 }
 
+// NewCommands takes its services from cfg.
+func NewCommands(cfg site.Config) Commands { return Commands{cfg.Audit, cfg.OnDemand, cfg.Vault} }
+
 func (h Commands) run(v *visit.Visit) error {
 	request, err := sandboxRequest[ExecRequest](h.onDemand, v, execBodyBytes)
 	if err != nil {
@@ -74,29 +80,42 @@ func (h Commands) run(v *visit.Visit) error {
 	return v.JSON(ExecReply{exit, string(stdout.data), string(stderr.data)})
 }
 
-// exec runs a command, which is on record before it starts.
 func (h Commands) exec(v *visit.Visit, command ondemand.Command, started func(), stdout, stderr io.Writer) (ondemand.Exit, error) {
-	v.ChangesNothing = true
 	args, _ := json.Marshal(map[string]string{"command": command.Line, "cwd": command.Dir})
-	record := audit.By(v.Grant, audit.Call)
-	record.Sandbox, record.Method, record.Decision = v.Params("id"), "sandbox/exec", audit.Allow
-	record.Args = json.RawMessage(enforce.Mask(h.vault, v.TenantID(), tenants.User{}, args, policy.Findings{}))
+	masked := json.RawMessage(enforce.Mask(h.vault, v.TenantID(), tenants.User{}, args, policy.Findings{}))
+	return h.OnRecord(v, "sandbox/exec", masked, func(begin func() error) (ondemand.Exit, error) {
+		return h.onDemand.Exec(v.Context(), Caller(v), v.Params("id"), command, func() (err error) {
+			if err = begin(); err == nil {
+				started()
+			}
+			return err
+		}, stdout, stderr)
+	})
+}
+
+// OnRecord runs something in the route's sandbox. run calls begin just before it starts, which puts it on record or refuses.
+func (h Commands) OnRecord(v *visit.Visit, method string, args json.RawMessage, run func(begin func() error) (ondemand.Exit, error)) (ondemand.Exit, error) {
+	v.ChangesNothing = true
+	record := audit.Record{TenantID: v.TenantID(), Kind: audit.Call, ActorType: audit.ByPerson, ActorID: v.Person.Account.ID, Actor: v.Person.Account.Email}
+	if v.Grant != nil {
+		record = audit.By(v.Grant, audit.Call)
+	}
+	record.Sandbox, record.Method, record.Decision, record.Args = v.Params("id"), method, audit.Allow, args
 	var begun *audit.Begun
 	var began time.Time
-	exit, err := h.onDemand.Exec(v.Context(), Caller(v), v.Params("id"), command, func() (err error) {
+	exit, err := run(func() (err error) {
 		if begun, err = h.audit.Begin(record); err != nil {
 			return &fault.Error{Kind: fault.Unavailable, Code: "audit_unavailable", Cause: err, Message: "Bulkhead could not write this command's audit record, so it did not run the command."}
 		}
 		began = time.Now()
-		started()
 		return nil
-	}, stdout, stderr)
+	})
 	if begun == nil {
 		return exit, err
 	}
 	record.Outcome, record.DurationUS = audit.OK, time.Since(began).Microseconds()
 	switch {
-	case v.Context().Err() != nil:
+	case v.Context().Err() != nil || errors.Is(err, context.Canceled):
 		record.Outcome = audit.Cancelled
 	case err != nil:
 		record.Outcome = audit.Failed

@@ -9,13 +9,18 @@ import (
 
 	"bulkhead/internal/fault"
 	"bulkhead/sandboxes/ondemand"
+	"bulkhead/web/site"
 	"bulkhead/web/visit"
 )
 
 // Files serves the files of sandboxes that were made by API.
 type Files struct{ onDemand *ondemand.Service }
 
-func (h Files) readFile(v *visit.Visit) error {
+// NewFiles takes its services from cfg.
+func NewFiles(cfg site.Config) Files { return Files{cfg.OnDemand} }
+
+// ReadFile sends the file that the query names, as an attachment.
+func (h Files) ReadFile(v *visit.Visit) error {
 	out := visit.Stream{Visit: v, MediaType: "application/octet-stream", Filename: path.Base(v.Query("path"))}
 	return out.End(h.onDemand.ReadFile(v.Context(), Caller(v), v.Params("id"), v.Query("path"), out))
 }
@@ -34,7 +39,8 @@ func (u *upload) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (h Files) writeFile(v *visit.Visit) error {
+// WriteFile stores the body as that file.
+func (h Files) WriteFile(v *visit.Visit) error {
 	mode, err := strconv.ParseUint(v.Query("mode", "0"), 8, 9)
 	if err != nil {
 		return fault.BadField("mode", "mode must be permissions in octal, such as 755.")
@@ -44,7 +50,8 @@ func (h Files) writeFile(v *visit.Visit) error {
 	return h.onDemand.WriteFile(v.Context(), Caller(v), v.Params("id"), v.Query("path"), fs.FileMode(mode), &upload{body: v.Steady("file", "it was not written")})
 }
 
-func (h Files) deleteFile(v *visit.Visit) error {
+// DeleteFile removes that file or folder.
+func (h Files) DeleteFile(v *visit.Visit) error {
 	v.ChangeDetail = v.Query("path")
 	v.Status(http.StatusNoContent)
 	return h.onDemand.DeleteFile(v.Context(), Caller(v), v.Params("id"), v.Query("path"))

@@ -19,8 +19,8 @@ func Routes(app visit.Router, cfg site.Config) {
 		keys        = Keys{cfg.Issuer, cfg.Policy, cfg.Tenants, guard}
 		bills       = Billing{cfg.Billing, cfg.Servers.Live, cfg.Payments}
 		onDemand    = Sandboxes{cfg.OnDemand, cfg.Servers.Reader}
-		commands    = Commands{cfg.Audit, cfg.OnDemand, cfg.Vault}
-		files       = Files{cfg.OnDemand}
+		commands    = NewCommands(cfg)
+		files       = NewFiles(cfg)
 		links       = Previews{cfg.OnDemand, cfg.Previews, cfg.Servers.Routes, cfg.Sandboxes, cfg.Tenants}
 		tenant      = Tenant{cfg.Driver, cfg.DriverReason, cfg.Guardrails, cfg.Teams, cfg.Tenants}
 		hosted      = Servers{cfg.Servers.Builds, cfg.Catalog, cfg.Servers.Editor, cfg.Servers.Live, cfg.Servers.Reader, cfg.Sandboxes, cfg.Servers.Traffic}
@@ -58,9 +58,9 @@ func Routes(app visit.Router, cfg site.Config) {
 	app.Get(visit.APIPrefix+"/sandboxes/:id/egress", either, onDemand.getSandboxEgress)
 	app.Put(visit.APIPrefix+"/sandboxes/:id/egress", create, onDemand.putSandboxEgress)
 	app.Post(visit.APIPrefix+"/sandboxes/:id/exec", exec, commands.run)
-	app.Get(visit.APIPrefix+"/sandboxes/:id/files", exec, files.readFile)
-	app.Put(visit.APIPrefix+"/sandboxes/:id/files", exec, files.writeFile)
-	app.Delete(visit.APIPrefix+"/sandboxes/:id/files", exec, files.deleteFile)
+	app.Get(visit.APIPrefix+"/sandboxes/:id/files", exec, files.ReadFile)
+	app.Put(visit.APIPrefix+"/sandboxes/:id/files", exec, files.WriteFile)
+	app.Delete(visit.APIPrefix+"/sandboxes/:id/files", exec, files.DeleteFile)
 	app.Get(visit.APIPrefix+"/sandboxes/:id/files/list", exec, files.listFiles)
 	app.Get(visit.APIPrefix+"/sandboxes/:id/ports", either, links.listPorts)
 	previews := guard.RequireScope(tenants.SandboxPreview)

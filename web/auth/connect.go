@@ -173,7 +173,7 @@ func (h connectPages) page(c *connecting) error {
 	}
 	frame := c.Page()
 	frame.Address = "" // A subject's page needs its query.
-	c.shown.TenantName, frame.Tenant, frame.Role = frame.Tenant.Name, tenants.Tenant{}, ""
+	c.shown.TenantName, frame.Tenant, frame.Role = frame.Tenant.Title(), tenants.Tenant{}, ""
 	return c.Render(views.ConnectPage(frame, c.shown))
 }
 

@@ -107,7 +107,7 @@ func (h consentPages) authorization(v *visit.Visit) (asked views.Consent, err er
 func renderConsent(v *visit.Visit, asked views.Consent) error {
 	v.LetFormsLeave()
 	frame := v.Frame
-	asked.TenantName, frame.Tenant, frame.Role = frame.Tenant.Name, tenants.Tenant{}, ""
+	asked.TenantName, frame.Tenant, frame.Role = frame.Tenant.Title(), tenants.Tenant{}, ""
 	return v.Render(views.ConsentPage(frame, asked))
 }
 

@@ -142,6 +142,23 @@ func (h People) orConfirmGroups(v *visit.Visit, slug string, refusal error) erro
 	return v.Redirect("/sign-in/sso?next=" + url.QueryEscape(v.URL.RequestURI()))
 }
 
+// Recheck is for a request that stays open. It returns why the person is no longer signed in with a role in the visit's tenant, or nil.
+func (h People) Recheck(v *visit.Visit, least tenants.MemberRole) error {
+	person, err := h.bearer(v)
+	if err != nil {
+		return err
+	}
+	memberships, err := h.accounts.Memberships(v.Context(), person.Account)
+	if err != nil {
+		return err
+	}
+	var role tenants.MemberRole
+	if i := slices.IndexFunc(memberships, func(m tenants.Membership) bool { return m.ID == v.TenantID() && m.SuspendedAt == nil }); i >= 0 {
+		role = memberships[i].Role
+	}
+	return role.Require(least)
+}
+
 // RequireOperator admits only the operator.
 func RequireOperator(v *visit.Visit) error {
 	if !v.Person.Account.Operator {

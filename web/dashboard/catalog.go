@@ -1,11 +1,7 @@
 package dashboard
 
 import (
-	"crypto/sha256"
-	"fmt"
 	"net/url"
-	"slices"
-	"strconv"
 	"strings"
 
 	"bulkhead/catalog"
@@ -17,7 +13,6 @@ import (
 	"bulkhead/views"
 	"bulkhead/web/api"
 	"bulkhead/web/forms"
-	"bulkhead/web/serverform"
 	"bulkhead/web/visit"
 )
 
@@ -136,55 +131,4 @@ func (h catalogPages) installFromForm(v *visit.Visit, d draft.Draft, prefix stri
 		return nil, &refusal
 	}
 	return server, nil
-}
-
-func importPage(v *visit.Visit) error { return v.Render(views.Import(v.Page())) }
-
-// importFile previews a file, or adds the servers that were chosen from its preview.
-// The browser sends the file both times, so that no credential in it comes back in a
-// page or waits here.
-func (h catalogPages) importFile(v *visit.Visit) error {
-	return serverform.Receive(v, visit.ImportBytes, func(sent serverform.Submission) error {
-		file := []byte(sent.Values.Get("text"))
-		for _, uploaded := range sent.Uploads {
-			file = uploaded
-		}
-		repository := strings.TrimSpace(sent.Values.Get("repository"))
-		result, err := h.catalogAPI.ReadImport(v, file, repository)
-		preview := views.ImportPreview{Seen: fmt.Sprintf("%x%.8x", sha256.Sum256(file), sha256.Sum256([]byte(repository))), Skipped: result.Skipped}
-		sameFile := sent.Values.Get("seen") == preview.Seen
-		confirmed := sameFile && sent.Values.Get("confirm") != ""
-		if v.ChangesNothing = true; err != nil {
-			refusal := *fault.From(err)
-			refusal.Field = "" // The preview has no inputs to put it beside.
-			v.Refuse(&preview.Form, &refusal)
-		}
-		var added []string
-		failed := false
-		for i, found := range result.Servers {
-			item := views.ImportItem{Index: strconv.Itoa(i), Listed: found.Listed, Chosen: true}
-			prefix := "server" + item.Index + "."
-			if item.DraftForm = draftForm(found.Draft, prefix, nil); sameFile {
-				item.DraftForm, item.Chosen = draftForm(found.Draft, prefix, sent.Values), slices.Contains(sent.Values["chosen"], item.Index)
-				item.Added = slices.Contains(sent.Values["added"], item.Index)
-			}
-			if confirmed && item.Chosen {
-				server, err := h.installFromForm(v, found.Draft, prefix, sent.Values)
-				if item.Added = err == nil; item.Added {
-					added = append(added, server.Name)
-				} else {
-					item.Err, failed = v.Explain(err), true
-				}
-			}
-			preview.Items = append(preview.Items, item)
-		}
-		v.ChangesNothing, v.ChangeDetail = added == nil, "Added "+strings.Join(added, ", ")
-		switch {
-		case failed || added == nil:
-			return v.Render(views.Previewed(v.Frame, preview))
-		case len(preview.Items) == 1:
-			return v.Redirect(v.Frame.ServerPath(added[0], ""))
-		}
-		return v.Redirect(v.Frame.Path("/servers?done=imported"))
-	})
 }

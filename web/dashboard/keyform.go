@@ -27,6 +27,9 @@ func readKeyForm(v *visit.Visit) (url.Values, error) {
 			values.Set(name, strings.Join(slices.Sorted(slices.Values(values[name])), " "))
 		}
 	}
+	if values.Has("tools") {
+		values.Set("tools", strings.Join(slices.Compact(slices.Sorted(slices.Values(append(forms.PatternLines(values.Get("tools")), values["picked"]...)))), "\n"))
+	}
 	return values, err
 }
 
@@ -108,7 +111,7 @@ func applyKeyForm(spec *tenants.KeySpec, values url.Values, stored map[string]st
 		}
 	}
 	if edited("access", "tools", "prompts", "resources") && strings.TrimSpace(values.Get("tools")+values.Get("prompts")+values.Get("resources")) == "" {
-		return fault.BadField("tools", "Name at least one tool, prompt or resource.")
+		return fault.BadField("tools", "Pick at least one tool, or name a tool, a prompt or a resource.")
 	}
 	return nil
 }

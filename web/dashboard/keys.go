@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"bulkhead/audit"
+	"bulkhead/mcp"
 	"bulkhead/policy"
 	"bulkhead/servers/routes"
 	"bulkhead/tenants"
@@ -25,6 +27,7 @@ const (
 )
 
 type keyPages struct {
+	audit       *audit.Trail
 	policy      *policy.Service
 	routes      *routes.Table
 	tenants     *tenants.Store
@@ -57,8 +60,17 @@ func (h keyPages) readOnlyClaims(v *visit.Visit) []views.ServerTools {
 	return h.policyPages.toolsByServer(v, func(tool policy.Tool) bool { return tool.Confirmed || tool.Claimed && v.Frame.Manages() })
 }
 
+// keyForm adds what there is to choose from.
+func (h keyPages) keyForm(v *visit.Visit, typed views.Form) views.KeyForm {
+	return views.KeyForm{
+		Form: typed, Servers: serverNames(h.routes, v), Toolsets: h.toolsets.Toolsets(v.TenantID()),
+		Tools: h.policyPages.toolsByServer(v, func(policy.Tool) bool { return true }),
+	}
+}
+
 func (h keyPages) newKeyPage(v *visit.Visit) error {
-	form := views.KeyForm{Servers: serverNames(h.routes, v), Toolsets: h.toolsets.Toolsets(v.TenantID()), Claims: h.readOnlyClaims(v)}
+	form := h.keyForm(v, views.Form{})
+	form.Claims = h.readOnlyClaims(v)
 	form.Values = map[string]string{"days": "90", "role": string(tenants.RoleAgent), "scope": "all", "access": "all", "acts_for": "any", "toolset": v.Query("toolset")}
 	if server := v.Query("server"); slices.Contains(form.Servers, server) {
 		form.Values["scope"], form.Values["servers"] = "some", server
@@ -109,21 +121,23 @@ func (h keyPages) createKey(v *visit.Visit) error {
 		form.Claims, form.Ticked = h.readOnlyClaims(v), values["read-only"]
 		return v.Render(views.NewKey(v.Frame, form))
 	}
-	return h.showToken(v, key, token)
+	return h.showToken(v, key, token, values.Has("quick"))
 }
 
 func (h keyPages) refusedKeyForm(v *visit.Visit, values url.Values, err error) views.KeyForm {
-	form := views.KeyForm{Form: forms.Typed(values, keyInputs...), Servers: serverNames(h.routes, v), Toolsets: h.toolsets.Toolsets(v.TenantID())}
+	form := h.keyForm(v, forms.Typed(values, keyInputs...))
 	v.Refuse(&form.Form, err)
 	forms.BesideItsList(&form.Form)
 	return form
 }
 
-func (h keyPages) showToken(v *visit.Visit, key tenants.Key, token string) error {
-	created := views.CreatedKey{Key: key, Token: token, Matches: h.policy.Pinned(v.TenantID()).Scope(key.Scope), APIURL: v.Origin() + visit.APIPrefix}
+func (h keyPages) showToken(v *visit.Visit, key tenants.Key, token string, quick bool) error {
+	created := views.CreatedKey{Quick: quick, Key: key, Token: token, Matches: h.policy.Pinned(v.TenantID()).Scope(key.Scope), APIURL: v.Origin() + visit.APIPrefix}
 	servers := key.Servers
 	if key.Toolset != "" {
 		servers, created.Endpoints = nil, []views.Endpoint{v.ToolsetEndpoint(key.Toolset)}
+	} else if servers == nil && quick {
+		created.Endpoints = []views.Endpoint{v.TenantEndpoint()}
 	} else if servers == nil {
 		servers = serverNames(h.routes, v)
 	}
@@ -133,6 +147,21 @@ func (h keyPages) showToken(v *visit.Visit, key tenants.Key, token string) error
 	// No redirect: the token would have to be kept somewhere to survive one.
 	v.Frame.Address = v.Frame.Path("/keys")
 	return v.Render(views.KeyCreated(v.Frame, created))
+}
+
+// firstCall answers the poll of a new key's page with its newest tool call, if it has made one.
+func (h keyPages) firstCall(v *visit.Visit, key tenants.Key) error {
+	var newest *audit.Record
+	if key.LastUsedAt != nil {
+		calls, err := h.audit.Search(v.Context(), v.TenantID(), audit.Query{Kind: audit.Call, Method: mcp.CallTool, Key: key.ID, Since: key.CreatedAt, Limit: 1})
+		if err != nil {
+			return err
+		}
+		if len(calls) > 0 {
+			newest = &calls[0]
+		}
+	}
+	return v.Render(views.FirstCall(v.Frame, key, newest))
 }
 
 // withKey finds the key that the route names, and keeps anyone below an admin to their own.
@@ -161,12 +190,11 @@ func (h keyPages) renderKeyEditor(v *visit.Visit, key tenants.Key, form views.Ke
 	form.Key, form.Claims = &key, h.policyPages.toolsByServer(v, func(tool policy.Tool) bool { return tool.Confirmed })
 	// A key may name a server that is not there now.
 	form.Servers = slices.Compact(slices.Sorted(slices.Values(slices.Concat(serverNames(h.routes, v), key.Servers))))
-	form.Toolsets = h.toolsets.Toolsets(v.TenantID())
 	return v.Render(views.EditKey(v.Frame, form))
 }
 
 func (h keyPages) editKeyPage(v *visit.Visit, key tenants.Key) error {
-	return h.renderKeyEditor(v, key, views.KeyForm{Form: forms.Edit(keyValues(key))})
+	return h.renderKeyEditor(v, key, h.keyForm(v, forms.Edit(keyValues(key))))
 }
 
 func (h keyPages) editKey(v *visit.Visit, key tenants.Key) error {
@@ -206,7 +234,7 @@ func (h keyPages) rotateKey(v *visit.Visit, key tenants.Key) error {
 		v.Refuse(&form, err)
 		return v.Render(views.RotateKey(v.Frame, key, form))
 	}
-	return h.showToken(v, rotated, token)
+	return h.showToken(v, rotated, token, false)
 }
 
 func (h keyPages) revokeToken(v *visit.Visit, key tenants.Key) error {

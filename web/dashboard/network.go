@@ -44,15 +44,6 @@ func (h networkPages) networkPage(v *visit.Visit) error {
 	return v.Render(views.Network(v.Page(), page))
 }
 
-// blockedHosts answers the poll of a server's first page.
-func (h networkPages) blockedHosts(v *visit.Visit) error {
-	page, err := h.network(v)
-	if err != nil {
-		return err
-	}
-	return v.Render(views.WaitingHosts(v.Frame, page.Server, page.Traffic))
-}
-
 func (h networkPages) saveRules(v *visit.Visit) error {
 	values, err := v.ReadFormUpTo(visit.MediumBodyBytes)
 	if err != nil {

@@ -2,63 +2,16 @@ package dashboard
 
 import (
 	"cmp"
-	"context"
-	"net/url"
 	"time"
 
 	"bulkhead/alert"
 	"bulkhead/audit"
-	"bulkhead/billing"
 	"bulkhead/internal/fault"
 	"bulkhead/sandboxes"
 	"bulkhead/servers"
-	"bulkhead/tenants"
 	"bulkhead/views"
-	"bulkhead/web/auth"
-	"bulkhead/web/forms"
 	"bulkhead/web/visit"
 )
-
-type homePages struct {
-	accounts *tenants.Accounts
-	billing  *billing.Service
-	sso      *tenants.SSO
-	people   auth.People
-}
-
-func (h homePages) home(v *visit.Visit) error {
-	tenant := auth.UsualTenant(v)
-	if tenant.ID == "" {
-		if unconfirmed, err := h.accounts.GroupsUnconfirmed(v.Context(), v.Person.Account.ID, ""); err != nil {
-			return err
-		} else if unconfirmed && h.sso != nil {
-			return v.Redirect("/sign-in/sso")
-		}
-		return v.Redirect("/new-tenant")
-	}
-	return v.Redirect(views.TenantPath(tenant.Slug) + "/servers")
-}
-
-func newTenantPage(v *visit.Visit) error {
-	return v.Render(views.NewTenant(v.Frame, views.Form{}))
-}
-
-func (h homePages) createTenant(v *visit.Visit, values url.Values) error {
-	if !v.Frame.MayCreate {
-		return fault.New(fault.Forbidden, "sign_up_closed", "While sign-up is closed, only the operator creates tenants.")
-	}
-	tenant, err := h.accounts.CreateTenant(v.Context(), v.Person.Account.ID, values.Get("slug"), values.Get("name"))
-	if err != nil {
-		form := forms.Typed(values, "slug", "name")
-		v.Refuse(&form, err)
-		return v.Render(views.NewTenant(v.Frame, form))
-	}
-	if err := h.billing.AssignDefault(context.WithoutCancel(v.Context()), tenant.ID); err != nil {
-		return err
-	}
-	v.Frame.Tenant = tenant // Its audit trail starts with this.
-	return v.Redirect(views.TenantPath(tenant.Slug) + "/servers")
-}
 
 const maxOverviewAlerts = 5
 
@@ -88,12 +41,19 @@ func (h overviewPages) overviewPage(v *visit.Visit) (err error) {
 	if page.Alerts, err = h.alerts.List(v.Context(), v.TenantID(), 0, maxOverviewAlerts); err != nil {
 		return err
 	}
-	for cursor, more := "", true; more; more = cursor != "" {
-		var listed []servers.Server
-		if listed, cursor, err = h.reader.List(v.Context(), v.TenantID(), cursor, servers.MaxPage); err != nil {
-			return err
-		}
-		page.Servers = append(page.Servers, listed...)
+	if page.Servers, err = allServers(v, h.reader); err != nil {
+		return err
 	}
 	return v.Render(views.Dashboard(v.Page(), page))
+}
+
+func allServers(v *visit.Visit, reader *servers.Reader) (all []servers.Server, err error) {
+	for cursor, more := "", true; more; more = cursor != "" {
+		var listed []servers.Server
+		if listed, cursor, err = reader.List(v.Context(), v.TenantID(), cursor, servers.MaxPage); err != nil {
+			return nil, err
+		}
+		all = append(all, listed...)
+	}
+	return all, nil
 }

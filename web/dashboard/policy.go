@@ -33,7 +33,10 @@ func (h policyPages) policyPage(list policyList) visit.Handler {
 		current := h.policy.Current(v.TenantID()).Version
 		values := url.Values{"base_version": {strconv.Itoa(current.Version)}, "approval_seconds": {strconv.Itoa(current.ApprovalSeconds)}}
 		values.Set("self_approval", forms.Checkbox(current.AllowsSelfApproval()))
-		return h.renderPolicy(v, v.Page(), list.form(list.rowsOf(current.Document), values), current.Document)
+		values.Set("first_row", v.Query("first_row"))
+		form := list.form(list.rowsOf(current.Document), values)
+		form.Builder = h.readBuilder(v, values)
+		return h.renderPolicy(v, v.Page(), form, current.Document)
 	}
 }
 
@@ -67,9 +70,14 @@ func (h policyPages) draftPolicy(list policyList) visit.Handler {
 		verb, number, _ := strings.Cut(values.Get("do"), " ")
 		i, _ := strconv.Atoi(number)
 		rows, focus := list.rearrange(rows, verb, i)
+		builder := h.readBuilder(v, values)
+		if verb == "built" && builder.CEL != "" {
+			rows, focus, builder = append(rows, builtRow(builder, rows)), len(rows), h.readBuilder(v, nil)
+		}
+		h.tryBuilt(v, &builder, rows)
 		form := list.form(rows, values)
-		switch form.Focus, form.Unsaved = focus, true; verb {
-		case "add", "template":
+		switch form.Focus, form.Unsaved, form.Builder = focus, true, builder; verb {
+		case "add", "template", "built":
 			form.Show(focus)
 		case "swap":
 			form.Show(i)
@@ -104,7 +112,7 @@ func (h policyPages) savePolicy(list policyList) visit.Handler {
 			return v.Redirect(v.Frame.Path(views.PolicyPaths[list.name] + "?done=policy"))
 		}
 		form := list.form(rows, values)
-		if form.Unsaved = true; fault.Is(err, fault.Conflict) {
+		if form.Unsaved, form.Builder = true, h.readBuilder(v, values); fault.Is(err, fault.Conflict) {
 			current := h.policy.Current(v.TenantID())
 			form.Values["base_version"] = strconv.Itoa(current.Version.Version)
 			err = fault.New(fault.Conflict, "policy_changed", "Nothing was saved, because %s changed the policy while you were editing. See that under Versions, or save again to replace it.", current.Author)

@@ -18,14 +18,16 @@ import (
 func Routes(app visit.Router, cfg site.Config) {
 	var (
 		people         = auth.NewPeople(cfg)
-		home           = homePages{cfg.Accounts, cfg.Billing, cfg.SSO, people}
+		secret         = secretPages{cfg.Sandboxes, cfg.Vault, api.NewSecrets(cfg)}
+		home           = homePages{cfg.Accounts, cfg.Billing, cfg.Servers.Reader, cfg.SSO, cfg.Tenants, cfg.Toolsets, people, secret}
+		search         = searchPages{cfg.Catalog, cfg.OnDemand, cfg.Policy, cfg.Servers.Routes, cfg.Teams, cfg.Tenants, cfg.Toolsets, cfg.Vault}
 		alert          = alertPages{cfg.Alerts, api.NewAlerts(cfg)}
 		approval       = approvalPages{cfg.Approvals, cfg.Policy, cfg.Teams}
 		overview       = overviewPages{cfg.Alerts, cfg.Audit, cfg.Servers.Reader, cfg.Sandboxes}
 		serversAPI     = api.NewServers(cfg)
-		server         = serverPages{cfg.Servers.Builds, cfg.Servers.Editor, cfg.Servers.Reader, cfg.Sandboxes, cfg.Tenants, cfg.Servers.Traffic, serversAPI, api.NewAudit(cfg)}
+		server         = serverPages{cfg.Servers.Builds, cfg.Servers.Editor, cfg.Servers.Reader, cfg.Sandboxes, cfg.Servers.Traffic, serversAPI}
 		dataFoldersAPI = api.NewDataFolders(cfg)
-		settings       = settingsPages{cfg.Servers.Editor, cfg.Servers.HostFolders, cfg.Servers.Live, cfg.Servers.Reader, cfg.Sandboxes, cfg.Teams, cfg.Tenants, dataFoldersAPI, serversAPI}
+		settings       = settingsPages{cfg.Servers.Editor, cfg.Servers.HostFolders, cfg.Servers.Live, cfg.Servers.Reader, cfg.Sandboxes, cfg.Teams, cfg.Tenants, cfg.Vault, dataFoldersAPI, serversAPI}
 		catalog        = catalogPages{cfg.Catalog, cfg.Vault, api.NewCatalog(cfg), api.NewPublished(cfg), cfg.Servers.Routes}
 		review         = reviewPages{cfg.Servers.Reader, cfg.Servers.Reviews, cfg.Sandboxes, api.NewVersions(cfg)}
 		network        = networkPages{cfg.Servers.Editor, cfg.Servers.Reader, cfg.Servers.Traffic}
@@ -34,36 +36,42 @@ func Routes(app visit.Router, cfg site.Config) {
 		previewsAPI    = api.NewPreviews(cfg)
 		sandbox        = sandboxPages{cfg.OnDemand, cfg.Sandboxes, cfg.Tenants, previewsAPI}
 		sandboxesAPI   = api.NewSandboxes(cfg)
-		secret         = secretPages{cfg.Sandboxes, cfg.Vault, api.NewSecrets(cfg)}
+		machine        = machinePages{cfg.OnDemand}
+		filesAPI       = api.NewFiles(cfg)
+		terminal       = terminals{cfg.OnDemand, people, api.NewCommands(cfg)}
+		playground     = playgroundPages{cfg.Issuer, cfg.Servers.Reader, cfg.Servers.Routes, cfg.Sandboxes, cfg.Vault, auditAPI}
 		policy         = policyPages{cfg.Guardrails, cfg.Policy, cfg.Servers.Routes, api.NewPolicy(cfg)}
 		toolset        = toolsetPages{cfg.Toolsets, api.NewToolsets(cfg)}
 		usage          = usagePages{cfg.Billing, cfg.Payments, api.NewBilling(cfg)}
 		invoice        = invoices.NewFinder(cfg)
 		team           = teamPages{cfg.SSO, cfg.Teams, cfg.Tenants}
 		deletion       = Deletion{cfg.Audit, cfg.Billing, cfg.Servers.Editor, cfg.Servers.Live, cfg.OnDemand, cfg.Payments, cfg.Policy, cfg.Sandboxes, cfg.Tenants, cfg.Toolsets, cfg.Vault}
-		key            = keyPages{cfg.Policy, cfg.Servers.Routes, cfg.Tenants, cfg.Toolsets, api.NewKeys(cfg), policy}
+		key            = keyPages{cfg.Audit, cfg.Policy, cfg.Servers.Routes, cfg.Tenants, cfg.Toolsets, api.NewKeys(cfg), policy}
 	)
 	app.Get("/api", home.referencePage)
-	app.Get("/", people.Require, home.home)
+	app.Get("/", people.Require, home.start)
 	app.Get("/new-tenant", people.Require, newTenantPage)
 	app.Post("/new-tenant", people.Require, visit.Form(home.createTenant))
 
 	// Each of these needs an admin, unless package roles says otherwise.
 	tenant := tenantRoutes{app.Group("/t/:tenant", people.Require, people.RequireMember, alert.countAlerts, approval.countApprovals)}
-	tenant.Get("/", home.home)
+	tenant.Get("/", home.start)
+	tenant.Get("/home", home.homePage)
+	tenant.Get("/search", search.searchPage)
+	tenant.Get("/search/suggestions", search.suggestions)
 	tenant.Get("/overview", overview.overviewPage)
 	tenant.Get("/servers", server.serversPage)
 	tenant.Get("/new-server", settings.newServerPage)
 	tenant.Post("/new-server", settings.createServer)
-	tenant.Get("/import", importPage)
-	tenant.Post("/import", catalog.importFile)
+	tenant.Get("/add-server", addServerPage)
+	tenant.Post("/add-server", catalog.addServers)
 	tenant.Get("/catalog", catalog.catalogPage)
 	tenant.Post("/server-requests", visit.Form(catalog.askForServer))
 	tenant.Get("/catalog/:entry", catalog.entryPage)
 	tenant.Post("/catalog/:entry", catalog.installEntry)
 	tenant.Get("/servers/:server", server.serverPage)
-	tenant.Get("/servers/:server/playground", server.playgroundPage)
-	tenant.Post("/servers/:server/playground", server.playgroundKey)
+	tenant.Get("/servers/:server/playground", playground.playgroundPage)
+	tenant.Post("/servers/:server/playground", playground.playgroundToken)
 	tenant.Get("/servers/:server/calls", audit.callsPage)
 	tenant.Get("/servers/:server/build", server.buildPage)
 	tenant.Get("/servers/:server/build/log", server.moreBuildLog)
@@ -81,7 +89,6 @@ func Routes(app visit.Router, cfg site.Config) {
 	tenant.Post("/servers/:server/sandboxes/:id/stop", server.stopSandbox)
 	tenant.Get("/servers/:server/network", network.networkPage)
 	tenant.Post("/servers/:server/network", serversAPI.LoadsFiles(network.saveRules))
-	tenant.Get("/servers/:server/blocked", network.blockedHosts)
 	tenant.Post("/servers/:server/allow", serversAPI.LoadsFiles(network.allowHost))
 	tenant.Get("/servers/:server/settings", serversAPI.LoadsFiles(settings.settingsPage))
 	tenant.Post("/servers/:server/settings", serversAPI.LoadsFiles(settings.saveSettings))
@@ -96,6 +103,14 @@ func Routes(app visit.Router, cfg site.Config) {
 	tenant.Post("/webhook/test", alert.testWebhook)
 	tenant.Post("/webhook/delete", alert.deleteWebhook)
 	tenant.Get("/sandboxes", sandbox.sandboxesPage)
+	tenant.Get("/new-sandbox", machine.newSandboxPage)
+	tenant.Post("/new-sandbox", visit.Form(machine.createSandbox))
+	tenant.Get("/sandboxes/:id", machine.machinePage)
+	tenant.Get("/sandboxes/:id/terminal", terminal.open)
+	tenant.Get("/sandboxes/:id/file", filesAPI.ReadFile)
+	tenant.Post("/sandboxes/:id/file", onPage(filesAPI.WriteFile))
+	tenant.Post("/sandboxes/:id/file/delete", onPage(filesAPI.DeleteFile))
+	tenant.Post("/sandboxes/:id/allow", onPage(visit.Form(machine.allowHost)))
 	tenant.Post("/sandboxes/:id/pause", onPage(sandboxesAPI.PauseSandbox))
 	tenant.Post("/sandboxes/:id/resume", onPage(sandboxesAPI.ResumeSandbox))
 	tenant.Post("/sandboxes/:id/extend", onPage(sandbox.addAnHour))
@@ -164,6 +179,7 @@ func Routes(app visit.Router, cfg site.Config) {
 	tenant.Get("/new-key", key.newKeyPage)
 	tenant.Post("/new-key", key.createKey)
 	tenant.Get("/keys/:id", key.withKey(key.keyPage))
+	tenant.Get("/keys/:id/first-call", key.withKey(key.firstCall))
 	tenant.Get("/keys/:id/edit", key.withKey(key.editKeyPage))
 	tenant.Post("/keys/:id/edit", key.withKey(key.editKey))
 	tenant.Get("/keys/:id/rotate", key.withKey(rotateKeyPage))

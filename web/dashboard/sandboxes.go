@@ -42,11 +42,14 @@ func (h sandboxPages) sandboxesPage(v *visit.Visit) (err error) {
 	return v.Render(views.APISandboxes(v.Page(), page))
 }
 
-// onPage lets a button of that page do what a route of the API does.
+// onPage lets a button of that page, or of one sandbox's, do what a route of the API does.
 func onPage(action visit.Handler) visit.Handler {
 	return func(v *visit.Visit) error {
 		if err := action(v); err != nil {
 			return err
+		}
+		if v.FromHTMX() {
+			return v.UpdatePage()
 		}
 		return v.Redirect(v.Frame.Path("/sandboxes"))
 	}

@@ -61,7 +61,10 @@ func (h secretPages) renderForm(v *visit.Visit, form views.SecretForm) error {
 
 // connectionsPage is a person's own.
 func (h secretPages) connectionsPage(v *visit.Visit) error {
-	var rows []views.Connection
+	return v.Render(views.Connections(v.Page(), h.ownConnections(v)))
+}
+
+func (h secretPages) ownConnections(v *visit.Visit) (rows []views.Connection) {
 	for _, connection := range h.vault.ConnectionsOf(v.TenantID(), tenants.User{PersonID: v.Person.Account.ID}) {
 		described := h.secretsAPI.DescribeSecrets(v, connection.Secret)[0]
 		rows = append(rows, views.Connection{Connection: connection, Servers: described.Servers, Path: secrets.ConnectPath(v.Frame.Tenant.Slug, described.Name)})
@@ -69,7 +72,7 @@ func (h secretPages) connectionsPage(v *visit.Visit) error {
 			v.LetFormsLeave()
 		}
 	}
-	return v.Render(views.Connections(v.Page(), rows))
+	return rows
 }
 
 // secretValues has the time of the value's last change in place of the value.
@@ -77,7 +80,7 @@ func secretValues(secret secrets.Secret) map[string]string {
 	grant, role, exchange := cmp.Or(secret.OAuth, &secrets.OAuth{}), cmp.Or(secret.AWS, &secrets.AWS{}), cmp.Or(secret.Exchange, &secrets.Exchange{})
 	values := map[string]string{
 		"name": secret.Name, "value": secret.UpdatedAt.Format(time.RFC3339Nano), "kind": views.KindOf(secret), "hosts": strings.Join(secret.Hosts, "\n"), "rotate_by": "",
-		"oauth.token_url": grant.TokenURL, "oauth.client_id": grant.ClientID, "oauth.scopes": strings.Join(grant.Scopes, " "), "oauth.params": forms.FormatEnv(grant.Params),
+		"oauth.token_url": grant.TokenURL, "oauth.client_id": grant.ClientID, "oauth.scopes": strings.Join(grant.Scopes, " "), "oauth.params": forms.FormatPairs(grant.Params),
 		"oauth.resource": grant.Resource, "oauth.authorization_url": grant.AuthorizationURL, "consenter": views.EachPerson, "help": secret.Help,
 		"places": strings.Join(secret.Places, "\n"), "shape": secret.Shape,
 		"aws.role_arn": role.RoleARN, "aws.access_key_id": role.AccessKeyID, "aws.region": role.Region, "aws.external_id": role.ExternalID,
@@ -128,8 +131,8 @@ func secretSpecOf(values url.Values) (spec secrets.Spec, err error) {
 	}
 	if text("kind") == views.OAuthGrant || text("kind") == views.Consented {
 		spec.OAuth = &secrets.OAuth{TokenURL: text("oauth.token_url"), ClientID: text("oauth.client_id"), Scopes: strings.Fields(text("oauth.scopes"))}
-		if spec.OAuth.Params, err = forms.ParseEnv(text("oauth.params")); err != nil {
-			return spec, fault.BadField("oauth.params", "Write each parameter once, as name=value on a line of its own.")
+		if spec.OAuth.Params, err = forms.ParsePairs("oauth.params", values.Get("oauth.params")); err != nil {
+			return spec, err
 		}
 	}
 	if text("kind") == views.Consented {

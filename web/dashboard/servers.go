@@ -2,19 +2,12 @@ package dashboard
 
 import (
 	"net/http"
-	"slices"
 	"strconv"
-	"time"
 
-	"github.com/gofiber/fiber/v2"
-
-	"bulkhead/calls"
-	"bulkhead/internal/fault"
 	"bulkhead/sandboxes"
 	"bulkhead/servers"
 	"bulkhead/servers/build"
 	"bulkhead/servers/traffic"
-	"bulkhead/tenants"
 	"bulkhead/views"
 	"bulkhead/web/api"
 	"bulkhead/web/visit"
@@ -25,16 +18,14 @@ type serverPages struct {
 	editor     *servers.Editor
 	reader     *servers.Reader
 	sandboxes  *sandboxes.Registry
-	tenants    *tenants.Store
 	traffic    *traffic.Totals
 	serversAPI api.Servers
-	auditAPI   api.Audit
 }
 
 func (h serverPages) serversPage(v *visit.Visit) error {
-	list := views.ServerList{URL: v.Origin() + "/mcp/" + v.Frame.Tenant.Slug, Cursor: v.Query("cursor"), Live: map[string]int{}}
+	list := views.ServerList{URL: v.TenantEndpoint().URL, Live: map[string]int{}}
 	var err error
-	if list.Servers, list.Next, err = h.reader.List(v.Context(), v.TenantID(), list.Cursor, 100); err != nil {
+	if list.Servers, list.Next, err = h.reader.List(v.Context(), v.TenantID(), v.Query("cursor"), 100); err != nil {
 		return err
 	}
 	for _, record := range h.sandboxes.Live(v.TenantID(), "") {
@@ -44,7 +35,7 @@ func (h serverPages) serversPage(v *visit.Visit) error {
 }
 
 // serverAndLog reads the status first. If the build ends in between, the page
-// still polls, and its first poll reloads it.
+// still polls, and its first poll updates it.
 func (h serverPages) serverAndLog(v *visit.Visit) (*servers.Server, build.LogChunk, error) {
 	server, err := h.reader.Summary(v.Context(), v.TenantID(), v.Params("server"))
 	if err != nil {
@@ -92,7 +83,7 @@ func (h serverPages) moreBuildLog(v *visit.Visit) error {
 	case err != nil:
 		return err
 	case log.Done || strconv.FormatInt(log.Build, 10) != v.Query("build"):
-		v.Set("HX-Refresh", "true")
+		return v.UpdatePage()
 	case log.Text != "":
 		return v.Render(views.LogMore(v.Frame.ServerPath(v.Params("server"), ""), log))
 	}
@@ -132,54 +123,4 @@ func (h serverPages) stopSandbox(v *visit.Visit) error {
 		return err
 	}
 	return v.Redirect(v.Frame.ServerPath(v.Params("server"), "/sandboxes?done=stopped"))
-}
-
-// The playground's script is an MCP client like any other. It calls the gateway with a
-// key of its person's own, so policy, approvals and the audit trail all apply.
-const (
-	playgroundKeyName  = "Playground"
-	playgroundKeyLasts = time.Hour
-)
-
-func (h serverPages) playgroundPage(v *visit.Visit) error {
-	server, err := h.reader.Summary(v.Context(), v.TenantID(), v.Params("server"))
-	if err != nil {
-		return err
-	}
-	chosen := 0
-	if name := v.Query("tool"); name != "" {
-		if chosen = slices.IndexFunc(server.Tools, func(tool build.Tool) bool { return tool.Name == name }); chosen < 0 {
-			return fault.New(fault.NotFound, "tool_not_found", "The server has no tool named %.200q.", name)
-		}
-	}
-	var again calls.Call
-	if number := v.Query("again"); number != "" {
-		if again, err = h.auditAPI.Record(v, number); err != nil {
-			return err
-		}
-	}
-	return v.Render(views.Playground(v.Page(), *server, chosen, again.Record))
-}
-
-func (h serverPages) playgroundKey(v *visit.Visit) error {
-	server, err := h.reader.Summary(v.Context(), v.TenantID(), v.Params("server"))
-	if err != nil {
-		return err
-	}
-	keys, err := h.tenants.PersonalKeys(v.Context(), v.TenantID(), v.Person.Account.ID, "", tenants.MaxPersonalKeys)
-	for _, key := range keys {
-		if err == nil && key.Name == playgroundKeyName && key.Expired(time.Now()) {
-			err = h.tenants.RevokeKey(v.Context(), v.TenantID(), key.ID)
-		}
-	}
-	if err != nil {
-		return err
-	}
-	_, token, err := h.tenants.CreateKey(v.Context(), v.TenantID(), tenants.KeySpec{
-		Name: playgroundKeyName, Servers: []string{server.Name}, Person: &v.Person.Account, ExpiresAt: new(time.Now().Add(playgroundKeyLasts)),
-	})
-	if err != nil {
-		return err
-	}
-	return v.JSON(fiber.Map{"key": token})
 }

@@ -5,12 +5,14 @@ import (
 	"io"
 	"mime"
 	"mime/multipart"
+	"slices"
 	"strconv"
 	"strings"
 
 	"bulkhead/catalog"
 	"bulkhead/internal/fault"
 	"bulkhead/sandboxes"
+	"bulkhead/secrets"
 	"bulkhead/servers"
 	"bulkhead/servers/hostfolders"
 	"bulkhead/servers/spec"
@@ -30,6 +32,7 @@ type settingsPages struct {
 	sandboxes      *sandboxes.Registry
 	teams          *tenants.Teams
 	tenants        *tenants.Store
+	vault          *secrets.Vault
 	dataFoldersAPI api.DataFolders
 	serversAPI     api.Servers
 }
@@ -44,9 +47,6 @@ func (h settingsPages) offered(v *visit.Visit) spec.Definition {
 func (h settingsPages) newServerPage(v *visit.Visit) error {
 	def := h.offered(v)
 	def.Source.Type, def.Isolation = spec.SourceNPM, ""
-	if v.URL.Query().Has("example") {
-		def.Name, def.Source.Package = "memory", "@modelcontextprotocol/server-memory"
-	}
 	if id := v.Query("snapshot"); id != "" {
 		def.Source = spec.Source{Type: spec.SourceSnapshot, Snapshot: id}
 	}
@@ -210,8 +210,12 @@ func (h settingsPages) uploadData(v *visit.Visit) error {
 	return v.Redirect(v.Frame.ServerPath(v.Params("server"), "/settings?done=uploaded"))
 }
 
-// addChoices gives the server form the tenant's host folders, and the keys and people that may have a data folder.
+// addChoices gives the server form the tenant's secrets and host folders, and the keys and people that may have a data folder.
 func (h settingsPages) addChoices(v *visit.Visit, form *views.ServerForm, def spec.Definition) (err error) {
+	for _, secret := range h.vault.Secrets(v.TenantID()) {
+		form.Secrets, form.SecretHosts = append(form.Secrets, secret.Name), append(form.SecretHosts, secret.Hosts...)
+	}
+	form.SecretHosts = slices.Compact(slices.Sorted(slices.Values(form.SecretHosts)))
 	if form.HostFolders, err = h.hostFolders.List(v.Context(), v.TenantID()); err == nil && def.Data != nil && def.Isolation != spec.IsolationTenant {
 		form.Keys, err = h.tenants.Keys(v.Context(), v.TenantID(), "", maxFolderKeys)
 	}

@@ -57,7 +57,7 @@ func (h teamPages) invite(v *visit.Visit, values url.Values) error {
 }
 
 func (h teamPages) withdrawInvitation(v *visit.Visit) error {
-	if err := h.teams.Withdraw(v.Context(), v.TenantID(), v.Params("id")); err != nil {
+	if err := h.teams.Withdraw(v.Context(), v.TenantID(), v.Person.Account.ID, v.Params("id")); err != nil {
 		return err
 	}
 	return v.Redirect(v.Frame.Path("/team?done=withdrawn"))

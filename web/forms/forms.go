@@ -62,7 +62,7 @@ func ReloadInstead(err error) error {
 	if !fault.Is(err, fault.Conflict) {
 		return err
 	}
-	return fault.New(fault.Conflict, "changed_meanwhile", "This was changed after you opened the page, so nothing was saved. Go back and reload to see that change.")
+	return fault.New(fault.Conflict, "changed_meanwhile", "This was changed after you opened the page, so nothing was saved. The page now shows that change.")
 }
 
 // Edit returns a form that opens with stored values.

@@ -1,8 +1,6 @@
 package forms
 
 import (
-	"maps"
-	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -64,72 +62,3 @@ func JoinWords(words []string) string {
 func Printable(text string) bool {
 	return !strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) })
 }
-
-// ParseEnv reads NAME=value lines, as in a .env file. A value may be quoted.
-func ParseEnv(text string) (map[string]string, error) {
-	env := map[string]string{}
-	for i, line := range strings.Split(text, "\n") {
-		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
-			continue
-		}
-		name, value, ok := strings.Cut(strings.TrimPrefix(line, "export "), "=")
-		if !ok {
-			return nil, fault.BadField("env", "Line %d has no “=”. Write each variable as NAME=value.", i+1)
-		}
-		name, value = strings.TrimSpace(name), strings.TrimSpace(value)
-		if _, twice := env[name]; twice {
-			return nil, fault.BadField("env", "Line %d sets %.200q a second time.", i+1, name)
-		}
-		if startsQuoted(value) {
-			words, err := SplitWords("env", value)
-			if err != nil || len(words) != 1 {
-				return nil, fault.BadField("env", "The value on line %d starts with a quote, so it must end with the same one.", i+1)
-			}
-			value = words[0]
-		}
-		env[name] = value
-	}
-	return env, nil
-}
-
-// FormatEnv is the inverse of ParseEnv.
-func FormatEnv(env map[string]string) string {
-	var lines []string
-	for _, name := range slices.Sorted(maps.Keys(env)) {
-		value := env[name]
-		if startsQuoted(value) || value != strings.TrimSpace(value) || !Printable(value) {
-			value = strconv.Quote(value)
-		}
-		lines = append(lines, name+"="+value)
-	}
-	return strings.Join(lines, "\n")
-}
-
-// ParseHeaders reads "Name: value" lines.
-func ParseHeaders(text string) (headers map[string]string, err error) {
-	for i, line := range strings.Split(text, "\n") {
-		if strings.TrimSpace(line) == "" {
-			continue
-		}
-		name, value, ok := strings.Cut(line, ":")
-		if _, twice := headers[strings.TrimSpace(name)]; !ok || twice {
-			return nil, fault.BadField("source.headers", "Line %d must be a new header, written as Name: value.", i+1)
-		}
-		if headers == nil {
-			headers = map[string]string{}
-		}
-		headers[strings.TrimSpace(name)] = strings.TrimSpace(value)
-	}
-	return headers, nil
-}
-
-// FormatHeaders is the inverse of ParseHeaders.
-func FormatHeaders(headers map[string]string) string {
-	var lines []string
-	for _, name := range slices.Sorted(maps.Keys(headers)) {
-		lines = append(lines, name+": "+headers[name])
-	}
-	return strings.Join(lines, "\n")
-}
-
-func startsQuoted(value string) bool { return value != "" && (value[0] == '"' || value[0] == '\'') }

@@ -7,17 +7,17 @@ import (
 	"testing"
 )
 
-func TestWordsAndEnvAsPeopleTypeThem(t *testing.T) {
+func TestWordsAndPairsAsPeopleTypeThem(t *testing.T) {
 	words, err := SplitWords("args", "--dir 'C:\\a b'\n --name=\"x y\" $HOME ''")
 	if !slices.Equal(words, []string{"--dir", `C:\a b`, "--name=x y", "$HOME", ""}) {
 		t.Errorf("words: %q, %v", words, err)
 	}
-	env, err := ParseEnv("# note\nexport A = b c\n\nB='x'\nC=a=b")
+	env, err := ParsePairs("env", "A\tb c\nB\t\"x\"\nC\ta=b")
 	if !maps.Equal(env, map[string]string{"A": "b c", "B": "x", "C": "a=b"}) {
 		t.Errorf("env: %q, %v", env, err)
 	}
-	for _, bad := range []string{"A=1\nB", "A=1\nA=2", "A=1\nB=\"open"} {
-		if _, err := ParseEnv(bad); err == nil || !strings.Contains(err.Error(), "ine 2") {
+	for _, bad := range []string{"A\t1\n\tvalue", "A\t1\nA\t2"} {
+		if _, err := ParsePairs("env", bad); err == nil || !strings.Contains(err.Error(), "Row 2") {
 			t.Errorf("%q: %v", bad, err)
 		}
 	}

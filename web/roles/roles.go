@@ -11,15 +11,15 @@ import (
 // so a new route is closed until someone decides otherwise.
 var ByRoute = byRoute(map[tenants.MemberRole][]string{
 	tenants.RoleViewer: {
-		"GET /", "GET /overview", "GET /servers", "GET /servers/:server", "GET /servers/:server/build", "GET /servers/:server/build/log", "GET /servers/:server/review",
-		"GET /servers/:server/calls", "GET /servers/:server/sandboxes", "GET /servers/:server/network", "GET /servers/:server/blocked", "GET /pools", "GET /toolsets", "GET /toolsets/:name",
+		"GET /", "GET /search", "GET /search/suggestions", "GET /overview", "GET /servers", "GET /servers/:server", "GET /servers/:server/build", "GET /servers/:server/build/log", "GET /servers/:server/review",
+		"GET /servers/:server/calls", "GET /servers/:server/sandboxes", "GET /servers/:server/network", "GET /pools", "GET /toolsets", "GET /toolsets/:name",
 		"GET /policy", "GET /policy/data", "GET /policy/limits", "GET /policy/read-only", "GET /policy/versions", "GET /policy/guardrails",
 		"GET /audit", "GET /audit/records/:seq", "GET /audit/export", "GET /alerts", "GET /team", "POST /team/leave",
 	},
 	// The handlers keep anyone below an admin to their own keys.
 	tenants.RoleMember: {
-		"GET /connections", "GET /keys", "GET /new-key", "POST /new-key", "POST /keys/:id/revoke", "GET /servers/:server/playground", "POST /servers/:server/playground",
-		"GET /keys/:id", "GET /keys/:id/edit", "POST /keys/:id/edit", "GET /keys/:id/rotate", "POST /keys/:id/rotate", "POST /keys/:id/tokens/:token_id/revoke",
+		"GET /home", "GET /connections", "GET /keys", "GET /new-key", "POST /new-key", "POST /keys/:id/revoke", "GET /servers/:server/playground", "POST /servers/:server/playground",
+		"GET /keys/:id", "GET /keys/:id/first-call", "GET /keys/:id/edit", "POST /keys/:id/edit", "GET /keys/:id/rotate", "POST /keys/:id/rotate", "POST /keys/:id/tokens/:token_id/revoke",
 	},
 	tenants.RoleApprover: {"GET /approvals", "GET /approvals/:approval", "POST /approvals/:approval/approve", "POST /approvals/:approval/reject"},
 	tenants.RoleOwner:    {"GET /delete", "POST /delete"},

@@ -1,10 +1,8 @@
 package serverform
 
 import (
-	"strconv"
 	"strings"
 
-	"bulkhead/internal/fault"
 	"bulkhead/servers/spec"
 	"bulkhead/web/forms"
 )
@@ -15,34 +13,10 @@ func buildValues(def spec.Definition) map[string]string {
 	if source.Type != spec.SourceGit {
 		source = spec.Source{}
 	}
-	var commands, registries []string
-	for _, command := range def.Build.Run {
-		if !forms.Printable(command) || command != strings.TrimSpace(command) || isQuoted(command) {
-			command = strconv.Quote(command)
-		}
-		commands = append(commands, command)
-	}
-	for _, r := range def.Build.Registries {
-		words := []string{r.Type, r.URL}
-		for _, option := range [][2]string{{"scope=", r.Scope}, {"secret=", r.Secret}, {"user=", r.User}} {
-			if option[1] != "" {
-				words = append(words, option[0]+option[1])
-			}
-		}
-		if r.Only {
-			words = append(words, "only")
-		}
-		registries = append(registries, forms.JoinWords(words))
-	}
 	return map[string]string{
 		"git.url": source.URL, "git.ref": source.Ref, "git.dir": source.Dir, "git.login": source.Login, "git.runtime": string(source.Runtime), "git.command": forms.JoinWords(source.Command),
-		"build.apt": strings.Join(def.Build.Apt, " "), "build.run": strings.Join(commands, "\n"), "build.env": forms.FormatEnv(def.Build.Env), "build.registries": strings.Join(registries, "\n"),
+		"build.apt": strings.Join(def.Build.Apt, " "), "build.run": forms.FormatList(def.Build.Run), "build.env": forms.FormatPairs(def.Build.Env), "build.registries": formatRegistries(def.Build.Registries),
 	}
-}
-
-func isQuoted(line string) bool {
-	_, err := strconv.Unquote(line)
-	return err == nil && line[0] == '"'
 }
 
 // Text returns an input without the spaces around it.
@@ -63,44 +37,7 @@ func (sent Submission) build(sourceType string) (build spec.Build, err error) {
 		return build, nil
 	}
 	build.Apt = strings.Fields(strings.ReplaceAll(sent.Text("build.apt"), ",", " "))
-	for line := range strings.Lines(sent.Text("build.run")) {
-		if line = strings.TrimSpace(line); isQuoted(line) {
-			line, _ = strconv.Unquote(line)
-		}
-		if line != "" {
-			build.Run = append(build.Run, line)
-		}
-	}
-	if build.Env, err = forms.ParseEnv(sent.Text("build.env")); err != nil {
-		return build, fault.BadField("build.env", "%s", fault.From(err).Message)
-	}
-	build.Registries, err = parseRegistries(sent.Text("build.registries"))
+	build.Run, build.Registries = forms.ParseList(sent.Values.Get("build.run")), parseRegistries(sent.Values.Get("build.registries"))
+	build.Env, err = sent.pairs("build.env")
 	return build, err
-}
-
-func parseRegistries(text string) (registries []spec.Registry, err error) {
-	for i, line := range strings.Split(text, "\n") {
-		words, err := forms.SplitWords("build.registries", line)
-		if err != nil {
-			return nil, err
-		}
-		if len(words) == 0 {
-			continue
-		}
-		misread := fault.BadField("build.registries", "Line %d must be npm or pypi, a URL, and then any of scope=@NAME, secret=NAME, user=NAME and only.", i+1)
-		if len(words) < 2 {
-			return nil, misread
-		}
-		r := spec.Registry{Type: words[0], URL: words[1]}
-		options := map[string]*string{"scope": &r.Scope, "secret": &r.Secret, "user": &r.User}
-		for _, word := range words[2:] {
-			if name, value, _ := strings.Cut(word, "="); options[name] != nil && *options[name] == "" {
-				*options[name] = value
-			} else if r.Only = word == "only"; !r.Only {
-				return nil, misread
-			}
-		}
-		registries = append(registries, r)
-	}
-	return registries, nil
 }

@@ -18,6 +18,7 @@ import (
 	"strings"
 
 	"bulkhead/internal/fault"
+	"bulkhead/internal/rows"
 	"bulkhead/servers/spec"
 	"bulkhead/views"
 	"bulkhead/web/forms"
@@ -46,14 +47,14 @@ func wholeNumbers(def *spec.Definition) map[string]*int {
 func Of(def spec.Definition) views.ServerForm {
 	source := def.Source
 	form := views.ServerForm{Form: views.Form{Values: map[string]string{
-		"name": def.Name, "args": forms.JoinWords(def.Args), "env": forms.FormatEnv(def.Env), "snapshot": def.Snapshot, "isolation": def.Isolation,
+		"name": def.Name, "args": forms.FormatList(def.Args), "env": forms.FormatPairs(def.Env), "snapshot": def.Snapshot, "isolation": def.Isolation,
 		"source.type": source.Type, "source.name": source.Name, "source.package": source.Package, "source.version": source.Version, "source.bin": source.Bin,
 		"source.python": source.Python, "source.features": strings.Join(source.Features, " "), "timeouts.start_seconds": "",
 		"source.runtime": string(source.Runtime), "source.command": forms.JoinWords(source.Command), "source.files": "",
 		"secrets": formatBindings(def.Secrets), "egress.allow": strings.Join(def.Egress.Allow, "\n"),
-		"source.url": source.URL, "source.headers": forms.FormatHeaders(source.Headers),
+		"source.url": source.URL, "source.headers": forms.FormatPairs(source.Headers),
 		"source.image": source.Image, "source.login": source.Login, "source.entrypoint": forms.JoinWords(source.Command),
-		"source.bundle": source.URL, "source.sha256": source.SHA256, "source.config": forms.FormatEnv(source.Config),
+		"source.bundle": source.URL, "source.sha256": source.SHA256, "source.config": forms.FormatPairs(source.Config),
 		"transport.type": def.Transport.Type, "transport.port": "", "transport.path": def.Transport.Path, "data.size_mb": "",
 		"pinning": def.Pinning, "sampling": strconv.FormatBool(def.Sampling), "subprocesses": strconv.FormatBool(def.Subprocesses), "private": strconv.FormatBool(def.Private),
 		"source.snapshot": source.Snapshot, "source.start": forms.JoinWords(source.Command),
@@ -107,6 +108,7 @@ func Parse(contentType string, body []byte) (Submission, error) {
 	for range maxFormParts {
 		part, err := parts.NextRawPart()
 		if errors.Is(err, io.EOF) && complete {
+			rows.Gather(sent.Values)
 			return sent, nil
 		}
 		if err != nil {
@@ -162,7 +164,7 @@ func (sent Submission) Definition(base spec.Definition) (def spec.Definition, er
 	switch def.Source.Type {
 	case spec.SourceRemote:
 		def.Source.URL = text("source.url")
-		if def.Source.Headers, err = forms.ParseHeaders(text("source.headers")); err != nil {
+		if def.Source.Headers, err = sent.pairs("source.headers"); err != nil {
 			return def, err
 		}
 	case spec.SourcePublished:
@@ -183,8 +185,8 @@ func (sent Submission) Definition(base spec.Definition) (def spec.Definition, er
 		if sent.bundle != nil {
 			def.Source.URL, def.Source.BundleBase64 = "", base64.StdEncoding.EncodeToString(sent.bundle)
 		}
-		if def.Source.Config, err = forms.ParseEnv(text("source.config")); err != nil {
-			return def, fault.BadField("source.config", "%s", fault.From(err).Message)
+		if def.Source.Config, err = sent.pairs("source.config"); err != nil {
+			return def, err
 		}
 	case spec.SourceSnapshot:
 		def.Source.Snapshot = text("source.snapshot")
@@ -210,13 +212,8 @@ func (sent Submission) Definition(base spec.Definition) (def spec.Definition, er
 			return def, err
 		}
 	}
-	if def.Args, err = forms.SplitWords("args", text("args")); err != nil {
-		return def, err
-	}
-	if def.Env, err = forms.ParseEnv(text("env")); err != nil {
-		return def, err
-	}
-	if def.Secrets, err = parseBindings(text("secrets")); err != nil {
+	def.Args, def.Secrets = append([]string{}, forms.ParseList(sent.Values.Get("args"))...), parseBindings(sent.Values.Get("secrets"))
+	if def.Env, err = sent.pairs("env"); err != nil {
 		return def, err
 	}
 	if base.Name == "" { // A server that exists has a page for its rules.

@@ -49,6 +49,11 @@ func (v *Visit) Endpoint(server string) views.Endpoint {
 	return views.Endpoint{Server: server, URL: byPath, OtherURL: byHost}
 }
 
+// TenantEndpoint returns the one address of all of the tenant's servers.
+func (v *Visit) TenantEndpoint() views.Endpoint {
+	return views.Endpoint{Server: v.Frame.Tenant.Slug, URL: v.Origin() + "/mcp/" + v.Frame.Tenant.Slug}
+}
+
 // ToolsetEndpoint returns a toolset's one address.
 func (v *Visit) ToolsetEndpoint(name string) views.Endpoint {
 	return views.Endpoint{Server: name, URL: v.Origin() + "/mcp/" + v.Frame.Tenant.Slug + "/toolsets/" + name}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"bulkhead/internal/fault"
+	"bulkhead/internal/rows"
 	"bulkhead/servers/spec"
 )
 
@@ -113,6 +114,7 @@ func (v *Visit) ReadFormUpTo(limit int) (url.Values, error) {
 	if err != nil {
 		return nil, ErrBadForm(err)
 	}
+	rows.Gather(values)
 	v.Received = values
 	return values, nil
 }

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"mime"
 	"net/http"
+	"net/url"
 	"strconv"
 	"sync"
 	"time"
@@ -66,6 +67,11 @@ type Visit struct {
 	// afterHandler runs once the reply is made, and afterReply once it is written.
 	afterHandler, afterReply []func()
 
+	reply *fasthttp.Response
+	// rendered says that the reply is a page, and refusal is what a failed request's page says.
+	rendered bool
+	refusal  string
+
 	// streamed says that the reply has begun to leave, past Fiber.
 	Streamed bool
 
@@ -107,48 +113,62 @@ func (v *Visit) Enter(tenant tenants.Tenant) error {
 func (v *Visit) FromHTMX() bool { return v.Header.Get("HX-Request") == "true" }
 
 func (b *bridge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if len(r.URL.RawQuery)+len(r.URL.Path) > maxQueryBytes || checkFields([]byte(r.URL.RawQuery), maxQueryBytes) != nil {
+	if tooLong(r.URL) {
 		fault.Write(w, fault.New(fault.TooLarge, "too_large", "An address may have at most %d KiB and %d parameters.", maxQueryBytes>>10, maxQueryBytes/bytesPerField))
 		return
 	}
-	var call fasthttp.RequestCtx
-	call.Init(&fasthttp.Request{}, nil, nil)
-	call.Request.Header.SetMethod(r.Method)
-	call.Request.Header.SetHost(r.Host)
-	call.Request.SetRequestURI(r.URL.RequestURI())
-	call.Response.Header.SetNoDefaultContentType(true)
-	v := &Visit{Request: r, Domain: b.Domain, Log: b.Log, bridge: b, Writer: w, Parsed: func() {}}
-	v.Frame.Clustered = b.Shard != ""
-	call.SetUserValue(visitKey{}, v)
+	v := b.newVisit(w, r, views.Frame{})
 	defer func() {
 		for _, finish := range v.afterReply {
 			finish()
 		}
 	}()
-
-	func() {
-		defer func() {
-			v.Received = nil
-			v.Parsed()
-			for _, finish := range v.afterHandler {
-				finish()
-			}
-		}()
-		b.serve(&call)
-	}()
-
-	if v.Streamed {
-		if call.Response.StatusCode() >= http.StatusBadRequest {
+	if v.reply = b.handle(v); v.Streamed {
+		if v.reply.StatusCode() >= http.StatusBadRequest {
 			panic(http.ErrAbortHandler) // Or a part would pass for the whole.
 		}
 		return
 	}
-	body := call.Response.Body()
+	if v.refusal != "" {
+		b.showInPlace(v)
+	}
+	body := v.reply.Body()
 	if len(body) > 0 {
 		w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	}
-	writeHead(w, &call.Response)
+	writeHead(w, v.reply)
 	_, _ = w.Write(body) // A failed write means that the caller has left.
+}
+
+func tooLong(address *url.URL) bool {
+	return len(address.RawQuery)+len(address.Path) > maxQueryBytes || checkFields([]byte(address.RawQuery), maxQueryBytes) != nil
+}
+
+func (b *bridge) newVisit(w http.ResponseWriter, r *http.Request, frame views.Frame) *Visit {
+	if frame.Clustered = b.Shard != ""; r.Method == http.MethodGet {
+		frame.Live = r.URL.RequestURI()
+	}
+	return &Visit{Request: r, Domain: b.Domain, Log: b.Log, bridge: b, Writer: w, Parsed: func() {}, Frame: frame}
+}
+
+// handle runs a visit's guards and its handler.
+func (b *bridge) handle(v *Visit) *fasthttp.Response {
+	var call fasthttp.RequestCtx
+	call.Init(&fasthttp.Request{}, nil, nil)
+	call.Request.Header.SetMethod(v.Method)
+	call.Request.Header.SetHost(v.Host)
+	call.Request.SetRequestURI(v.URL.RequestURI())
+	call.Response.Header.SetNoDefaultContentType(true)
+	call.SetUserValue(visitKey{}, v)
+	defer func() {
+		v.Received = nil
+		v.Parsed()
+		for _, finish := range v.afterHandler {
+			finish()
+		}
+	}()
+	b.serve(&call)
+	return &call.Response
 }
 
 func writeHead(w http.ResponseWriter, response *fasthttp.Response) {

@@ -1,6 +1,7 @@
 package visit
 
 import (
+	"cmp"
 	"errors"
 	"net/http"
 	"regexp"
@@ -78,8 +79,9 @@ func (v *Visit) Page() views.Frame {
 
 // Render sends a page.
 func (v *Visit) Render(page templ.Component) error {
+	v.rendered = true
 	v.Set("Content-Type", fiber.MIMETextHTMLCharsetUTF8)
-	return page.Render(views.WithTabs(v.Context(), v.mayOpen), v.ctx)
+	return page.Render(views.WithTabs(v.Context(), v.MayOpen), v.ctx)
 }
 
 // Redirect sends a browser to a path, also from htmx.
@@ -91,6 +93,14 @@ func (v *Visit) Redirect(path string) error {
 		return nil
 	}
 	return v.SeeOther(path)
+}
+
+// UpdatePage answers a script's request with nothing, and has its page bring itself up to date.
+func (v *Visit) UpdatePage() error {
+	v.ctx.Response().ResetBody()
+	v.Set("HX-Trigger", "live:now")
+	v.Status(http.StatusNoContent)
+	return nil
 }
 
 // SeeOther redirects to an address that may be another site's.
@@ -126,6 +136,10 @@ func (v *Visit) Explain(err error) *fault.Error {
 	return known
 }
 
+var problemTitles = map[fault.Kind]string{
+	fault.NotFound: "Nothing is here", fault.Forbidden: "That is not open to you", fault.Conflict: "That can't be done now", fault.Throttled: "Wait a moment",
+}
+
 // fail answers for every handler that returns an error.
 func fail(v *Visit, err error) error {
 	var problem fault.Problem
@@ -146,13 +160,11 @@ func fail(v *Visit, err error) error {
 	v.Status(problem.Status)
 	switch {
 	case v.FromHTMX():
-		if v.Method == http.MethodGet && known.Kind == fault.NotFound {
-			v.Set("HX-Refresh", "true") // What the page was watching is gone.
-		}
 		v.Set("Content-Type", fiber.MIMETextPlainCharsetUTF8)
 		return v.ctx.SendString(problem.Detail)
 	case strings.Contains(v.Header.Get("Accept"), "text/html") && !strings.HasPrefix(v.URL.Path, "/api/"):
-		return v.Render(views.Problem(v.Frame, problem.Title, problem.Detail))
+		v.refusal = problem.Detail
+		return v.Render(views.Problem(v.Frame, cmp.Or(problemTitles[known.Kind], "That did not work"), problem.Detail))
 	}
 	for name, value := range known.Headers() {
 		v.Set(name, value)
@@ -162,8 +174,8 @@ func fail(v *Visit, err error) error {
 
 var serverInPath = regexp.MustCompile(`^/servers/[^/]+`)
 
-// mayOpen reports whether a tab is worth showing. It guards nothing.
-func (v *Visit) mayOpen(href string) bool {
+// MayOpen reports whether a link is worth showing. It guards nothing.
+func (v *Visit) MayOpen(href string) bool {
 	path, ofTenant := strings.CutPrefix(href, v.Frame.Path(""))
 	return !ofTenant || v.Frame.Role.AtLeast(roles.Least(http.MethodGet, serverInPath.ReplaceAllLiteralString(path, "/servers/:server")))
 }
@@ -175,4 +187,9 @@ const ContentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 
 // LetFormsLeave is for a page whose forms lead to another site. Browsers apply form-action to each redirect after a form.
 func (v *Visit) LetFormsLeave() {
 	v.Set("Content-Security-Policy", strings.Replace(ContentSecurityPolicy, "form-action 'self'; ", "", 1))
+}
+
+// LetScriptsStyle is for the page with a terminal, whose library writes style sheets. It still runs no inline script.
+func (v *Visit) LetScriptsStyle() {
+	v.Set("Content-Security-Policy", strings.Replace(ContentSecurityPolicy, "style-src 'self'", "style-src 'self' 'unsafe-inline'", 1))
 }

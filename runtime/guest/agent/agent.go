@@ -125,6 +125,8 @@ func (a *agent) begin(conn *wire.Conn, req wire.Request, reply *wire.Reply) (res
 		return a.beginOnServer(conn, req, reply)
 	case wire.OpExec:
 		return a.exec(conn, req.Process)
+	case wire.OpTerminal:
+		return a.terminal(conn, req.Process)
 	case wire.OpWrite:
 		return writeFile(conn, req.Path, req.Mode)
 	case wire.OpPut:

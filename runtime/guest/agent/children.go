@@ -101,10 +101,10 @@ func oomKilled() bool {
 // start runs process with env. Its first standard streams are those given, and the
 // rest are pipes, which the caller closes.
 func (c *children) start(process sandbox.Process, env map[string]string, given ...*os.File) (*child, error) {
-	return c.spawn(process, env, false, given)
+	return c.spawn(process, env, syscall.SysProcAttr{}, given)
 }
 
-func (c *children) spawn(process sandbox.Process, env map[string]string, traced bool, given []*os.File) (*child, error) {
+func (c *children) spawn(process sandbox.Process, env map[string]string, sys syscall.SysProcAttr, given []*os.File) (*child, error) {
 	if len(process.Argv) == 0 {
 		return nil, errors.New("the command is empty")
 	}
@@ -118,7 +118,8 @@ func (c *children) spawn(process sandbox.Process, env map[string]string, traced 
 		argv = wire.Chore(wire.ChoreConfine, append([]string{program}, argv...)...)
 		executable = argv[0]
 	}
-	attr := &syscall.ProcAttr{Dir: dir, Sys: &syscall.SysProcAttr{Setsid: true, Ptrace: traced}}
+	sys.Setsid = true
+	attr := &syscall.ProcAttr{Dir: dir, Sys: &sys}
 	user := process.RunsAs()
 	if !process.Root {
 		attr.Sys.Credential = &syscall.Credential{Uid: user.UID, Gid: user.GID}

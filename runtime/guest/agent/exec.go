@@ -15,13 +15,21 @@ import (
 	"bulkhead/runtime/sandbox"
 )
 
-func (a *agent) exec(conn *wire.Conn, process sandbox.Process) (rest, error) {
+func (a *agent) commandEnvironment(process sandbox.Process) (map[string]string, error) {
 	env := environment(process)
 	if process.Reseeds {
 		if err := a.epoch.publish(); err != nil {
 			return nil, err
 		}
 		withPreload(env)
+	}
+	return env, nil
+}
+
+func (a *agent) exec(conn *wire.Conn, process sandbox.Process) (rest, error) {
+	env, err := a.commandEnvironment(process)
+	if err != nil {
+		return nil, err
 	}
 	c, err := a.children.start(process, env)
 	if err != nil {
@@ -56,6 +64,10 @@ func feed(conn *wire.Conn, c *child) {
 		_ = c.stdin.Close()
 		_, _, _ = conn.ReadFrame()
 	}
+	c.killIfRunning()
+}
+
+func (c *child) killIfRunning() {
 	select {
 	case <-c.exited:
 	default:

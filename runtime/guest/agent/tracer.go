@@ -47,7 +47,7 @@ func (c *children) startTraced(process sandbox.Process, env map[string]string, g
 	onDoomedThread(func() {
 		c.reaping.Lock()
 		defer c.reaping.Unlock()
-		if started, err = c.spawn(process, env, true, given); err == nil {
+		if started, err = c.spawn(process, env, syscall.SysProcAttr{Ptrace: true}, given); err == nil {
 			if err = t.begin(started.pid); err != nil {
 				started.killSession()
 				started.close()

@@ -55,6 +55,8 @@ const (
 	// OpExec runs Process: Data and End go in; Data, Stderr and its Exit come out.
 	// Closing the connection first kills its process group.
 	OpExec Op = "exec"
+	// OpTerminal is OpExec on a pseudo-terminal, with no End. A Message going in is its new sandbox.TerminalSize.
+	OpTerminal Op = "terminal"
 	// OpWrite receives Data and End into Path, and sends a second Reply.
 	OpWrite Op = "write"
 	// OpPut is OpWrite for a file of root's, which is replaced whole or not at all.

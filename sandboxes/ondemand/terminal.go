@@ -1,0 +1,30 @@
+package ondemand
+
+import (
+	"context"
+	"io"
+
+	"bulkhead/runtime/sandbox"
+	"bulkhead/sandboxes/nodes"
+)
+
+// Terminal runs an interactive bash until it exits, or ctx ends and so kills it. It calls starting
+// as Exec does. The caller closes input once it has returned.
+func (s *Service) Terminal(ctx context.Context, by Caller, id string, starting func() error, input <-chan sandbox.TerminalInput, screen io.Writer) (result Exit, err error) {
+	process, err := s.process(Command{Line: "exec bash -i", Env: map[string]string{"TERM": "xterm-256color"}})
+	if process.Timeout = 0; err == nil {
+		err = s.permit(ctx, by)
+	}
+	if err != nil {
+		return result, err
+	}
+	err = s.use(ctx, by, id, func(box *nodes.Sandbox) error {
+		if err := starting(); err != nil {
+			return err
+		}
+		exit, err := box.Terminal(ctx, process, input, screen)
+		result.Code = exit.Code
+		return err
+	})
+	return result, err
+}
