@@ -156,6 +156,7 @@ RUN ?= .
 
 # Builds and uses 100 published servers, and writes docs/reference/compatibility.md.
 compat: test-images
+	@scripts/install-packages compat
 	BULKHEAD_DRIVER=gvisor go test -tags compat -count=1 -v -timeout=3h -parallel=2 -run '/($(RUN))' -exec $(AS_ROOT) ./e2e/compat
 
 test-firecracker: test-images

@@ -82,8 +82,8 @@ func TestBrowserPlayground(t *testing.T) {
 	t.Log("It answers a server's question.")
 	choose("ask")
 	b.click("As JSON")
-	b.fill("json", `{"method": "elicitation/create", "params": {"message": "<b>Which</b> bird?", "requestedSchema": {"type": "object", "required": ["bird"],
-		"properties": {"bird": {"type": "string"}, "wings": {"type": "integer", "default": 2}, "flies": {"type": "boolean"}}}}}`)
+	b.fill("json", `{"method": "elicitation/create", "params": {"message": "<b>Which</b> bird?", "requestedSchema": {"type": "object", "required": ["bird"], `+
+		`"properties": {"bird": {"type": "string"}, "wings": {"type": "integer", "default": 2}, "flies": {"type": "boolean"}}}}}`)
 	b.click("Call")
 	b.see(".question", "<b>Which</b> bird?")
 	b.fill("answer.bird", "albatross")
@@ -140,6 +140,6 @@ func (b *tab) usePromptsAndResources(tenant *instance.Tenant) {
 	b.click("note://a")
 	b.click("Read")
 	b.see("#verdict", "Done")
-	b.see("#content", "note://a")
+	b.see("#content", probe.Handshake+" note")
 	b.look("playground-resource")
 }

@@ -44,6 +44,7 @@ func TestBrowserUsesASandbox(t *testing.T) {
 	b.run(`[ -t 0 ] && [ "$(tput cols || stty size | cut -d' ' -f2)" -gt 100 ] && echo wide-$((6 * 7))`, "wide-42")
 	b.run("yes flood-$((1 + 1))", "flood-2")
 	b.do(chromedp.KeyEvent("c", chromedp.KeyModifiers(chromedp.ModifierCtrl)))
+	b.see(".xterm-rows", "root@sandbox")
 	b.run(`clear; mkdir notes; echo '<img id="injected">' | tee 'notes/<b>.txt'; echo made-$?`, "made-0")
 	b.run("curl -sS https://blocked.test; echo tried-$((1 + 1))", "tried-2")
 
@@ -72,7 +73,7 @@ func TestBrowserUsesASandbox(t *testing.T) {
 	var records struct {
 		Items []struct{ Actor, Sandbox string }
 	}
-	harness.Do(t, tenant, http.MethodGet, "/audit?method=sandbox/terminal", nil, &records)
+	harness.Do(t, tenant, http.MethodGet, "/audit?kind=call", nil, &records)
 	if len(records.Items) != 1 || records.Items[0].Actor != operatorEmail {
 		t.Errorf("the records of the terminal: %+v", records.Items)
 	}

@@ -45,7 +45,9 @@ type entry struct {
 	Set       object
 	Needs     string
 	Reaches   string
-	Call      *struct {
+	// With has arguments for the calls that try to reach it, where a made-up one won't do.
+	With object
+	Call *struct {
 		Tool, Want string
 		Args       object
 	}
@@ -80,7 +82,7 @@ func TestPublishedServers(t *testing.T) {
 	repositories.Commit(t, "birds", "Add the albatross", map[string]string{"birds.txt": "albatross\n"})
 	port, user, name := harness.LocalDatabase(t)
 	database := fmt.Sprint("db.test:", port)
-	fill := strings.NewReplacer("{site}", strings.TrimPrefix(site, "http://"), "{database-host}", database, "{database}", "postgresql://"+user+"@"+database+"/"+name)
+	fill := strings.NewReplacer("{mysql-port}", localMySQL(t), "{site}", strings.TrimPrefix(site, "http://"), "{database-host}", database, "{database}", "postgresql://"+user+"@"+database+"/"+name)
 	var entries []entry
 	if err := yaml.Unmarshal([]byte(fill.Replace(list)), &entries); err != nil {
 		t.Fatal(err)

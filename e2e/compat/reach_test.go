@@ -7,6 +7,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
 	"regexp"
 	"slices"
@@ -52,7 +53,9 @@ func reach(t *testing.T, tenant *instance.Tenant, session *mcp.ClientSession, e 
 	for _, tool := range tools[:min(len(tools), maxTried)] {
 		before, _ := attempts()
 		ctx, cancel := context.WithTimeout(t.Context(), callPatience)
-		text, err := instance.Call(ctx, session, tool.Name, schemaOf(tool).sample("").(object))
+		args := schemaOf(tool).sample("").(object)
+		maps.Copy(args, e.With)
+		text, err := instance.Call(ctx, session, tool.Name, args)
 		cancel()
 		if after, host := attempts(); after > before {
 			return fmt.Sprintf("`%s` calls %s", tool.Name, host), nil
@@ -108,5 +111,5 @@ func (s schema) sample(name string) any {
 	case name == "sql":
 		return "SELECT 1"
 	}
-	return "albatrosses" // As long as a video's id.
+	return "albatrosses"
 }

@@ -4,7 +4,7 @@
 # `set` holds more of the definition: only what the server's own instructions ask of a user.
 # Keys are made up, and no outside host is allowed. `call` is the server's real job, where that needs no account or
 # outside host. Otherwise `needs` says what is lacking, and `reaches` is part of the name of its service's host, which
-# a call must get as far as. The test serves {site}, with a page of HTML and a repository, and {database}.
+# a call must get as far as. The test serves {site}, with a page of HTML and a repository, {database}, and a MariaDB at {mysql-port}.
 
 - {npm: "@modelcontextprotocol/server-everything", call: {tool: echo, args: {message: albatross}, want: albatross}}
 - {npm: "@modelcontextprotocol/server-memory", call: {tool: create_entities, args: {entities: [{name: albatross, entityType: bird, observations: []}]}, want: albatross}}
@@ -43,7 +43,10 @@
 - npm: "@azure/mcp"
   set: {args: [server, start], limits: {memory_mb: 1024}}
   call: {tool: get_azure_bestpractices, args: {intent: learn, learn: true}, want: bestpractices}
-- {npm: mongodb-mcp-server, set: {env: {MDB_MCP_CONNECTION_STRING: "mongodb://mongo.test/"}}, needs: a MongoDB, reaches: mongo.test}
+- npm: mongodb-mcp-server
+  set: {source: {type: npm, package: mongodb-mcp-server, version: 3.0.4}, env: {MDB_MCP_CONNECTION_STRING: "mongodb://mongo.test/"}}
+  needs: a MongoDB
+  reaches: mongo.test
 - npm: mcp-server-kubernetes
   set: {env: {K8S_SERVER: "https://cluster.test", K8S_TOKEN: made-up}, build: {apt: [kubectl]}}
   needs: a cluster
@@ -107,7 +110,7 @@
 - {npm: "@elastic/mcp-server-elasticsearch", set: {env: {ES_URL: "https://elastic.test", ES_API_KEY: made-up, OTEL_LOG_LEVEL: none}}, needs: an Elasticsearch, reaches: elastic.test}
 - {npm: "@pinecone-database/mcp", set: {env: {PINECONE_API_KEY: made-up}}, needs: an account, reaches: pinecone.io}
 - {npm: airtable-mcp-server, set: {env: {AIRTABLE_API_KEY: made-up}}, needs: an account, reaches: airtable.com}
-- {npm: "@doist/todoist-ai", set: {env: {TODOIST_API_KEY: made-up}}, needs: an account, reaches: todoist.com}
+- {npm: "@doist/todoist-mcp", set: {env: {TODOIST_API_KEY: made-up}}, needs: an account, reaches: todoist.com}
 - {npm: "@mondaydotcomorg/monday-api-mcp", set: {env: {MONDAY_TOKEN: made-up}}, needs: an account, reaches: monday.com}
 - {npm: shadcn, set: {args: [mcp]}, needs: its service, reaches: shadcn.com}
 - {npm: next-devtools-mcp, needs: a running Next.js application}
@@ -116,7 +119,9 @@
   set: {args: [--mcp], mounts: [{path: /code, files: {albatross.js: "export const wings = 2\n"}}]}
   call: {tool: pack_codebase, args: {directory: /code}, want: albatross.js}
 - {npm: "@mobilenext/mobile-mcp", needs: a phone or an emulator}
-- {npm: "@benborla29/mcp-server-mysql", set: {env: {MYSQL_HOST: mysql.test, MYSQL_USER: made-up, MYSQL_PASS: made-up, MYSQL_DB: birds}}, needs: a MySQL, reaches: mysql.test}
+- npm: "@benborla29/mcp-server-mysql"
+  set: {env: {MYSQL_HOST: db.test, MYSQL_PORT: "{mysql-port}", MYSQL_USER: anyone, MYSQL_PASS: made-up, MYSQL_DB: birds}, egress: {allow: ["db.test:{mysql-port}"]}}
+  call: {tool: mysql_query, args: {sql: SELECT name FROM birds}, want: albatross}
 - {npm: "@brightdata/mcp", set: {env: {API_TOKEN: made-up}}, needs: an account, reaches: brightdata.com}
 - npm: mcp-searxng
   set: {env: {SEARXNG_URL: "https://searxng.test"}}
@@ -129,7 +134,7 @@
 - {npm: "@magicuidesign/mcp", needs: its service, reaches: magicui}
 - {npm: "@softeria/ms-365-mcp-server", set: {env: {MS365_MCP_OAUTH_TOKEN: made-up}}, needs: an account, reaches: microsoft}
 - {npm: "@line/line-bot-mcp-server", set: {env: {CHANNEL_ACCESS_TOKEN: made-up, DESTINATION_USER_ID: made-up}, build: {env: {PUPPETEER_SKIP_DOWNLOAD: "true"}}}, needs: an account, reaches: line.me}
-- {npm: "@kimtaeyoon83/mcp-server-youtube-transcript", needs: its service, reaches: youtube.com}
+- {npm: "@kimtaeyoon83/mcp-server-youtube-transcript", needs: its service, reaches: youtube.com, with: {url: albatrosses}}
 - {npm: "@amap/amap-maps-mcp-server", set: {env: {AMAP_MAPS_API_KEY: made-up}}, needs: an account, reaches: amap.com}
 - npm: kubernetes-mcp-server
   set:
@@ -152,7 +157,9 @@
 - {pypi: kagimcp, set: {env: {KAGI_API_KEY: made-up}}, needs: an account, reaches: kagi.com}
 - {pypi: prometheus-mcp-server, set: {env: {PROMETHEUS_URL: "https://prometheus.test"}}, needs: a Prometheus, reaches: prometheus.test}
 - {pypi: pagerduty-mcp, set: {env: {PAGERDUTY_USER_API_KEY: made-up}}, needs: an account, reaches: pagerduty.com}
-- {pypi: mysql-mcp-server, set: {env: {MYSQL_HOST: mysql.test, MYSQL_USER: made-up, MYSQL_PASSWORD: made-up, MYSQL_DATABASE: birds}}, needs: a MySQL, reaches: mysql.test}
+- pypi: mysql-mcp-server
+  set: {env: {MYSQL_HOST: db.test, MYSQL_PORT: "{mysql-port}", MYSQL_USER: anyone, MYSQL_PASSWORD: made-up, MYSQL_DATABASE: birds}, egress: {allow: ["db.test:{mysql-port}"]}}
+  call: {tool: execute_sql, args: {query: SELECT name FROM birds}, want: albatross}
 - pypi: mcp-text-editor
   set: {mounts: [{path: /notes, files: {a.txt: "albatross\n"}}]}
   call: {tool: get_text_file_contents, args: {files: [{file_path: /notes/a.txt, ranges: [{start: 1}]}]}, want: albatross}

@@ -33,6 +33,7 @@ func (s Suite) Run(t *testing.T) {
 	}{
 		{"Processes", s.processes},
 		{"Files", s.files},
+		{"Terminal", s.terminal},
 		{"Network", s.network},
 		{"Egress", s.egress},
 		{"BrokeredSecret", s.brokeredSecret},

@@ -20,7 +20,9 @@ func (in *Installer) Backdate(ctx context.Context, job Job, request Request, loc
 	return in.backdatePyPI(ctx, job, request, lock)
 }
 
-func dayAfter(released time.Time) string { return released.UTC().Add(24 * time.Hour).Format(time.RFC3339) }
+func dayAfter(released time.Time) string {
+	return released.UTC().Add(24 * time.Hour).Format(time.RFC3339)
+}
 
 func (in *Installer) backdateNPM(ctx context.Context, job Job, request Request, lock Lock) (Lock, error) {
 	shop, err := in.openForNPM(ctx, job, request)

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -51,14 +52,15 @@ func (a *agent) terminal(conn *wire.Conn, process sandbox.Process) (rest, error)
 		return nil, err
 	}
 	c, err := a.children.spawn(process, env, syscall.SysProcAttr{Setctty: true}, []*os.File{theirs, theirs, theirs})
-	if _ = theirs.Close(); err != nil {
-		_ = ours.Close()
+	closeBoth := func() { _, _ = ours.Close(), theirs.Close() }
+	if err != nil {
+		closeBoth()
 		return nil, err
 	}
 	return func() error {
-		defer func() { _ = ours.Close() }()
+		defer closeBoth()
 		go func() {
-			typeInto(ours, conn)
+			typeInto(ours, theirs, conn)
 			c.killIfRunning()
 		}()
 		c.relay(map[*os.File]io.Writer{ours: conn.Writer(wire.Data)}, nil)
@@ -67,13 +69,14 @@ func (a *agent) terminal(conn *wire.Conn, process sandbox.Process) (rest, error)
 }
 
 // typeInto passes on the host's keys and sizes, until the host leaves.
-func typeInto(terminal *os.File, conn *wire.Conn) {
+func typeInto(terminal, theirs *os.File, conn *wire.Conn) {
 	for {
 		var size sandbox.TerminalSize
 		switch kind, payload, err := conn.ReadFrame(); {
 		case err != nil:
 			return
 		case kind == wire.Data:
+			_ = control(theirs, func(fd int) error { return clearForSignal(fd, payload) })
 			_, _ = terminal.Write(payload) // It fails only once the process has gone.
 		case json.Unmarshal(payload, &size) == nil:
 			_ = control(terminal, func(fd int) error {
@@ -81,4 +84,14 @@ func typeInto(terminal *os.File, conn *wire.Conn) {
 			})
 		}
 	}
+}
+
+// clearForSignal drops unread input ahead of keys that send a signal, as Linux does itself. gVisor
+// would hold Ctrl-C behind a line that was typed ahead, and that the running program never reads.
+func clearForSignal(fd int, keys []byte) error {
+	mode, err := unix.IoctlGetTermios(fd, unix.TCGETS)
+	if err != nil || mode.Lflag&unix.ISIG == 0 || !bytes.ContainsAny(keys, string([]byte{mode.Cc[unix.VINTR], mode.Cc[unix.VQUIT], mode.Cc[unix.VSUSP]})) {
+		return err
+	}
+	return unix.IoctlSetInt(fd, unix.TCFLSH, unix.TCIFLUSH)
 }
