@@ -47,7 +47,9 @@ type entry struct {
 	Reaches   string
 	// With has arguments for the calls that try to reach it, where a made-up one won't do.
 	With object
-	Call *struct {
+	// Fetches has, by host, what stands in for a document that it fetches as it starts.
+	Fetches map[string]string
+	Call    *struct {
 		Tool, Want string
 		Args       object
 	}
@@ -63,30 +65,29 @@ func (e entry) source() object {
 func (e entry) name() string { return cmp.Or(e.NPM, e.PyPI) }
 
 // start returns an instance, and a git host that its builds reach at site.
-func start(t *testing.T) (running *instance.Instance, repositories *githost.Host, site string) {
+func start(t *testing.T, adjust ...func(*instance.Options)) (running *instance.Instance, repositories *githost.Host, site string) {
 	repositories = githost.New(t)
 	routes := http.NewServeMux()
 	routes.Handle("/", repositories)
 	routes.HandleFunc("/page", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, page) })
 	served := httptest.NewServer(routes)
 	t.Cleanup(served.Close)
-	running = harness.Start(t, func(o *instance.Options) {
+	running = harness.Start(t, append(adjust, func(o *instance.Options) {
 		o.ServeArgs = append(o.ServeArgs, "--egress-allow-private", "127.0.0.1/32", "--egress-resolve", "git.test=127.0.0.1", "--egress-resolve", "db.test=127.0.0.1")
-	})
+	})...)
 	return running, repositories, strings.Replace(served.URL, "127.0.0.1", "git.test", 1)
 }
 
 // A server that fails is logged. The test fails if the table is then below the target.
 func TestPublishedServers(t *testing.T) {
-	running, repositories, site := start(t)
+	var entries []entry
+	harness.Must(t, yaml.Unmarshal([]byte(list), &entries))
+	running, repositories, site := start(t, standIns(t, entries))
 	repositories.Commit(t, "birds", "Add the albatross", map[string]string{"birds.txt": "albatross\n"})
 	port, user, name := harness.LocalDatabase(t)
 	database := fmt.Sprint("db.test:", port)
 	fill := strings.NewReplacer("{mysql-port}", localMySQL(t), "{site}", strings.TrimPrefix(site, "http://"), "{database-host}", database, "{database}", "postgresql://"+user+"@"+database+"/"+name)
-	var entries []entry
-	if err := yaml.Unmarshal([]byte(fill.Replace(list)), &entries); err != nil {
-		t.Fatal(err)
-	}
+	harness.Must(t, yaml.Unmarshal([]byte(fill.Replace(list)), &entries))
 	table := openTable(t, entries)
 	t.Cleanup(func() {
 		works := table.working()

@@ -70,6 +70,7 @@ type schema struct {
 	Type       any
 	Format     string
 	Default    any
+	Const      any
 	Enum       []any
 	AnyOf      []schema
 	Minimum    float64
@@ -88,8 +89,8 @@ func schemaOf(tool *mcp.Tool) (s schema) {
 // sample returns a value for an argument of that name.
 func (s schema) sample(name string) any {
 	switch {
-	case s.Default != nil:
-		return s.Default
+	case s.Const != nil || s.Default != nil:
+		return cmp.Or(s.Const, s.Default)
 	case len(s.Enum) > 0:
 		return s.Enum[0]
 	case len(s.AnyOf) > 0:

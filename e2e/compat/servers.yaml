@@ -5,6 +5,7 @@
 # Keys are made up, and no outside host is allowed. `call` is the server's real job, where that needs no account or
 # outside host. Otherwise `needs` says what is lacking, and `reaches` is part of the name of its service's host, which
 # a call must get as far as. The test serves {site}, with a page of HTML and a repository, {database}, and a MariaDB at {mysql-port}.
+# `fetches` stands in for a public document that a server fetches as it starts, with an empty one.
 
 - {npm: "@modelcontextprotocol/server-everything", call: {tool: echo, args: {message: albatross}, want: albatross}}
 - {npm: "@modelcontextprotocol/server-memory", call: {tool: create_entities, args: {entities: [{name: albatross, entityType: bird, observations: []}]}, want: albatross}}
@@ -39,7 +40,11 @@
 - {npm: firecrawl-mcp, set: {env: {FIRECRAWL_API_KEY: made-up}}, needs: an account, reaches: firecrawl}
 - {npm: "@sentry/mcp-server", set: {env: {SENTRY_ACCESS_TOKEN: made-up}}, needs: an account, reaches: sentry.io}
 - {npm: figma-developer-mcp, set: {args: [--stdio], env: {FIGMA_API_KEY: made-up}}, needs: an account, reaches: api.figma.com}
-- {npm: "@supabase/mcp-server-supabase", set: {env: {SUPABASE_ACCESS_TOKEN: made-up}}, needs: an account, reaches: supabase}
+- npm: "@supabase/mcp-server-supabase"
+  set: {env: {SUPABASE_ACCESS_TOKEN: made-up}, egress: {allow: ["supabase.com:443"]}}
+  fetches: {supabase.com: '{"data": {"schema": "type Query { birds: String }"}}'}
+  needs: an account
+  reaches: api.supabase.com
 - npm: "@azure/mcp"
   set: {args: [server, start], limits: {memory_mb: 1024}}
   call: {tool: get_azure_bestpractices, args: {intent: learn, learn: true}, want: bestpractices}
@@ -103,7 +108,13 @@
 - {npm: "@apify/actors-mcp-server", set: {env: {APIFY_TOKEN: made-up}}, needs: an account, reaches: apify.com}
 - {npm: "@hubspot/mcp-server", set: {env: {PRIVATE_APP_ACCESS_TOKEN: made-up}}, needs: an account, reaches: hub}
 - {npm: "@netlify/mcp", set: {env: {NETLIFY_PERSONAL_ACCESS_TOKEN: made-up}}, needs: an account, reaches: netlify}
-- {npm: "@azure-devops/mcp", set: {args: [contoso, --authentication, envvar], env: {ADO_MCP_AUTH_TOKEN: made-up}}, needs: an account, reaches: azure.com}
+- npm: "@azure-devops/mcp"
+  set:
+    args: [contoso, --authentication, envvar]
+    env: {ADO_MCP_AUTH_TOKEN: made-up}
+    build: {apt: [libsecret-1-dev, pkg-config]} # With no GitHub to download its keytar from, that is compiled.
+  needs: an account
+  reaches: azure.com
 - {npm: "@zereight/mcp-gitlab", set: {env: {GITLAB_PERSONAL_ACCESS_TOKEN: made-up}}, needs: an account, reaches: gitlab.com}
 - {npm: "@circleci/mcp-server-circleci", set: {env: {CIRCLECI_TOKEN: made-up}}, needs: an account, reaches: circleci.com}
 - {npm: "@postman/postman-mcp-server", set: {env: {POSTMAN_API_KEY: made-up}}, needs: an account, reaches: postman.com}
@@ -114,7 +125,10 @@
 - {npm: "@mondaydotcomorg/monday-api-mcp", set: {env: {MONDAY_TOKEN: made-up}}, needs: an account, reaches: monday.com}
 - {npm: shadcn, set: {args: [mcp]}, needs: its service, reaches: shadcn.com}
 - {npm: next-devtools-mcp, needs: a running Next.js application}
-- {npm: "@sveltejs/mcp", call: {tool: svelte-autofixer, args: {code: "<script>let n = $state(0)</script><img src={n}>", desired_svelte_version: 5}, want: alt}}
+- npm: "@sveltejs/mcp"
+  set: {egress: {allow: ["svelte.dev:443"]}}
+  fetches: {svelte.dev: "{}"}
+  call: {tool: svelte-autofixer, args: {code: "<script>let n = $state(0)</script><img src={n}>", desired_svelte_version: 5}, want: alt}
 - npm: repomix
   set: {args: [--mcp], mounts: [{path: /code, files: {albatross.js: "export const wings = 2\n"}}]}
   call: {tool: pack_codebase, args: {directory: /code}, want: albatross.js}
@@ -167,7 +181,15 @@
 - {pypi: minimax-mcp, set: {env: {MINIMAX_API_KEY: made-up, MINIMAX_API_HOST: "https://api.minimax.io"}}, needs: an account, reaches: minimax}
 - {pypi: mcp-grafana, set: {env: {GRAFANA_URL: "https://grafana.test", GRAFANA_SERVICE_ACCOUNT_TOKEN: made-up}}, needs: a Grafana, reaches: grafana.test}
 - {pypi: mcp-server-qdrant, set: {env: {QDRANT_URL: "https://qdrant.test", COLLECTION_NAME: birds}, limits: {memory_mb: 1024}}, needs: a Qdrant, reaches: qdrant.test}
-- {pypi: awslabs.aws-api-mcp-server, set: {env: {AWS_REGION: us-east-1, AWS_ACCESS_KEY_ID: made-up, AWS_SECRET_ACCESS_KEY: made-up}, limits: {memory_mb: 1024}}, needs: an account, reaches: aws}
+- pypi: awslabs.aws-api-mcp-server
+  set:
+    env: {AWS_REGION: us-east-1, AWS_ACCESS_KEY_ID: made-up, AWS_SECRET_ACCESS_KEY: made-up}
+    egress: {allow: ["servicereference.us-east-1.amazonaws.com:443"]}
+    limits: {memory_mb: 1024}
+  fetches: {servicereference.us-east-1.amazonaws.com: "[]"}
+  needs: an account
+  reaches: s3.
+  with: {cli_command: aws s3api list-buckets}
 
 - {npm: "@heroku/mcp-server", set: {env: {HEROKU_API_KEY: made-up}}, needs: an account, reaches: heroku.com}
 - {npm: "@modelcontextprotocol/server-brave-search", set: {env: {BRAVE_API_KEY: made-up}}, needs: an account, reaches: brave.com}

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"testing"
 
+	"bulkhead/internal/inorder"
 	"bulkhead/runtime/runtimetest"
 )
 
@@ -61,6 +62,9 @@ func (tab *table) record(t *testing.T, e entry, result outcome) {
 	did, verdict := result.did, works
 	if e.Needs != "" {
 		did += "; needs " + e.Needs
+	}
+	for host := range inorder.Map(e.Fetches) {
+		did += "; started with a stand-in for " + host
 	}
 	if result.failure != nil {
 		did = ""
