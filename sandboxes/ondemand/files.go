@@ -21,6 +21,9 @@ const (
 	maxPathBytes = 4096
 )
 
+// WorkDir is where commands start, and what a relative path is relative to.
+const WorkDir = sandbox.WorkDir
+
 // File is an entry of a folder.
 type File = sandbox.File
 

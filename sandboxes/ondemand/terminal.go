@@ -8,9 +8,15 @@ import (
 	"bulkhead/sandboxes/nodes"
 )
 
+// What a terminal is sent.
+type (
+	TerminalInput = sandbox.TerminalInput
+	TerminalSize  = sandbox.TerminalSize
+)
+
 // Terminal runs an interactive bash until it exits, or ctx ends and so kills it. It calls starting
 // as Exec does. The caller closes input once it has returned.
-func (s *Service) Terminal(ctx context.Context, by Caller, id string, starting func() error, input <-chan sandbox.TerminalInput, screen io.Writer) (result Exit, err error) {
+func (s *Service) Terminal(ctx context.Context, by Caller, id string, starting func() error, input <-chan TerminalInput, screen io.Writer) (result Exit, err error) {
 	process, err := s.process(Command{Line: "exec bash -i", Env: map[string]string{"TERM": "xterm-256color"}})
 	if process.Timeout = 0; err == nil {
 		err = s.permit(ctx, by)

@@ -6,7 +6,6 @@ import (
 	"path"
 	"slices"
 
-	"bulkhead/runtime/sandbox"
 	"bulkhead/sandboxes/ondemand"
 	"bulkhead/views"
 	"bulkhead/web/api"
@@ -46,7 +45,7 @@ func (h machinePages) createSandbox(v *visit.Visit, values url.Values) error {
 }
 
 func (h machinePages) machinePage(v *visit.Visit) (err error) {
-	page := views.MachinePage{Folder: path.Join("/", cmp.Or(v.Query("path"), sandbox.WorkDir))}
+	page := views.MachinePage{Folder: path.Join("/", cmp.Or(v.Query("path"), ondemand.WorkDir))}
 	if page.Sandbox, err = h.onDemand.Get(v.Context(), api.Caller(v), v.Params("id")); err != nil {
 		return err
 	}

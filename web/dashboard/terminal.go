@@ -15,7 +15,6 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"bulkhead/internal/fault"
-	"bulkhead/runtime/sandbox"
 	"bulkhead/sandboxes/ondemand"
 	"bulkhead/tenants"
 	"bulkhead/web/api"
@@ -58,7 +57,7 @@ func (h terminals) open(v *visit.Visit) error {
 	}
 	ctx, end := context.WithCancelCause(v.Context())
 	screen := &screen{ctx: ctx, conn: conn, undrawn: semaphore.NewWeighted(maxUndrawnBytes)}
-	input := make(chan sandbox.TerminalInput)
+	input := make(chan ondemand.TerminalInput)
 	var helpers sync.WaitGroup
 	helpers.Go(func() {
 		screen.read(buffered, input)
@@ -134,7 +133,7 @@ func (s *screen) drawn(bytes int64) {
 }
 
 // read passes on what the browser sends, until it leaves or breaks the protocol.
-func (s *screen) read(from io.Reader, input chan<- sandbox.TerminalInput) {
+func (s *screen) read(from io.Reader, input chan<- ondemand.TerminalInput) {
 	defer close(input)
 	frames := &wsutil.Reader{Source: from, State: ws.StateServerSide, MaxFrameSize: maxTerminalMessage}
 	for {
@@ -147,14 +146,14 @@ func (s *screen) read(from io.Reader, input chan<- sandbox.TerminalInput) {
 			return
 		}
 		var note struct {
-			sandbox.TerminalSize
+			ondemand.TerminalSize
 			Drawn int64
 		}
-		in := sandbox.TerminalInput{Keys: payload}
+		in := ondemand.TerminalInput{Keys: payload}
 		if head.OpCode != ws.OpBinary {
 			_ = json.Unmarshal(payload, &note) // A pong, or anything else, says nothing.
 			s.drawn(note.Drawn)
-			if in = (sandbox.TerminalInput{Size: note.TerminalSize}); note.Columns == 0 {
+			if in = (ondemand.TerminalInput{Size: note.TerminalSize}); note.Columns == 0 {
 				continue
 			}
 		}
