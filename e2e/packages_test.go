@@ -148,3 +148,15 @@ func TestInstalls(t *testing.T) {
 		equal(t, name, harness.CallGo(t, tenant.MCPURL(name), tenant.Key, "env", object{"name": "NODE"}), want)
 	}
 }
+
+func TestAnNPMServerThatItsDependencyLeftBehind(t *testing.T) {
+	t.Parallel()
+	r := newRegistry(t)
+	tenant := harness.Tenant(t, harness.Start(t, func(o *instance.Options) { o.Env = r.env() }), "behind")
+	publishDep(r, "1.0.0", "as it was")
+	publishProbe(r, "app", object{})
+	r.publishNPM("dep", "1.1.0", object{"released": "2021-01-01T00:00:00Z", "exports": object{"./other": "./other.js"}}, nil)
+	harness.Add(t, tenant, fromPackage("app", "npm", "app", ""))
+	equal(t, "its dependency", harness.CallGo(t, tenant.MCPURL("app"), tenant.Key, "env", object{"name": "DEP"}), "as it was")
+	contains(t, harness.Logs(t, tenant, "app").Build.Text, "as of its own release")
+}

@@ -64,16 +64,16 @@ func (r *registry) serveIndex(w http.ResponseWriter, request *http.Request) {
 	name := path.Base(request.URL.Path)
 	switch {
 	case strings.HasPrefix(request.URL.Path, "/npm/") && r.npm[name] != nil:
-		versions, latest := object{}, ""
+		versions, times, latest := object{}, object{}, ""
 		for _, manifest := range r.npm[name] {
 			latest = manifest["version"].(string)
 			file := name + "-" + latest + ".tgz"
 			hash, listed := sha512.Sum512(r.files[file]), maps.Clone(manifest)
 			listed["dist"] = object{"tarball": r.link(file), "integrity": "sha512-" + base64.StdEncoding.EncodeToString(hash[:])}
-			versions[latest] = listed
+			versions[latest], times[latest] = listed, cmp.Or[any](manifest["released"], "2020-01-01T00:00:00Z")
 		}
 		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(object{"name": name, "dist-tags": object{"latest": latest}, "versions": versions, "maintainers": versions[latest].(object)["maintainers"]})
+		_ = json.NewEncoder(w).Encode(object{"name": name, "dist-tags": object{"latest": latest}, "versions": versions, "time": times, "maintainers": versions[latest].(object)["maintainers"]})
 	case strings.HasPrefix(request.URL.Path, "/simple/") && r.pypi[name] != nil:
 		w.Header().Set("Content-Type", "text/html")
 		for _, file := range r.pypi[name] {

@@ -128,7 +128,7 @@ const (
 func (r Refusal) Explain() string { return refusalWords[r] }
 
 var refusalWords = map[Refusal]string{
-	NotAllowed:         "No rule allows it. An admin can allow it on the server's page in the dashboard.",
+	NotAllowed:         "No rule allowed it. An admin can allow it on the server's page in the dashboard.",
 	BlockListed:        "It is on the server's block list, which an admin can edit on its Network page.",
 	OperatorBlocked:    "The operator blocks it for every tenant, so no admin can allow it.",
 	PrivateAddress:     "Its address is private. Only the operator can open it to this tenant.",
