@@ -75,5 +75,5 @@ func allowInBrowser(t *testing.T, running *instance.Instance, tenant *instance.T
 	b.see("main", "can't start without the secret database")
 	b.look("server-missing-secret")
 	b.click("Settings")
-	contains(t, b.value("secrets"), "database env=FILE file=/home/server/.config/db")
+	contains(t, await[string](b, `[...document.querySelectorAll('[name^="secrets["]')].map((cell) => cell.value).join(" ")`), "database FILE /home/server/.config/db")
 }

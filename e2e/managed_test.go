@@ -78,7 +78,7 @@ func TestBrowserManagedClientAndTokenExchange(t *testing.T) {
 	}
 	provider.SignInAs(ann, nil)
 	b.visit(running.URL + "/sign-in/sso")
-	b.see("#servers", "wiki")
+	b.see("#usable", "wiki")
 	const fetch = `python3 -c 'import os, sys, urllib.request as u; print(u.urlopen(u.Request(sys.argv[1], headers={"Authorization": "Bearer " + os.environ["TOKEN"]})).read().decode())' https://`
 	contains(t, run(t, session, "echo kept > /tmp/note; "+fetch+world.host("api.test")), "reached with Bearer bulkhead_placeholder_")
 	equal(t, "what the service received", world.take("api.test"), "ann/wiki//1")

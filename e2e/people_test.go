@@ -115,7 +115,7 @@ func TestTwoPeopleActWithTheirOwnCredentials(t *testing.T) {
 	alice.fill("email", bobsAddress+kb.Enter)
 	bob.visit(alice.copied("invitation link"))
 	bob.fill("password", "the password of bob"+kb.Enter)
-	bob.see("h1", "Servers")
+	bob.see("h1", "Home")
 
 	t.Log("An admin adds a per-person secret with a hosted server, and pastes a remote server's URL.")
 	alice.visit(tenant.URL + "/t/acme/secret")

@@ -72,7 +72,7 @@ document.addEventListener("htmx:beforeSwap", ({ target, detail }) => {
   if (detail.xhr.status === 422 && target.closest(".decision")) Object.assign(detail, { shouldSwap: false, isError: true });
 });
 document.addEventListener("htmx:responseError", ({ target, detail }) => {
-  const [place, message] = [target.closest(".decision") ?? target.closest("dialog")?.parentElement ?? target.closest("form"), detail.xhr.responseText.slice(0, 400)];
+  const [place, message] = [target.closest(".decision") ?? target.closest("dialog")?.parentElement ?? target.closest("form, [data-shows-refusals]"), detail.xhr.responseText.slice(0, 400)];
   target.closest("dialog")?.close();
   if (!place || detail.requestConfig.verb !== "post") return toast(message);
   const notice = Object.assign(document.createElement("p"), { className: "notice bad refused", role: "alert", tabIndex: -1, textContent: message });

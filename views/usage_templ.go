@@ -723,7 +723,7 @@ func planCard(f Frame, p UsagePage) templ.Component {
 				return templ_7745c5c3_Err
 			}
 		}
-		templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 50, "</header><div class=\"pad stack\">")
+		templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 50, "</header><div class=\"pad stack\" data-shows-refusals>")
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}

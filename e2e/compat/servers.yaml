@@ -52,6 +52,7 @@
   set: {source: {type: npm, package: mongodb-mcp-server, version: 3.0.4}, env: {MDB_MCP_CONNECTION_STRING: "mongodb://mongo.test/"}}
   needs: a MongoDB
   reaches: mongo.test
+  with: {connectionId: preconfigured}
 - npm: mcp-server-kubernetes
   set: {env: {K8S_SERVER: "https://cluster.test", K8S_TOKEN: made-up}, build: {apt: [kubectl]}}
   needs: a cluster
