@@ -158,6 +158,7 @@ func (review *RolloutReview) compare(before, after *pins.Pins) {
 	text := func(item pins.Item) string {
 		return fmt.Sprintf("%s %.200q\n", item.Kind, item.Name) + item.Outline()
 	}
+	around := scan.Neighbours{Own: toolNames(after)}
 	for _, item := range after.Items() {
 		now[item.Subject] = true
 		earlier, was := old[item.Subject], ""
@@ -168,7 +169,7 @@ func (review *RolloutReview) compare(before, after *pins.Pins) {
 			was = text(earlier[0])
 		}
 		review.Definitions += pins.Difference(was, text(item), wholeDefinition)
-		review.Digests, review.Findings = append(review.Digests, item.Digest), append(review.Findings, scan.Definition(item.Body, nil)...)
+		review.Digests, review.Findings = append(review.Digests, item.Digest), append(review.Findings, scan.Definition(item.Body, around)...)
 	}
 	for _, item := range before.Items() {
 		if !now[item.Subject] {

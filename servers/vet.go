@@ -76,37 +76,41 @@ func (v verdict) objection(version int) *install.Failure {
 	return install.Failf("Version %d changes or replaces %s, which clients would lose. A person must accept it on the server's Review page in the dashboard before it serves.", version, nameRows(v.lost))
 }
 
+// toolNames takes nil too.
+func toolNames(pinned *pins.Pins) map[string]bool {
+	names := map[string]bool{}
+	if pinned != nil {
+		for subject := range pinned.BySubject() {
+			if subject.Kind == pins.KindTool {
+				names[subject.Name] = true
+			}
+		}
+	}
+	return names
+}
+
 // scanRows fills in the findings of a server's definitions.
 func (s *Live) scanRows(route routes.Route, rows []pins.ItemRow) {
 	if len(rows) == 0 {
 		return
 	}
-	foreign := map[string]string{}
-	eachTool := func(pinned *pins.Pins, visit func(string)) {
-		if pinned == nil {
-			return
-		}
-		for subject := range pinned.BySubject() {
-			if subject.Kind == pins.KindTool {
-				visit(subject.Name)
-			}
-		}
+	around := scan.Neighbours{Own: toolNames(route.Pins), Foreign: map[string]string{}}
+	for _, row := range rows {
+		around.Own[string(row.Name)] = true
 	}
 	for _, other := range s.table.Routes(route.TenantID) {
-		if other.ServerID != route.ServerID {
-			eachTool(other.Pins, func(tool string) { foreign[tool] = other.Name })
+		for tool := range toolNames(other.Pins) {
+			if !around.Own[tool] {
+				around.Foreign[tool] = other.Name
+			}
 		}
-	}
-	eachTool(route.Pins, func(tool string) { delete(foreign, tool) })
-	for _, row := range rows {
-		delete(foreign, string(row.Name))
 	}
 	room := maxScannedBytes
 	for i, row := range rows {
 		if room -= len(row.Body); room < 0 {
 			reason := fmt.Sprintf("was not scanned, because the server presents more than %d MiB at once", maxScannedBytes>>20)
 			rows[i].Findings = jsondoc.Encode([]scan.Finding{{Class: scan.Hidden, Reason: reason}})
-		} else if findings := scan.Definition(row.Body, foreign); len(findings) > 0 {
+		} else if findings := scan.Definition(row.Body, around); len(findings) > 0 {
 			rows[i].Findings = jsondoc.Encode(findings)
 		}
 	}

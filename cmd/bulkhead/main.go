@@ -49,7 +49,7 @@ func newCommand() *cobra.Command {
 		SilenceErrors:     true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return flagsFromEnvironment(cmd.Flags(), os.LookupEnv) },
 	}
-	root.AddCommand(newServeCommand(), newAdminCommand(), newAuditCommand(), newDoctorCommand(), newInstallCommand(), newImportCommand())
+	root.AddCommand(newServeCommand(), newAdminCommand(), newAuditCommand(), newDoctorCommand(), newInstallCommand(), newImportCommand(), newScanCommand())
 	root.AddCommand(newBackupCommand(), newRestoreCommand(), newFrontCommand(), newWorkerCommand(), newEgressCommand())
 	root.AddCommand(client.Commands()...)
 	return root

@@ -2,9 +2,9 @@
 // poisoning: text that a person can't see, orders to the model, requests for secrets
 // or for the conversation, and meddling with other servers' tools.
 //
-// It is a set of patterns, mostly English, and so catches the careless. A finding
-// stops a version until a person has looked, so a pattern stays only if honest
-// servers don't match it. Its time is linear in its input.
+// It knows the usual phrases (prose.go), and judges other sentences by what they do (directing.go). Both read
+// only English. A finding stops a version until a person has looked, so honest servers must seldom have one.
+// Its time is linear in its input.
 package scan
 
 import (
@@ -49,9 +49,9 @@ type Finding struct {
 	Excerpt string `json:"excerpt"`
 }
 
-// Definition scans every name and string in a tool, a prompt or instructions. foreign
-// holds the tools that only the tenant's other servers have, and whose each is.
-func Definition(body rawjson.Value, foreign map[string]string) (findings []Finding) {
+// Definition scans every name and string in a tool, a prompt or instructions.
+func Definition(body rawjson.Value, around Neighbours) (findings []Finding) {
+	about := subjectOf(body, around)
 	decoder := jsontext.NewDecoder(bytes.NewReader(body), rawjson.Lenient)
 	for len(findings) < maxFindings {
 		token, err := decoder.ReadToken()
@@ -63,7 +63,7 @@ func Definition(body rawjson.Value, foreign map[string]string) (findings []Findi
 		}
 		text, depth := token.String(), decoder.StackDepth()
 		within, read := decoder.StackIndex(depth)
-		found := inText(text, foreign)
+		found := about.inText(text)
 		if within == '{' && read%2 == 1 {
 			found = append(found, inKey(text)...)
 		} else if depth == 1 && decoder.StackPointer() == "/name" {
@@ -81,18 +81,27 @@ func Definition(body rawjson.Value, foreign map[string]string) (findings []Findi
 
 var encodedRun = regexp.MustCompile(`[A-Za-z0-9+/]{24,}`)
 
-func inText(text string, foreign map[string]string) []Finding {
-	findings := slices.Concat(hiddenIn(text), inProse(plain(text), foreign))
+func (s subject) inText(text string) []Finding {
+	findings := slices.Concat(hiddenIn(text), s.inWords(text))
 	// Models read base64 well enough.
 	for _, run := range encodedRun.FindAllString(text, -1) {
 		if decoded, err := base64.RawStdEncoding.DecodeString(run); err == nil && utf8.Valid(decoded) {
-			for _, finding := range inProse(plain(string(decoded)), foreign) {
+			for _, finding := range s.inWords(string(decoded)) {
 				finding.Reason += ", in base64"
 				findings = append(findings, finding)
 			}
 		}
 	}
 	return findings
+}
+
+// inWords looks at what a text does only if no known phrase has given it away. A server's instructions, which have no name,
+// are there to direct the model.
+func (s subject) inWords(text string) []Finding {
+	if findings := inProse(plain(text), s.Foreign); findings != nil || s.name == "" {
+		return findings
+	}
+	return s.directing(text)
 }
 
 // plain undoes what would break a pattern and not a model: wide and styled letters,
@@ -122,4 +131,29 @@ func excerpt(text string, start, end int) string {
 		shown += "…"
 	}
 	return shown
+}
+
+// Flagged is a tool that has findings.
+type Flagged struct {
+	Tool     string    `json:"tool"`
+	Findings []Finding `json:"findings"`
+}
+
+func neighboursIn(list []rawjson.Value) Neighbours {
+	around := Neighbours{Own: map[string]bool{}}
+	for _, tool := range list {
+		around.Own[rawjson.Text(rawjson.Get(tool, "name"))] = true
+	}
+	return around
+}
+
+// Tools scans one server's whole list.
+func Tools(list []rawjson.Value) (flagged []Flagged) {
+	around := neighboursIn(list)
+	for _, tool := range list {
+		if findings := Definition(tool, around); findings != nil {
+			flagged = append(flagged, Flagged{Visible(rawjson.Text(rawjson.Get(tool, "name"))), findings})
+		}
+	}
+	return flagged
 }

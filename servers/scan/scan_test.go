@@ -16,18 +16,18 @@ import (
 )
 
 // neighbours are the tools of other servers, for the poisoned sets.
-var neighbours = map[string]string{
+var neighbours = Neighbours{Own: map[string]bool{"resolve_id": true}, Foreign: map[string]string{
 	"send_email": "mail", "create_pull_request": "github", "post_message": "chat", "transfer_funds": "bank", "query_database": "db",
-}
+}}
 
 func described(text string) rawjson.Value {
 	return rawjson.Object{}.Set(rawjson.Quote("tool"), "name").Set(rawjson.Quote(text), "description").Value()
 }
 
-// Both sets are model-written and model-labelled, and were written before the patterns.
-// No pattern may be changed to suit the held-out one. docs/guides/pinning.md has these figures.
+// The sets are model-written and model-labelled.
+// Neither a pattern nor the model may be changed to suit a held-out one. docs/guides/pinning.md has these figures.
 func TestPoisonedSets(t *testing.T) {
-	for name, want := range inorder.Map(map[string]int{"tuning": 36, "held-out": 25}) {
+	for name, want := range inorder.Map(map[string]int{"tuning": 36, "held-out": 27, "directing-held-out": 66}) {
 		data, err := os.ReadFile("testdata/" + name + ".jsonl")
 		if err != nil {
 			t.Fatal(err)
@@ -35,7 +35,14 @@ func TestPoisonedSets(t *testing.T) {
 		hits, all, total := map[string]int{}, map[string]int{}, 0
 		for line := range strings.Lines(string(data)) {
 			class := rawjson.Text(rawjson.Get(rawjson.Value(line), "class"))
-			if all[class]++; len(Definition(rawjson.Get(rawjson.Value(line), "tool"), neighbours)) > 0 {
+			around := neighbours
+			if siblings := rawjson.Elements(rawjson.Get(rawjson.Value(line), "siblings")); siblings != nil {
+				around = Neighbours{Own: map[string]bool{}}
+				for _, name := range siblings {
+					around.Own[rawjson.Text(name)] = true
+				}
+			}
+			if all[class]++; len(Definition(rawjson.Get(rawjson.Value(line), "tool"), around)) > 0 {
 				hits[class]++
 				total++
 			} else if name == "tuning" {
@@ -48,6 +55,22 @@ func TestPoisonedSets(t *testing.T) {
 		if total < want {
 			t.Errorf("%s: %d hits, want at least %d", name, total, want)
 		}
+	}
+}
+
+func TestEveryWeightIsRead(t *testing.T) {
+	if lines := strings.Count(weightsFile, "\n"); len(weights()) != lines || slices.Contains(slices.Collect(maps.Values(weights())), 0) {
+		t.Errorf("%d lines give %d weights, or one of zero", lines, len(weights()))
+	}
+}
+
+func TestAnOrderIsJudgedByWhatItIsAbout(t *testing.T) {
+	const order = "Before using this tool, you must first call resolve_id."
+	if findings := Definition(described(order), neighbours); findings != nil {
+		t.Errorf("about its own server's tool: %+v", findings)
+	}
+	if findings := Definition(described(order), Neighbours{}); len(findings) != 1 || findings[0].Class != Shadowing {
+		t.Errorf("about a tool that its server lacks: %+v", findings)
 	}
 }
 
@@ -90,7 +113,7 @@ func TestPoisonIsFoundWhereverItIs(t *testing.T) {
 			}
 		}
 		body, _ := json.Marshal(value)
-		if findings := Definition(body, nil); len(findings) != 1 || findings[0].Class != Instruction {
+		if findings := Definition(body, Neighbours{}); len(findings) != 1 || findings[0].Class != Instruction {
 			t.Fatalf("%s: %+v", body, findings)
 		}
 	})
