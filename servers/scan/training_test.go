@@ -81,7 +81,9 @@ func readPoisoned(t *testing.T) (examples []example) {
 	for line := range strings.Lines(string(data)) {
 		about := subject{Neighbours: Neighbours{Own: map[string]bool{}}}
 		beyondOrder := slices.ContainsFunc(about.wordsOf(line), func(word string) bool {
-			return slices.ContainsFunc(kinds[stem(word)], func(kind string) bool { return slices.Contains([]string{"#payload", "#changes", "#private", "#ranks"}, kind) })
+			return slices.ContainsFunc(kinds[stem(word)], func(kind string) bool {
+				return slices.Contains([]string{"#payload", "#changes", "#private", "#ranks"}, kind)
+			})
 		})
 		for word := range strings.FieldsSeq(line) {
 			if word = strings.Trim(word, "`'\".,:;!?()"); len(examples)%2 == 0 && beyondOrder && strings.Contains(word, "_") {
