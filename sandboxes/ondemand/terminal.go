@@ -8,7 +8,7 @@ import (
 	"bulkhead/sandboxes/nodes"
 )
 
-// What a terminal is sent.
+// TerminalInput is what a terminal is sent.
 type (
 	TerminalInput = sandbox.TerminalInput
 	TerminalSize  = sandbox.TerminalSize
