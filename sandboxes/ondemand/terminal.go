@@ -9,10 +9,10 @@ import (
 )
 
 // TerminalInput is what a terminal is sent.
-type (
-	TerminalInput = sandbox.TerminalInput
-	TerminalSize  = sandbox.TerminalSize
-)
+type TerminalInput = sandbox.TerminalInput
+
+// TerminalSize is in characters.
+type TerminalSize = sandbox.TerminalSize
 
 // Terminal runs an interactive bash until it exits, or ctx ends and so kills it. It calls starting
 // as Exec does. The caller closes input once it has returned.
