@@ -88,7 +88,7 @@
 - {pypi: mcp-server-motherduck, set: {args: [--db-path, ":memory:", --read-write]}, call: {tool: execute_query, args: {sql: "SELECT 6 * 7"}, want: "42"}}
 - {pypi: excel-mcp-server, set: {args: [stdio]}, call: {tool: create_workbook, args: {path: /tmp/birds.xlsx}, want: birds.xlsx}}
 - pypi: postgres-mcp
-  set: {args: ["{database}"], egress: {allow: ["{database-host}"]}}
+  set: {source: {type: pypi, package: postgres-mcp, version: 0.1.0}, args: ["{database}"], egress: {allow: ["{database-host}"]}}
   call: {tool: query, args: {sql: SELECT name FROM birds}, want: albatross}
 - {pypi: arxiv-mcp-server, needs: its service, reaches: arxiv.org}
 - {pypi: mcp-clickhouse, set: {env: {CLICKHOUSE_HOST: clickhouse.test, CLICKHOUSE_USER: made-up, CLICKHOUSE_PASSWORD: made-up}}, needs: a ClickHouse, reaches: clickhouse.test}
