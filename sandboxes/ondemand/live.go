@@ -18,7 +18,7 @@ const busyPatience = 5 * time.Second
 
 var (
 	errStopping = fault.New(fault.Unavailable, "shutting_down", "Bulkhead is shutting down. Try again in a moment.")
-	errBusy     = fault.New(fault.Conflict, "sandbox_busy", "A command, a terminal or a file transfer is open, and would be cut short. Wait for it or close it, or start long commands with setsid and &.")
+	errBusy     = fault.New(fault.Conflict, "sandbox_busy", "A command, a terminal or a file transfer is in progress, and would be cut short. Wait for it or close it, or start long commands with setsid and &.")
 )
 
 // live is a sandbox that is running or paused. Its users are the commands and transfers in progress.
