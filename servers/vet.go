@@ -100,7 +100,7 @@ func (s *Live) scanRows(route routes.Route, rows []pins.ItemRow) {
 	}
 	for _, other := range s.table.Routes(route.TenantID) {
 		for tool := range toolNames(other.Pins) {
-			if !around.Own[tool] {
+			if other.ServerID != route.ServerID && !around.Own[tool] {
 				around.Foreign[tool] = other.Name
 			}
 		}
