@@ -113,6 +113,7 @@ lint: test-packages $(GOLANGCI) $(VENV)/installed $(CLIENTS)/node_modules/.packa
 	scripts/sync-sdk $(VENV)/bin/ruff | diff $(SYNC_SDK) -
 	go mod tidy -diff
 	go vet -tags firecracker,catalog,compat,kubernetes ./...
+	for system in darwin/arm64 windows/amd64; do CGO_ENABLED=0 GOOS=$${system%/*} GOARCH=$${system#*/} go build -trimpath -o /dev/null ./cmd/bulkhead-client || exit; done
 	$(GOLANGCI) run
 	$(VENV)/bin/ruff check --quiet
 	$(VENV)/bin/ruff format --check --quiet

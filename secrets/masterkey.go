@@ -9,12 +9,11 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/google/renameio/v2"
-	"golang.org/x/sys/unix"
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
 
 	"bulkhead/internal/keyring"
+	"bulkhead/internal/linux"
 	"bulkhead/internal/owner"
 )
 
@@ -62,10 +61,7 @@ func withKeyring(dataDir string, use func(masterKeys) error) error {
 		return err
 	}
 	defer func() { _ = lock.Close() }()
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = unix.Flock(int(lock.Fd()), unix.LOCK_EX)
-	}
-	if err != nil {
+	if err := linux.Lock(lock); err != nil {
 		return err
 	}
 	text, err := os.ReadFile(path)
@@ -103,18 +99,13 @@ func (k masterKeys) saveFirst(dataDir string) error {
 // save replaces the file in one step that survives a power cut. It keeps its owner.
 func (k masterKeys) save(dataDir string) error {
 	path := filepath.Join(dataDir, MasterKeyFile)
-	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(dataDir), renameio.WithStaticPermissions(0o600))
-	if err != nil {
+	err := linux.Replace(path, func(file *os.File) error {
+		_, err := file.Write(k.text())
+		if info, missing := os.Stat(path); missing == nil && err == nil {
+			err = file.Chown(owner.Of(info))
+		}
 		return err
-	}
-	defer func() { _ = file.Cleanup() }()
-	_, err = file.Write(k.text())
-	if info, missing := os.Stat(path); missing == nil && err == nil {
-		err = file.Chown(owner.Of(info))
-	}
-	if err == nil {
-		err = file.CloseAtomicallyReplace()
-	}
+	}, false)
 	if err != nil {
 		return err
 	}

@@ -69,6 +69,9 @@ func errClient(format string, args ...any) *fault.Error {
 
 // Find returns the client that an ID names: a registered one, or the one whose metadata document is at that URL.
 func (c *Clients) Find(ctx context.Context, id string) (Client, error) {
+	if id == LoginClientID {
+		return loginClient(), nil
+	}
 	if client, ok := c.issuer.registered(id); ok {
 		return client, nil
 	}

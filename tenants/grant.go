@@ -96,7 +96,7 @@ func (g *Grant) Holder() string { return cmp.Or(g.TokenID(), g.Key.ID) }
 
 // IsFor reports whether it may be sent to an address, which is named as in Token.Server.
 func (g *Grant) IsFor(address string) bool {
-	return g.Token == nil || !g.Token.OAuth || g.Token.Server == address
+	return g.Token == nil || !g.Token.OAuth || g.Token.Server == address || g.IsLogin()
 }
 
 // TokenID is "" for a key, and for an access token, whose sessions outlast it.

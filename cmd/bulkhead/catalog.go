@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"bulkhead/catalog"
+	"bulkhead/cmd/bulkhead/client"
 	"bulkhead/internal/postgres"
 )
 
@@ -32,7 +33,7 @@ func newCatalogCommand(where *storage) *cobra.Command {
 		return l.Sync(ctx, args[0], token)
 	}).Flags().StringVar(&token, "registry-token", "", "a bearer token for the registry")
 	add("publish FILE", "Make an entry of each server in a file that import reads", cobra.ExactArgs(1), func(ctx context.Context, l *catalog.Catalog, args []string) (any, error) {
-		data, err := readImport(group.InOrStdin(), args[0])
+		data, err := client.ReadInput(group.InOrStdin(), args[0])
 		if err != nil {
 			return nil, err
 		}

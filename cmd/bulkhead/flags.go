@@ -13,25 +13,6 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// flagsFromEnvironment gives each flag that wasn't passed the value of its
-// variable. The values of a flag that repeats are separated by commas.
-func flagsFromEnvironment(flags *pflag.FlagSet, lookup func(string) (string, bool)) error {
-	var errs []error
-	flags.VisitAll(func(flag *pflag.Flag) {
-		variable := variableOf(flag)
-		if value, _ := lookup(variable); value != "" && !flag.Changed && flag.Name != "help" && flag.Name != "version" {
-			if err := flag.Value.Set(value); err != nil {
-				errs = append(errs, fmt.Errorf("%s: %w", variable, err))
-			}
-		}
-	})
-	return errors.Join(errs...)
-}
-
-func variableOf(flag *pflag.Flag) string {
-	return "BULKHEAD_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
-}
-
 func addDataDirFlag(flags *pflag.FlagSet, dir *string) {
 	flags.StringVar(dir, "data-dir", "/var/lib/bulkhead", "the folder for the database, keys, images and snapshots")
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"bulkhead/cmd/bulkhead/client"
 	"bulkhead/internal/inorder"
 )
 
@@ -21,14 +22,14 @@ func TestAFlagBeatsItsVariable(t *testing.T) {
 	if err := flags.Parse([]string{"--domain", "flag.test"}); err != nil {
 		t.Fatal(err)
 	}
-	if err := flagsFromEnvironment(flags, lookup); err != nil || s.check() != nil {
+	if err := client.FlagsFromEnvironment(flags, lookup); err != nil || s.check() != nil {
 		t.Fatal(err, s.check())
 	}
 	if s.domain != "flag.test" || s.dataDir != "/srv/data" || !slices.Equal(s.egress.resolve, []string{"a.test=127.0.0.1", "b.test=::1"}) {
 		t.Errorf("got %+v", s)
 	}
 	env["BULKHEAD_START_TIMEOUT"] = "soon"
-	if err := flagsFromEnvironment(flags, lookup); err == nil || !strings.Contains(err.Error(), "BULKHEAD_START_TIMEOUT") {
+	if err := client.FlagsFromEnvironment(flags, lookup); err == nil || !strings.Contains(err.Error(), "BULKHEAD_START_TIMEOUT") {
 		t.Errorf("a bad variable gave %v", err)
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
+	"bulkhead/cmd/bulkhead/client"
 	"bulkhead/guardrail"
 	"bulkhead/internal/postgres"
 	"bulkhead/servers"
@@ -125,7 +126,7 @@ func closeRanges(g *guardrail.Grants, texts []string) error {
 }
 
 func setCommon(ctx context.Context, _ *postgres.DB, store *guardrail.Store, cmd *cobra.Command, args []string) error {
-	data, err := readImport(cmd.InOrStdin(), args[0])
+	data, err := client.ReadInput(cmd.InOrStdin(), args[0])
 	if err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"bulkhead/billing"
+	"bulkhead/cmd/bulkhead/client"
 	"bulkhead/internal/postgres"
 	"bulkhead/tenants"
 )
@@ -33,7 +34,7 @@ func newPlanCommand(where *storage) *cobra.Command {
 	}
 	add("list", "Print the plans", 0, func(context.Context, *postgres.DB, []string) error { return nil })
 	add("put FILE", "Add or replace the plan in a JSON file, or - for standard input", 1, func(ctx context.Context, db *postgres.DB, args []string) error {
-		data, err := readImport(group.InOrStdin(), args[0])
+		data, err := client.ReadInput(group.InOrStdin(), args[0])
 		if err != nil {
 			return err
 		}

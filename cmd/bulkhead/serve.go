@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"bulkhead/backup"
+	"bulkhead/cmd/bulkhead/client"
 	"bulkhead/cmd/bulkhead/supervisor"
 	"bulkhead/internal/postgres"
 	"bulkhead/internal/undo"
@@ -122,7 +123,7 @@ func isSet(flag *pflag.Flag) bool { return flag.Value.String() != flag.DefValue 
 // withoutSettings leaves out the flags' variables, and those of the database and of traces, which may hold secrets.
 func withoutSettings(env []string, flags *pflag.FlagSet) []string {
 	prefixes := []string{"PG", "OTEL_", "NOTIFY_SOCKET="}
-	flags.VisitAll(func(flag *pflag.Flag) { prefixes = append(prefixes, variableOf(flag)+"=") })
+	flags.VisitAll(func(flag *pflag.Flag) { prefixes = append(prefixes, client.VariableOf(flag)+"=") })
 	return slices.DeleteFunc(env, func(pair string) bool {
 		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(pair, prefix) })
 	})

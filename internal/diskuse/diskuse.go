@@ -7,7 +7,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
+
+	"bulkhead/internal/linux"
 )
 
 // Counter counts a file once, however many links it has. The zero value is ready.
@@ -24,8 +25,8 @@ func (c *Counter) Add(path string) (bytes int64) {
 			return nil
 		}
 		if info, err := entry.Info(); err == nil {
-			if stat := info.Sys().(*syscall.Stat_t); !c.seen[stat.Ino] {
-				c.seen[stat.Ino], bytes = true, bytes+stat.Blocks*512
+			if stat := linux.StatOf(info); !c.seen[stat.Inode] {
+				c.seen[stat.Inode], bytes = true, bytes+stat.DiskBytes
 			}
 		}
 		return nil

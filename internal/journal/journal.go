@@ -14,7 +14,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/google/renameio/v2"
+	"bulkhead/internal/linux"
 )
 
 const suffix = ".journal"
@@ -82,7 +82,10 @@ func (d Disk) Remove(path string) error {
 
 // Write replaces a file, which is there until the new one is whole on the disk.
 func (d Disk) Write(path string, content []byte) error {
-	err := renameio.WriteFile(path, content, 0o600, renameio.WithTempDir(filepath.Dir(path)))
+	err := linux.Replace(path, func(file *os.File) error {
+		_, err := file.Write(content)
+		return err
+	}, true)
 	if err == nil && d.Copy != nil {
 		d.Copy.Replace(path, content)
 	}

@@ -4,13 +4,14 @@ package owner
 import (
 	"io/fs"
 	"os"
-	"syscall"
+
+	"bulkhead/internal/linux"
 )
 
 // Of returns the user and the group of a file.
 func Of(info fs.FileInfo) (uid, gid int) {
-	stat := info.Sys().(*syscall.Stat_t)
-	return int(stat.Uid), int(stat.Gid)
+	stat := linux.StatOf(info)
+	return stat.UID, stat.GID
 }
 
 // GiveFolder gives a folder and all that is in it to a user, and follows no link. It does nothing

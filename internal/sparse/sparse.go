@@ -6,21 +6,22 @@ import (
 	"errors"
 	"io"
 	"os"
+	"syscall"
 
-	"golang.org/x/sys/unix"
+	"bulkhead/internal/linux"
 )
 
 // extents calls visit for each run of data in file, in order.
 func extents(file *os.File, visit func(offset, length int64) error) error {
 	for offset := int64(0); ; {
-		start, err := file.Seek(offset, unix.SEEK_DATA)
-		if errors.Is(err, unix.ENXIO) {
+		start, err := file.Seek(offset, linux.SeekData)
+		if errors.Is(err, syscall.ENXIO) {
 			return nil
 		}
 		if err != nil {
 			return err
 		}
-		if offset, err = file.Seek(start, unix.SEEK_HOLE); err != nil {
+		if offset, err = file.Seek(start, linux.SeekHole); err != nil {
 			return err
 		}
 		if err := visit(start, offset-start); err != nil {

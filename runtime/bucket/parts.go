@@ -10,11 +10,11 @@ import (
 	"path/filepath"
 	"regexp"
 	"sync"
-	"syscall"
 	"time"
 
 	"bulkhead/internal/diskuse"
 	"bulkhead/internal/keylock"
+	"bulkhead/internal/linux"
 	"bulkhead/runtime/host"
 	"bulkhead/runtime/packed"
 )
@@ -64,21 +64,24 @@ func OpenParts(b *Bucket, dir string) (*Parts, error) {
 	return p, err
 }
 
-func statOf(path string) (stat syscall.Stat_t) {
-	_ = syscall.Stat(path, &stat) // A file that has gone has no inode and no links.
-	return stat
+func statOf(path string) linux.Stat {
+	info, err := os.Stat(path)
+	if err != nil {
+		return linux.Stat{} // A file that has gone has no inode and no links.
+	}
+	return linux.StatOf(info)
 }
 
 func (p *Parts) remember(digest string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.digests[statOf(filepath.Join(p.dir, digest)).Ino] = digest
+	p.digests[statOf(filepath.Join(p.dir, digest)).Inode] = digest
 }
 
 // Store makes sure that the bucket has a file which never changes, and returns its digest.
 func (p *Parts) Store(ctx context.Context, path string) (string, error) {
 	p.mu.Lock()
-	digest := p.digests[statOf(path).Ino]
+	digest := p.digests[statOf(path).Inode]
 	p.mu.Unlock()
 	known := digest != ""
 	if !known {
@@ -136,7 +139,7 @@ func (p *Parts) Link(ctx context.Context, digest, path string) error {
 	}
 	defer unlock()
 	kept := filepath.Join(p.dir, digest)
-	if statOf(kept).Nlink == 0 {
+	if statOf(kept).Links == 0 {
 		if err := p.download(ctx, digest, kept); err != nil {
 			return err
 		}
@@ -176,7 +179,7 @@ func (p *Parts) drop(digest string) error {
 	path := filepath.Join(p.dir, digest)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	delete(p.digests, statOf(path).Ino)
+	delete(p.digests, statOf(path).Inode)
 	return os.RemoveAll(path)
 }
 
@@ -188,7 +191,7 @@ func (p *Parts) Trim(ctx context.Context, cutoff time.Time) (err error) {
 		if failed != nil {
 			return failed
 		}
-		if stat := statOf(path); digestForm.MatchString(digest) && stat.Nlink == 1 && time.Unix(stat.Ctim.Unix()).Before(cutoff) {
+		if stat := statOf(path); digestForm.MatchString(digest) && stat.Links == 1 && stat.Changed.Before(cutoff) {
 			err = errors.Join(err, p.drop(digest))
 		}
 		unlock()

@@ -5,8 +5,7 @@ import (
 	"os"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
+	"bulkhead/internal/linux"
 	"bulkhead/runtime/guest/wire"
 )
 
@@ -36,7 +35,7 @@ func (l *link) control(use func(fd int) error) error {
 // it stays non-blocking when its Fd is called.
 func (l *link) share() (file *os.File, err error) {
 	err = l.control(func(fd int) error {
-		shared, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+		shared, err := linux.Dup(uintptr(fd))
 		if err == nil {
 			file = os.NewFile(uintptr(shared), "stdio")
 		}
@@ -49,18 +48,18 @@ func (l *link) share() (file *os.File, err error) {
 func (l *link) arrived() int64 {
 	var n int
 	_ = l.control(func(fd int) (err error) {
-		n, err = unix.IoctlGetInt(fd, unix.SIOCINQ)
+		n, err = linux.Unread(fd)
 		return err
 	})
 	return int64(n)
 }
 
 // endInput has the other end read EOF after what was written.
-func (l *link) endInput() { l.shutDown(unix.SHUT_WR) }
+func (l *link) endInput() { l.shutDown(linux.ShutWrite) }
 
 // hangUp has all who share the socket read EOF after what has arrived.
-func (l *link) hangUp() { l.shutDown(unix.SHUT_RDWR) }
+func (l *link) hangUp() { l.shutDown(linux.ShutBoth) }
 
 func (l *link) shutDown(how int) {
-	_ = l.control(func(fd int) error { return unix.Shutdown(fd, how) }) // It fails only if it is closed.
+	_ = l.control(func(fd int) error { return linux.Shutdown(fd, how) }) // It fails only if it is closed.
 }

@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"golang.org/x/sys/unix"
+	"bulkhead/internal/linux"
 )
 
 // Instance is one Bulkhead on a host. All that it makes outside its data folder
@@ -83,9 +83,6 @@ func CPU() (string, error) {
 
 // MemoryMB is the host's physical memory.
 func MemoryMB() (int, error) {
-	var info unix.Sysinfo_t
-	if err := unix.Sysinfo(&info); err != nil {
-		return 0, err
-	}
-	return int(info.Totalram * uint64(info.Unit) >> 20), nil
+	bytes, err := linux.MemoryBytes()
+	return int(bytes >> 20), err
 }

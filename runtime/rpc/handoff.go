@@ -11,7 +11,7 @@ import (
 	"os"
 	"syscall"
 
-	"golang.org/x/sys/unix"
+	"bulkhead/internal/linux"
 )
 
 // maxHandoffBytes bounds a Handoff's request, and its failure.
@@ -66,7 +66,7 @@ func sendHandoff(conn *net.UnixConn, out *reply[Descriptor]) error {
 	if err != nil {
 		return err
 	}
-	failed := raw.Control(func(fd uintptr) { _, _, err = conn.WriteMsgUnix(message, unix.UnixRights(int(fd)), nil) })
+	failed := raw.Control(func(fd uintptr) { _, _, err = conn.WriteMsgUnix(message, linux.Rights(fd), nil) })
 	return errors.Join(failed, err)
 }
 
@@ -124,15 +124,13 @@ func explain(ctx context.Context, err error) error {
 }
 
 func receiveHandoff(conn *net.UnixConn) (file *os.File, out reply[None], err error) {
-	control := make([]byte, unix.CmsgSpace(4))
+	control := make([]byte, len(linux.Rights(0)))
 	_, size, _, _, err := conn.ReadMsgUnix(make([]byte, 1), control)
 	if err != nil {
 		return nil, out, err
 	}
-	if messages, _ := unix.ParseSocketControlMessage(control[:size]); len(messages) == 1 {
-		if fds, _ := unix.ParseUnixRights(&messages[0]); len(fds) > 0 {
-			file = os.NewFile(uintptr(fds[0]), "handoff")
-		}
+	if fd, ok := linux.Passed(control[:size]); ok {
+		file = os.NewFile(fd, "handoff")
 	}
 	err = json.NewDecoder(io.LimitReader(conn, maxHandoffBytes)).Decode(&out)
 	if err == nil && out.Failure == nil && file == nil {

@@ -13,7 +13,7 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"bulkhead/internal/linux"
 )
 
 // Each side pings a silent connection between hosts. A server gives its client up first, so that a worker
@@ -133,7 +133,7 @@ func reopen(socket Descriptor) (*os.File, error) {
 		return nil, err
 	}
 	var copied int
-	failed := raw.Control(func(fd uintptr) { copied, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
+	failed := raw.Control(func(fd uintptr) { copied, err = linux.Dup(fd) })
 	if err = errors.Join(failed, err); err != nil {
 		return nil, err
 	}

@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"golang.org/x/sys/unix"
+	"bulkhead/internal/linux"
 )
 
 // Socket is the path of a Unix socket, which may be longer than the 108 bytes of an address.
@@ -18,7 +18,7 @@ type Socket string
 
 // use names the socket through a descriptor of its folder, which is short.
 func (s Socket) use(f func(address string) error) error {
-	dir, err := os.OpenFile(filepath.Dir(string(s)), unix.O_PATH, 0)
+	dir, err := os.OpenFile(filepath.Dir(string(s)), linux.OpenPath, 0)
 	if err != nil {
 		return err
 	}
@@ -60,6 +60,6 @@ func (s Socket) Dial(ctx context.Context) (conn *net.UnixConn, err error) {
 }
 
 func private(_, _ string, raw syscall.RawConn) (err error) {
-	failed := raw.Control(func(fd uintptr) { err = unix.Fchmod(int(fd), 0o600) })
+	failed := raw.Control(func(fd uintptr) { err = linux.Chmod(fd, 0o600) })
 	return errors.Join(failed, err)
 }

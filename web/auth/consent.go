@@ -67,6 +67,8 @@ func (h consentPages) authorization(v *visit.Visit) (asked views.Consent, err er
 		return asked, errOAuth("unsupported_response_type", "The client must ask for the response_type code.")
 	case query.Get("code_challenge_method") != "S256" || !s256Challenge.MatchString(asked.Challenge):
 		return asked, errOAuth("invalid_request", "The client must use PKCE, with the method S256.")
+	case asked.Client.ID == tenants.LoginClientID:
+		return loginAuthorization(v, asked)
 	case len(named) == 0:
 		return asked, errNoResource
 	case !ours || !isPlainResource(asked.Resource):
@@ -108,11 +110,17 @@ func renderConsent(v *visit.Visit, asked views.Consent) error {
 	v.LetFormsLeave()
 	frame := v.Frame
 	asked.TenantName, frame.Tenant, frame.Role = frame.Tenant.Title(), tenants.Tenant{}, ""
+	if asked.Client.ID == tenants.LoginClientID {
+		return v.Render(views.LoginPage(frame, asked))
+	}
 	return v.Render(views.ConsentPage(frame, asked))
 }
 
 func (h consentPages) consentPage(v *visit.Visit) error {
 	asked, err := h.authorization(v)
+	if errors.Is(err, errNoTenant) {
+		return askForTenant(v)
+	}
 	if errors.Is(err, errNoResource) {
 		return h.askForResource(v, asked.Client)
 	}
@@ -160,7 +168,12 @@ func (h consentPages) consent(v *visit.Visit) error {
 	}
 	if values.Get("decision") == "allow" {
 		code := ""
-		if asked.Scope, err = chosenScope(values, asked); err == nil {
+		if asked.Client.ID == tenants.LoginClientID {
+			chooseLogin(values, &asked)
+		} else {
+			asked.Scope, err = chosenScope(values, asked)
+		}
+		if err == nil {
 			code, err = h.issuer.Connect(v.Context(), v.TenantID(), asked.Consent)
 		}
 		if err != nil {
@@ -170,6 +183,9 @@ func (h consentPages) consent(v *visit.Visit) error {
 		}
 		answer.Set("code", code)
 		v.ChangeDetail = fmt.Sprintf("They connected %q (%s) to %s.", asked.Client.Name, cmp.Or(asked.Client.Host, "unverified"), asked.Resource)
+		if asked.Client.ID == tenants.LoginClientID {
+			v.ChangeDetail = "They signed in the command line, to " + map[bool]string{true: "manage the tenant.", false: "call servers."}[asked.Server == tenants.LoginManages]
+		}
 	} else {
 		answer.Set("error", "access_denied")
 		v.ChangesNothing = true

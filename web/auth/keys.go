@@ -73,7 +73,7 @@ func (h Keys) actAsAdmin(v *visit.Visit) (err error) {
 	return v.Next()
 }
 
-// RequireAdminKey admits an admin key, or an operator key that names a tenant, and makes that tenant the visit's.
+// RequireAdminKey admits an admin key, an admin's login, or an operator key that names a tenant, and makes that tenant the visit's.
 func (h Keys) RequireAdminKey(v *visit.Visit) error {
 	if tenants.IsOperatorToken(bearer(v)) {
 		return h.actAsAdmin(v)
@@ -82,10 +82,14 @@ func (h Keys) RequireAdminKey(v *visit.Visit) error {
 	if err != nil {
 		return err
 	}
-	if grant.Token != nil {
+	switch {
+	case grant.IsLogin():
+		if err := h.tenants.CheckLoginManages(v.Context(), grant); err != nil {
+			return err
+		}
+	case grant.Token != nil:
 		return fault.New(fault.Forbidden, "admin_key_required", "This is a token, which can only call MCP servers. The REST API needs an admin key.")
-	}
-	if grant.Key.Role != tenants.RoleAdmin {
+	case grant.Key.Role != tenants.RoleAdmin:
 		return fault.New(fault.Forbidden, "admin_key_required", "This is an agent key, which can only call MCP servers. The REST API needs an admin key.")
 	}
 	v.Frame.Tenant, v.Key = grant.Tenant, grant.Key

@@ -25,10 +25,7 @@ func namedResources(v *visit.Visit, values url.Values) []string {
 func (h consentPages) askForResource(v *visit.Visit, client tenants.Client) error {
 	page := views.ResourceChoice{Client: client, Request: maps.Clone(v.URL.Query())}
 	page.Request.Del("resource")
-	for _, tenant := range v.Frame.Tenants {
-		if !tenant.Role.AtLeast(tenants.RoleMember) || tenant.SuspendedAt != nil {
-			continue
-		}
+	for _, tenant := range usableTenants(v) {
 		all := v.Origin() + "/mcp/" + tenant.Slug
 		page.Addresses = append(page.Addresses, all)
 		// In a cluster, this front knows only its own tenants' servers.

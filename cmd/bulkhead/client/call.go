@@ -26,17 +26,20 @@ func callCommand() *cobra.Command {
 		}
 		address := args[0]
 		if !strings.Contains(address, "/") { // A name never has a slash.
-			var caller struct {
-				Tenant string `json:"tenant"`
-			}
-			if err := a.Do(cmd.Context(), http.MethodGet, "/caller", nil, &caller); err != nil {
+			tenant, err := a.callerTenant(cmd.Context())
+			if err != nil {
 				return err
 			}
-			address = strings.TrimSuffix(a.url, "/") + "/mcp/" + caller.Tenant + "/" + url.PathEscape(address)
+			base, _, _ := a.credential() // It has just been used.
+			address = base + "/mcp/" + tenant + "/" + url.PathEscape(address)
+		}
+		credential, err := credentialAt(address, a.key)
+		if err != nil {
+			return err
 		}
 		// The SDK would report only a refusal's status.
 		var refusal atomic.Pointer[error]
-		withKey := keyed{key: a.key, refused: func(why error) { refusal.CompareAndSwap(nil, &why) }}
+		withKey := keyed{credential: credential, refused: func(why error) { refusal.CompareAndSwap(nil, &why) }}
 		session, err := mcp.NewClient(&mcp.Implementation{Name: "bulkhead call", Version: cmd.Root().Version}, nil).Connect(cmd.Context(),
 			&mcp.StreamableClientTransport{Endpoint: address, HTTPClient: &http.Client{Transport: withKey}, DisableStandaloneSSE: true},
 			&mcp.ClientSessionOptions{ProtocolVersion: revisions.LastWithHandshake})

@@ -4,6 +4,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -25,15 +26,9 @@ import (
 const (
 	// maxReplyBytes holds the largest server, with its files and its tools.
 	maxReplyBytes = 256 << 20
+	defaultURL    = "http://127.0.0.1:8080"
 	pollEvery     = 300 * time.Millisecond
 )
-
-// Commands returns them all.
-func Commands() []*cobra.Command {
-	return []*cobra.Command{
-		serverCommands(), keyCommands(), secretCommands(), approvalCommands(), policyCommands(), exportCommand(), applyCommand(), callCommand(), callsCommand(), connectCommand(),
-	}
-}
 
 // API is the REST API, as a command's flags name it.
 type API struct {
@@ -44,9 +39,9 @@ type API struct {
 // NewAPI gives a command, and those under it, the flags that name an API.
 func NewAPI(cmd *cobra.Command) *API {
 	a, flags := &API{}, cmd.PersistentFlags()
-	flags.StringVar(&a.url, "url", "http://127.0.0.1:8080", "the dashboard's address")
-	flags.StringVar(&a.key, "api-key", "", "an admin key or an operator key, or for call any key; BULKHEAD_API_KEY keeps it out of the list of processes")
-	flags.StringVar(&a.tenant, "tenant", "", "with an operator key, the tenant to act in")
+	flags.StringVar(&a.url, "url", "", "the dashboard's address (default: that of the last login, or with a key "+defaultURL+")")
+	flags.StringVar(&a.key, "api-key", "", "in place of a login, an admin key or an operator key, or for call any key; BULKHEAD_API_KEY keeps it out of the list of processes")
+	flags.StringVar(&a.tenant, "tenant", "", "with an operator key or several logins, the tenant to act in")
 	flags.BoolVar(&a.asJSON, "json", false, "print JSON")
 	return a
 }
@@ -78,13 +73,57 @@ func readRefusal(response *http.Response, body []byte) *refusal {
 	return r
 }
 
-var errNoKey = errors.New("set BULKHEAD_API_KEY to a key from the dashboard's Keys page")
+var errNoKey = errors.New("run bulkhead login, or set BULKHEAD_API_KEY to a key from the dashboard's Keys page")
+
+// credential returns the key, or else the login, and the address that it is for.
+func (a *API) credential() (address string, c credential, err error) {
+	if a.key != "" {
+		return strings.TrimSuffix(cmp.Or(a.url, defaultURL), "/"), credential{key: a.key}, nil
+	}
+	if c.login, err = findLogin(a.url, a.tenant); err != nil {
+		return "", c, err
+	}
+	return c.login.URL, c, nil
+}
+
+// credential is a key or a login.
+type credential struct {
+	key   string
+	login *login
+}
+
+// credentialAt returns the key if there is one, and otherwise the login for an MCP URL.
+func credentialAt(address, key string) (c credential, err error) {
+	if c.key = key; key == "" {
+		c.login, err = loginAt(address)
+	}
+	return c, err
+}
+
+func (c credential) authorize(request *http.Request) (err error) {
+	if c.login != nil && originOf(request.URL.String()) != c.login.URL {
+		return fmt.Errorf("the login is for %s, and is not sent to %s", c.login.URL, request.URL.Host)
+	} else if c.login != nil {
+		c.key, err = c.login.bearer(request.Context())
+	}
+	request.Header.Set("Authorization", "Bearer "+strings.TrimSpace(c.key))
+	return err
+}
+
+func (a *API) callerTenant(ctx context.Context) (string, error) {
+	var caller struct {
+		Tenant string `json:"tenant"`
+	}
+	err := a.Do(ctx, http.MethodGet, "/caller", nil, &caller)
+	return caller.Tenant, err
+}
 
 // Do makes a request under /api/v1. A body of bytes is sent as it is, and any other
 // as JSON. The reply is decoded into out, unless that is nil.
 func (a *API) Do(ctx context.Context, method, path string, body, out any) (err error) {
-	if a.key == "" {
-		return errNoKey
+	address, credential, err := a.credential()
+	if err != nil {
+		return err
 	}
 	data, raw := body.([]byte)
 	if body != nil && !raw {
@@ -92,17 +131,20 @@ func (a *API) Do(ctx context.Context, method, path string, body, out any) (err e
 			return err
 		}
 	}
-	request, err := http.NewRequestWithContext(ctx, method, strings.TrimSuffix(a.url, "/")+"/api/v1"+path, bytes.NewReader(data))
+	request, err := http.NewRequestWithContext(ctx, method, address+"/api/v1"+path, bytes.NewReader(data))
 	if err != nil {
 		return fmt.Errorf("--url is not an address such as https://mcp.example.com: %w", err)
 	}
-	request.Header = http.Header{"Authorization": {"Bearer " + strings.TrimSpace(a.key)}, "Content-Type": {"application/json"}}
+	request.Header.Set("Content-Type", "application/json")
+	if err := credential.authorize(request); err != nil {
+		return err
+	}
 	if a.tenant != "" {
 		request.Header.Set(tenants.Header, a.tenant)
 	}
 	response, err := transport.RoundTrip(request)
 	if err != nil {
-		return fmt.Errorf("reach Bulkhead at %s, which --url or BULKHEAD_URL changes: %w", a.url, err)
+		return fmt.Errorf("reach Bulkhead at %s, which --url or BULKHEAD_URL changes: %w", address, err)
 	}
 	defer func() { _ = response.Body.Close() }() // It is only read.
 	switch data, err = io.ReadAll(io.LimitReader(response.Body, maxReplyBytes)); {

@@ -29,32 +29,37 @@ func connectCommand() *cobra.Command {
 		Short: "Speak MCP on standard input and output, for a client that can't use a URL",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if key == "" {
-				return errNoKey
-			}
 			if !strings.HasPrefix(args[0], "https://") && !strings.HasPrefix(args[0], "http://") {
 				return fmt.Errorf("%q is not a server's URL; its page in the dashboard has that", args[0])
 			}
+			credential, err := credentialAt(args[0], key)
+			if err != nil {
+				return err
+			}
 			// A client with no sessions still gets a sandbox apart from its key's other users.
-			b := &bridge{config: mcphttp.Config{URL: args[0], Transport: keyed{key: key, conversation: rand.Text()}}, out: cmd.OutOrStdout(), log: cmd.ErrOrStderr()}
+			b := &bridge{config: mcphttp.Config{URL: args[0], Transport: keyed{credential: credential, conversation: rand.Text()}}, out: cmd.OutOrStdout(), log: cmd.ErrOrStderr()}
 			return b.run(cmd.Context(), cmd.InOrStdin())
 		},
 	}
-	cmd.Flags().StringVar(&key, "api-key", "", "an API key; BULKHEAD_API_KEY keeps it out of the list of processes")
+	cmd.Flags().StringVar(&key, "api-key", "", "an API key, in place of a login; BULKHEAD_API_KEY keeps it out of the list of processes")
 	return cmd
 }
 
 // keyed adds a key to requests, and turns Bulkhead's refusals into errors that an MCP
 // client shows.
 type keyed struct {
-	key, conversation string
+	credential
+	conversation string
 	// refused, unless it is nil, is told why Bulkhead refused a request.
 	refused func(error)
 }
 
 func (k keyed) RoundTrip(request *http.Request) (*http.Response, error) {
 	request = request.Clone(request.Context())
-	if request.Header.Set("Authorization", "Bearer "+strings.TrimSpace(k.key)); k.conversation != "" {
+	if err := k.authorize(request); err != nil {
+		return nil, err
+	}
+	if k.conversation != "" {
 		request.Header.Set("Bulkhead-Session", k.conversation)
 	}
 	response, err := transport.RoundTrip(request)

@@ -15,7 +15,8 @@ import (
 	"unsafe"
 
 	"github.com/nlpodyssey/safetensors"
-	"golang.org/x/sys/unix"
+
+	"bulkhead/internal/linux"
 )
 
 const (
@@ -94,7 +95,7 @@ func (m *Model) readWeights(path string) (err error) {
 	}
 	tensors, err := safetensors.Deserialize(content)
 	if err != nil {
-		return errors.Join(err, unix.Munmap(content))
+		return errors.Join(err, linux.Unmap(content))
 	}
 	read := func(name string, rows, width int) matrix {
 		tensor, _ := tensors.Tensor(name)
@@ -122,7 +123,7 @@ func (m *Model) readWeights(path string) (err error) {
 		})
 	}
 	if err != nil {
-		return errors.Join(err, unix.Munmap(content))
+		return errors.Join(err, linux.Unmap(content))
 	}
 	return nil
 }
@@ -137,5 +138,5 @@ func mapFile(path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return unix.Mmap(int(file.Fd()), 0, int(info.Size()), unix.PROT_READ, unix.MAP_PRIVATE)
+	return linux.Map(file, int(info.Size()))
 }

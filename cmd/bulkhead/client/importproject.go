@@ -1,4 +1,4 @@
-package main
+package client
 
 import (
 	"archive/zip"
@@ -38,7 +38,7 @@ func readImported(cmd *cobra.Command, name string) (data []byte, repository stri
 		data, err = packFolder(name)
 		return data, "", err
 	}
-	data, err = readImport(cmd.InOrStdin(), name)
+	data, err = ReadInput(cmd.InOrStdin(), name)
 	return data, "", err
 }
 

@@ -1,4 +1,4 @@
-package main
+package client
 
 import (
 	"bytes"
@@ -24,7 +24,7 @@ func newScanCommand() *cobra.Command {
 	}
 	command.Flags().BoolVar(&asJSON, "json", false, "print the findings as JSON")
 	command.RunE = func(cmd *cobra.Command, args []string) error {
-		data, err := readImport(cmd.InOrStdin(), args[0])
+		data, err := ReadInput(cmd.InOrStdin(), args[0])
 		if err != nil {
 			return err
 		}

@@ -1,4 +1,4 @@
-package main
+package client
 
 import (
 	"encoding/json"
@@ -12,7 +12,6 @@ import (
 
 	"bulkhead/catalog"
 	"bulkhead/catalog/importer"
-	"bulkhead/cmd/bulkhead/client"
 )
 
 func newImportCommand() *cobra.Command {
@@ -23,7 +22,7 @@ func newImportCommand() *cobra.Command {
 		Short: "Add the servers that a client's configuration, a server.json, a bundle or a project describes; - reads standard input",
 		Args:  cobra.ExactArgs(1),
 	}
-	api := client.NewAPI(command)
+	api := NewAPI(command)
 	command.Flags().BoolVar(&dryRun, "dry-run", false, "print what would be added, without reaching Bulkhead")
 	command.Flags().StringArrayVar(&only, "only", nil, "a server to take, as a dry run names it")
 	command.Flags().StringArrayVar(&settings, "set", nil, "SERVER.FIELD=VALUE, for a field that is not a secret")
@@ -62,8 +61,8 @@ func newImportCommand() *cobra.Command {
 	return command
 }
 
-// readImport reads enough of a file for the importer to say that it is too large.
-func readImport(stdin io.Reader, path string) ([]byte, error) {
+// ReadInput reads enough of a file, or with - of standard input, for the importer to say that it is too large.
+func ReadInput(stdin io.Reader, path string) ([]byte, error) {
 	if path != "-" {
 		file, err := os.Open(path)
 		if err != nil {
