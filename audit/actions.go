@@ -14,6 +14,7 @@ var actions = byMethod(map[string][]string{
 	"Tried to connect":                        {""},
 	"Added a server":                          {"POST /servers", "POST /new-server", "POST /add-server"},
 	"Added a server from the catalog":         {"POST /catalog/:entry/install", "POST /catalog/:entry"},
+	"Reported a computer's servers":           {"POST /computers"},
 	"Imported servers":                        {"POST /imports", "POST /import"},
 	"Changed a server's settings":             {"PATCH /servers/:server", "POST /servers/:server/settings"},
 	"Rebuilt a server":                        {"POST /servers/:server/rebuild"},

@@ -30,6 +30,7 @@ func (checkArgs) InsertOpts() river.InsertOpts {
 
 // Inventory is the packages of every tenant's servers, and what their registries say of them.
 type Inventory struct {
+	Computers inventory.Computers
 	db        *gorm.DB
 	installer *install.Installer
 	jobs      *river.Client[*sql.Tx]

@@ -32,6 +32,7 @@ import (
 	"bulkhead/servers/build"
 	"bulkhead/servers/hostfolders"
 	"bulkhead/servers/install"
+	"bulkhead/servers/inventory"
 	"bulkhead/servers/published"
 	"bulkhead/servers/routes"
 	"bulkhead/servers/spec"
@@ -200,7 +201,7 @@ func (s *Service) wire(config Config) {
 		blocklist: blocked, builder: builder, db: config.DB.Gorm, installer: s.installer, jobs: config.Jobs.Client, live: s.Live, locks: lock,
 		runtime: config.Runtime, store: stored, buildTimeout: config.BuildTimeout, elsewhere: config.MoveElsewhere,
 	}
-	s.Inventory = &Inventory{db: config.DB.Gorm, installer: s.installer, jobs: config.Jobs.Client}
+	s.Inventory = &Inventory{Computers: inventory.Computers{DB: config.DB.Gorm}, db: config.DB.Gorm, installer: s.installer, jobs: config.Jobs.Client}
 }
 
 // PackageAccess lets sandboxes that are no build use the registries that builds do.

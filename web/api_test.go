@@ -198,6 +198,10 @@ func TestEveryAPIRouteNeedsItsOwnTenantsAdminKey(t *testing.T) {
 			stranger.get(path).want(200, `"tenant":"other"`)
 			continue
 		}
+		if strings.HasSuffix(path, "/computers") { // Any key may report its own.
+			api.with("Authorization", "Bearer "+token).do(method, path, `{"name":"a","servers":[]}`).want(204)
+			continue
+		}
 		if strings.Contains(path, "/tokens") || strings.HasPrefix(path, operatorAPI) { // Any key may make, list and revoke its own, and no tenant's is the operator's.
 			continue
 		}

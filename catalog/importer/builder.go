@@ -167,12 +167,14 @@ var (
 )
 
 func (b *builder) warnOfPath(path string) {
+	b.Local = true
 	b.warn("%.100s is a path on your computer, which a sandbox can't see. Under Settings, attach its files or give the server a data folder.", path)
 }
 
 // checkPlace warns of an address that means something only on the person's computer.
 func (b *builder) checkPlace(value string) {
 	if loopback.MatchString(value) && value != "0.0.0.0" {
+		b.Local = true
 		b.warn("It is pointed at localhost, which here is its own sandbox. Give it an address that Bulkhead's host can reach, and allow that under Network.")
 	}
 }
@@ -192,7 +194,7 @@ func (b *builder) env(name, value string, where placeholderSite) {
 	if where.name = name; b.exhausted() {
 		return
 	}
-	if b.checkPlace(value); isCredential(name, value) {
+	if b.checkPlace(value); IsCredential(name, value) {
 		b.secretEnv(name, draft.Field{Name: name, Required: true}.WithSecret(value))
 		return
 	}
@@ -253,7 +255,7 @@ func (b *builder) arguments(args []string) {
 			name, prefix = match[1], match[0]
 		}
 		value, name := arg[len(prefix):], strings.TrimLeft(name, "-")
-		if b.checkPlace(value); isCredential(name, value) {
+		if b.checkPlace(value); IsCredential(name, value) {
 			value = b.secretWith(cmp.Or(name, "argument"), value)
 		} else {
 			value = b.markPlaceholders(b.attachPath(name, value), placeholderSite{name: name})

@@ -76,8 +76,8 @@ func looksSecret(text string) bool {
 	return knownToken.MatchString(placeholder.ReplaceAllStringFunc(text, func(string) string { return "" }))
 }
 
-// isCredential judges a value that is written out, under a name that may be empty.
-func isCredential(name, value string) bool {
+// IsCredential judges a value that is written out, under a name that may be empty.
+func IsCredential(name, value string) bool {
 	if header := headerArgument.FindStringSubmatch(value); header != nil && namesSecret(header[1]) {
 		name, value = header[1], value[len(header[0])-1:]
 	}

@@ -45,6 +45,8 @@ type Server struct {
 	draft.Draft
 	// Listed is its name in the file.
 	Listed, Title, Description string
+	// Local says that it uses a path or a port of the person's computer.
+	Local bool
 }
 
 // Result is what a file comes to.

@@ -41,7 +41,7 @@ func (b *builder) addMount(from, at string, writable bool) bool {
 	} else {
 		fate += " It is read-only: if the server writes there, give it a data folder and point it at /data."
 	}
-	b.Definition.Mounts = append(b.Definition.Mounts, mount)
+	b.Definition.Mounts, b.Local = append(b.Definition.Mounts, mount), true
 	b.warn("%.100s is a path on your computer, and is attached at %s. %s", from, at, fate)
 	return true
 }
@@ -69,6 +69,7 @@ func (b *builder) keep(folder string) (at string, kept bool) {
 		at += "/" + folderName(folder)
 	}
 	def.Data, def.Isolation, b.places[folder] = &spec.Data{SizeMB: dataFolderMB}, spec.IsolationKey, at
+	b.Local = true
 	b.warn("It writes to %.100s, so it gets a data folder for each key, which lasts, and uses %.100s. That starts empty: to bring files along, upload them under Settings.", folder, at)
 	return at, true
 }

@@ -40,7 +40,7 @@ func (b *builder) header(name, value string) {
 		return
 	}
 	prefix := scheme.FindString(value)
-	if value = value[len(prefix):]; isCredential(name, value) {
+	if value = value[len(prefix):]; IsCredential(name, value) {
 		b.headers[name] = prefix + b.secretWith(name, value)
 	} else {
 		b.headers[name] = prefix + b.markPlaceholders(value, placeholderSite{name: name})
@@ -69,7 +69,7 @@ func (b *builder) remote(address, transport string) error {
 		parameters := strings.Split(query, "&")
 		for i, parameter := range parameters {
 			name, value, paired := strings.Cut(parameter, "=")
-			if plain, _ := url.QueryUnescape(value); isCredential(name, cmp.Or(plain, value)) {
+			if plain, _ := url.QueryUnescape(value); IsCredential(name, cmp.Or(plain, value)) {
 				parameters[i] = name + "=" + b.secretWith(name, cmp.Or(plain, value))
 			} else if paired {
 				parameters[i] = name + "=" + b.markPlaceholders(value, placeholderSite{name: name})

@@ -20,6 +20,7 @@ func (p *services) addChores(runner *jobs.Runner, store *tenants.Store, records 
 	runner.EveryInEachShard(10*time.Minute, "issue invoices", p.billing.IssueDue)
 	runner.EveryInEachShard(15*time.Minute, "remove unused layers and snapshots", hosted.Live.Collect)
 	runner.Every(time.Hour, "delete withdrawn servers that no tenant uses", hosted.Publishing.RemoveUnused)
+	runner.Every(time.Hour, "delete computers' old reports", hosted.Inventory.Computers.DeleteOld)
 	runner.Every(time.Hour, "ask registries about packages", hosted.Inventory.CheckStale)
 	runner.Every(time.Hour, "delete old records of the API's sandboxes", p.onDemand.DeleteOld)
 	runner.EveryInEachShard(time.Hour, "delete old audit records", p.trail.Expire)

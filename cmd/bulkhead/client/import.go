@@ -15,18 +15,21 @@ import (
 )
 
 func newImportCommand() *cobra.Command {
-	var dryRun bool
-	var only, settings []string
 	command := &cobra.Command{
-		Use:   "import FILE|FOLDER|GIT-URL",
+		Use:   "import FILE|FOLDER|GIT-URL|--discover",
 		Short: "Add the servers that a client's configuration, a server.json, a bundle or a project describes; - reads standard input",
-		Args:  cobra.ExactArgs(1),
 	}
 	api := NewAPI(command)
-	command.Flags().BoolVar(&dryRun, "dry-run", false, "print what would be added, without reaching Bulkhead")
-	command.Flags().StringArrayVar(&only, "only", nil, "a server to take, as a dry run names it")
-	command.Flags().StringArrayVar(&settings, "set", nil, "SERVER.FIELD=VALUE, for a field that is not a secret")
+	d := &discovery{api: api}
+	d.addFlags(command)
+	command.PreRunE = d.checkArgs
+	command.Flags().BoolVar(&d.dryRun, "dry-run", false, "print what would be added, and change nothing")
+	command.Flags().StringArrayVar(&d.only, "only", nil, "a server to take, as a dry run names it")
+	command.Flags().StringArrayVar(&d.settings, "set", nil, "SERVER.FIELD=VALUE, for a field that is not a secret")
 	command.RunE = func(cmd *cobra.Command, args []string) error {
+		if d.on {
+			return d.run(cmd)
+		}
 		data, repository, err := readImported(cmd, args[0])
 		if err != nil {
 			return err
@@ -34,10 +37,10 @@ func newImportCommand() *cobra.Command {
 		out := json.NewEncoder(cmd.OutOrStdout())
 		out.SetIndent("", "  ")
 		out.SetEscapeHTML(false)
-		if dryRun {
+		if d.dryRun {
 			result, err := catalog.Import(data, repository)
 			if err == nil {
-				_, err = result.Choose(only, settings)
+				_, err = result.Choose(d.only, d.settings)
 			}
 			if err != nil {
 				return err
@@ -50,7 +53,7 @@ func newImportCommand() *cobra.Command {
 			Warnings    []string          `json:"warnings"`
 			FromCatalog json.RawMessage   `json:"from_catalog"`
 		}
-		if err := api.Do(cmd.Context(), http.MethodPost, "/imports?"+url.Values{"only": only, "set": settings, "repository": {repository}}.Encode(), data, &reply); err != nil {
+		if err := api.Do(cmd.Context(), http.MethodPost, "/imports?"+url.Values{"only": d.only, "set": d.settings, "repository": {repository}}.Encode(), data, &reply); err != nil {
 			return err
 		}
 		if err := out.Encode(reply); err != nil || len(reply.Servers) > 0 {
