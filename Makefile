@@ -84,6 +84,15 @@ test-s3: .cache/tools/s3/seaweedfs-$(SEAWEEDFS_VERSION)
 	scripts/install-conda $(@D) seaweedfs=$(SEAWEEDFS_VERSION)
 	touch $@
 
+# The WASI modules that the tests and the benchmark run.
+.PHONY: test-modules
+test-modules: .cache/modules/rust.wasm
+	GOOS=wasip1 GOARCH=wasm go build -trimpath -buildvcs=false -o .cache/modules/go.wasm ./runtime/wasm/testdata/go
+
+.cache/modules/rust.wasm: runtime/wasm/testdata/rust/main.rs
+	@mkdir -p $(@D)
+	scripts/wasm-rustc --edition 2021 -O -C strip=debuginfo -o $@ $<
+
 $(GOLANGCI):
 	GOBIN=$(CURDIR)/$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
 	mv $(@D)/golangci-lint $@
@@ -125,7 +134,7 @@ export RAPID_SEED ?= 1
 WITH_NODE := PATH="$(CURDIR)/.cache/node/bin:$$PATH"
 
 # The tests depend on bin/, which Go's test cache doesn't see.
-test: test-packages test-s3 build lint test-images releases
+test: test-packages test-s3 test-modules build lint test-images releases
 	$(WITH_NODE) BULKHEAD_DRIVER=gvisor go test -race -count=1 -timeout=75m -exec $(AS_ROOT) ./...
 	@if [ -x "$(FIRECRACKER_DIR)/firecracker" ]; then \
 		$(MAKE) --no-print-directory test-firecracker RUN='TestConformance/(RunningSnapshot|PythonCopies)'; \
@@ -185,9 +194,10 @@ PEERS := cmd/bulkhead-bench/peers
 	scripts/install-peers $(@D)
 	touch $@
 
-bin/bulkhead-bench: test-packages test-images test-s3
+bin/bulkhead-bench: test-packages test-images test-s3 test-modules
 	go build -o bin/ ./cmd/bulkhead-bench
 	CGO_ENABLED=0 go build -trimpath -ldflags='-s -w' -o .cache/peers/ ./cmd/bulkhead-bench/trivial
+	GOOS=wasip1 GOARCH=wasm go build -trimpath -o .cache/modules/trivial.wasm ./cmd/bulkhead-bench/trivial
 
 # FAULTS at random under load, in an order that SEED decides, and then what a flood costs another tenant.
 FAULTS ?= 200

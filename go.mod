@@ -24,7 +24,9 @@ require (
 	github.com/chromedp/chromedp v0.24.0
 	github.com/cli/browser v1.3.0
 	github.com/coreos/go-oidc/v3 v3.22.0
+	github.com/elastic/go-seccomp-bpf v1.6.0
 	github.com/elimity-com/scim v0.0.0-20260728105928-2641426a1539
+	github.com/erofs/go-erofs v0.3.1
 	github.com/evanphx/json-patch/v5 v5.9.11
 	github.com/firecracker-microvm/firecracker-go-sdk v1.0.0
 	github.com/go-jose/go-jose/v4 v4.1.8
@@ -68,6 +70,7 @@ require (
 	github.com/stripe/stripe-mock v0.203.0
 	github.com/tailscale/hujson v0.0.0-20260727124030-b80ff77dac4f
 	github.com/tdewolff/parse/v2 v2.25.0
+	github.com/tetratelabs/wazero v1.12.0
 	github.com/ulikunitz/xz v0.5.18
 	github.com/valyala/fasthttp v1.80.0
 	github.com/vishvananda/netlink v1.3.1
@@ -197,7 +200,6 @@ require (
 	github.com/spf13/afero v1.12.0 // indirect
 	github.com/spf13/cast v1.7.1 // indirect
 	github.com/subosito/gotenv v1.6.0 // indirect
-	github.com/tetratelabs/wazero v1.9.0 // indirect
 	github.com/tidwall/gjson v1.20.0 // indirect
 	github.com/tidwall/match v1.2.0 // indirect
 	github.com/tidwall/pretty v1.2.1 // indirect

@@ -13,6 +13,7 @@ import (
 	"bulkhead/policy"
 	"bulkhead/servers"
 	"bulkhead/servers/inventory"
+	"bulkhead/servers/spec"
 )
 
 // pollEvery paces the look at the revision. Unlike a notification, that can't be
@@ -22,9 +23,10 @@ const pollEvery = 500 * time.Millisecond
 // Keeper puts the stored guardrails in force. All but Others and Log are required.
 type Keeper struct {
 	*Store
-	SetRails func(block []string, private map[string][]netip.Prefix)
-	Servers  *servers.Live
-	Policy   *policy.Service
+	SetRails    func(block []string, private map[string][]netip.Prefix)
+	SetBoundary func(weakest spec.Boundary)
+	Servers     *servers.Live
+	Policy      *policy.Service
 	// Others has the Keepers of a cluster's other shards Apply.
 	Others func(context.Context) error
 	Log    *slog.Logger
@@ -55,6 +57,7 @@ func (k *Keeper) setRails(state State) {
 		}
 	}
 	k.SetRails(state.EgressBlock, private)
+	k.SetBoundary(state.Boundary)
 }
 
 // Apply returns once all that is stored is in force.

@@ -1,5 +1,5 @@
 // Package guardrail is what the operator holds every tenant to: egress blocks, policy
-// rules, blocked packages, and what is opened to one tenant alone.
+// rules, blocked packages, the weakest boundary, and what is opened to one tenant alone.
 //
 // The database is the only channel, so a command changes them as the dashboard does. A
 // Keeper in the serving process puts each change in force within a second.
@@ -21,6 +21,7 @@ import (
 	"bulkhead/internal/netrule"
 	"bulkhead/policy"
 	"bulkhead/servers/inventory"
+	"bulkhead/servers/spec"
 )
 
 // The limits of the lists.
@@ -33,6 +34,8 @@ const (
 type Common struct {
 	EgressBlock []string      `json:"egress_block"`
 	Rules       []policy.Rule `json:"rules"`
+	// Boundary is the weakest that any sandbox may have.
+	Boundary spec.Boundary `json:"boundary"`
 }
 
 // Grants are opened to one tenant. It is a stored format.
@@ -78,7 +81,7 @@ func NewStore(db *gorm.DB) *Store { return &Store{db} }
 
 // Read returns what is stored.
 func (s *Store) Read(ctx context.Context) (state State, err error) {
-	state = State{Common: Common{[]string{}, []policy.Rule{}}, Tenants: map[string]Grants{}, byID: map[string]Grants{}}
+	state = State{Common: Common{EgressBlock: []string{}, Rules: []policy.Rule{}}, Tenants: map[string]Grants{}, byID: map[string]Grants{}}
 	db := s.db.WithContext(ctx)
 	var document []byte
 	var rows []struct {
@@ -122,7 +125,7 @@ func (s *Store) EditCommon(ctx context.Context, edit func(*Common) error) error 
 		if err := cmp.Or(edit(&c), c.Check()); err != nil {
 			return err
 		}
-		document, _ = json.Marshal(Common{append([]string{}, c.EgressBlock...), append([]policy.Rule{}, c.Rules...)}) // Plain data.
+		document, _ = json.Marshal(Common{append([]string{}, c.EgressBlock...), append([]policy.Rule{}, c.Rules...), c.Boundary}) // Plain data.
 		return tx.Exec(`UPDATE guardrails SET document = convert_to(?, 'UTF8')`, string(document)).Error
 	})
 }
@@ -138,7 +141,7 @@ func (c *Common) Check() error {
 		}
 	}
 	_, err := policy.CompileOperatorRules(c.Rules)
-	return err
+	return cmp.Or(err, spec.CheckBoundary(c.Boundary))
 }
 
 // EditGrants changes what is opened to one tenant.

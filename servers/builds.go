@@ -67,6 +67,7 @@ func (s *Builds) work(jobCtx context.Context, job *river.Job[store.BuildArgs]) e
 	ctx, whom, leave := s.runtime.Events.BeginBuild(ctx)
 	defer leave()
 	run.Whom = whom
+	run.Whom.Owner = run.Row.ServerID
 	saved := make(chan struct{})
 	go func() {
 		defer close(saved)

@@ -154,6 +154,7 @@ func (s *Live) publish(row store.ServerRow, adjust func(*served)) {
 func (s *Live) offer(old, next *served) {
 	row := next.row
 	s.traffic.Open(row.TenantID, row.ID)
+	s.runtime.Boundaries.Demand(row.TenantID, row.ID, row.Boundary)
 	next.access = spec.Access{}
 	if err := jsondoc.Decode(row.Access, &next.access); err != nil {
 		next.access = spec.Access{} // Half of it might lack the block list.
@@ -194,6 +195,7 @@ func (s *Live) retire(row store.ServerRow) {
 	s.mu.Unlock()
 	s.runtime.Pools.Withdraw(row.TenantID, row.Name)
 	s.runtime.Pools.SetEgress(row.TenantID, row.ID, sandbox.Egress{})
+	s.runtime.Boundaries.Demand(row.TenantID, row.ID, "")
 	s.traffic.Forget(row.TenantID, row.ID)
 	s.names.Delete([2]string{row.TenantID, row.ID})
 	if server != nil {

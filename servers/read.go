@@ -140,7 +140,7 @@ func (s *Reader) describe(ctx context.Context, tenantID, condition, value string
 	for i, joined := range rows {
 		row := joined.Row
 		server := Server{
-			ID: row.ID, Definition: spec.NewDefinition(), Status: joined.Status, Driver: s.runtime.Info().Driver.Name,
+			ID: row.ID, Definition: spec.NewDefinition(), Status: joined.Status,
 			Version: row.Version, ServingVersion: row.ServingVersion, ResolvedVersion: joined.ResolvedVersion, PublishedVersion: joined.PublishedVersion,
 			Inspection: build.Inspection{Tools: []build.Tool{}}, CreatedAt: row.CreatedAt.UTC(), UpdatedAt: row.UpdatedAt.UTC(),
 		}
@@ -155,8 +155,14 @@ func (s *Reader) describe(ctx context.Context, tenantID, condition, value string
 		server.Source, server.Build, server.Mounts = r.Source, r.Build, r.Mounts
 		row.Describe(&server.Definition)
 		server.Warnings = s.Warnings(server.Source)
+		alone := server.MayRunAlone()
 		if live := s.live.lookup(tenantID, row.Name); live != nil {
-			server.flag(live.route)
+			if server.flag(live.route); live.template != nil {
+				alone = live.template.MayRunAlone()
+			}
+		}
+		if server.Driver, err = s.runtime.Boundaries.Driver(tenantID, row.ID, alone); err != nil && server.Source.Type != spec.SourceRemote && failure.Reason != fault.From(err).Message {
+			server.Warnings = append(server.Warnings, fault.From(err).Message)
 		}
 		server.Egress, server.MissingSecrets = reach.Egress.Normal(), s.secrets.Missing(tenantID, server.Secrets)
 		_, bindings := s.secrets.WithConsent(tenantID, row.Name, server.Source.RemoteTemplate(), server.Secrets)

@@ -30,7 +30,8 @@ type Server struct {
 	MissingSecrets []string `json:"missing_secrets,omitempty"`
 	// Connects are the secrets of that version that each caller connects, or an admin once for all.
 	Connects []string `json:"connects,omitempty"`
-	Driver   string   `json:"driver"`
+	// Driver is the one that its next sandbox gets, or is empty if none is strong enough.
+	Driver string `json:"driver"`
 
 	// Version counts the edits that needed a build, from 1.
 	Version int `json:"version"`

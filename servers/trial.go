@@ -97,6 +97,7 @@ func (s *Rollouts) try(ctx context.Context, r *rolloutRow, whom nodes.For) error
 		return install.Failf("No server serves %s@%s from the operator's registry as its newest version.", r.Package, r.FromVersion)
 	}
 	sample := members[i]
+	whom.Owner = sample.ServerID
 	old, err := s.store.FindVersion(ctx, sample.TenantID, sample.ServerID, sample.Version)
 	if err != nil {
 		return err

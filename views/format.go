@@ -63,7 +63,7 @@ func size(bytes int) string {
 
 var sourceTypes = map[string]string{
 	spec.SourceNPM: "npm", spec.SourcePyPI: "PyPI", spec.SourceGo: "Go", spec.SourceCargo: "Cargo", spec.SourceOCI: "Image", spec.SourceMCPB: "Bundle",
-	spec.SourceGit: "Git", spec.SourceFiles: "Files", spec.SourceRemote: "Remote", spec.SourceSnapshot: "Snapshot", spec.SourcePublished: "Published",
+	spec.SourceWasm: "Wasm", spec.SourceGit: "Git", spec.SourceFiles: "Files", spec.SourceRemote: "Remote", spec.SourceSnapshot: "Snapshot", spec.SourcePublished: "Published",
 }
 
 // sourceName is the package and its version, the command that runs the files, or the URL.
@@ -82,6 +82,8 @@ func sourceName(s servers.Server) string {
 		return strings.TrimSpace(fmt.Sprintf("%s %.12s", clip(s.Source.URL, 80), cmp.Or(s.ResolvedVersion, s.Source.Ref)))
 	case spec.SourceOCI:
 		return clip(s.Source.Image, 80)
+	case spec.SourceWasm:
+		return cmp.Or(clip(s.Source.Image, 80), strings.TrimSpace(fmt.Sprintf("uploaded %.19s", s.ResolvedVersion)))
 	case spec.SourceMCPB:
 		return strings.TrimSpace(cmp.Or(clip(s.Source.URL, 80), "uploaded") + " " + s.ResolvedVersion)
 	case spec.SourceFiles:

@@ -138,7 +138,7 @@ func newFixture(t *testing.T, change ...func(*site.Config)) *fixture {
 	must(t, err)
 	f.Policy, err = policy.Open(t.Context(), policy.Config{DB: db.Gorm, Toolsets: f.Toolsets, Marks: marked, Routes: f.Servers.Routes, Tenants: f.Tenants, Audit: f.Audit})
 	must(t, err)
-	f.Guardrails = &guardrail.Keeper{Store: guardrail.NewStore(db.Gorm), SetRails: runtime.Pools.SetRails, Servers: f.Servers.Live, Policy: f.Policy}
+	f.Guardrails = &guardrail.Keeper{Store: guardrail.NewStore(db.Gorm), SetRails: runtime.Pools.SetRails, SetBoundary: runtime.Boundaries.SetFloor, Servers: f.Servers.Live, Policy: f.Policy}
 	f.Approvals = approval.New(approval.Config{DB: db.Gorm})
 	f.OnDemand, err = ondemand.New(t.Context(), ondemand.Config{DB: db.Gorm, Runtime: runtime, Packages: f.Servers.PackageAccess(), Log: f.Log})
 	must(t, err)

@@ -1,4 +1,4 @@
-// Command bulkhead-guest is PID 1 of every sandbox. Its argument names the driver.
+// Command bulkhead-guest is PID 1 of every sandbox. Its argument names the driver. The same program runs WASI modules.
 package main
 
 import (
@@ -9,6 +9,8 @@ import (
 
 	"bulkhead/runtime/guest/agent"
 	"bulkhead/runtime/guest/wire"
+	"bulkhead/runtime/sandbox"
+	"bulkhead/runtime/wasm/runner"
 )
 
 var platforms = map[string]func() (agent.Platform, error){
@@ -17,6 +19,9 @@ var platforms = map[string]func() (agent.Platform, error){
 }
 
 func main() {
+	if len(os.Args) > 2 && os.Args[1] == sandbox.WasmArgument {
+		os.Exit(runner.Main(os.Args[2], os.Args[3:]))
+	}
 	if err := run(); err != nil {
 		fmt.Fprintln(os.Stderr, "bulkhead-guest:", err)
 		os.Exit(1)

@@ -15,9 +15,9 @@ import (
 	"bulkhead/runtime/firecracker"
 	"bulkhead/runtime/firecracker/parts"
 	"bulkhead/runtime/gvisor"
-	"bulkhead/runtime/host"
 	"bulkhead/runtime/image"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/runtime/wasm"
 )
 
 const autoDriver = "auto"
@@ -65,48 +65,62 @@ func (f *firecrackerFlags) config() (firecracker.Config, error) {
 	return firecracker.Config{Dir: cmp.Or(f.firecrackerDir, parts.InstalledDir(bin)), BinDir: bin}, err
 }
 
-// openDriver returns the driver, and a sentence for tenants on why it is that one.
-// The details, which name host paths, are printed for the operator.
-func (p *workerRole) openDriver(ctx context.Context, instance host.Instance, images *image.Store) (sandbox.Driver, string, error) {
+// openDrivers returns all that the worker offers, the default first, and a sentence for tenants on why
+// it is that one. The details, which name host paths, are printed for the operator.
+func (p *workerRole) openDrivers(ctx context.Context, site *driverkit.Site, images *image.Store) (all []sandbox.Driver, reason string, _ error) {
 	config, err := p.config()
 	if err != nil {
 		return nil, "", err
 	}
-	reason := "gVisor was chosen with --driver."
-	switch p.driver {
-	case firecracker.Name:
-		driver, err := openFirecracker(ctx, instance, config, images, p.limits.StartTimeout)
+	if p.driver == firecracker.Name { // The operator wants nothing weaker.
+		microVMs, err := openFirecracker(ctx, site, config, images, p.limits.StartTimeout)
 		if err != nil {
 			return nil, "", fmt.Errorf("--driver firecracker can't be used: %w\nRun `bulkhead doctor`, or use --driver gvisor", err)
 		}
-		return driver, "Firecracker was chosen with --driver.", nil
-	case autoDriver:
-		driver, err := openFirecracker(ctx, instance, config, images, p.probeTimeout)
-		if err == nil || ctx.Err() != nil {
-			return driver, "A probe guest booted, so each sandbox is a microVM.", err
-		}
-		p.say("Not using Firecracker: %v", err)
-		switch {
-		case errors.Is(err, errProbe):
-			reason = "Firecracker's probe guest did not boot on this host."
-		case errors.Is(err, firecracker.ErrNoKVM):
-			reason = "This host has no KVM, which Firecracker needs."
-		default:
-			reason = "Firecracker is not set up on this host."
-		}
+		return []sandbox.Driver{microVMs}, "Firecracker was chosen with --driver.", nil
 	}
-	driver, err := gvisor.Open(ctx, instance, gvisor.Config{BinDir: config.BinDir, Runsc: p.runsc})
-	if err != nil {
+	microVMs, noMicroVMs := openFirecracker(ctx, site, config, images, p.probeTimeout)
+	kernels, err := gvisor.Open(ctx, site, gvisor.Config{BinDir: config.BinDir, Runsc: p.runsc})
+	switch auto := p.driver == autoDriver; {
+	case ctx.Err() != nil:
+		return nil, "", context.Cause(ctx)
+	case auto && noMicroVMs == nil:
+		if all, reason = []sandbox.Driver{microVMs}, "A probe guest booted, so sandboxes are microVMs."; err == nil {
+			all = append(all, kernels) // For what went to sleep on it.
+		}
+	case err != nil:
 		return nil, "", err
+	case auto:
+		p.say("Not using Firecracker: %v", noMicroVMs)
+		all, reason = []sandbox.Driver{kernels}, whyNoFirecracker(noMicroVMs)
+	case noMicroVMs == nil:
+		all, reason = []sandbox.Driver{kernels, microVMs}, "gVisor was chosen with --driver. A server that demands a microVM gets one."
+	default:
+		all, reason = []sandbox.Driver{kernels}, "gVisor was chosen with --driver."
 	}
-	return driver, reason, nil
+	modules, err := wasm.Open(site, config.BinDir)
+	if err != nil {
+		p.say("WebAssembly modules will always run inside a guest: %v", err)
+		return all, reason, nil
+	}
+	return append(all, modules), reason, nil
+}
+
+func whyNoFirecracker(err error) string {
+	switch {
+	case errors.Is(err, errProbe):
+		return "Firecracker's probe guest did not boot on this host."
+	case errors.Is(err, firecracker.ErrNoKVM):
+		return "This host has no KVM, which Firecracker needs."
+	}
+	return "Firecracker is not set up on this host."
 }
 
 var errProbe = errors.New("a probe guest did not boot")
 
 // openFirecracker boots a guest, because a /dev/kvm that opens may still run none.
-func openFirecracker(ctx context.Context, instance host.Instance, config firecracker.Config, images *image.Store, timeout time.Duration) (sandbox.Driver, error) {
-	driver, err := firecracker.Open(ctx, instance, config)
+func openFirecracker(ctx context.Context, site *driverkit.Site, config firecracker.Config, images *image.Store, timeout time.Duration) (sandbox.Driver, error) {
+	driver, err := firecracker.Open(ctx, site, config)
 	if err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -20,6 +21,7 @@ import (
 	"bulkhead/guardrail"
 	"bulkhead/internal/postgres"
 	"bulkhead/servers"
+	"bulkhead/servers/spec"
 	"bulkhead/tenants"
 )
 
@@ -27,7 +29,7 @@ const applyPatience = time.Minute
 
 // primeGuardrails comes before the servers' start, and keepGuardrails after the policy's.
 func (p *services) primeGuardrails(ctx context.Context, db *postgres.DB, hosted *servers.Service) error {
-	p.guardrails = &guardrail.Keeper{Store: guardrail.NewStore(db.Gorm), SetRails: p.runtime.Pools.SetRails, Servers: hosted.Live, Others: p.member.applyGuardrails, Log: p.log}
+	p.guardrails = &guardrail.Keeper{Store: guardrail.NewStore(db.Gorm), SetRails: p.runtime.Pools.SetRails, SetBoundary: p.runtime.Boundaries.SetFloor, Servers: hosted.Live, Others: p.member.applyGuardrails, Log: p.log}
 	return p.guardrails.Prime(ctx)
 }
 
@@ -97,7 +99,7 @@ func newGuardrailsCommand(where *storage) *cobra.Command {
 	}
 	group := command("guardrails", "Print or change the rules that tenants can't override", cobra.NoArgs, nil)
 	group.AddCommand(
-		command("set FILE|-", `Replace every tenant's egress blocks or policy rules, from {"egress_block": […], "rules": […]}`, cobra.ExactArgs(1), setCommon),
+		command("set FILE|-", `Replace every tenant's egress blocks, policy rules or weakest boundary, from {"egress_block": […], "rules": […], "boundary": "…"}`, cobra.ExactArgs(1), setCommon),
 		command("open TENANT CIDR...", "Let one tenant's rules reach private ranges", cobra.MinimumNArgs(2), granting(func(g *guardrail.Grants, ranges []string) error {
 			g.PrivateRanges = append(g.PrivateRanges, ranges...)
 			return nil
@@ -130,11 +132,14 @@ func setCommon(ctx context.Context, _ *postgres.DB, store *guardrail.Store, cmd 
 	if err != nil {
 		return err
 	}
-	var next guardrail.Common
+	var next struct {
+		guardrail.Common
+		Boundary *spec.Boundary `json:"boundary"`
+	}
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&next); err != nil {
-		return fmt.Errorf(`%s is not a JSON object with "egress_block" and "rules": %w`, args[0], err)
+		return fmt.Errorf(`%s is not a JSON object with "egress_block", "rules" or "boundary": %w`, args[0], err)
 	}
 	return store.EditCommon(ctx, func(c *guardrail.Common) error {
 		if next.EgressBlock != nil {
@@ -143,6 +148,7 @@ func setCommon(ctx context.Context, _ *postgres.DB, store *guardrail.Store, cmd 
 		if next.Rules != nil {
 			c.Rules = next.Rules
 		}
+		c.Boundary = *cmp.Or(next.Boundary, &c.Boundary)
 		return nil
 	})
 }

@@ -20,8 +20,10 @@ import (
 	"bulkhead/internal/certs"
 	"bulkhead/internal/undo"
 	"bulkhead/runtime/bucket"
+	"bulkhead/runtime/driverkit"
 	"bulkhead/runtime/host"
 	"bulkhead/runtime/image"
+	"bulkhead/runtime/wasm"
 	"bulkhead/runtime/worker"
 )
 
@@ -44,7 +46,7 @@ func (s *workerSettings) addFlags(flags *pflag.FlagSet) {
 	s.egress.addFlags(flags)
 	s.logs.addFlags(flags)
 	s.users.addFlags(flags)
-	flags.StringVar(&s.driver, "driver", autoDriver, "the sandbox driver: "+strings.Join(driverNames, ", "))
+	flags.StringVar(&s.driver, "driver", autoDriver, "the default sandbox driver: "+strings.Join(driverNames, ", "))
 	flags.IntVar(&s.limits.DiskBudgetMB, "disk-budget-mb", 0, "what images and baked snapshots may take (default: 25% of the data folder's filesystem)")
 	flags.IntVar(&s.limits.TenantDiskMB, "tenant-disk-mb", 0, "the most disk that one tenant may take (default: four times what stays free above the reserve)")
 	flags.IntVar(&s.limits.DiskReserveMB, "disk-reserve-mb", 0, "the disk that is kept for the database and the journals (default: 5% of the data folder's filesystem, up to 2 GiB)")
@@ -173,11 +175,19 @@ func (p *workerRole) serve(ctx context.Context) (err error) {
 	if cfg.Images, err = image.Open(ctx, filepath.Join(cfg.Instance.DataDir, "images"), bin, cmp.Or(cfg.Cluster, &worker.Cluster{}).Parts, p.cmd.OutOrStdout()); err != nil {
 		return err
 	}
-	if cfg.Driver, cfg.DriverReason, err = p.openDriver(ctx, cfg.Instance, cfg.Images); err != nil {
+	site, err := driverkit.Open(cfg.Instance)
+	if err != nil {
 		return err
 	}
-	p.stop.Push(cfg.Driver.Close)
-	p.warnOfUntrusted(cfg.Driver.Info())
+	p.stop.Push(site.Close)
+	if cfg.Drivers, cfg.DriverReason, err = p.openDrivers(ctx, site, cfg.Images); err != nil {
+		return err
+	}
+	for _, driver := range cfg.Drivers {
+		if p.stop.Push(driver.Close); driver.Info().Name != wasm.Name { // Nothing sleeps on that.
+			p.warnOfUntrusted(driver.Info())
+		}
+	}
 	cfg.Release = version
 	cfg.Log, cfg.FrontUID, cfg.EgressUID, cfg.RunEgress = p.log, front.uid, egress.uid, egressRunner(p.cmd.Flags(), egress)
 	running, err := worker.Start(ctx, cfg)

@@ -27,7 +27,7 @@ var errUpgraded = &fault.Error{
 // payer is whom the sandbox is billed to. The tenant's own is put down to no key.
 func (a assignment) payer() nodes.For {
 	whom := nodes.Payer(a.server, "")
-	if a.single || !a.scope.isTenants() {
+	if whom.Owner = a.scope.ServerID; a.single || !a.scope.isTenants() {
 		whom.Key, whom.User = a.keyID, a.user.String()
 	}
 	return whom

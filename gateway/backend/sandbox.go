@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -200,7 +201,7 @@ func (s *Sandbox) start() error {
 	route := s.currentRoute()
 	record := s.tenant.config.Records.Open(sandboxes.Record{
 		SessionHash: session, ID: conn.ID(), TenantID: s.tenant.id, ServerID: s.scope.ServerID, Server: s.server, Version: s.runs(),
-		Driver: route.Driver, Warm: conn.Warm(), KeyID: s.keyID, KeyName: s.keyName, PersonID: s.user.PersonID, Subject: s.user.Subject, Person: s.person, Shared: s.shared(),
+		Driver: cmp.Or(conn.Driver(), route.Driver), Warm: conn.Warm(), KeyID: s.keyID, KeyName: s.keyName, PersonID: s.user.PersonID, Subject: s.user.Subject, Person: s.person, Shared: s.shared(),
 	}, s.control())
 	l := s.attach(conn, record, nil, false)
 	ctx, cancel := context.WithTimeout(s.ctx, route.StartTimeout+route.CallTimeout)

@@ -15,7 +15,7 @@ type rule struct {
 }
 
 var (
-	drivers = []string{"runtime/gvisor", "runtime/firecracker"}
+	drivers = []string{"runtime/gvisor", "runtime/firecracker", "runtime/wasm"}
 	// workers are the packages that need root.
 	workers = []string{"runtime/worker", "runtime/pool", "runtime/instance", "runtime/state", "runtime/baked", "runtime/datafolder", "runtime/datadrive", "runtime/capacity", "runtime/network", "runtime/cgroup", "runtime/image", "runtime/egress/remote"}
 	domain  = []string{"tenants", "secrets", "servers", "catalog", "sandboxes", "billing"}

@@ -164,6 +164,14 @@ func (g *Group) LimitCPU(cores float64) error {
 	return errors.Join(g.write("cpu", "cpu.cfs_period_us", fmt.Sprint(period)), g.write("cpu", "cpu.cfs_quota_us", fmt.Sprint(quota)))
 }
 
+// Add moves a process into the group, with all of its threads.
+func (g *Group) Add(pid int) (err error) {
+	for _, controller := range controllers {
+		err = errors.Join(err, g.write(controller, "cgroup.procs", strconv.Itoa(pid)))
+	}
+	return err
+}
+
 // ChargeCPU moves a kernel thread under the group's limit of processor time. The error is
 // fs.ErrNotExist if the thread or the group is gone.
 func (g *Group) ChargeCPU(pid string) error {

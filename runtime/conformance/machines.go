@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"testing"
 
+	"bulkhead/runtime/driverkit"
 	"bulkhead/runtime/guest"
 	"bulkhead/runtime/host"
 	"bulkhead/runtime/network"
@@ -20,6 +21,7 @@ import (
 // rig drives a driver directly, for the rules that no pool exercises.
 type rig struct {
 	instance host.Instance
+	site     *driverkit.Site
 	driver   sandbox.Driver
 	network  *network.Tenant
 	spec     sandbox.Spec
@@ -34,10 +36,12 @@ type running struct {
 func (s Suite) rig(t *testing.T) *rig {
 	instance, images := runtimetest.NewInstance(t)
 	r := &rig{instance: instance, spec: sandbox.Spec{System: images.System, Layers: []string{images.Base}, Limits: runtimetest.Limits}}
-	r.driver = must(s.Open(t, instance))(t)
+	r.site = must(driverkit.Open(instance))(t)
+	r.driver = must(s.Open(t, r.site))(t)
 	r.network = must(network.NewTenant(&network.Addresses{FirstUID: r.driver.Info().FirstUID}))(t)
 	t.Cleanup(func() {
 		check(t, r.driver.Close())
+		check(t, r.site.Close())
 		check(t, r.network.Close())
 		if left := runtimetest.Leftovers(instance); len(left) > 0 {
 			t.Errorf("left on the host: %v", left)
@@ -143,10 +147,10 @@ func (s Suite) reclaim(t *testing.T) {
 	if len(runtimetest.Processes(crashed.instance)) == 0 {
 		t.Fatal("the sandbox's processes are not in its instance's cgroup")
 	}
-	reopened := must(s.Open(t, crashed.instance))(t)
+	reopened := must(driverkit.Open(crashed.instance))(t)
 	<-orphan.Done()
 	if left := runtimetest.Processes(crashed.instance); len(left) > 0 {
-		t.Errorf("opening the driver left the processes %v", left)
+		t.Errorf("opening the site left the processes %v", left)
 	}
 	check(t, reopened.Close())
 	if left := runtimetest.Leftovers(crashed.instance); len(left) > 0 {

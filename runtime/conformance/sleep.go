@@ -61,7 +61,7 @@ func (s Suite) sleep(t *testing.T) {
 		case 3:
 			m.StopWorker()
 			check(t, os.RemoveAll(filepath.Dir(cfg.Images.Base)))
-			cfg.Driver = upgraded{cfg.Driver}
+			cfg.Drivers[0] = upgraded{cfg.Drivers[0]}
 			m.StartWorker(t)
 			m.NewFront(t).Events.Listen(runtimetest.Unattended)
 		}

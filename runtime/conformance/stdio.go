@@ -128,7 +128,7 @@ for line in %s: print(stat.S_ISSOCK(os.fstat(0).st_mode), line.strip(), file=%s,
 		process := sandbox.Process{Argv: []string{"python3", "-c", fmt.Sprintf(echo, c.in, c.out)}}
 		box := must(m.Launch(t.Context(), tenant, sandbox.Template{Limits: runtimetest.Limits, Runtime: sandbox.Python, BeforeStart: c.beforeStart, Process: process}, nodes.For{}))(t)
 		want := "False hello"
-		if c.socket && m.Config.Driver.Info().DirectStdio {
+		if c.socket && m.Config.Drivers[0].Info().DirectStdio {
 			want = "True hello"
 		}
 		if got := talk(box.Stdio()).ask(t, "hello"); got != want {

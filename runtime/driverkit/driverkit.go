@@ -1,6 +1,5 @@
 // Package driverkit is what the drivers have in common: where their machines live
-// on the host, and how one ends. All drivers use the same places, so each clears
-// up after a crash of any other.
+// on the host, and how one ends. A worker's drivers share one site.
 package driverkit
 
 import (
@@ -24,13 +23,15 @@ type Site struct {
 	RunDir, DiskDir string
 	// OpenDir is empty, and the one folder here that every user can get to.
 	OpenDir string
+	// Name is the instance's.
+	Name string
 
 	release undo.Stack
 }
 
 // Open returns an instance's site, empty: it ends and removes what an earlier run left.
 func Open(instance host.Instance) (_ *Site, err error) {
-	s := &Site{RunDir: filepath.Join(instance.RunDir(), "m"), OpenDir: filepath.Join(instance.RunDir(), "open"), DiskDir: filepath.Join(instance.DataDir, "machines")}
+	s := &Site{Name: instance.Name, RunDir: filepath.Join(instance.RunDir(), "m"), OpenDir: filepath.Join(instance.RunDir(), "open"), DiskDir: filepath.Join(instance.DataDir, "machines")}
 	defer s.release.OnError(&err)
 	if s.Cgroups, err = cgroup.Open(instance.Name); err != nil {
 		return nil, err
@@ -45,7 +46,7 @@ func Open(instance host.Instance) (_ *Site, err error) {
 	return s, os.Chmod(instance.RunDir(), 0o711)
 }
 
-// Close removes the site.
+// Close removes the site. Close its drivers first.
 func (s *Site) Close() error { return s.release.Run() }
 
 // Life implements Done, Err and Destroy of sandbox.Machine.

@@ -96,28 +96,25 @@ func (c Config) version(ctx context.Context) (string, error) {
 	return fmt.Sprintf("%d.%d.%d", major, minor, patch), nil
 }
 
-// Open returns the driver of an instance. That doesn't prove that a guest boots.
-func Open(ctx context.Context, instance host.Instance, c Config) (_ *Driver, err error) {
+// Open returns a driver on a site that stays the caller's. That doesn't prove that a guest boots.
+func Open(ctx context.Context, site *driverkit.Site, c Config) (_ *Driver, err error) {
 	if c.Dir, err = filepath.Abs(c.Dir); err != nil {
 		return nil, err
 	}
 	if err := c.Check(ctx); err != nil {
 		return nil, err
 	}
-	d := &Driver{programs: &driverkit.Programs{Dir: c.Dir, Names: parts.Programs}}
-	if d.site, err = driverkit.Open(instance); err != nil {
-		return nil, err
-	}
-	if err = errors.Join(d.prepare(instance, c.BinDir), d.preparePITs()); err == nil {
+	d := &Driver{site: site, programs: &driverkit.Programs{Dir: c.Dir, Names: parts.Programs}}
+	if err = errors.Join(d.prepare(c.BinDir), d.preparePITs()); err == nil {
 		d.info.Version, err = c.version(ctx)
 	}
 	if err != nil {
-		return nil, errors.Join(err, d.Close())
+		return nil, err
 	}
 	return d, nil
 }
 
-func (d *Driver) prepare(instance host.Instance, binDir string) error {
+func (d *Driver) prepare(binDir string) error {
 	var stat unix.Statfs_t
 	if err := unix.Statfs(d.site.DiskDir, &stat); err != nil || stat.Flags&(unix.ST_NODEV|unix.ST_NOEXEC) != 0 {
 		return errors.Join(errors.New("the data folder's filesystem is mounted nodev or noexec, so a jail can't work in it"), err)
@@ -147,7 +144,7 @@ func (d *Driver) prepare(instance host.Instance, binDir string) error {
 	cpu, errCPU := host.CPU()
 	// A snapshot holds KVM's state, whose form belongs to the host's kernel.
 	hostKernel, errKernel := os.ReadFile("/proc/sys/kernel/osrelease")
-	block, _ := strconv.ParseUint(host.Digest(instance.Name)[:8], 16, 32)
+	block, _ := strconv.ParseUint(host.Digest(d.site.Name)[:8], 16, 32)
 	d.info = sandbox.DriverInfo{
 		Name:        Name,
 		Fingerprint: host.Digest(Name, build, cpu, string(hostKernel), bootArgs, devicesVersion),
@@ -200,5 +197,5 @@ func (d *Driver) Pinned(dir string) sandbox.Driver {
 	return &pinned
 }
 
-// Close implements sandbox.Driver.
-func (d *Driver) Close() error { return d.site.Close() }
+// Close implements sandbox.Driver. All that it holds is on the site.
+func (d *Driver) Close() error { return nil }

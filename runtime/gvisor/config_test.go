@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"bulkhead/runtime/driverkit"
 	"bulkhead/runtime/gvisor"
 	"bulkhead/runtime/host"
 	"bulkhead/runtime/node"
@@ -63,9 +64,11 @@ func TestTheDriverFollowsAnOperatorsRunsc(t *testing.T) {
 	describe := func(runsc string) sandbox.DriverInfo {
 		instance, err := host.NewInstance(t.TempDir())
 		check(t, err)
-		driver, err := gvisor.Open(t.Context(), instance, gvisor.Config{Runsc: runsc})
+		site, err := driverkit.Open(instance)
 		check(t, err)
-		check(t, driver.Close())
+		driver, err := gvisor.Open(t.Context(), site, gvisor.Config{Runsc: runsc})
+		check(t, site.Close())
+		check(t, err)
 		return driver.Info()
 	}
 	first, second := describe(release(t, "runsc version release-20270104.0", helpers)), describe(release(t, "runsc version release-20270111.0", helpers))
@@ -82,8 +85,8 @@ func TestTheDriverFollowsAnOperatorsRunsc(t *testing.T) {
 	program, err := os.ReadFile(filepath.Join(bin, "runsc"))
 	check(t, err)
 	check(t, os.WriteFile(runsc, program, 0o700))
-	m := runtimetest.NewOn(t, func(t testing.TB, instance host.Instance) (sandbox.Driver, error) {
-		return gvisor.Open(t.Context(), instance, gvisor.Config{Runsc: runsc})
+	m := runtimetest.NewOn(t, func(t testing.TB, site *driverkit.Site) (sandbox.Driver, error) {
+		return gvisor.Open(t.Context(), site, gvisor.Config{Runsc: runsc})
 	})
 	check(t, os.RemoveAll(elsewhere))
 	box, err := m.Launch(t.Context(), "acme", sandbox.Template{Limits: runtimetest.Limits, Bare: true}, nodes.For{})

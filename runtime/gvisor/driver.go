@@ -30,13 +30,10 @@ type Driver struct {
 	site                 *driverkit.Site
 }
 
-// Open returns the driver of an instance.
-func Open(ctx context.Context, instance host.Instance, c Config) (_ *Driver, err error) {
-	d := &Driver{}
+// Open returns a driver on a site that stays the caller's.
+func Open(ctx context.Context, site *driverkit.Site, c Config) (_ *Driver, err error) {
+	d := &Driver{site: site}
 	if d.programs, err = c.programs(); err != nil {
-		return nil, err
-	}
-	if d.site, err = driverkit.Open(instance); err != nil {
 		return nil, err
 	}
 	// The programs may be upgraded while it runs, and its snapshots need those that made them.
@@ -47,7 +44,7 @@ func Open(ctx context.Context, instance host.Instance, c Config) (_ *Driver, err
 		d.fingerprint, err = fingerprint(d.dir)
 	}
 	if err != nil {
-		return nil, errors.Join(err, d.site.Close())
+		return nil, err
 	}
 	return d, nil
 }
@@ -75,5 +72,5 @@ func (d *Driver) Pinned(dir string) sandbox.Driver {
 	return &Driver{programs: &driverkit.Programs{Dir: dir, Names: parts}, dir: dir, site: d.site}
 }
 
-// Close implements sandbox.Driver.
-func (d *Driver) Close() error { return d.site.Close() }
+// Close implements sandbox.Driver. All that it holds is on the site.
+func (d *Driver) Close() error { return nil }

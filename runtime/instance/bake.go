@@ -15,18 +15,26 @@ import (
 )
 
 // snapshotKey covers everything that a snapshot depends on.
-func (h *Host) snapshotKey(tenant string, t sandbox.Template) string {
+func (h *Host) snapshotKey(tenant string, driver sandbox.Driver, t sandbox.Template) string {
 	encoded, _ := json.Marshal(t) // Plain data.
-	return baked.Key(tenant, h.Driver.Info().Fingerprint, image.ID(h.Images.System), image.ID(h.Images.Base), string(encoded))
+	return baked.Key(tenant, driver.Info().Fingerprint, image.ID(h.Images.System), image.ID(h.Images.Base), string(encoded))
 }
 
 // Bake makes sure that t has a snapshot. If the server exits, or never reads its
 // standard input, the error is a *sandbox.Ended. A snapshot taken before the start
 // says nothing about the server: Launch it to find out.
 func (h *Host) Bake(ctx context.Context, whom For, t sandbox.Template) (*baked.Snapshot, error) {
-	return h.Snapshots.Get(ctx, h.snapshotKey(whom.Tenant, t), func(ctx context.Context, dir string) (sandbox.Baked, error) {
-		return h.bakeOnce(ctx, whom.Tenant, t, dir, func() (sandbox.Baked, error) {
-			taken, err := h.bakeLatest(ctx, whom, t, dir)
+	driver, err := h.driverNamed(t.Driver)
+	if err != nil {
+		return nil, err
+	}
+	if isAlone(driver) { // Its layer has all that an instance starts from.
+		return &baked.Snapshot{Baked: sandbox.Baked{BeforeStart: true}}, nil
+	}
+	key := h.snapshotKey(whom.Tenant, driver, t)
+	return h.Snapshots.Get(ctx, key, func(ctx context.Context, dir string) (sandbox.Baked, error) {
+		return h.bakeOnce(ctx, sharedKey(whom.Tenant, t, key), dir, func() (sandbox.Baked, error) {
+			taken, err := h.bakeLatest(ctx, whom, t, dir, mayBeDirect(driver, t))
 			if err == nil && whom.Build == "" {
 				h.Front.Tell(node.Event{Rebaked: &node.Rebaked{Tenant: whom.Tenant, Template: t, Baked: taken}})
 			}
@@ -36,8 +44,8 @@ func (h *Host) Bake(ctx context.Context, whom For, t sandbox.Template) (*baked.S
 }
 
 // bakeLatest takes the snapshot as late as is safe.
-func (h *Host) bakeLatest(ctx context.Context, whom For, t sandbox.Template, dir string) (sandbox.Baked, error) {
-	taken := sandbox.Baked{BeforeStart: t.BeforeStart || t.Bare}
+func (h *Host) bakeLatest(ctx context.Context, whom For, t sandbox.Template, dir string, direct bool) (sandbox.Baked, error) {
+	taken := sandbox.Baked{BeforeStart: t.BeforeStart || t.Bare || t.Runtime == sandbox.Wasm}
 	switch {
 	case taken.BeforeStart:
 	case t.DataMB > 0:
@@ -49,7 +57,6 @@ func (h *Host) bakeLatest(ctx context.Context, whom For, t sandbox.Template, dir
 	case t.Runtime != sandbox.Node && t.Runtime != sandbox.Python:
 		taken = sandbox.Baked{BeforeStart: true, Why: "only Node's and Python's random draws can be noticed"}
 	}
-	direct := h.mayBeDirect(t)
 	for !taken.BeforeStart {
 		var err error
 		taken, err = h.bake(ctx, whom, t, dir, true, direct)
@@ -82,7 +89,7 @@ func (h *Host) bake(ctx context.Context, whom For, t sandbox.Template, dir strin
 	if err := s.trust(ctx, t); err != nil {
 		return sandbox.Baked{}, err
 	}
-	ctx = h.observed(ctx)
+	ctx = h.observed(ctx, s.driver)
 	if started {
 		return s.bakeStarted(ctx, t, dir, direct)
 	}

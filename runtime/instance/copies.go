@@ -1,7 +1,6 @@
 package instance
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -57,7 +56,7 @@ func (s *Sandbox) Fork(ctx context.Context, n int, own sandbox.Egress) ([]*Sandb
 		return nil, errNotBare
 	}
 	h, copies := s.host, make([]*Sandbox, n)
-	o := order{tenant: s.tenant, spec: s.spec, access: remote.Access{Owner: s.access.Owner, Own: own}, bare: true, made: s.made, pinned: s.pinned}
+	o := order{tenant: s.tenant, spec: s.spec, access: remote.Access{Owner: s.access.Owner, Own: own}, bare: true, made: s.made, driver: s.driver, pinned: s.pinned}
 	err := s.capture(ctx, false, func(ctx context.Context, memory string) error {
 		copying, ctx := errgroup.WithContext(ctx)
 		copying.SetLimit(cap(h.captures))
@@ -81,12 +80,12 @@ func (s *Sandbox) Fork(ctx context.Context, n int, own sandbox.Egress) ([]*Sandb
 // createCopy gives a sandbox its own links to what it is made of, since it may outlive
 // its source's.
 func (h *Host) createCopy(ctx context.Context, o order, start func(context.Context, *Sandbox) error) (*Sandbox, error) {
-	links, err := h.States.Pin(o.tenant, node.NewStateID(), cmp.Or(o.pinned, h.Driver), o.spec)
+	links, err := h.States.Pin(o.tenant, node.NewStateID(), o.programs(), o.spec)
 	if err != nil {
 		return nil, err
 	}
 	if o.spec = links.Spec; o.pinned != nil {
-		o.pinned = h.Driver.Pinned(links.Programs)
+		o.pinned = o.driver.Pinned(links.Programs)
 	}
 	s, err := h.create(ctx, o, func(ctx context.Context, s *Sandbox) error {
 		s.release.Push(func() error { return os.RemoveAll(links.Dir) })

@@ -19,6 +19,8 @@ type For struct {
 	Tenant string
 	// Build names the build that it is for, if any.
 	Build string
+	// Driver names the one for a sandbox that has neither a template nor a state, or is empty for the default.
+	Driver string
 }
 
 // order is what a sandbox is made of. Only its spec's Data changes, before it has started.
@@ -38,7 +40,8 @@ type order struct {
 	// fetching is for a sandbox that only reads a copy of a data folder, which no share forbids.
 	fetching bool
 	// lease is set for a sandbox with a data folder.
-	lease *datafolder.Lease
+	lease  *datafolder.Lease
+	driver sandbox.Driver
 	// pinned replaces the driver, for a sandbox that slept under another version of it.
 	pinned sandbox.Driver
 	// made is set for a copy of a state or of a running sandbox.
@@ -47,7 +50,11 @@ type order struct {
 
 // newOrder stacks a tenant's layers on the base image.
 func (h *Host) newOrder(whom For, layers []string, limits sandbox.Limits) (order, error) {
-	o := order{tenant: whom.Tenant, build: whom.Build, spec: sandbox.Spec{System: h.Images.System, Layers: []string{h.Images.Base}, Limits: limits}}
+	driver, err := h.driverNamed(whom.Driver)
+	o := order{tenant: whom.Tenant, build: whom.Build, driver: driver, spec: sandbox.Spec{System: h.Images.System, Layers: []string{h.Images.Base}, Limits: limits}}
+	if err != nil {
+		return o, err
+	}
 	if len(layers) >= sandbox.MaxLayers {
 		return o, fault.New(fault.Invalid, "too_many_layers", "A sandbox can have at most %d layers.", sandbox.MaxLayers-1)
 	}
@@ -65,12 +72,16 @@ func (h *Host) newOrder(whom For, layers []string, limits sandbox.Limits) (order
 }
 
 func (h *Host) orderOf(whom For, t sandbox.Template) (order, error) {
+	whom.Driver = t.Driver
 	o, err := h.newOrder(whom, t.Layers, t.Limits)
-	if o.spec.DataDrive = t.DataMB > 0; t.OwnRoot {
+	if err != nil {
+		return o, err
+	}
+	if o.spec.DataDrive = t.DataMB > 0; t.OwnRoot || isAlone(o.driver) {
 		o.spec.Layers = o.spec.Layers[1:]
 	}
 	o.access, o.bare, o.serves = remote.Access{Owner: t.Owner, Brokered: true}, t.Bare, !t.Bare
-	return o, err
+	return o, nil
 }
 
 // create makes a sandbox, and calls start to bring it up within the start timeout.
@@ -80,7 +91,7 @@ func (h *Host) create(ctx context.Context, o order, start func(context.Context, 
 			return nil, err
 		}
 	}
-	o.made = cmp.Or(o.made, state.Provenance{Version: h.Driver.Info().Version})
+	o.made = cmp.Or(o.made, state.Provenance{Version: o.driver.Info().Version})
 	s := &Sandbox{order: o, host: h}
 	s.done, s.gone = make(chan struct{}), make(chan struct{})
 	s.life, s.end = context.WithCancelCause(context.Background())
@@ -104,7 +115,7 @@ func (h *Host) create(ctx context.Context, o order, start func(context.Context, 
 		}
 	}()
 
-	ctx, cancel := s.bind(h.observed(ctx))
+	ctx, cancel := s.bind(h.observed(ctx, o.driver))
 	defer cancel()
 	if err := s.reserve(ctx); err != nil {
 		return nil, err
@@ -136,7 +147,9 @@ func (s *Sandbox) reserve(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	s.release.Do(release)
+	if s.release.Do(release); isAlone(s.driver) {
+		return nil
+	}
 	if s.network, err = h.networks.use(s.tenant); err != nil {
 		return err
 	}
@@ -146,10 +159,13 @@ func (s *Sandbox) reserve(ctx context.Context) (err error) {
 
 func (s *Sandbox) takeMachine(ctx context.Context) (err error) {
 	h := s.host
-	if s.pinned != nil {
-		s.machine, err = s.network.newMachine(ctx, s.pinned)
-	} else {
-		s.machine, err = s.network.takeMachine(ctx)
+	switch {
+	case s.network == nil:
+		s.machine, err = h.newMachine(ctx, s.driver, nil)
+	case s.pinned != nil:
+		s.machine, err = h.newMachine(ctx, s.pinned, s.network.namespace)
+	default:
+		s.machine, err = s.network.takeMachine(ctx, s.driver)
 	}
 	if err != nil {
 		return err
@@ -165,7 +181,9 @@ func (s *Sandbox) takeMachine(ctx context.Context) (err error) {
 	if awake {
 		return fault.New(fault.Conflict, "sandbox_awake", "The sandbox %.64q is awake already.", s.id)
 	}
-	s.pass = s.network.gate.Admit(s.id, s.machine.link.Address.Addr(), s.access)
+	if s.network != nil {
+		s.pass = s.network.gate.Admit(s.id, s.machine.link.Address.Addr(), s.access)
+	}
 	s.guest = guest.NewClient(s.Dial)
 	s.server = guest.NewServer(guest.NewClient(s.machine.Dial), s.machine.Stdio) // It is detached while s.dialing is held.
 	return nil

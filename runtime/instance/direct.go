@@ -22,15 +22,15 @@ const maxAnswerBytes = 1 << 20
 var errNoAnswer = errors.New("the server did not answer on a socket")
 
 // mayBeDirect reports whether a bake can try t's server: it has no secrets and no data folder.
-func (h *Host) mayBeDirect(t sandbox.Template) bool {
-	return h.Driver.Info().DirectStdio && !t.Bare && t.Port == 0 && t.DataMB == 0 && len(t.Exposed) == 0
+func mayBeDirect(driver sandbox.Driver, t sandbox.Template) bool {
+	return driver.Info().DirectStdio && !t.Bare && t.Port == 0 && t.DataMB == 0 && len(t.Exposed) == 0
 }
 
 // startsOnSocket starts the server of a bake that has none, and reports whether it answers.
 func (s *Sandbox) startsOnSocket(ctx context.Context, t sandbox.Template) bool {
 	limited, cancel := context.WithTimeout(ctx, s.host.StartTimeout)
 	defer cancel()
-	return s.startServer(limited, t.Server(), guest.StartOptions{Mounts: t.Mounts, Direct: true}) == nil && s.answers(ctx)
+	return s.startServer(limited, t.InGuest(t.Server()), guest.StartOptions{Mounts: t.Mounts, Direct: true}) == nil && s.answers(ctx)
 }
 
 // answers sends two pings, as MCP allows before a handshake, and reports whether each got a line with its

@@ -38,7 +38,8 @@ type Front interface {
 
 // Config is what a Host needs. Only Bucket is optional.
 type Config struct {
-	Driver    sandbox.Driver
+	// Drivers has the default first.
+	Drivers   []sandbox.Driver
 	Images    *image.Store
 	Snapshots *baked.Cache
 	States    *state.Store
@@ -69,10 +70,19 @@ func (c Config) logFailure(what string, err error) {
 	}
 }
 
-// observed returns a context whose steps the front hears of.
-func (c Config) observed(ctx context.Context) context.Context {
+// driverNamed returns the default for "". It never falls back on another, which might be weaker.
+func (c Config) driverNamed(name string) (sandbox.Driver, error) {
+	i := slices.IndexFunc(c.Drivers, func(d sandbox.Driver) bool { return name == "" || d.Info().Name == name })
+	if i < 0 {
+		return nil, fault.New(fault.Unavailable, "boundary_unavailable", "The sandbox needs %.32s, which this host doesn't run.", name)
+	}
+	return c.Drivers[i], nil
+}
+
+// observed returns a context whose steps on a driver the front hears of.
+func (c Config) observed(ctx context.Context, driver sandbox.Driver) context.Context {
 	return sandbox.WithObserver(ctx, func(step string, took time.Duration) {
-		c.Front.Tell(node.Event{Step: &node.Step{Name: step, Took: took}})
+		c.Front.Tell(node.Event{Step: &node.Step{Driver: driver.Info().Name, Name: step, Took: took}})
 	})
 }
 
@@ -124,13 +134,17 @@ func (h *Host) all() []*Sandbox {
 	return slices.Collect(maps.Keys(h.live))
 }
 
-// Prepare keeps a tenant's network up, with a machine ready, until release is called.
-func (h *Host) Prepare(tenant string) (release func(), _ error) {
+// Prepare keeps a tenant's network up, with a machine of the driver ready, until release is called.
+func (h *Host) Prepare(tenant, driverName string) (release func(), _ error) {
+	driver, err := h.driverNamed(driverName)
+	if err != nil || isAlone(driver) {
+		return nil, err
+	}
 	n, err := h.networks.use(tenant)
 	if err != nil {
 		return nil, err
 	}
-	n.prepareNext()
+	n.prepareNext(driver)
 	return n.release, nil
 }
 

@@ -55,7 +55,9 @@ func (h *Host) launch(ctx context.Context, whom For, t sandbox.Template, scope s
 	if err != nil {
 		return nil, err
 	}
-	o.spare = spare
+	if o.spare = spare; isAlone(o.driver) {
+		return h.instantiate(ctx, o, t)
+	}
 	for rebaked := false; ; rebaked = true {
 		snap, err := h.Bake(ctx, whom, t)
 		if err != nil {
@@ -88,7 +90,7 @@ func (s *Sandbox) restore(ctx context.Context, snap *baked.Snapshot, t sandbox.T
 		if err != nil {
 			return err
 		}
-		return s.startServer(ctx, process, guest.StartOptions{DataDrive: t.DataMB > 0, Mounts: t.Mounts, Port: t.Port, Direct: snap.Direct})
+		return s.startServer(ctx, t.InGuest(process), guest.StartOptions{DataDrive: t.DataMB > 0, Mounts: t.Mounts, Port: t.Port, Direct: snap.Direct})
 	})
 }
 

@@ -23,7 +23,11 @@ type networks struct {
 }
 
 func newNetworks(ctx context.Context, cfg Config) *networks {
-	return &networks{cfg: cfg, ctx: ctx, addresses: network.Addresses{FirstUID: cfg.Driver.Info().FirstUID}, byTenant: map[string]*tenantNetwork{}}
+	all := &networks{cfg: cfg, ctx: ctx, byTenant: map[string]*tenantNetwork{}}
+	for _, driver := range cfg.Drivers {
+		all.addresses.FirstUID = max(all.addresses.FirstUID, driver.Info().FirstUID)
+	}
+	return all
 }
 
 type tenantNetwork struct {
@@ -35,7 +39,7 @@ type tenantNetwork struct {
 	err       error
 	namespace *network.Tenant
 	gate      *remote.Gate
-	next      chan *emptyMachine // the one prepared ahead of demand
+	next      map[sandbox.Driver]chan *emptyMachine // the one of each driver that was prepared ahead of demand
 	preparing sync.Mutex
 }
 
@@ -52,7 +56,10 @@ func (all *networks) use(tenant string) (*tenantNetwork, error) {
 	all.mu.Lock()
 	n := all.byTenant[tenant]
 	if n == nil {
-		n = &tenantNetwork{all: all, tenant: tenant, next: make(chan *emptyMachine, 1)}
+		n = &tenantNetwork{all: all, tenant: tenant, next: map[sandbox.Driver]chan *emptyMachine{}}
+		for _, driver := range all.cfg.Drivers {
+			n.next[driver] = make(chan *emptyMachine, 1)
+		}
 		all.byTenant[tenant] = n
 	}
 	n.users++
@@ -80,18 +87,20 @@ func (n *tenantNetwork) release() {
 	if !last || n.err != nil {
 		return
 	}
-	select {
-	case m := <-n.next:
-		n.all.cfg.logFailure("remove a prepared machine", m.release.Run())
-	default:
+	for _, next := range n.next {
+		select {
+		case m := <-next:
+			n.all.cfg.logFailure("remove a prepared machine", m.release.Run())
+		default:
+		}
 	}
 	n.gate.Close()
 	n.all.cfg.logFailure("close a tenant's network", n.namespace.Close())
 }
 
-func (n *tenantNetwork) takeMachine(ctx context.Context) (*emptyMachine, error) {
+func (n *tenantNetwork) takeMachine(ctx context.Context, driver sandbox.Driver) (*emptyMachine, error) {
 	select {
-	case m := <-n.next:
+	case m := <-n.next[driver]:
 		select {
 		case <-m.Done():
 			n.all.cfg.logFailure("remove a prepared machine", m.release.Run())
@@ -100,39 +109,42 @@ func (n *tenantNetwork) takeMachine(ctx context.Context) (*emptyMachine, error) 
 		}
 	default:
 	}
-	return n.newMachine(ctx, n.all.cfg.Driver)
+	return n.all.cfg.newMachine(ctx, driver, n.namespace)
 }
 
-// prepareNext makes the machine for the tenant's next sandbox.
-func (n *tenantNetwork) prepareNext() {
+// prepareNext makes the machine for the tenant's next sandbox on a driver.
+func (n *tenantNetwork) prepareNext(driver sandbox.Driver) {
 	if !n.preparing.TryLock() {
 		return
 	}
 	defer n.preparing.Unlock()
-	if len(n.next) > 0 {
+	if len(n.next[driver]) > 0 {
 		return
 	}
 	ctx, cancel := context.WithTimeout(n.all.ctx, n.all.cfg.StartTimeout)
 	defer cancel()
 	// If this fails, the next sandbox tries for itself and reports the cause.
-	if m, err := n.newMachine(ctx, n.all.cfg.Driver); err == nil {
-		n.next <- m
+	if m, err := n.all.cfg.newMachine(ctx, driver, n.namespace); err == nil {
+		n.next[driver] <- m
 	}
 }
 
-func (n *tenantNetwork) newMachine(ctx context.Context, driver sandbox.Driver) (_ *emptyMachine, err error) {
+// newMachine gives it a link in the namespace, if there is one.
+func (c Config) newMachine(ctx context.Context, driver sandbox.Driver, namespace *network.Tenant) (_ *emptyMachine, err error) {
 	// The ID fits a DNS label and has no hyphen, for preview URLs.
-	m := &emptyMachine{id: "sb" + strings.ToLower(rand.Text()[:18])}
+	m := &emptyMachine{id: "sb" + strings.ToLower(rand.Text()[:18]), link: &network.Link{}}
 	defer m.release.OnError(&err)
-	ctx = n.all.cfg.observed(ctx)
-	err = sandbox.Step(ctx, "prepare.link", func() (err error) {
-		m.link, err = n.namespace.NewLink(n.all.cfg.Driver.Info().Link)
-		return err
-	})
-	if err != nil {
-		return nil, err
+	ctx = c.observed(ctx, driver)
+	if namespace != nil {
+		err = sandbox.Step(ctx, "prepare.link", func() (err error) {
+			m.link, err = namespace.NewLink(driver.Info().Link)
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+		m.release.Push(m.link.Close)
 	}
-	m.release.Push(m.link.Close)
 	err = sandbox.Step(ctx, "prepare.machine", func() (err error) {
 		m.Machine, err = driver.New(ctx, m.id, m.link.Link)
 		return err

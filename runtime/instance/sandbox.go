@@ -24,8 +24,9 @@ var errStopped = sandbox.Stopped()
 type Sandbox struct {
 	order
 	host    *Host
-	network *tenantNetwork
 	machine *emptyMachine
+	// network and pass are nil on a driver that has no link.
+	network *tenantNetwork
 	pass    *remote.Pass
 	guest   *guest.Client
 	server  *guest.Server
@@ -148,13 +149,15 @@ const RestAfterClaim = 100 * time.Millisecond
 
 func (s *Sandbox) await(chores *sync.WaitGroup) {
 	chores.Go(s.watchForHang)
-	chores.Go(func() {
-		select {
-		case <-time.After(RestAfterClaim):
-		case <-s.life.Done():
-		}
-		s.network.prepareNext()
-	})
+	if s.network != nil {
+		chores.Go(func() {
+			select {
+			case <-time.After(RestAfterClaim):
+			case <-s.life.Done():
+			}
+			s.network.prepareNext(s.driver)
+		})
+	}
 	select {
 	case <-s.life.Done():
 	case <-s.machine.Done():

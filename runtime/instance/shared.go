@@ -14,16 +14,15 @@ import (
 // A cluster bakes a server once for each class of CPU. Snapshots are a cache, so a worker that
 // can't reach the bucket bakes its own.
 
-func (h *Host) sharedKey(tenant string, t sandbox.Template) string {
-	return bucket.SnapshotsOf(tenant, t) + h.snapshotKey(tenant, t)
+func sharedKey(tenant string, t sandbox.Template, snapshotKey string) string {
+	return bucket.SnapshotsOf(tenant, t) + snapshotKey
 }
 
 // bakeOnce fills dir with another worker's snapshot, or else has bake do it and shares the result.
-func (h *Host) bakeOnce(ctx context.Context, tenant string, t sandbox.Template, dir string, bake func() (sandbox.Baked, error)) (sandbox.Baked, error) {
+func (h *Host) bakeOnce(ctx context.Context, key, dir string, bake func() (sandbox.Baked, error)) (sandbox.Baked, error) {
 	if h.Bucket == nil {
 		return bake()
 	}
-	key := h.sharedKey(tenant, t)
 	taken, err := bucket.GetFiles[sandbox.Baked](ctx, h.Bucket, key, dir)
 	if err == nil {
 		return taken, nil
@@ -47,7 +46,7 @@ func (h *Host) bakeOnce(ctx context.Context, tenant string, t sandbox.Template, 
 // discard makes the next Bake bake again.
 func (h *Host) discard(ctx context.Context, tenant string, t sandbox.Template, snap *baked.Snapshot) {
 	if h.Bucket != nil {
-		h.logFailure("remove a snapshot from the bucket", h.Bucket.Delete(ctx, h.sharedKey(tenant, t)))
+		h.logFailure("remove a snapshot from the bucket", h.Bucket.Delete(ctx, sharedKey(tenant, t, snap.Key)))
 	}
 	h.Snapshots.Discard(snap)
 }

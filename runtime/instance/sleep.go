@@ -26,20 +26,24 @@ func (s *Sandbox) Sleep(ctx context.Context, id string) (stored node.State, err 
 	return stored, err
 }
 
-func (s *Sandbox) driver() sandbox.Driver { return cmp.Or(s.pinned, s.host.Driver) }
+// programs is the version of its driver that a sandbox runs under.
+func (o order) programs() sandbox.Driver { return cmp.Or(o.pinned, o.driver) }
 
 // store writes a new state, and if asked then ends the sandbox.
 func (s *Sandbox) store(ctx context.Context, id string, end bool) (stored node.State, err error) {
+	if isAlone(s.driver) {
+		return stored, errCannotSleep
+	}
 	h := s.host
 	about := state.About{
-		Tenant: s.tenant, Driver: h.Driver.Info().Name, Fingerprint: s.driver().Info().Fingerprint, Class: h.Class,
+		Tenant: s.tenant, Driver: s.driver.Info().Name, Fingerprint: s.programs().Info().Fingerprint, Class: h.Class,
 		Owner: s.access.Owner, Exposed: s.secrets.values, Data: s.lease, Bare: s.bare, Provenance: s.made,
 	}
 	if end {
 		about.Sandbox = s.id
 	}
 	err = s.capture(ctx, end, func(ctx context.Context, memory string) error {
-		pinned, err := h.States.Pin(s.tenant, id, s.driver(), s.spec)
+		pinned, err := h.States.Pin(s.tenant, id, s.programs(), s.spec)
 		if err != nil {
 			return err
 		}
@@ -66,7 +70,7 @@ func (s *Sandbox) capture(ctx context.Context, end bool, use func(ctx context.Co
 		return err
 	}
 	defer func() { _ = memory.Close() }()
-	ctx = h.observed(ctx)
+	ctx = h.observed(ctx, s.driver)
 	// A snapshot that is cut short may leave the guest paused, so only its own limit ends it.
 	steady, cancel := s.bind(context.WithoutCancel(ctx))
 	defer cancel()
@@ -139,17 +143,18 @@ func (h *Host) Wake(ctx context.Context, whom For, wake node.Wake, own sandbox.E
 
 // withState calls use with a state that this host may run, and the order for it.
 func (h *Host) withState(ctx context.Context, whom For, id string, own sandbox.Egress, use func(*state.Opened, order) error) error {
-	return h.States.With(h.observed(ctx), whom.Tenant, id, func(from *state.Opened) error {
+	return h.States.With(h.observed(ctx, h.Drivers[0]), whom.Tenant, id, func(from *state.Opened) error {
 		o := order{
 			tenant: whom.Tenant, build: whom.Build, spec: from.Spec, access: remote.Access{Owner: from.Owner, Own: own, Brokered: true},
 			lease: from.Data, bare: from.Bare, serves: !from.Bare, made: from.Provenance,
 		}
-		driver := h.Driver.Info()
-		if from.Driver != driver.Name {
-			return fault.New(fault.Unavailable, "wake_failed", "The sandbox went to sleep on %s, and this host now runs %s.", from.Driver, driver.Name)
+		var err error
+		if o.driver, err = h.driverNamed(from.Driver); err != nil {
+			return fault.New(fault.Unavailable, "wake_failed", "The sandbox went to sleep on %s, and this host now runs %s.", from.Driver, h.Drivers[0].Info().Name)
 		}
+		driver := o.driver.Info()
 		if from.Fingerprint != driver.Fingerprint {
-			o.pinned = h.Driver.Pinned(from.Programs)
+			o.pinned = o.driver.Pinned(from.Programs)
 		}
 		if err := h.States.Trust.Check(driver.Name, o.made); err != nil {
 			return err

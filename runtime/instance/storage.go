@@ -68,7 +68,9 @@ func (st Storage) Collect(unused node.Unused) error {
 	}
 	for tenant, templates := range unused.Keep {
 		for _, t := range templates {
-			snapshots[h.snapshotKey(tenant, t)] = true
+			for _, driver := range h.Drivers {
+				snapshots[h.snapshotKey(tenant, driver, t)] = true
+			}
 			for _, id := range t.Layers {
 				path, _ := h.Images.Layer(tenant, id)
 				layers[path] = true

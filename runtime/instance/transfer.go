@@ -16,11 +16,11 @@ import (
 var transferLimits = sandbox.Limits{MemoryMB: 256, CPUs: 1, Processes: 64, DiskMB: 16}
 
 // Transfer starts a sandbox with no server and no network, on a drive that ends with it.
-func (h *Host) Transfer(ctx context.Context, tenant string, t node.Transfer) (s *Sandbox, err error) {
-	o, err := h.newOrder(For{Tenant: tenant}, nil, transferLimits)
+func (h *Host) Transfer(ctx context.Context, whom For, t node.Transfer) (s *Sandbox, err error) {
+	o, err := h.newOrder(whom, nil, transferLimits)
 	scratch := h.Folders.NewScratch()
 	if err == nil && !t.Empty {
-		err = h.Folders.Copy(ctx, tenant, t.Folder, scratch, h.Disk.SparingReserve)
+		err = h.Folders.Copy(ctx, whom.Tenant, t.Folder, scratch, h.Disk.SparingReserve)
 	}
 	if err == nil {
 		o.spec.DataDrive, o.fetching, o.lease = true, !t.Empty, &datafolder.Lease{Scratch: scratch, SizeMB: t.SizeMB}

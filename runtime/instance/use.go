@@ -47,7 +47,7 @@ func (s *Sandbox) holdsNothing() bool {
 // Describe is for a sandbox that has started.
 func (s *Sandbox) Describe() node.Sandbox {
 	described := node.Sandbox{
-		Ref: s.Ref(), Machine: s.machine.id, Owner: s.access.Owner, Egress: s.pass.Own(), Limits: s.spec.Limits,
+		Ref: s.Ref(), Machine: s.machine.id, Driver: s.driver.Info().Name, Owner: s.access.Owner, Egress: s.pass.Own(), Limits: s.spec.Limits,
 		Warm: s.spare, Bare: s.bare, Serves: s.serves, Exposed: s.secrets.values,
 		Folder: s.lease.Folder(s.access.Owner), From: s.from, Since: time.UnixMicro(s.since.Load()),
 	}

@@ -11,7 +11,7 @@ import (
 
 // WarmUp has a spare whose server runs do now what would slow its first call.
 func (s *Sandbox) WarmUp(ctx context.Context, rehearsal []string, patience time.Duration) error {
-	return sandbox.Step(s.host.observed(ctx), "spare.warm", func() error {
+	return sandbox.Step(s.host.observed(ctx, s.driver), "spare.warm", func() error {
 		return s.call(ctx, func(ctx context.Context) error { return s.warmUp(ctx, rehearsal, patience) })
 	})
 }

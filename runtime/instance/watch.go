@@ -62,10 +62,10 @@ func (h *Host) suspendGrowing(running []*Sandbox, before map[*Sandbox]int64) map
 // suspendUntrusted leaves alone those under the driver's own version, which no new sandbox would improve on.
 func (h *Host) suspendUntrusted(running []*Sandbox) {
 	for _, s := range running {
-		if s.made.Version == h.Driver.Info().Version {
+		if s.made.Version == s.driver.Info().Version {
 			continue
 		}
-		distrust := func() error { return h.States.Trust.Check(h.Driver.Info().Name, s.made) }
+		distrust := func() error { return h.States.Trust.Check(s.driver.Info().Name, s.made) }
 		if why := distrust(); why != nil {
 			s.suspend(why, distrust)
 		}

@@ -45,7 +45,9 @@ type Welcome struct {
 
 // Info doesn't change while a worker runs.
 type Info struct {
+	// Driver is the default, and Others are the rest that it offers.
 	Driver sandbox.DriverInfo
+	Others []sandbox.DriverInfo `json:",omitempty"`
 	// DriverReason is a sentence for tenants on why it is that driver.
 	DriverReason string
 	// BaseID names the base image. A layer built on another must be built again.
@@ -59,6 +61,11 @@ type Info struct {
 	Volume string
 	// Name is the host's, Release is the program's, and Class names the CPU's model and features.
 	Name, Release, Class string
+}
+
+// Drivers returns all that it offers, the default first.
+func (i Info) Drivers() []sandbox.DriverInfo {
+	return append([]sandbox.DriverInfo{i.Driver}, i.Others...)
 }
 
 // Load is what a cluster's worker tells whenever it changes, at most twice a second.
@@ -80,8 +87,9 @@ type Ended struct {
 
 // Step is how long a step of starting or storing a sandbox took.
 type Step struct {
-	Name string
-	Took time.Duration
+	Driver string `json:",omitempty"`
+	Name   string
+	Took   time.Duration
 }
 
 // Rebaked says when a template's new snapshot was taken.

@@ -77,6 +77,8 @@ type Sandbox struct {
 	// Its ID stays the same through its sleeps. Machine names this one stretch of being awake.
 	Ref
 	Machine string
+	// Driver is empty from a worker that has only one.
+	Driver string `json:",omitempty"`
 	// Owner names the egress rules that it follows, beside its own.
 	Owner  string
 	Egress sandbox.Egress
@@ -128,6 +130,8 @@ type Pool struct {
 	// Template is nil to withdraw the pool. Sandboxes that were claimed live on.
 	Template  *sandbox.Template
 	Rehearsal []string
+	// Driver, here and in the requests below, is one that the worker offers, or is empty for its default.
+	Driver string `json:",omitempty"`
 	Size
 	// Refused says that the tenant's plan forbade the last claim, so that a spare would serve nobody.
 	Refused bool
@@ -146,6 +150,7 @@ type BakeRequest struct {
 	Tenant   string
 	Template sandbox.Template
 	Build    string
+	Driver   string `json:",omitempty"`
 }
 
 // StartRequest has exactly one of its pointers set.
@@ -154,6 +159,8 @@ type StartRequest struct {
 	// Build names the build that the sandbox is for. A build puts idle sandboxes to sleep for
 	// its memory, and gives that up to calls.
 	Build string `json:",omitempty"`
+	// Driver is for all but a state or a fork, which stays on its own.
+	Driver string `json:",omitempty"`
 	// Egress is the sandbox's own rules, for Boot, Wake, Restore and Fork.
 	Egress sandbox.Egress
 

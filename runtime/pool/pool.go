@@ -96,7 +96,7 @@ func (all *Pools) offer(key node.Ref, spec node.Pool) {
 		all.tending.Go(func() { all.tend(ctx, p) })
 	}
 	t := *spec.Template
-	if t.Rehearsal = spec.Rehearsal; !p.template.Equal(t) || !slices.Equal(p.template.Rehearsal, t.Rehearsal) {
+	if t.Rehearsal, t.Driver = spec.Rehearsal, spec.Driver; !p.template.Equal(t) || p.template.Driver != t.Driver || !slices.Equal(p.template.Rehearsal, t.Rehearsal) {
 		p.template = t
 		p.replaceSpares()
 	}
@@ -135,8 +135,9 @@ func (all *Pools) Recycle(owner node.Ref, stale func(*instance.Sandbox) bool) {
 	}
 }
 
-// Claim returns a sandbox that nobody has used: a spare, or else a fresh restore.
-func (all *Pools) Claim(ctx context.Context, tenant string, claim node.Claim) (*instance.Sandbox, error) {
+// Claim returns a sandbox that nobody has used: a spare, or else a fresh restore. A pool
+// that is on another driver than one that is named is passed over.
+func (all *Pools) Claim(ctx context.Context, tenant, driver string, claim node.Claim) (*instance.Sandbox, error) {
 	if disk := all.host.Disk; disk.OverShare(disk.LastUsed(tenant)) != nil {
 		if err := all.host.Storage().Check(tenant, true); err != nil {
 			return nil, err
@@ -144,10 +145,11 @@ func (all *Pools) Claim(ctx context.Context, tenant string, claim node.Claim) (*
 	}
 	all.mu.Lock()
 	p := all.pools[node.Ref{Tenant: tenant, ID: claim.Pool}]
-	if p == nil {
+	if p == nil || driver != "" && p.template.Driver != driver {
 		if all.mu.Unlock(); claim.Template == nil {
 			return nil, node.ErrNoPool
 		}
+		claim.Template.Driver = driver
 		return all.host.Launch(ctx, instance.For{Tenant: tenant}, *claim.Template, claim.Scope)
 	}
 	p.lastUsed, p.failures = time.Now(), 0

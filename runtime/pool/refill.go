@@ -30,6 +30,7 @@ func (all *Pools) untilDormant(p *pool) time.Duration {
 type plan struct {
 	dormant bool
 	refill  bool
+	driver  string
 	// after, if positive, is when to look again if nothing happens before.
 	after time.Duration
 	// freed, if set, is closed when there may be room for a spare.
@@ -40,7 +41,7 @@ type plan struct {
 func (all *Pools) plan(p *pool) plan {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	next := plan{after: all.untilDormant(p)}
+	next := plan{after: all.untilDormant(p), driver: p.template.Driver}
 	next.dormant = next.after <= 0
 	want := max(p.stats.Warm, p.stats.Min)
 	if next.dormant {
@@ -81,7 +82,7 @@ func (all *Pools) tend(ctx context.Context, p *pool) {
 		if next.dormant {
 			letGo()
 		} else if release == nil {
-			release, _ = all.host.Prepare(p.key.Tenant) // If this fails, a refill or a claim reports the cause.
+			release, _ = all.host.Prepare(p.key.Tenant, next.driver) // If this fails, a refill or a claim reports the cause.
 		}
 		if next.refill {
 			all.refill(ctx, p)

@@ -2,15 +2,19 @@ package runtimetest
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"net"
 	"path/filepath"
 	"testing"
 
 	"bulkhead/internal/netguard"
+	"bulkhead/runtime/driverkit"
 	"bulkhead/runtime/egress"
 	"bulkhead/runtime/node"
 	"bulkhead/runtime/rpc"
+	"bulkhead/runtime/sandbox"
+	"bulkhead/runtime/wasm"
 	"bulkhead/runtime/worker"
 	"bulkhead/sandboxes/nodes"
 )
@@ -42,17 +46,22 @@ func New(t testing.TB, change ...func(*Config)) *nodes.Node {
 	return NewOn(t, GVisor, change...).Node
 }
 
-// NewOn is New for any driver. The test fails if the runtime leaves anything on the host.
+// NewOn is New for any default driver, beside which wasm is offered. The test fails if the runtime leaves anything on the host.
 func NewOn(t testing.TB, open OpenDriver, change ...func(*Config)) *Runtime {
 	t.Helper()
 	instance, images := NewInstance(t)
-	driver, err := open(t, instance)
+	site, err := driverkit.Open(instance)
 	if err != nil {
 		t.Fatal(err)
 	}
+	driver, err := open(t, site)
+	alone, failed := wasm.Open(site, BinDir(t))
+	if err := errors.Join(err, failed); err != nil {
+		t.Fatal(errors.Join(err, site.Close()))
+	}
 	log, r := slog.New(slog.NewTextHandler(t.Output(), nil)), &Runtime{}
 	r.Config = Config{
-		Config: worker.Config{Instance: instance, Driver: driver, Images: images, StartTimeout: StartTimeout(), Log: log},
+		Config: worker.Config{Instance: instance, Drivers: []sandbox.Driver{driver, alone}, Images: images, StartTimeout: StartTimeout(), Log: log},
 		Front:  nodes.Config{Socket: rpc.Socket(filepath.Join(instance.DataDir, node.SocketName)), Log: log, Dialer: &netguard.Dialer{}},
 	}
 	r.Config.RunEgress = func(ctx context.Context, orders *net.UnixListener, worker rpc.Socket) error {
@@ -69,10 +78,13 @@ func NewOn(t testing.TB, open OpenDriver, change ...func(*Config)) *Runtime {
 			r.Close()
 		}
 		r.StopWorker()
+		if err := alone.Close(); err != nil { // It keeps runners that have no sandbox.
+			t.Error(err)
+		}
 		if left := Processes(instance); len(left) > 0 {
 			t.Errorf("processes outlived their sandboxes: %v", left)
 		}
-		if err := driver.Close(); err != nil {
+		if err := errors.Join(driver.Close(), site.Close()); err != nil {
 			t.Error(err)
 		}
 		if left := Leftovers(instance); len(left) > 0 {

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"bulkhead/runtime/driverkit"
 	"bulkhead/runtime/firecracker"
 	"bulkhead/runtime/gvisor"
 	"bulkhead/runtime/host"
@@ -41,6 +42,19 @@ func Root(t testing.TB) string {
 
 // BinDir is the folder that `make build` fills.
 func BinDir(t testing.TB) string { return filepath.Join(Root(t), "bin") }
+
+// Module returns a WASI module of runtime/wasm/testdata, which is "go" or "rust".
+func Module(t testing.TB, language string) []byte {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("it needs compiled modules")
+	}
+	module, err := os.ReadFile(filepath.Join(Root(t), ".cache", "modules", language+".wasm"))
+	if err != nil {
+		t.Fatalf("%v\nHas `make test-modules` been run?", err)
+	}
+	return module
+}
 
 var shared struct {
 	once sync.Once
@@ -125,17 +139,17 @@ func NewInstance(t testing.TB) (host.Instance, *image.Store) {
 	return instance, images
 }
 
-// OpenDriver opens a driver for an instance.
-type OpenDriver func(testing.TB, host.Instance) (sandbox.Driver, error)
+// OpenDriver opens a driver on an instance's site.
+type OpenDriver func(testing.TB, *driverkit.Site) (sandbox.Driver, error)
 
 // GVisor opens the driver that runs everywhere.
-func GVisor(t testing.TB, instance host.Instance) (sandbox.Driver, error) {
-	return gvisor.Open(t.Context(), instance, gvisor.Config{BinDir: BinDir(t)})
+func GVisor(t testing.TB, site *driverkit.Site) (sandbox.Driver, error) {
+	return gvisor.Open(t.Context(), site, gvisor.Config{BinDir: BinDir(t)})
 }
 
 // Firecracker opens the driver with the programs in BULKHEAD_FIRECRACKER_DIR.
-func Firecracker(t testing.TB, instance host.Instance) (sandbox.Driver, error) {
-	return firecracker.Open(t.Context(), instance, firecracker.Config{Dir: os.Getenv("BULKHEAD_FIRECRACKER_DIR"), BinDir: BinDir(t)})
+func Firecracker(t testing.TB, site *driverkit.Site) (sandbox.Driver, error) {
+	return firecracker.Open(t.Context(), site, firecracker.Config{Dir: os.Getenv("BULKHEAD_FIRECRACKER_DIR"), BinDir: BinDir(t)})
 }
 
 // Emulated reports whether the tests run on the host that scripts/on-kvm-host emulates.

@@ -7,8 +7,7 @@ import (
 	"net/netip"
 )
 
-// Driver makes machines. Every driver passes the suite in runtime/conformance.
-// Opening a driver removes whatever an earlier run of the same instance left.
+// Driver makes machines. Each that has a guest kernel passes the suite in runtime/conformance.
 type Driver interface {
 	Info() DriverInfo
 	// New prepares an empty machine on link. It does all the work that doesn't
@@ -91,6 +90,8 @@ type Machine interface {
 
 // Spec is what a machine is made of.
 type Spec struct {
+	// Owner names a tenant's server. A driver shares nothing between the machines of two.
+	Owner string
 	// System is the host path of the image that holds the guest agent.
 	System string
 	// Layers are the host paths of read-only erofs images, lowest first.
@@ -115,6 +116,8 @@ const (
 	Veth LinkKind = iota
 	// Tap is a tap device in the tenant's namespace.
 	Tap
+	// NoLink is for machines that have no network.
+	NoLink
 )
 
 // Link is a machine's only network interface.

@@ -41,6 +41,10 @@ type Template struct {
 	// Bare has no server: its copies are machines to run commands in, which can be
 	// saved and forked.
 	Bare bool `json:"bare,omitempty"`
+	// PerCall is set for a Wasm server whose sandboxes end with their one call.
+	PerCall bool `json:"per_call,omitempty"`
+	// Driver names the one that runs it, or is empty for the worker's default. It crosses the node API by itself.
+	Driver string `json:"-"`
 	// Rehearsal is lines that the server of each spare is sent, and answers with one each.
 	// The snapshot doesn't depend on it.
 	Rehearsal []string `json:"-"`
@@ -64,7 +68,7 @@ type Baked struct {
 // Partway reports whether each copy has the rest of its server's start to do.
 func (b Baked) Partway() bool { return !b.BeforeStart && b.Why != "" }
 
-// Equal reports whether two templates have the same snapshot.
+// Equal reports whether two templates have the same snapshot on one driver.
 func (t Template) Equal(other Template) bool {
 	ours, _ := json.Marshal(t) // Plain data.
 	theirs, _ := json.Marshal(other)
@@ -90,8 +94,11 @@ var impatientEnv = map[string]string{"npm_config_fetch_retry_mintimeout": "250",
 // Server is the template's process, with the variables that a sandbox and its Trust need.
 func (t Template) Server() Process {
 	process := t.Process
-	process.Argv, process.Env = slices.Clone(process.Argv), maps.Clone(impatientEnv)
-	if t.Trust != "" {
+	process.Argv, process.Env = slices.Clone(process.Argv), map[string]string{}
+	if t.Runtime != Wasm {
+		maps.Copy(process.Env, impatientEnv)
+	}
+	if t.Trust != "" && t.Runtime != Wasm {
 		maps.Copy(process.Env, trustEnv)
 	}
 	maps.Copy(process.Env, t.Process.Env)

@@ -102,6 +102,7 @@ func (a *api) sync(ctx context.Context, desired node.Desired) (rpc.None, error) 
 }
 
 func (a *api) bake(ctx context.Context, in node.BakeRequest) (sandbox.Baked, error) {
+	in.Template.Driver = in.Driver
 	snap, err := a.host.Bake(ctx, instance.For{Tenant: in.Tenant, Build: in.Build}, in.Template)
 	if err != nil {
 		return sandbox.Baked{}, err
@@ -126,10 +127,11 @@ func (a *api) start(ctx context.Context, in node.StartRequest) (described []node
 
 func (a *api) sandboxesFor(ctx context.Context, in node.StartRequest) (_ []*instance.Sandbox, err error) {
 	var s *instance.Sandbox
-	switch whom := (instance.For{Tenant: in.Tenant, Build: in.Build}); {
+	switch whom := (instance.For{Tenant: in.Tenant, Build: in.Build, Driver: in.Driver}); {
 	case in.Claim != nil:
-		s, err = a.pools.Claim(ctx, in.Tenant, *in.Claim)
+		s, err = a.pools.Claim(ctx, in.Tenant, in.Driver, *in.Claim)
 	case in.Launch != nil:
+		in.Launch.Driver = in.Driver
 		s, err = a.host.Launch(ctx, whom, *in.Launch, "")
 	case in.Boot != nil:
 		s, err = a.host.Boot(ctx, whom, *in.Boot, in.Egress)
@@ -140,7 +142,7 @@ func (a *api) sandboxesFor(ctx context.Context, in node.StartRequest) (_ []*inst
 	case in.Restore != nil:
 		s, err = a.host.Restore(ctx, whom, *in.Restore, in.Egress)
 	case in.Transfer != nil:
-		s, err = a.host.Transfer(ctx, in.Tenant, *in.Transfer)
+		s, err = a.host.Transfer(ctx, whom, *in.Transfer)
 	case in.Fork != nil:
 		if s, err = a.host.Find(node.Ref{Tenant: in.Tenant, ID: in.Fork.Sandbox}); err == nil {
 			return s.Fork(ctx, in.Fork.Count, in.Egress)

@@ -42,8 +42,9 @@ const (
 
 // Config sets up a Worker. The limits have defaults.
 type Config struct {
-	Instance     host.Instance
-	Driver       sandbox.Driver
+	Instance host.Instance
+	// Drivers has the default first, and DriverReason says why that is.
+	Drivers      []sandbox.Driver
 	DriverReason string
 	Images       *image.Store
 	Log          *slog.Logger
@@ -108,8 +109,11 @@ func Start(ctx context.Context, cfg Config) (_ *Worker, err error) {
 	w.budget = &diskBudget{host: w.host, dir: cfg.Instance.DataDir, budgetMB: cfg.DiskBudgetMB}
 	w.close.Do(w.budget.keep())
 	w.info = node.Info{
-		Driver: cfg.Driver.Info(), DriverReason: cfg.DriverReason, BaseID: image.ID(cfg.Images.Base), MemoryMB: cfg.MemoryMB, Patience: w.host.Patience(),
+		Driver: cfg.Drivers[0].Info(), DriverReason: cfg.DriverReason, BaseID: image.ID(cfg.Images.Base), MemoryMB: cfg.MemoryMB, Patience: w.host.Patience(),
 		Release: cfg.Release, Class: w.host.Class,
+	}
+	for _, other := range cfg.Drivers[1:] {
+		w.info.Others = append(w.info.Others, other.Info())
 	}
 	if cfg.Cluster != nil {
 		return w, w.join()
@@ -128,9 +132,12 @@ func Start(ctx context.Context, cfg Config) (_ *Worker, err error) {
 }
 
 func (w *Worker) openHost(ctx context.Context) (err error) {
-	cfg, dir, driver := w.cfg, w.cfg.Instance.DataDir, w.cfg.Driver.Info()
+	cfg, dir, versions := w.cfg, w.cfg.Instance.DataDir, map[string]sandbox.Versions{}
+	for _, driver := range cfg.Drivers {
+		versions[driver.Info().Name] = driver.Info().Versions
+	}
 	parts := instance.Config{
-		Driver: cfg.Driver, Images: cfg.Images, Front: w.fronts, Log: cfg.Log,
+		Drivers: cfg.Drivers, Images: cfg.Images, Front: w.fronts, Log: cfg.Log,
 		StartTimeout: cfg.StartTimeout, HangTimeout: cfg.HangTimeout, UnusedAfter: cfg.DormantAfter,
 		Memory: capacity.NewMemory(capacity.MemoryConfig{BudgetMB: cfg.MemoryMB, Wait: cfg.RoomWait, SleepIdlest: w.fronts.sleepIdlest, BuildStopped: w.fronts.buildStopped}),
 		Disk: &capacity.Disk{
@@ -148,7 +155,7 @@ func (w *Worker) openHost(ctx context.Context) (err error) {
 	if parts.Snapshots, err = baked.Open(filepath.Join(dir, "snapshots")); err != nil {
 		return err
 	}
-	if parts.States, err = state.Open(ctx, state.Trust{StateDir: dir, Drivers: map[string]sandbox.Versions{driver.Name: driver.Versions}}, shared); err != nil {
+	if parts.States, err = state.Open(ctx, state.Trust{StateDir: dir, Drivers: versions}, shared); err != nil {
 		return err
 	}
 	if parts.Folders, err = datafolder.Open(dir, parts.Bucket, cfg.RoomWait); err != nil {
@@ -172,5 +179,5 @@ func (w *Worker) load() node.Load {
 	return node.Load{FreeMB: w.host.Memory.FreeMB(), Sandboxes: len(w.handedOver()), Draining: w.member != nil && w.member.draining.Load() != nil}
 }
 
-// Close destroys every sandbox, and returns when the host is rid of them. It doesn't close the driver.
+// Close destroys every sandbox, and returns when the host is rid of them. It doesn't close the drivers.
 func (w *Worker) Close() { _ = w.close.Run() } // No step fails.

@@ -57,11 +57,16 @@ func (f DataFolder) folder() *node.Folder { return &node.Folder{Owner: f.Owner, 
 
 func (d Data) transfer(ctx context.Context, f DataFolder, empty bool) (*Sandbox, error) {
 	transfer := &node.Transfer{Folder: *f.folder(), Empty: empty, SizeMB: f.SizeMB, User: f.User}
-	var wants need
-	if !empty {
-		wants = need{folder: f.folder(), reads: true}
+	// The server's own guest may have written anything to the drive.
+	driver, err := d.node.Boundaries.Driver(f.Tenant, f.Owner, false)
+	if err != nil {
+		return nil, err
 	}
-	return only(d.node.start(ctx, node.StartRequest{Tenant: f.Tenant, Transfer: transfer}, wants, use{Charge: free{}}))
+	wants := need{driver: driver}
+	if !empty {
+		wants.folder, wants.reads = f.folder(), true
+	}
+	return only(d.node.start(ctx, node.StartRequest{Tenant: f.Tenant, Transfer: transfer}, wants, use{free{}, For{Owner: f.Owner}}))
 }
 
 // Import replaces a data folder with the files of a tar that the caller has checked.

@@ -1,6 +1,7 @@
 package nodes
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"sync"
@@ -120,7 +121,7 @@ func (e *Events) take(w *worker, s *session, event node.Event) {
 		defer e.mu.Unlock()
 		e.tell(*event.Egress)
 	case event.Step != nil && n.cfg.Observe != nil:
-		n.cfg.Observe(w.info.Load().Driver.Name, event.Step.Name, event.Step.Took)
+		n.cfg.Observe(cmp.Or(event.Step.Driver, w.info.Load().Driver.Name), event.Step.Name, event.Step.Took)
 	case event.Rebaked != nil:
 		e.mu.Lock()
 		defer e.mu.Unlock()

@@ -208,6 +208,14 @@ func (f *fleet) tend() func(context.Context) error {
 	}
 }
 
+// usualInfo is nil until a worker has had a session.
+func (f *fleet) usualInfo() *node.Info {
+	if all := f.all(); f.node.cfg.Cluster == nil && len(all) > 0 {
+		return all[0].info.Load()
+	}
+	return f.info.Load()
+}
+
 // alike reports whether what is built for one worker runs on another, behind the same boundary.
 func alike(a, b *node.Info) bool { return a.Driver.Name == b.Driver.Name && a.BaseID == b.BaseID }
 

@@ -26,7 +26,7 @@ func (s *Sandbox) Fork(ctx context.Context, count int, own sandbox.Egress, whom 
 		charges = append(charges, charge)
 	}
 	info, fleet := s.worker.info.Load(), s.node.fleet
-	wants := need{mb: count * s.about.Limits.MemoryMB, prefer: s.worker, state: &node.State{Driver: info.Driver.Name, Class: info.Class}}
+	wants := need{mb: count * s.about.Limits.MemoryMB, prefer: s.worker, state: &node.State{Driver: s.Driver(), Class: info.Class}}
 	if best := fleet.best(wants); best == s.worker || best == nil {
 		request := node.StartRequest{Tenant: s.about.Tenant, Fork: &node.Fork{Sandbox: s.ID(), Count: count}, Egress: own}
 		if copies, err = s.node.startOn(ctx, s.worker, request, wants, charges); !hasCode(err, "host_full") || fleet.best(wants, s.worker) == nil {

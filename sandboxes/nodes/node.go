@@ -40,11 +40,12 @@ type Config struct {
 
 // Node is the worker of one host, or all of a cluster's as if they were one. It is safe for concurrent use.
 type Node struct {
-	Pools  *Pools
-	States States
-	Data   Data
-	Cache  Cache
-	Events *Events
+	Pools      *Pools
+	Boundaries *Boundaries
+	States     States
+	Data       Data
+	Cache      Cache
+	Events     *Events
 
 	cfg     Config
 	fleet   *fleet
@@ -57,6 +58,7 @@ func Connect(ctx context.Context, cfg Config) (_ *Node, err error) {
 	cfg.Dialer = cmp.Or(cfg.Dialer, &netguard.Dialer{})
 	n := &Node{cfg: cfg}
 	n.fleet, n.Pools, n.States, n.Data, n.Cache, n.Events = newFleet(n), newPools(n), States{n}, Data{n}, Cache{n}, newEvents(n)
+	n.Boundaries = &Boundaries{node: n, demands: map[node.Ref]sandbox.Boundary{}}
 	if cfg.Cluster == nil {
 		n.storage = onWorker{n.fleet}
 		err = n.fleet.openOne(ctx, cfg.Socket)
@@ -88,12 +90,13 @@ func (n *Node) awake() (all []*Sandbox) {
 	return all
 }
 
-// Info describes the worker, or a cluster's usual one.
+// Info describes the worker, or a cluster's usual one. Its Driver is the one that a sandbox with no demand of its own gets.
 func (n *Node) Info() node.Info {
-	if n.cfg.Cluster != nil {
-		return *n.fleet.info.Load()
+	info := *n.fleet.usualInfo()
+	if driver, err := n.Boundaries.Driver("", "", false); err == nil && driver != info.Driver.Name {
+		info.Driver, info.DriverReason = sandbox.DriverInfo{Name: driver}, "The operator accepts no weaker boundary."
 	}
-	return *n.fleet.all()[0].info.Load()
+	return info
 }
 
 // Capacity reports on every tenant. It adds up the workers that answer, and is zero if none does.

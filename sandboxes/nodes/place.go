@@ -11,6 +11,7 @@ import (
 
 	"bulkhead/internal/fault"
 	"bulkhead/runtime/node"
+	"bulkhead/runtime/sandbox"
 )
 
 const (
@@ -28,6 +29,8 @@ var errNoPlace = &fault.Error{
 // need is what a new sandbox asks of its worker.
 type need struct {
 	mb int
+	// driver is empty for the default.
+	driver string
 	// prefer has a spare of it, or a copy of what it starts from.
 	prefer *worker
 	// state is set for one that starts from a state, which needs its own driver and class of CPU.
@@ -60,10 +63,18 @@ func pick(rooms []room, preferred, mb int) (best int) {
 func (f *fleet) suits(w *worker, n need) bool {
 	info := w.info.Load()
 	if n.state != nil {
-		return info.Driver.Name == n.state.Driver && cmp.Or(n.state.Class, info.Class) == info.Class
+		return offers(info, n.state.Driver) && cmp.Or(n.state.Class, info.Class) == info.Class
 	}
 	usual := f.info.Load()
-	return usual != nil && alike(info, usual)
+	if usual == nil || n.driver == "" {
+		return usual != nil && alike(info, usual)
+	}
+	// A worker with another default takes only what the usual default can't.
+	return offers(info, n.driver) && (alike(info, usual) || info.BaseID == usual.BaseID && n.driver != usual.Driver.Name)
+}
+
+func offers(info *node.Info, driver string) bool {
+	return info.Driver.Name == driver || slices.ContainsFunc(info.Others, func(d sandbox.DriverInfo) bool { return d.Name == driver })
 }
 
 // best returns nil if there is no worker for a need but some that were tried.

@@ -37,7 +37,7 @@ func (p *Pools) Offer(tenant, name string, t sandbox.Template, size node.Size) {
 	p.change(func(c *change) {
 		key := node.Ref{Tenant: tenant, ID: name}
 		p.pools[key] = node.Pool{Tenant: tenant, Name: name, Template: &t, Rehearsal: t.Rehearsal, Size: size, Refused: p.pools[key].Refused}
-		c.offer(key, p.hosts())
+		c.offer(key)
 	})
 }
 
@@ -47,6 +47,17 @@ func (p *Pools) Withdraw(tenant, name string) {
 		key := node.Ref{Tenant: tenant, ID: name}
 		c.withdraw(key)
 		delete(p.pools, key)
+	})
+}
+
+// offerAgain is for the owners whose driver may have changed.
+func (p *Pools) offerAgain(concerns func(owner node.Ref) bool) {
+	p.change(func(c *change) {
+		for key, pool := range p.pools {
+			if concerns(node.Ref{Tenant: key.Tenant, ID: pool.Template.Owner}) {
+				c.offer(key)
+			}
+		}
 	})
 }
 
@@ -62,7 +73,7 @@ func (p *Pools) setRefused(key node.Ref, refused bool) {
 		if pool, found := p.pools[key]; found {
 			pool.Refused = refused
 			p.pools[key] = pool
-			c.offer(key, p.hosts())
+			c.offer(key)
 		}
 	})
 }
@@ -107,7 +118,7 @@ func (p *Pools) Stats(tenant string) (all []node.PoolStats) {
 	homes, names := map[*worker]bool{}, map[string]string{}
 	p.mu.Lock()
 	for key, home := range p.homes {
-		if key.Tenant == tenant {
+		if key.Tenant == tenant && home != nil {
 			homes[home], names[p.pools[key].Template.Owner] = true, key.ID
 		}
 	}

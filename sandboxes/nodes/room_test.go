@@ -100,7 +100,7 @@ func TestAnAwakeSandboxStopsWhenItsRuntimeIsNoLongerTrusted(t *testing.T) {
 	id, err := old.Sleep(t.Context())
 	must(err)
 	m.StopWorker()
-	cfg.Driver = later{cfg.Driver}
+	cfg.Drivers[0] = later{cfg.Drivers[0]}
 	m.StartWorker(t)
 	m.NewFront(t)
 	old, err = m.Wake(t.Context(), "acme", node.Wake{State: id}, sandbox.Egress{}, nodes.For{})
@@ -117,7 +117,7 @@ func TestAnAwakeSandboxStopsWhenItsRuntimeIsNoLongerTrusted(t *testing.T) {
 		}
 		slept <- id
 	}})
-	driver := cfg.Driver.Info()
+	driver := cfg.Drivers[0].Info()
 	must(state.Trust{StateDir: cfg.Instance.DataDir, Drivers: map[string]sandbox.Versions{driver.Name: driver.Versions}}.SetLowest(driver.Name, driver.Version))
 	if _, err := m.Wake(t.Context(), "acme", node.Wake{State: <-slept}, sandbox.Egress{}, nodes.For{}); fault.From(err).Code != "runtime_not_trusted" {
 		t.Errorf("a state that slept again under its old runtime gave %v", err)

@@ -53,6 +53,8 @@ func (n *Node) take(w *worker, about node.Sandbox, charge use, expected *expecta
 		s.finish(errWorkerLost)
 	} else if connected != nil {
 		s.fail(connected)
+	} else if why := n.Boundaries.check(s.owner(), s.Driver()); why != nil { // That changed as it started, or while there was no front.
+		s.destroyFor(why)
 	}
 	return s
 }

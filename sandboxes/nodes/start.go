@@ -17,6 +17,8 @@ type For struct {
 	User string
 	// Build comes from Events.BeginBuild.
 	Build string
+	// Owner names the server whose boundary applies, if the sandbox has none that it follows the rules of.
+	Owner string
 }
 
 func (f For) asker(tenant string) sandbox.Asker {
@@ -80,6 +82,7 @@ func (n *Node) startOn(ctx context.Context, w *worker, request node.StartRequest
 	expected := w.roster.expect()
 	defer w.roster.forget(expected)
 	defer w.promise(wants.mb)()
+	request.Driver = wants.driver
 	described, err := call(ctx, w.link, node.Start, request)
 	if request.Claim != nil && hasCode(err, node.ErrNoPool.Code) {
 		if pool, _, found := n.Pools.find(node.Ref{Tenant: request.Tenant, ID: request.Claim.Pool}); found { // Another worker keeps it.
@@ -125,6 +128,10 @@ func (n *Node) Claim(ctx context.Context, tenant, name, scope string, whom For) 
 	if !found {
 		return nil, node.ErrNoPool
 	}
+	driver, err := n.Boundaries.driverOf(tenant, pool.Template, whom)
+	if err != nil {
+		return nil, err
+	}
 	charge, err := n.charge(tenant, whom, pool.Template.Limits, false)
 	if refused := fault.Is(err, fault.Forbidden); refused != pool.Refused {
 		n.Pools.setRefused(key, refused)
@@ -132,7 +139,7 @@ func (n *Node) Claim(ctx context.Context, tenant, name, scope string, whom For) 
 	if err != nil {
 		return nil, err
 	}
-	wants := need{mb: pool.Template.Limits.MemoryMB, prefer: home}
+	wants := need{mb: pool.Template.Limits.MemoryMB, driver: driver, prefer: home}
 	if pool.Template.DataMB > 0 && scope != "" {
 		wants.folder = &node.Folder{Owner: pool.Template.Owner, Scope: scope}
 	}
@@ -140,18 +147,21 @@ func (n *Node) Claim(ctx context.Context, tenant, name, scope string, whom For) 
 }
 
 // usualFor has a tenant's builds and launches share a worker, which then downloads little for them.
-func (n *Node) usualFor(tenant string) need {
-	return need{prefer: homeOf(node.Ref{Tenant: tenant}, n.fleet.up())}
+func (n *Node) usualFor(tenant string, t *sandbox.Template, whom For) (need, error) {
+	driver, err := n.Boundaries.driverOf(tenant, t, whom)
+	return need{mb: t.Limits.MemoryMB, driver: driver, prefer: homeOf(node.Ref{Tenant: tenant}, n.fleet.up())}, err
 }
 
 // Bake makes sure that t has a snapshot. If the server exits, or never reads its
 // standard input, the error is a *sandbox.Ended. A snapshot taken before the start
 // says nothing about the server: Launch it to find out.
 func (n *Node) Bake(ctx context.Context, tenant string, t sandbox.Template, whom For) (baked sandbox.Baked, err error) {
-	wants := n.usualFor(tenant)
-	wants.mb = t.Limits.MemoryMB
+	wants, err := n.usualFor(tenant, &t, whom)
+	if err != nil {
+		return baked, err
+	}
 	err = n.fleet.place(ctx, wants, func(w *worker) (err error) {
-		baked, err = call(ctx, w.link, node.Bake, node.BakeRequest{Tenant: tenant, Template: t, Build: whom.Build})
+		baked, err = call(ctx, w.link, node.Bake, node.BakeRequest{Tenant: tenant, Template: t, Build: whom.Build, Driver: wants.driver})
 		return err
 	})
 	return baked, err
@@ -160,12 +170,20 @@ func (n *Node) Bake(ctx context.Context, tenant string, t sandbox.Template, whom
 // Launch restores one copy of t outside any pool, baking it first if need be. If t
 // has a data folder, it gets an empty one that is thrown away.
 func (n *Node) Launch(ctx context.Context, tenant string, t sandbox.Template, whom For) (*Sandbox, error) {
-	return n.startOne(ctx, node.StartRequest{Tenant: tenant, Launch: &t}, whom, t.Limits, n.usualFor(tenant))
+	wants, err := n.usualFor(tenant, &t, whom)
+	if err != nil {
+		return nil, err
+	}
+	return n.startOne(ctx, node.StartRequest{Tenant: tenant, Launch: &t}, whom, t.Limits, wants)
 }
 
 // Boot starts a sandbox with no server from nothing.
 func (n *Node) Boot(ctx context.Context, tenant string, boot node.Boot, own sandbox.Egress, whom For) (*Sandbox, error) {
-	return n.startOne(ctx, node.StartRequest{Tenant: tenant, Boot: &boot, Egress: own}, whom, boot.Limits, n.usualFor(tenant))
+	wants, err := n.usualFor(tenant, &sandbox.Template{Owner: boot.Owner}, whom)
+	if err != nil {
+		return nil, err
+	}
+	return n.startOne(ctx, node.StartRequest{Tenant: tenant, Boot: &boot, Egress: own}, whom, boot.Limits, wants)
 }
 
 // Wake brings back a sandbox that slept, in this run or an earlier one, under the ID that it had.
@@ -188,6 +206,9 @@ func (n *Node) startState(ctx context.Context, stateID string, request node.Star
 	}
 	if state.ID == "" && n.cfg.Cluster != nil {
 		return nil, node.ErrNoState
+	}
+	if err := n.Boundaries.check(node.Ref{Tenant: request.Tenant, ID: whom.Owner}, state.Driver); err != nil && state.ID != "" {
+		return nil, err
 	}
 	return n.startOne(ctx, request, whom, state.Limits, need{prefer: n.fleet.onVolume(state.Volume), state: &state.State, folder: state.Folder})
 }

@@ -55,20 +55,26 @@ func (c *change) tellAll(desired node.Desired) {
 	}
 }
 
-// hosts lists the workers that may keep a pool. It needs p.mu held.
-func (p *Pools) hosts() (open []*worker) {
+// placeOf returns the driver of a pool, and the worker that is to keep it if any can. It needs p.mu held.
+func (p *Pools) placeOf(key node.Ref) (driver string, home *worker) {
+	driver, err := p.node.Boundaries.driverOf(key.Tenant, p.pools[key].Template, For{})
+	if err != nil {
+		return "", nil
+	}
+	var open []*worker
 	for w := range p.to {
-		if !w.remote || !w.draining() && p.node.fleet.suits(w, need{}) {
+		if !w.remote || !w.draining() && p.node.fleet.suits(w, need{driver: driver}) {
 			open = append(open, w)
 		}
 	}
-	return open
+	return driver, homeOf(key, open)
 }
 
 // offer sends a pool to its home, and takes it from any earlier one.
-func (c *change) offer(key node.Ref, hosts []*worker) {
-	home := homeOf(key, hosts)
-	if c.homes[key] != home {
+func (c *change) offer(key node.Ref) {
+	pool, home := c.pools[key], (*worker)(nil)
+	pool.Driver, home = c.placeOf(key)
+	if c.pools[key] = pool; c.homes[key] != home {
 		c.withdraw(key)
 	}
 	if home != nil {
@@ -85,10 +91,9 @@ func (c *change) withdraw(key node.Ref) {
 // rehome moves the pools that a change in the workers has given another home.
 func (p *Pools) rehome() {
 	p.change(func(c *change) {
-		hosts := p.hosts()
-		for key := range p.pools {
-			if homeOf(key, hosts) != p.homes[key] {
-				c.offer(key, hosts)
+		for key, pool := range p.pools {
+			if driver, home := p.placeOf(key); home != p.homes[key] || driver != pool.Driver {
+				c.offer(key)
 			}
 		}
 		c.sent = nil // Nobody needs to wait.
@@ -115,6 +120,12 @@ func (c *change) tellEverything(w *worker) {
 func (p *Pools) restore(w *worker, s *session) {
 	p.change(func(c *change) {
 		p.to[w] = &line{session: s}
+		for key, pool := range p.pools {
+			if !w.remote { // It may have come back with other drivers. A cluster rehomes its pools.
+				pool.Driver, p.homes[key] = p.placeOf(key)
+				p.pools[key] = pool
+			}
+		}
 		c.tellEverything(w)
 	})
 }

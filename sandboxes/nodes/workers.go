@@ -18,7 +18,7 @@ type Worker struct {
 	Up      bool
 	Address string
 	node.Load
-	// Unusual says that it runs another driver or base image than most, and so gets no new sandboxes.
+	// Unusual says that it runs another driver or base image than most, and so gets no new sandboxes that those can run.
 	Unusual bool
 }
 

@@ -155,6 +155,14 @@ func (u *Conn) ID() string { return u.id }
 // Warm reports whether it was started ahead of demand.
 func (u *Conn) Warm() bool { return u.box != nil && u.box.Warm() }
 
+// Driver names its sandbox's, and is empty for a remote server.
+func (u *Conn) Driver() string {
+	if u.box == nil {
+		return ""
+	}
+	return u.box.Driver()
+}
+
 // Stdio carries its messages both ways, and ends when it does.
 func (u *Conn) Stdio() io.ReadWriter {
 	if u.life == nil {

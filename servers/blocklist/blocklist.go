@@ -51,7 +51,7 @@ func (s *List) Find(source, lock []byte) (*routes.Block, error) {
 
 // Refuse is for a source that has no lock yet.
 func (s *List) Refuse(source spec.Source) error {
-	source.Files, source.FilesBase64, source.BundleBase64 = nil, nil, ""
+	source.Files, source.FilesBase64, source.BundleBase64, source.ModuleBase64 = nil, nil, "", ""
 	found, err := s.Find(jsondoc.Encode(source), nil)
 	if found != nil {
 		return found.Refusal

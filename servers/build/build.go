@@ -56,7 +56,10 @@ type Builder struct {
 // restored copy, which is also the trial of the snapshot.
 func (s *Builder) attempt(ctx context.Context, build *Run) (Outcome, error) {
 	tenantID, log := build.Row.TenantID, build.Log
-	log.Step("Building version %d on %s", build.Row.Version, s.Runtime.Info().Driver.Name)
+	// With none that is strong enough, its first sandbox fails, and says why.
+	if driver, err := s.Runtime.Boundaries.Driver(tenantID, build.Row.ServerID, false); err == nil {
+		log.Step("Building version %d on %s", build.Row.Version, driver)
+	}
 	version, err := s.Store.FindVersion(ctx, tenantID, build.Row.ServerID, build.Row.Version)
 	if err != nil {
 		return Outcome{}, err
@@ -107,7 +110,9 @@ func (s *Builder) bakeAndInspect(ctx context.Context, build *Run, version store.
 	if err != nil {
 		return Inspection{}, nil, err
 	}
-	log.Step("Starting the server and taking its snapshot")
+	if template.Runtime != sandbox.Wasm {
+		log.Step("Starting the server and taking its snapshot")
+	}
 	baked, err := s.Runtime.Bake(ctx, tenantID, template, build.Whom)
 	if err != nil {
 		return Inspection{}, nil, err
@@ -117,7 +122,7 @@ func (s *Builder) bakeAndInspect(ctx context.Context, build *Run, version store.
 	} else if baked.Why != "" {
 		log.Step("The snapshot is taken partway through the server's start, because %s. Each copy does the rest", baked.Why)
 	}
-	log.Step("Restoring a copy and asking for its tools")
+	log.Step("%s and asking for its tools", map[bool]string{true: "Starting an instance", false: "Restoring a copy"}[template.Runtime == sandbox.Wasm])
 	launch := func(ctx context.Context) (*upstream.Conn, error) {
 		return s.launch(ctx, tenantID, template, version.Settings.Transport, build.Whom)
 	}
@@ -157,13 +162,15 @@ func (s *Builder) installSource(ctx context.Context, job install.Job, source spe
 			result, err = s.Installer.Git(ctx, job, request)
 		}
 	case spec.SourceOCI:
-		request := install.ImageRequest{Image: source.Image, Entrypoint: source.Command, Lock: lock, SaveLock: saveLock}
-		if source.Login != "" {
-			request.Login = func(target string) (string, error) {
-				return s.Secrets.RegistryLogin(ctx, tenantID, source.Login, target)
-			}
+		result, err = s.Installer.Image(ctx, job, s.imageOf(ctx, tenantID, source, locker))
+	case spec.SourceWasm:
+		var module []byte
+		if source.Image == "" {
+			module, err = source.Module()
 		}
-		result, err = s.Installer.Image(ctx, job, request)
+		if err == nil {
+			result, err = s.Installer.Module(ctx, job, module, s.imageOf(ctx, tenantID, source, locker))
+		}
 	case spec.SourceMCPB:
 		request := install.BundleRequest{URL: source.URL, SHA256: source.SHA256, Config: source.Config, Lock: lock, SaveLock: saveLock}
 		if request.Data, err = base64.StdEncoding.DecodeString(source.BundleBase64); err == nil {

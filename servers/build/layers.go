@@ -117,6 +117,16 @@ func (s *Builder) repositoryOf(ctx context.Context, tenantID string, r spec.Repo
 	return install.Repository{URL: r.URL, Ref: r.Ref, Login: login}, err
 }
 
+func (s *Builder) imageOf(ctx context.Context, tenantID string, source spec.Source, locker *install.Locker) install.ImageRequest {
+	request := install.ImageRequest{Image: source.Image, Entrypoint: source.Command, Lock: locker.Source(), SaveLock: locker.SaveSource}
+	if source.Login != "" {
+		request.Login = func(target string) (string, error) {
+			return s.Secrets.RegistryLogin(ctx, tenantID, source.Login, target)
+		}
+	}
+	return request
+}
+
 func (s *Builder) mountsOf(ctx context.Context, tenantID string, mounts []spec.Mount) ([]install.Mount, error) {
 	all := make([]install.Mount, len(mounts))
 	for i, mount := range mounts {

@@ -44,6 +44,7 @@ func TemplateOf(v store.Version) sandbox.Template {
 		},
 		Runtime:      v.Installed.Runtime,
 		BeforeStart:  v.Settings.Snapshot == spec.SnapshotBeforeStart,
+		PerCall:      v.Installed.Runtime == sandbox.Wasm && v.Settings.Isolation == spec.IsolationCall,
 		Port:         uint16(v.Settings.Transport.Port),
 		DataMB:       v.Settings.Data.Size(),
 		StartSeconds: v.Settings.Timeouts.StartSeconds,

@@ -83,6 +83,9 @@ type Result struct {
 	// such as those for other platforms.
 	Packages []string `json:"packages,omitempty"`
 
+	// Compiler made the machine code of a WebAssembly module.
+	Compiler string `json:"compiler,omitempty"`
+
 	// SystemLayer, under Layer, has the Debian packages, and MountsLayer the files of Mounts.
 	SystemLayer string          `json:"system_layer,omitempty"`
 	MountsLayer string          `json:"mounts_layer,omitempty"`
@@ -167,7 +170,7 @@ func New(runtime *nodes.Node, registries Registries, limits sandbox.Limits, dial
 
 // Usable reports whether an earlier install can still be run.
 func (in *Installer) Usable(tenant string, result Result) bool {
-	return result.Layer != "" && (result.OwnRoot || result.Base == in.runtime.Info().BaseID) &&
+	return result.Layer != "" && (result.OwnRoot || result.Base == in.runtime.Info().BaseID) && (result.Runtime != sandbox.Wasm || result.Compiler == sandbox.WasmCompiler) &&
 		in.runtime.Cache.HasLayers(tenant, result.Layers()...)
 }
 

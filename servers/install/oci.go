@@ -50,28 +50,17 @@ func CheckImage(text string) bool {
 // Image pulls an image on the host, from a public address, and unpacks it in a sandbox.
 // A tag is resolved once, to the digest of this architecture's manifest.
 func (in *Installer) Image(ctx context.Context, job Job, request ImageRequest) (_ Result, err error) {
-	ref, err := name.ParseReference(request.Image)
+	puller, err := in.newPuller(ctx, job, request)
 	if err != nil {
 		return Result{}, err
 	}
-	if request.Lock != nil {
-		ref = ref.Context().Digest(request.Lock.Version)
-	}
-	puller := puller{registry: ref.Context().RegistryStr(), login: authn.Anonymous, hidden: &redact.Set{}}
-	if request.Login != nil {
-		if err := puller.logIn(request.Login); err != nil {
-			return Result{}, err
-		}
-	}
-	guarded := in.dialer.For(job.Tenant).Transport()
-	defer guarded.CloseIdleConnections()
-	job.Step("Resolving %s", ref)
+	defer puller.close()
 	platform := v1.Platform{OS: "linux", Architecture: runtime.GOARCH}
-	image, err := remote.Image(ref, remote.WithContext(ctx), remote.WithTransport(guarded), remote.WithAuth(puller.login), remote.WithPlatform(platform))
+	image, err := remote.Image(puller.ref, append(puller.options, remote.WithPlatform(platform))...)
 	if err != nil {
 		return Result{}, puller.explain(err)
 	}
-	lock, config, layers, err := puller.describe(image, ref)
+	lock, config, layers, err := puller.describe(image)
 	if err != nil {
 		return Result{}, err
 	}
@@ -119,6 +108,30 @@ type puller struct {
 	registry string
 	login    authn.Authenticator
 	hidden   *redact.Set
+	// ref is the locked digest, if there is one.
+	ref     name.Reference
+	options []remote.Option
+	close   func()
+}
+
+func (in *Installer) newPuller(ctx context.Context, job Job, request ImageRequest) (*puller, error) {
+	ref, err := name.ParseReference(request.Image)
+	if err != nil {
+		return nil, err
+	}
+	if request.Lock != nil {
+		ref = ref.Context().Digest(request.Lock.Version)
+	}
+	p := &puller{ref: ref, registry: ref.Context().RegistryStr(), login: authn.Anonymous, hidden: &redact.Set{}}
+	if request.Login != nil {
+		if err := p.logIn(request.Login); err != nil {
+			return nil, err
+		}
+	}
+	guarded := in.dialer.For(job.Tenant).Transport()
+	p.options, p.close = []remote.Option{remote.WithContext(ctx), remote.WithTransport(guarded), remote.WithAuth(p.login)}, guarded.CloseIdleConnections
+	job.Step("Resolving %s", ref)
+	return p, nil
 }
 
 func (p *puller) logIn(login func(target string) (string, error)) error {
@@ -140,7 +153,7 @@ func (p *puller) logIn(login func(target string) (string, error)) error {
 	return nil
 }
 
-func (p *puller) describe(image v1.Image, ref name.Reference) (lock Lock, config *v1.ConfigFile, layers []v1.Layer, err error) {
+func (p *puller) describe(image v1.Image) (lock Lock, config *v1.ConfigFile, layers []v1.Layer, err error) {
 	manifest, err := image.Manifest()
 	if err != nil {
 		return lock, nil, nil, p.explain(err)
@@ -158,9 +171,9 @@ func (p *puller) describe(image v1.Image, ref name.Reference) (lock Lock, config
 	if err != nil {
 		return lock, nil, nil, p.explain(err)
 	}
-	lock = Lock{Version: digest.String(), Packages: []Package{{ref.Context().Name(), "manifest", digest.String()}}}
+	lock = Lock{Version: digest.String(), Packages: []Package{{p.ref.Context().Name(), "manifest", digest.String()}}}
 	for i, layer := range manifest.Layers {
-		lock.Packages = append(lock.Packages, Package{ref.Context().Name(), fmt.Sprintf("layer %d", i+1), layer.Digest.String()})
+		lock.Packages = append(lock.Packages, Package{p.ref.Context().Name(), fmt.Sprintf("layer %d", i+1), layer.Digest.String()})
 	}
 	return lock, config, layers, nil
 }

@@ -103,7 +103,7 @@ func Components(storedSource, storedLock []byte) (all []Component, err error) {
 		add(Git, source.URL, lock.Version, "", true)
 	case Remote:
 		add(Remote, hostOf(source.URL), "", "", true) // The rest of the URL may be a secret.
-	case OCI:
+	case OCI, "wasm": // A module that was uploaded has no packages.
 		if len(lock.Packages) > 0 { // They are the manifest and its layers.
 			add(OCI, lock.Packages[0].Name, lock.Version, lock.Version, true)
 		}

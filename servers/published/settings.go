@@ -20,7 +20,7 @@ func Fill(def *spec.Definition, offered spec.Definition, leftOut func(field stri
 		"secrets": func() { def.Secrets = offered.Secrets }, "pinning": func() { def.Pinning = offered.Pinning },
 		"previews": func() { def.Previews = offered.Previews }, "disabled_tools": func() { def.DisabledTools = offered.DisabledTools },
 		"sampling": func() { def.Sampling = offered.Sampling }, "subprocesses": func() { def.Subprocesses = offered.Subprocesses },
-		"private": func() { def.Private = offered.Private },
+		"private": func() { def.Private = offered.Private }, "boundary": func() { def.Boundary = offered.Boundary },
 	} {
 		if leftOut(field) {
 			take()

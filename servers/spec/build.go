@@ -50,6 +50,7 @@ func (d Definition) validateBuild() error {
 	b := d.Build
 	why := map[string]string{
 		SourceOCI: "An image is used as it is, so put what it needs in the image", SourceRemote: "A remote server doesn't run here",
+		SourceWasm:     "A module is used as it is, so link what it needs into it",
 		SourceSnapshot: "A snapshot is used as it is, so install what it needs in its sandbox",
 	}[d.Source.Type]
 	switch {

@@ -62,14 +62,16 @@ type Definition struct {
 	Env       map[string]string `json:"env"`
 	Transport Transport         `json:"transport"`
 	Isolation string            `json:"isolation"`
-	Snapshot  string            `json:"snapshot"`
-	Pool      Pool              `json:"pool"`
-	Limits    sandbox.Limits    `json:"limits"`
-	Timeouts  Timeouts          `json:"timeouts"`
-	Data      *Data             `json:"data,omitempty"`
-	Egress    Egress            `json:"egress"`
-	Secrets   []Binding         `json:"secrets"`
-	Pinning   string            `json:"pinning"`
+	// Boundary is the weakest that it accepts, for its builds too.
+	Boundary Boundary       `json:"boundary,omitempty"`
+	Snapshot string         `json:"snapshot"`
+	Pool     Pool           `json:"pool"`
+	Limits   sandbox.Limits `json:"limits"`
+	Timeouts Timeouts       `json:"timeouts"`
+	Data     *Data          `json:"data,omitempty"`
+	Egress   Egress         `json:"egress"`
+	Secrets  []Binding      `json:"secrets"`
+	Pinning  string         `json:"pinning"`
 	// Previews are the ports of its sandboxes that have preview URLs.
 	Previews []int `json:"previews"`
 	// DisabledTools are patterns of its tools that nobody is shown or may call.
@@ -123,6 +125,9 @@ type Source struct {
 	// Image names an OCI image. Login names the secret that holds "user:password" for its registry.
 	Image string `json:"image,omitempty"`
 	Login string `json:"login,omitempty"`
+
+	// A WebAssembly module is in Image, or in ModuleBase64.
+	ModuleBase64 string `json:"module_base64,omitempty"`
 
 	// A bundle is at URL, or in BundleBase64. Config fills in its user_config.
 	SHA256       string            `json:"sha256,omitempty"`
@@ -194,7 +199,7 @@ func ReadDefinition(data []byte) (_ Definition, given []string, _ error) {
 		"transport": &def.Transport, "isolation": &def.Isolation, "snapshot": &def.Snapshot,
 		"pool": &def.Pool, "limits": &def.Limits, "timeouts": &def.Timeouts, "data": &def.Data, "egress": &def.Egress, "secrets": &def.Secrets,
 		"pinning": &def.Pinning, "sampling": &def.Sampling, "subprocesses": &def.Subprocesses, "private": &def.Private, "previews": &def.Previews,
-		"disabled_tools": &def.DisabledTools,
+		"disabled_tools": &def.DisabledTools, "boundary": &def.Boundary,
 	}
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
 		target, known := targets[name]

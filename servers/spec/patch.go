@@ -37,6 +37,9 @@ func Merged(old Definition, patch []byte, fields map[string]jsontext.Value) (Def
 		changes := membersOf(fields["source"])
 		def.Source.Files = withKept(def.Source.Files, old.Source.Files, changes["files"])
 		def.Source.FilesBase64 = withKept(def.Source.FilesBase64, old.Source.FilesBase64, changes["files_base64"])
+		if changes["module_base64"] == nil {
+			def.Source.ModuleBase64 = old.Source.ModuleBase64
+		}
 		if changes["bundle_base64"] == nil {
 			def.Source.BundleBase64 = old.Source.BundleBase64
 		}

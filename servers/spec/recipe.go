@@ -36,7 +36,7 @@ func (d Definition) WithoutFiles() Definition {
 
 // Summary returns the recipe without its files.
 func (r Recipe) Summary() Recipe {
-	r.Files, r.FilesBase64, r.BundleBase64, r.Mounts = nil, nil, "", slices.Clone(r.Mounts)
+	r.Files, r.FilesBase64, r.BundleBase64, r.ModuleBase64, r.Mounts = nil, nil, "", "", slices.Clone(r.Mounts)
 	for i := range r.Mounts {
 		r.Mounts[i].Files, r.Mounts[i].FilesBase64, r.Mounts[i].ArchiveBase64 = nil, nil, ""
 	}
@@ -96,6 +96,10 @@ func (r Recipe) FileLines() (lines []string, err error) {
 	describe := func(name string, content []byte) {
 		lines = append(lines, fmt.Sprintf("%q, %d bytes, sha256:%.8x\n", name, len(content), sha256.Sum256(content)))
 	}
+	if r.ModuleBase64 != "" {
+		module, _ := base64.StdEncoding.DecodeString(r.ModuleBase64) // It was validated.
+		describe("the module", module)
+	}
 	for _, set := range append([]Mount{{Files: r.Files, FilesBase64: r.FilesBase64}}, r.Mounts...) {
 		files, err := decodeFiles("source", set.Files, set.FilesBase64)
 		if err != nil {
@@ -117,7 +121,7 @@ func (r *Recipe) ScanBytes(stored []byte) error { return jsondoc.Decode(stored, 
 
 // fileSets are the places where a recipe has files, as if each were a mount.
 func (r Recipe) fileSets() []Mount {
-	return append([]Mount{{Files: r.Files, FilesBase64: r.FilesBase64, ArchiveBase64: r.BundleBase64}}, r.Mounts...)
+	return append([]Mount{{Files: r.Files, FilesBase64: r.FilesBase64, ArchiveBase64: r.BundleBase64}, {ArchiveBase64: r.ModuleBase64}}, r.Mounts...)
 }
 
 // SameAs compares the files as they are, and the rest as it is stored.

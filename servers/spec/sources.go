@@ -26,6 +26,7 @@ var sourceFields = map[string][]string{
 	SourceRemote:    {"url", "headers"},
 	SourceSnapshot:  {"snapshot", "command"},
 	SourceOCI:       {"image", "command", "login"},
+	SourceWasm:      {"module_base64", "image", "login"},
 	SourcePublished: {"name", "version"},
 	SourceMCPB:      {"url", "sha256", "bundle_base64", "config"},
 }
@@ -44,13 +45,15 @@ func (s Source) checkFields() error {
 }
 
 // HasFiles reports whether the source's content is stored with it, and so may be large.
-func (s Source) HasFiles() bool { return s.Type == SourceFiles || s.Type == SourceMCPB && s.URL == "" }
+func (s Source) HasFiles() bool {
+	return s.Type == SourceFiles || s.Type == SourceMCPB && s.URL == "" || s.Type == SourceWasm && s.Image == ""
+}
 
 // sameOrigin reports whether two sources differ only in how they are started, and so share a lock.
 func (s Source) sameOrigin(other Source) bool {
 	return s.Type == other.Type && s.Package == other.Package && s.Version == other.Version && s.Python == other.Python &&
 		s.Ref == other.Ref && s.Dir == other.Dir && s.Runtime == other.Runtime &&
-		s.Image == other.Image && s.URL == other.URL && s.SHA256 == other.SHA256 && s.BundleBase64 == other.BundleBase64
+		s.Image == other.Image && s.URL == other.URL && s.SHA256 == other.SHA256 && s.BundleBase64 == other.BundleBase64 && s.ModuleBase64 == other.ModuleBase64
 }
 
 func (s Source) validateImage() error {

@@ -38,7 +38,7 @@ func (d Definition) Validate() error {
 	if err := tenants.CheckName("name", d.Name); err != nil {
 		return err
 	}
-	for _, err := range []error{d.Source.Validate(), d.validatePublished(), checkList("args", d.Args), checkEnv("env", d.Env), d.validateTransport(), d.validateRemote(), d.validateData(), d.validatePreviews(), d.validateDisabledTools(), d.Egress.validate(), d.validateSecrets(), d.validateBuild(), d.validateMounts()} {
+	for _, err := range []error{d.Source.Validate(), d.validatePublished(), checkList("args", d.Args), checkEnv("env", d.Env), d.validateTransport(), d.validateRemote(), d.validateWasm(), d.validateBoundary(), d.validateData(), d.validatePreviews(), d.validateDisabledTools(), d.Egress.validate(), d.validateSecrets(), d.validateBuild(), d.validateMounts()} {
 		if err != nil {
 			return err
 		}
@@ -81,7 +81,7 @@ func (d Definition) Validate() error {
 
 func checkSourceType(kind string) error {
 	if sourceFields[kind] == nil {
-		return fault.BadField("source.type", `source.type must be "npm", "pypi", "go", "cargo", "git", "oci", "mcpb", "files", "snapshot", "remote" or "published".`)
+		return fault.BadField("source.type", `source.type must be "npm", "pypi", "go", "cargo", "git", "oci", "mcpb", "wasm", "files", "snapshot", "remote" or "published".`)
 	}
 	return nil
 }
@@ -104,6 +104,8 @@ func (s Source) Validate() error {
 		return s.validateGit()
 	case SourceOCI:
 		return s.validateImage()
+	case SourceWasm:
+		return s.validateWasm()
 	case SourceMCPB:
 		return s.validateBundle()
 	}

@@ -36,6 +36,7 @@ type ServerRow struct {
 	CallSeconds    int
 	Access         []byte
 	Pinning        string
+	Boundary       spec.Boundary
 	Sampling       bool
 	Private        bool
 	Trusted        bool
@@ -54,7 +55,7 @@ func (r *ServerRow) Tune(def spec.Definition) {
 	r.SleepSeconds, r.IdleSeconds, r.CallSeconds = def.Timeouts.SleepSeconds, def.Timeouts.IdleSeconds, def.Timeouts.CallSeconds
 	r.Access = jsondoc.Encode(spec.Access{Egress: def.Egress.Normal(), Secrets: def.Secrets, Logins: def.Recipe().Logins()})
 	r.Pinning, r.Sampling, r.Private = def.Pinning, def.Sampling, def.Private
-	r.Previews, r.DisabledTools = def.Previews, def.DisabledTools
+	r.Previews, r.DisabledTools, r.Boundary = def.Previews, def.DisabledTools, def.Boundary
 }
 
 // Describe is the reverse of Tune, but for the egress rules.
@@ -62,7 +63,7 @@ func (r ServerRow) Describe(def *spec.Definition) {
 	def.Name, def.Pool = r.Name, spec.Pool{Warm: r.PoolWarm, Min: r.PoolMin}
 	def.Previews, def.DisabledTools = append([]int{}, r.Previews...), append([]string{}, r.DisabledTools...)
 	def.Timeouts.SleepSeconds, def.Timeouts.IdleSeconds, def.Timeouts.CallSeconds = r.SleepSeconds, r.IdleSeconds, r.CallSeconds
-	def.Pinning, def.Sampling, def.Private = r.Pinning, r.Sampling, r.Private
+	def.Pinning, def.Sampling, def.Private, def.Boundary = r.Pinning, r.Sampling, r.Private, r.Boundary
 }
 
 // SourceRow is a recipe with its lock and its newest install. Versions may share one.

@@ -105,6 +105,7 @@ var formWords = strings.NewReplacer(
 	"pool.warm must", "The pool's size must", "pool.min must", "The minimum must", "pool.min (", "The minimum (", "pool.warm (", "the pool's size (",
 	"limits.memory_mb must", "This must", "limits.cpus must", "This must", "limits.disk_mb must", "This must", "limits.processes must", "This must",
 	"source.image must", "This must", "source.sha256 must", "This must", "either source.url or its content in source.bundle_base64", "a URL or a file",
+	"either source.image or its content in source.module_base64", "a file or an image",
 	"source.url must", "This must", "transport.port must", "This must", "transport.path must", "This must", "data.size_mb must", "This must",
 	"timeouts.sleep_seconds must", "This must", "timeouts.idle_seconds must", "This must", "timeouts.call_seconds must", "This must", "timeouts.start_seconds must", "This must",
 )

@@ -12,6 +12,7 @@ import (
 	"bulkhead/guardrail"
 	"bulkhead/internal/fault"
 	"bulkhead/policy"
+	"bulkhead/servers/spec"
 	"bulkhead/tenants"
 	"bulkhead/views"
 	"bulkhead/web/forms"
@@ -22,6 +23,10 @@ const guardrailsPath = "/operator/guardrails"
 
 func blockValues(common guardrail.Common) map[string]string {
 	return map[string]string{"egress_block": strings.Join(common.EgressBlock, "\n")}
+}
+
+func boundaryValues(common guardrail.Common) map[string]string {
+	return map[string]string{"boundary": string(common.Boundary)}
 }
 
 func grantValues(slug string, grants guardrail.Grants) map[string]string {
@@ -53,6 +58,9 @@ func (h guardrailPages) renderGuardrails(v *visit.Visit, page views.GuardrailsPa
 	}
 	if page.Egress.Err == nil {
 		page.Egress = forms.Edit(blockValues(page.State.Common))
+	}
+	if page.Boundary.Err == nil {
+		page.Boundary = forms.Edit(boundaryValues(page.State.Common))
 	}
 	if grants, found := page.State.Tenants[v.Query("tenant")]; found {
 		page.Grant = forms.Edit(grantValues(v.Query("tenant"), grants))
@@ -99,6 +107,16 @@ func (h guardrailPages) saveEgressBlocks(v *visit.Visit, values url.Values, page
 	})
 	page.Egress = forms.Typed(values, "egress_block")
 	return &page.Egress, err
+}
+
+func (h guardrailPages) saveBoundary(v *visit.Visit, values url.Values, page *views.GuardrailsPage) (*views.Form, error) {
+	err := h.guardrails.EditCommon(v.Context(), func(common *guardrail.Common) error {
+		err := forms.Merge(values, boundaryValues(*common))
+		common.Boundary = spec.Boundary(values.Get("boundary"))
+		return err
+	})
+	page.Boundary = forms.Typed(values, "boundary")
+	return &page.Boundary, err
 }
 
 // editRules removes, raises, edits or adds one rule.

@@ -6,6 +6,7 @@ import (
 	"bulkhead/guardrail"
 	"bulkhead/policy"
 	"bulkhead/servers/inventory"
+	"bulkhead/servers/spec"
 	"bulkhead/web/api"
 	"bulkhead/web/visit"
 )
@@ -18,11 +19,13 @@ func (h guardrailPages) putGuardrails(v *visit.Visit) error {
 	var request struct {
 		EgressBlock *[]string      `json:"egress_block"`
 		Rules       *[]policy.Rule `json:"rules"`
+		Boundary    *spec.Boundary `json:"boundary"`
 	}
-	err := api.ReadObject(v, visit.MediumBodyBytes, &request, map[string]string{"egress_block": "a list of strings", "rules": `a list of objects with the strings "name", "when" and "effect"`})
+	err := api.ReadObject(v, visit.MediumBodyBytes, &request, map[string]string{"egress_block": "a list of strings", "boundary": "a string", "rules": `a list of objects with the strings "name", "when" and "effect"`})
 	if err == nil {
 		err = h.guardrails.EditCommon(v.Context(), func(c *guardrail.Common) error {
 			c.EgressBlock, c.Rules = *cmp.Or(request.EgressBlock, &c.EgressBlock), *cmp.Or(request.Rules, &c.Rules)
+			c.Boundary = *cmp.Or(request.Boundary, &c.Boundary)
 			return nil
 		})
 	}
@@ -83,22 +86,22 @@ func (h inventoryPages) putBlock(v *visit.Visit) error {
 	var request struct {
 		Reason string `json:"reason"`
 	}
-	spec, err := pathText(v, "package")
+	named, err := pathText(v, "package")
 	if err := cmp.Or(err, api.ReadObject(v, visit.MaxBodyBytes, &request, map[string]string{"reason": "a string"})); err != nil {
 		return err
 	}
 	var key inventory.Key
 	var stopped int
-	if key, stopped, err = h.block(v, spec, request.Reason); err != nil {
+	if key, stopped, err = h.block(v, named, request.Reason); err != nil {
 		return err
 	}
 	return v.JSON(map[string]any{"package": key.Spec(), "servers_stopped": stopped})
 }
 
 func (h inventoryPages) deleteBlock(v *visit.Visit) error {
-	spec, err := pathText(v, "package")
+	named, err := pathText(v, "package")
 	if err != nil {
 		return err
 	}
-	return h.unblock(v, spec)
+	return h.unblock(v, named)
 }

@@ -157,6 +157,7 @@ func Routes(app visit.Router, cfg site.Config) {
 	pages.Post("/unblock", visit.Form(inventory.unblockPackage))
 	pages.Get("/guardrails", guardrail.guardrailsPage)
 	pages.Post("/guardrails/egress", guardrail.editGuardrails(guardrail.saveEgressBlocks))
+	pages.Post("/guardrails/boundary", guardrail.editGuardrails(guardrail.saveBoundary))
 	pages.Post("/guardrails/rules", guardrail.editGuardrails(guardrail.saveOperatorRule))
 	pages.Post("/guardrails/tenant", guardrail.editGuardrails(guardrail.saveGrants))
 	pages.Post("/tenants/:tenant/suspend", tenant.anyTenant, thenTo("/operator?done=suspended", tenant.setSuspended(true)))

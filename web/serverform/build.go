@@ -33,7 +33,7 @@ func (sent Submission) gitSource() (source spec.Source, err error) {
 
 // build is empty for a source whose page hides its inputs.
 func (sent Submission) build(sourceType string) (build spec.Build, err error) {
-	if sourceType == spec.SourceOCI || sourceType == spec.SourceRemote || sourceType == spec.SourceSnapshot || sourceType == spec.SourcePublished {
+	if sourceType == spec.SourceOCI || sourceType == spec.SourceWasm || sourceType == spec.SourceRemote || sourceType == spec.SourceSnapshot || sourceType == spec.SourcePublished {
 		return build, nil
 	}
 	build.Apt = strings.Fields(strings.ReplaceAll(sent.Text("build.apt"), ",", " "))

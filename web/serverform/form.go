@@ -54,6 +54,7 @@ func Of(def spec.Definition) views.ServerForm {
 		"secrets": formatBindings(def.Secrets), "egress.allow": strings.Join(def.Egress.Allow, "\n"),
 		"source.url": source.URL, "source.headers": forms.FormatPairs(source.Headers),
 		"source.image": source.Image, "source.login": source.Login, "source.entrypoint": forms.JoinWords(source.Command),
+		"wasm.image": source.Image, "wasm.login": source.Login, "boundary": string(def.Boundary),
 		"source.bundle": source.URL, "source.sha256": source.SHA256, "source.config": forms.FormatPairs(source.Config),
 		"transport.type": def.Transport.Type, "transport.port": "", "transport.path": def.Transport.Path, "data.size_mb": "",
 		"pinning": def.Pinning, "sampling": strconv.FormatBool(def.Sampling), "subprocesses": strconv.FormatBool(def.Subprocesses), "private": strconv.FormatBool(def.Private),
@@ -87,8 +88,8 @@ func Of(def spec.Definition) views.ServerForm {
 type Submission struct {
 	Values  url.Values
 	Uploads map[string][]byte
-	// bundle is the one file of an input of that name.
-	bundle []byte
+	// bundle and module are the one file of the inputs of those names.
+	bundle, module []byte
 	// attached are the files of the mounts, by input and name.
 	attached map[string]map[string][]byte
 }
@@ -134,6 +135,10 @@ func Parse(contentType string, body []byte) (Submission, error) {
 			if part.FileName() != "" {
 				sent.bundle = content
 			}
+		case part.FormName() == "module":
+			if part.FileName() != "" {
+				sent.module = content
+			}
 		case strings.HasPrefix(part.FormName(), "mounts.") && part.FileName() != "":
 			if sent.attached[part.FormName()] == nil {
 				sent.attached[part.FormName()] = map[string][]byte{}
@@ -159,6 +164,9 @@ func (sent Submission) Definition(base spec.Definition) (def spec.Definition, er
 		if *flag, err = strconv.ParseBool(cmp.Or(text(name), strconv.FormatBool(*flag))); err != nil {
 			return def, fault.BadField(name, "Choose one of the options.")
 		}
+	}
+	if sent.Values.Has("boundary") {
+		def.Boundary = spec.Boundary(text("boundary"))
 	}
 	def.Source = spec.Source{Type: text("source.type")}
 	switch def.Source.Type {
@@ -188,6 +196,8 @@ func (sent Submission) Definition(base spec.Definition) (def spec.Definition, er
 		if def.Source.Config, err = sent.pairs("source.config"); err != nil {
 			return def, err
 		}
+	case spec.SourceWasm:
+		def.Source = sent.moduleSource(base.Source)
 	case spec.SourceSnapshot:
 		def.Source.Snapshot = text("source.snapshot")
 		if def.Source.Command, err = forms.SplitWords("source.start", text("source.start")); err != nil || len(def.Source.Command) == 0 {
@@ -242,6 +252,17 @@ func (sent Submission) Definition(base spec.Definition) (def spec.Definition, er
 	return def, sent.readTransportAndData(&def)
 }
 
+// moduleSource prefers an upload to an image, and an image to the module that is stored.
+func (sent Submission) moduleSource(old spec.Source) spec.Source {
+	switch image := sent.Text("wasm.image"); {
+	case sent.module != nil:
+		return spec.Source{Type: spec.SourceWasm, ModuleBase64: base64.StdEncoding.EncodeToString(sent.module)}
+	case image != "":
+		return spec.Source{Type: spec.SourceWasm, Image: image, Login: sent.Text("wasm.login")}
+	}
+	return spec.Source{Type: spec.SourceWasm, ModuleBase64: old.ModuleBase64}
+}
+
 // packageSource leaves out the inputs that the page hides for its type.
 func (sent Submission) packageSource() spec.Source {
 	s := spec.Source{Type: sent.Text("source.type"), Package: sent.Text("source.package"), Version: sent.Text("source.version"), Bin: sent.Text("source.bin")}
@@ -266,11 +287,14 @@ func (sent Submission) packageSource() spec.Source {
 func (sent Submission) readTransportAndData(def *spec.Definition) error {
 	def.Transport, def.Data = spec.Transport{Type: cmp.Or(sent.Values.Get("transport.type"), spec.TransportStdio)}, nil
 	if def.Source.Type == spec.SourceRemote {
-		def.Args, def.Env, def.Subprocesses = []string{}, map[string]string{}, true
+		def.Args, def.Env, def.Subprocesses, def.Boundary = []string{}, map[string]string{}, true, ""
 		if def.Transport.Type == spec.TransportStdio {
 			def.Transport.Type = spec.TransportHTTP
 		}
 		return nil
+	}
+	if def.Source.Type == spec.SourceWasm {
+		def.Transport.Type, def.Previews, def.Egress.Allow = spec.TransportStdio, []int{}, []string{}
 	}
 	if def.Transport.Type != spec.TransportStdio {
 		def.Transport.Path = strings.TrimSpace(sent.Values.Get("transport.path"))
@@ -300,7 +324,10 @@ func (sent Submission) Form(old spec.Definition) views.ServerForm {
 
 // BesideInput also knows the inputs that are named otherwise for one type of source.
 func (sent Submission) BesideInput(err error) error {
-	renamed := map[[2]string]string{{spec.SourceOCI, "source.command"}: "source.entrypoint", {spec.SourceMCPB, "source.url"}: "source.bundle"}
+	renamed := map[[2]string]string{
+		{spec.SourceOCI, "source.command"}: "source.entrypoint", {spec.SourceMCPB, "source.url"}: "source.bundle",
+		{spec.SourceWasm, "source.module"}: "wasm.image", {spec.SourceWasm, "source.image"}: "wasm.image", {spec.SourceWasm, "source.login"}: "wasm.login",
+	}
 	err = forms.BesideInput(err)
 	if known, ok := errors.AsType[*fault.Error](err); ok {
 		known.Field = cmp.Or(renamed[[2]string{sent.Values.Get("source.type"), known.Field}], known.Field)

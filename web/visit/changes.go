@@ -18,7 +18,7 @@ const APIPrefix = "/api/v1"
 // a secret, so only its name does.
 var harmless = []string{
 	"name", "slug", "email", "role", "servers", "tools", "scopes", "expires_at", "days", "hosts", "places", "expose", "per_person", "target", "egress", "egress.allow", "egress.block",
-	"isolation", "pinning", "sampling", "subprocesses", "private", "snapshot", "pool", "pool.warm", "pool.min", "limits", "timeouts",
+	"isolation", "boundary", "pinning", "sampling", "subprocesses", "private", "snapshot", "pool", "pool.warm", "pool.min", "limits", "timeouts",
 	"version", "digest", "allow", "decision", "prompts", "read_only", "access", "group", "group_role", "ttl_seconds", "retention_days",
 	"from", "to", "template", "count", "default", "block", "port", "previews", "plan", "amount", "hard_stop",
 	"subject", "subjects", "overlap_seconds", "per", "suspended", "vouch", "result_hours", "toolset", "search", "disabled_tools",

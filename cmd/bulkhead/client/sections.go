@@ -11,6 +11,7 @@ import (
 	"bulkhead/guardrail"
 	"bulkhead/policy"
 	"bulkhead/servers/inventory"
+	"bulkhead/servers/spec"
 	"bulkhead/tenants"
 	"bulkhead/toolsets"
 )
@@ -35,13 +36,14 @@ var plans = collection[billing.Plan]{
 var commonGuardrails = document[commonRails]{
 	name: "guardrails", path: "/operator/guardrails",
 	tidy: func(r *commonRails) error {
-		return (&guardrail.Common{EgressBlock: r.EgressBlock, Rules: r.Rules}).Check()
+		return (&guardrail.Common{EgressBlock: r.EgressBlock, Rules: r.Rules, Boundary: *cmp.Or(r.Boundary, new(spec.Boundary))}).Check()
 	},
 }
 
 type commonRails struct {
-	EgressBlock []string      `json:"egress_block,omitzero"`
-	Rules       []policy.Rule `json:"rules,omitzero"`
+	EgressBlock []string       `json:"egress_block,omitzero"`
+	Rules       []policy.Rule  `json:"rules,omitzero"`
+	Boundary    *spec.Boundary `json:"boundary,omitzero"`
 }
 
 type block struct {

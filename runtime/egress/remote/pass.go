@@ -64,7 +64,7 @@ const (
 	heardPatience                   = time.Second
 )
 
-// Pass is one sandbox's way out.
+// Pass is one sandbox's way out. Nil is that of a sandbox with no network.
 type Pass struct {
 	gate        *Gate
 	id, sandbox string
@@ -98,6 +98,9 @@ func (p *Pass) spec() node.Pass {
 }
 
 func (p *Pass) update(edit func()) {
+	if p == nil {
+		return
+	}
 	e := p.gate.egress
 	e.change(func() (admission node.Admission) {
 		edit()
@@ -109,7 +112,12 @@ func (p *Pass) update(edit func()) {
 }
 
 // Own returns the rules that the sandbox has beside its owner's.
-func (p *Pass) Own() sandbox.Egress { return *p.own.Load() }
+func (p *Pass) Own() sandbox.Egress {
+	if p == nil {
+		return sandbox.Egress{}
+	}
+	return *p.own.Load()
+}
 
 // SetOwn replaces them.
 func (p *Pass) SetOwn(rules sandbox.Egress) { p.update(func() { p.own.Store(&rules) }) }
@@ -118,7 +126,7 @@ func (p *Pass) SetOwn(rules sandbox.Egress) { p.update(func() { p.own.Store(&rul
 func (p *Pass) Hide(values map[string]string) { p.update(func() { p.hidden = values }) }
 
 // Used reports whether the sandbox has ever tried to connect.
-func (p *Pass) Used() bool { return p.used.Load() }
+func (p *Pass) Used() bool { return p != nil && p.used.Load() }
 
 // HangUp resets the sandbox's open connections.
 func (p *Pass) HangUp() {
@@ -129,6 +137,9 @@ func (p *Pass) HangUp() {
 
 // Close cuts the sandbox's connections. All of its events have been told when it returns.
 func (p *Pass) Close() {
+	if p == nil {
+		return
+	}
 	e := p.gate.egress
 	e.mu.Lock()
 	defer e.mu.Unlock()
