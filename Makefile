@@ -29,7 +29,10 @@ JAVASCRIPT    = $(shell git ls-files '*.js' '*.mjs' '*.cjs' ':!*.min.js')
 run: build
 	@$(AS_ROOT) bin/bulkhead serve $(ARGS)
 
-setup: packages gvisor microvm-parts bin/search-model
+setup: packages gvisor microvm-parts bin/search-model bin/uv/VERSION
+
+bin/uv/VERSION: scripts/fetch-uv
+	scripts/fetch-uv $(@D)
 
 bin/search-model:
 	@mkdir -p bin

@@ -233,17 +233,22 @@ func (c *Client) PutFile(ctx context.Context, path string, mode fs.FileMode, con
 }
 
 // List returns a folder's entries by name.
-func (c *Client) List(ctx context.Context, path string) (files []sandbox.File, err error) {
-	defer contain.Panic(func(cause error) { files, err = nil, cause })
+func (c *Client) List(ctx context.Context, path string) ([]sandbox.File, error) {
+	return downloadList[sandbox.File](ctx, c, wire.Request{Op: wire.OpList, Path: path}, sandbox.MaxListed)
+}
+
+// downloadList reads a JSON list of about so many small objects at most.
+func downloadList[T any](ctx context.Context, c *Client, req wire.Request, most int) (items []T, err error) {
+	defer contain.Panic(func(cause error) { items, err = nil, cause })
 	var list bytes.Buffer
-	if err := c.download(ctx, wire.Request{Op: wire.OpList, Path: path}, &list, maxListBytes); err != nil {
+	if err := c.download(ctx, req, &list, maxListBytes); err != nil {
 		return nil, err
 	}
 	// Checked before the decoding, which would take far more memory than "{}," does.
-	if bytes.Count(list.Bytes(), []byte("{")) > 4*sandbox.MaxListed || bytes.Count(list.Bytes(), []byte(",")) > 10*sandbox.MaxListed || json.Unmarshal(list.Bytes(), &files) != nil {
-		return nil, Refusal("the folder's list can't be read")
+	if bytes.Count(list.Bytes(), []byte("{")) > 4*most || bytes.Count(list.Bytes(), []byte(",")) > 10*most || json.Unmarshal(list.Bytes(), &items) != nil {
+		return nil, Refusal("the list can't be read")
 	}
-	return files, nil
+	return items, nil
 }
 
 // Remove removes a file, or a folder and all that is in it.

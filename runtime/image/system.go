@@ -20,7 +20,9 @@ import (
 )
 
 // GuestParts are the files beside the bulkhead binary that go into the system image.
-var GuestParts = []string{path.Base(wire.AgentPath), preload.Addon}
+var GuestParts = []string{path.Base(wire.AgentPath), preload.Addon, uvPart}
+
+const uvPart = "uv/uv"
 
 // ensureSystem builds the image that a machine boots from. It is apart from the
 // base image so that a new agent costs no rebuild of that, and fits any image.
@@ -38,7 +40,15 @@ func (s *Store) ensureSystem(ctx context.Context, binDir string) (string, error)
 		recipe = append(recipe, name, string(files[name]))
 		dirs = append(dirs, path.Dir(name))
 	}
-	return s.ensureShared(ctx, "system", host.Digest(recipe...), func(root string) error {
+	// The program itself is too large to read at each start.
+	uvVersion, err := os.ReadFile(filepath.Join(binDir, path.Dir(uvPart), "VERSION"))
+	if err != nil {
+		return "", err
+	}
+	return s.ensureShared(ctx, "system", host.Digest(append(recipe, string(uvVersion))...), func(root string) (err error) {
+		if files[wire.TopLayerDir+sandbox.ToolsDir+"/uv"], err = os.ReadFile(filepath.Join(binDir, uvPart)); err != nil {
+			return err
+		}
 		var errs []error
 		for _, dir := range dirs {
 			errs = append(errs, os.MkdirAll(filepath.Join(root, dir), 0o755))
@@ -59,6 +69,9 @@ func systemFiles(binDir string) (map[string][]byte, error) {
 		wire.TopLayerDir + "/etc/resolv.conf": fmt.Appendf(nil, "nameserver %s\n", network.Resolver),
 		wire.TopLayerDir + "/etc/hosts":       fmt.Appendf(nil, "127.0.0.1 localhost %s\n::1 localhost\n", wire.Hostname),
 	}
+	const toolsDir = wire.TopLayerDir + sandbox.ToolsDir
+	files[toolsDir+"/python"] = []byte("#!/bin/sh\nexec python3 \"$@\"\n")
+	files[toolsDir+"/uvx"] = []byte("#!/bin/sh\nexec uv tool run \"$@\"\n")
 	var err error
 	// The base image's Python reads this one even where a command has replaced PYTHONPATH.
 	if files[wire.TopLayerDir+"/etc/"+basePython+"/sitecustomize.py"], err = preload.Files.ReadFile("python/sitecustomize.py"); err != nil {

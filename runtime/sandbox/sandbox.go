@@ -24,6 +24,9 @@ const (
 	WorkDir = "/workspace"
 	// DefaultPath is PATH for a process that sets none.
 	DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	// ToolsDir has uv, uvx and python, for an image that lacks them. ToolsPath is DefaultPath with it.
+	ToolsDir  = "/.bulkhead/bin"
+	ToolsPath = DefaultPath + ":" + ToolsDir
 )
 
 // Limits bound one sandbox.

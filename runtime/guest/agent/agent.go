@@ -45,6 +45,8 @@ type agent struct {
 	hooks    *hooks
 	epoch    epoch
 
+	backgrounds backgrounds
+
 	mu     sync.Mutex
 	conns  map[*wire.Conn]bool
 	server *server
@@ -127,6 +129,14 @@ func (a *agent) begin(conn *wire.Conn, req wire.Request, reply *wire.Reply) (res
 		return a.exec(conn, req.Process)
 	case wire.OpTerminal:
 		return a.terminal(conn, req.Process)
+	case wire.OpSpawn:
+		return nil, a.spawn(req, reply)
+	case wire.OpBackgrounds:
+		return a.backgrounds.list(conn)
+	case wire.OpFollow, wire.OpFeed, wire.OpSignal, wire.OpResize:
+		return a.backgrounds.begin(conn, req, reply)
+	case wire.OpNotify:
+		return notify(conn, req.Path, req.Recursive)
 	case wire.OpWrite:
 		return writeFile(conn, req.Path, req.Mode)
 	case wire.OpPut:

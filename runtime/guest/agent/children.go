@@ -177,7 +177,7 @@ func (c *child) killSession() {
 	_ = syscall.Kill(-c.pid, syscall.SIGKILL)
 }
 
-// killAll ends every process but the agent.
+// killAll ends every process but the agent and the caller.
 func killAll() { _ = syscall.Kill(-1, syscall.SIGKILL) }
 
 // environment is process's own variables over the defaults of its user.

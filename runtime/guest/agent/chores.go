@@ -23,6 +23,10 @@ func Chore(name string, args []string) error {
 		return seal(args[0], args[1], os.Stdout)
 	case name == wire.ChoreExport && len(args) == 1:
 		return export(args[0], os.Stdout)
+	case name == wire.ChoreImport && len(args) == 1:
+		return importFolder(args[0], os.Stdin)
+	case name == wire.ChoreExportRoot:
+		return exportRoot(os.Stdout)
 	case name == wire.ChoreUnpack:
 		if err := enterImage(); err != nil {
 			return err

@@ -38,24 +38,29 @@ func (a *agent) exec(conn *wire.Conn, process sandbox.Process) (rest, error) {
 	return func() error {
 		defer c.close()
 		go feed(conn, c)
-		var timedOut atomic.Bool
-		if process.Timeout > 0 {
-			go func() {
-				select {
-				case <-c.exited:
-				case <-time.After(process.Timeout):
-					timedOut.Store(true)
-					c.killSession()
-				}
-			}()
-		}
-		c.relay(map[*os.File]io.Writer{c.stdout: conn.Writer(wire.Data), c.stderr: conn.Writer(wire.Stderr)}, nil)
-		exit := c.exit
-		if exit.TimedOut = timedOut.Load(); exit.TimedOut {
-			exit.OutOfMemory = false
-		}
-		return conn.Send(exit)
+		return conn.Send(c.finish(map[*os.File]io.Writer{c.stdout: conn.Writer(wire.Data), c.stderr: conn.Writer(wire.Stderr)}, process.Timeout))
 	}, nil
+}
+
+// finish relays pipes until c has exited, which a timeout, if there is one, makes it do.
+func (c *child) finish(pipes map[*os.File]io.Writer, timeout time.Duration) sandbox.Exit {
+	var timedOut atomic.Bool
+	if timeout > 0 {
+		go func() {
+			select {
+			case <-c.exited:
+			case <-time.After(timeout):
+				timedOut.Store(true)
+				c.killSession()
+			}
+		}()
+	}
+	c.relay(pipes, nil)
+	exit := c.exit
+	if exit.TimedOut = timedOut.Load(); exit.TimedOut {
+		exit.OutOfMemory = false
+	}
+	return exit
 }
 
 // feed copies the host's input to c, and kills c if the host leaves first.
@@ -78,13 +83,15 @@ func (c *child) killIfRunning() {
 // patientWriter accepts everything and remembers the first failure, so that the
 // sender's frames are read to their end.
 type patientWriter struct {
-	w   io.Writer
-	err error
+	w       io.Writer
+	written int
+	err     error
 }
 
 func (p *patientWriter) Write(b []byte) (int, error) {
 	if p.err == nil {
-		_, p.err = p.w.Write(b)
+		n, err := p.w.Write(b)
+		p.written, p.err = p.written+n, err
 	}
 	return len(b), nil
 }

@@ -24,22 +24,53 @@ func control(f *os.File, do func(fd int) error) (err error) {
 	return cmp.Or(raw.Control(func(fd uintptr) { err = do(int(fd)) }), err)
 }
 
-// openTerminal returns the agent's and the process's ends of a new pseudo-terminal.
-func openTerminal() (ours, theirs *os.File, err error) {
-	if ours, err = os.OpenFile("/dev/pts/ptmx", os.O_RDWR|unix.O_NOCTTY, 0); err != nil {
-		return nil, nil, err
+// pseudoTerminal has the agent's end and the process's.
+type pseudoTerminal struct{ ours, theirs *os.File }
+
+func openTerminal() (t *pseudoTerminal, err error) {
+	t = &pseudoTerminal{}
+	if t.ours, err = os.OpenFile("/dev/pts/ptmx", os.O_RDWR|unix.O_NOCTTY, 0); err != nil {
+		return nil, err
 	}
-	err = control(ours, func(fd int) error {
+	err = control(t.ours, func(fd int) error {
 		number, err := unix.IoctlGetUint32(fd, unix.TIOCGPTN)
 		if err = cmp.Or(err, unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0)); err == nil {
-			theirs, err = os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
+			t.theirs, err = os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
 		}
 		return err
 	})
 	if err != nil {
-		_ = ours.Close()
+		t.close()
 	}
-	return ours, theirs, err
+	return t, err
+}
+
+func (t *pseudoTerminal) close() { _, _ = t.ours.Close(), t.theirs.Close() }
+
+// Write types keys.
+func (t *pseudoTerminal) Write(keys []byte) (int, error) {
+	_ = control(t.theirs, func(fd int) error { return clearForSignal(fd, keys) })
+	return t.ours.Write(keys)
+}
+
+func (t *pseudoTerminal) resize(size sandbox.TerminalSize) error {
+	return control(t.ours, func(fd int) error {
+		return unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Col: size.Columns, Row: size.Rows})
+	})
+}
+
+// startOnTerminal is start on a new pseudo-terminal, which the caller closes.
+func (c *children) startOnTerminal(process sandbox.Process, env map[string]string, size sandbox.TerminalSize) (started *child, t *pseudoTerminal, err error) {
+	if t, err = openTerminal(); err != nil {
+		return nil, nil, err
+	}
+	if err = t.resize(size); err == nil {
+		started, err = c.spawn(process, env, syscall.SysProcAttr{Setctty: true}, []*os.File{t.theirs, t.theirs, t.theirs})
+	}
+	if err != nil {
+		t.close()
+	}
+	return started, t, err
 }
 
 func (a *agent) terminal(conn *wire.Conn, process sandbox.Process) (rest, error) {
@@ -47,41 +78,31 @@ func (a *agent) terminal(conn *wire.Conn, process sandbox.Process) (rest, error)
 	if err != nil {
 		return nil, err
 	}
-	ours, theirs, err := openTerminal()
+	c, t, err := a.children.startOnTerminal(process, env, sandbox.TerminalSize{})
 	if err != nil {
-		return nil, err
-	}
-	c, err := a.children.spawn(process, env, syscall.SysProcAttr{Setctty: true}, []*os.File{theirs, theirs, theirs})
-	closeBoth := func() { _, _ = ours.Close(), theirs.Close() }
-	if err != nil {
-		closeBoth()
 		return nil, err
 	}
 	return func() error {
-		defer closeBoth()
+		defer t.close()
 		go func() {
-			typeInto(ours, theirs, conn)
+			typeInto(t, conn)
 			c.killIfRunning()
 		}()
-		c.relay(map[*os.File]io.Writer{ours: conn.Writer(wire.Data)}, nil)
-		return conn.Send(c.exit)
+		return conn.Send(c.finish(map[*os.File]io.Writer{t.ours: conn.Writer(wire.Data)}, 0))
 	}, nil
 }
 
-// typeInto passes on the host's keys and sizes, until the host leaves.
-func typeInto(terminal, theirs *os.File, conn *wire.Conn) {
+// typeInto passes on the host's keys and sizes, until the host leaves. Those fail only once the process has gone.
+func typeInto(t *pseudoTerminal, conn *wire.Conn) {
 	for {
 		var size sandbox.TerminalSize
 		switch kind, payload, err := conn.ReadFrame(); {
 		case err != nil:
 			return
 		case kind == wire.Data:
-			_ = control(theirs, func(fd int) error { return clearForSignal(fd, payload) })
-			_, _ = terminal.Write(payload) // It fails only once the process has gone.
+			_, _ = t.Write(payload)
 		case json.Unmarshal(payload, &size) == nil:
-			_ = control(terminal, func(fd int) error {
-				return unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Col: size.Columns, Row: size.Rows})
-			})
+			_ = t.resize(size)
 		}
 	}
 }

@@ -16,6 +16,10 @@ const (
 	ChoreSeal = "seal"
 	// ChoreExport prints a folder as a gzipped tar.
 	ChoreExport = "export"
+	// ChoreImport adds the gzipped tar on its input to a folder.
+	ChoreImport = "import"
+	// ChoreExportRoot ends the other processes, and prints the root filesystem as an uncompressed OCI layer.
+	ChoreExportRoot = "export-root"
 )
 
 const (

@@ -75,7 +75,24 @@ const (
 	OpPackImage Op = "pack-image"
 	// OpDial turns the connection into a raw one to Port on the guest's loopback.
 	OpDial Op = "dial"
+	// OpSpawn starts Process under a Label, on a pseudo-terminal if it has a Size. It outlives the connection, and the Reply has its Background.
+	OpSpawn Op = "spawn"
+	// OpBackgrounds sends those as a JSON list of sandbox.Background, in Data and End.
+	OpBackgrounds Op = "backgrounds"
+	// OpFollow sends the output of the process with Handle from Offset on, as Data and Stderr, and the Reply says where
+	// that starts. Once the process or Patience has ended, its sandbox.Background follows.
+	OpFollow Op = "follow"
+	// OpFeed receives Data and End into its input, which CloseInput then closes, and sends a second Reply.
+	OpFeed Op = "feed"
+	// OpSignal sends it Signal, and OpResize gives its terminal a Size.
+	OpSignal Op = "signal"
+	OpResize Op = "resize"
+	// OpNotify sends a further Reply for each Change in the folder Path, and with Recursive under it. The last has an Error.
+	OpNotify Op = "notify"
 )
+
+// NoSuchProcess is the Error for a Handle that the agent doesn't know.
+const NoSuchProcess = "there is no such background process"
 
 // Request opens an operation. Each Op reads the fields that its comment names.
 type Request struct {
@@ -95,6 +112,13 @@ type Request struct {
 	// Patience is how long OpWarm and OpSettle wait for the server's
 	// processes to answer, and the longest that OpSettle waits for idleness.
 	Patience time.Duration `json:"patience,omitzero"`
+
+	Label      string                `json:"label,omitzero"`
+	Handle     int                   `json:"handle,omitzero"`
+	Size       *sandbox.TerminalSize `json:"size,omitzero"`
+	Signal     string                `json:"signal,omitzero"`
+	CloseInput bool                  `json:"close_input,omitzero"`
+	Recursive  bool                  `json:"recursive,omitzero"`
 }
 
 // Identity is what sets one copy of a snapshot apart from the others.
@@ -113,10 +137,13 @@ type Reply struct {
 	Unseedable string `json:"unseedable,omitzero"`
 	// Held says why the server waits, partway through its start, for an OpRefresh.
 	Held string `json:"held,omitzero"`
-	// Offset is OpDetach's, or where OpWatch starts, which is later than asked if bytes were dropped.
+	// Offset is OpDetach's, or where OpWatch or OpFollow starts, which is later than asked if bytes were dropped.
 	Offset int64 `json:"offset,omitzero"`
 	// Direct says that the server holds the machine's own socket.
 	Direct bool `json:"direct,omitzero"`
+
+	Background *sandbox.Background `json:"background,omitzero"`
+	Change     *sandbox.FileChange `json:"change,omitzero"`
 }
 
 // Probe is only white space before the first JSON message. Once it has been read, the server is listening.
