@@ -20,7 +20,7 @@ VENV     := .cache/venv
 CLIENTS  := e2e/clients
 AS_ROOT  := $(CURDIR)/scripts/as-root
 PYTHON_SOURCE = $(shell git ls-files '*.py' | grep -v /testdata/)
-JAVASCRIPT    = $(shell git ls-files '*.js' '*.mjs' '*.cjs' ':!*.min.js')
+JAVASCRIPT    = $(shell git ls-files '*.js' '*.mjs' '*.cjs' '*.ts' ':!*.min.js')
 
 .PHONY: run setup build test lint generate screenshots bench fuzz clean packages test-packages gvisor microvm-parts bin/bulkhead test-firecracker test-images check-catalog compat soak bin/bulkhead-bench
 .NOTPARALLEL:
@@ -108,11 +108,16 @@ $(VENV)/installed: $(CLIENTS)/requirements.txt scripts/requirements.txt
 $(CLIENTS)/node_modules/.package-lock.json: $(CLIENTS)/package-lock.json
 	scripts/install-clients $(CLIENTS)
 
-SYNC_SDK := sdk/python/src/bulkhead/_sync.py
+TS_SDK := sdk/typescript
+
+$(TS_SDK)/node_modules/.package-lock.json: $(TS_SDK)/package-lock.json
+	scripts/install-clients $(TS_SDK)
+
+SYNC_SDK := sdk/python/src/bulkhead/_sync
 
 generate: $(VENV)/installed
 	go tool templ generate -path views
-	scripts/sync-sdk $(VENV)/bin/ruff >$(SYNC_SDK)
+	scripts/sync-sdk $(VENV)/bin/ruff $(SYNC_SDK)
 	go test ./cmd/bulkhead -run TestTheReference -update
 
 # The tutorial's pictures come from the test that follows it.
@@ -120,9 +125,9 @@ screenshots: test-packages test-images $(CLIENTS)/node_modules/.package-lock.jso
 	BULKHEAD_SCREENSHOTS=$(CURDIR)/.cache/screenshots go test -count=1 -exec $(AS_ROOT) ./e2e -run TestTheTutorial
 	for page in server blocked audit; do cp .cache/screenshots/tutorial-$$page-light.png docs/start/$$page.png; done
 
-lint: test-packages $(GOLANGCI) $(VENV)/installed $(CLIENTS)/node_modules/.package-lock.json
+lint: test-packages $(GOLANGCI) $(VENV)/installed $(CLIENTS)/node_modules/.package-lock.json $(TS_SDK)/node_modules/.package-lock.json
 	go tool templ generate -check -path views
-	scripts/sync-sdk $(VENV)/bin/ruff | diff $(SYNC_SDK) -
+	scripts/sync-sdk $(VENV)/bin/ruff .cache/sync-sdk && diff -r -x __pycache__ $(SYNC_SDK) .cache/sync-sdk
 	go mod tidy -diff
 	go vet -tags firecracker,catalog,compat,kubernetes ./...
 	for system in darwin/arm64 windows/amd64; do CGO_ENABLED=0 GOOS=$${system%/*} GOARCH=$${system#*/} go build -trimpath -o /dev/null ./cmd/bulkhead-client || exit; done
@@ -130,6 +135,7 @@ lint: test-packages $(GOLANGCI) $(VENV)/installed $(CLIENTS)/node_modules/.packa
 	$(VENV)/bin/ruff check --quiet
 	$(VENV)/bin/ruff format --check --quiet
 	$(VENV)/bin/mypy $(PYTHON_SOURCE)
+	$(WITH_NODE) npm --prefix $(TS_SDK) --silent run build
 	$(WITH_NODE) $(CLIENTS)/node_modules/.bin/eslint --config $(CLIENTS)/eslint.config.mjs $(JAVASCRIPT)
 
 # Property tests are seeded, and RAPID_SEED=0 draws new cases.
@@ -221,4 +227,4 @@ fuzz:
 	done
 
 clean:
-	$(AS_ROOT) rm -rf bin dist .cache $(CLIENTS)/node_modules $(PEERS)/node_modules
+	$(AS_ROOT) rm -rf bin dist .cache $(CLIENTS)/node_modules $(PEERS)/node_modules $(TS_SDK)/node_modules $(TS_SDK)/dist

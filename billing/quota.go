@@ -153,7 +153,7 @@ func (s *Service) Grow(tenantID string, from, to Fleet) error {
 		return overLimit(fault.Forbidden, plan, "servers", *limit, "Delete one first.")
 	}
 	if limit := plan.Limits.WarmPool; limit != nil && to.WarmPool > max(*limit, from.WarmPool) {
-		return overLimit(fault.Forbidden, plan, "warm_pool", *limit, "That is the sum of all servers' pools. Set a smaller pool.warm, which may be 0.")
+		return overLimit(fault.Forbidden, plan, "warm_pool", *limit, "That is the sum of all servers' and templates' pools. Set a smaller pool.warm, which may be 0.")
 	}
 	if limit := plan.Limits.MemoryMB; limit != nil && to.MemoryMB > max(*limit, from.MemoryMB) {
 		return overLimit(fault.Forbidden, plan, "memory_mb", *limit, "This server's sandboxes could never start. Lower its limits.memory_mb.")

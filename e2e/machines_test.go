@@ -84,7 +84,7 @@ func TestSandboxAPI(t *testing.T) {
 
 	t.Log("Bad commands.")
 	slow := m.exec(object{"command": "echo so far; sleep 1000 & wait", "timeout_seconds": 3})
-	equal(t, "a timeout", slow, execResult{Exit: ondemand.Exit{Code: 137, TimedOut: true}, Stdout: "so far\n"})
+	equal(t, "a timeout", fmt.Sprint(slow), fmt.Sprint(execResult{Exit: ondemand.Exit{Code: 137, TimedOut: true}, Stdout: "so far\n"}))
 	m.sh("while pgrep -x sleep; do :; done")
 	endless := m.exec(object{"command": "yes " + strings.Repeat("y", 4000), "timeout_seconds": 3600})
 	equal(t, "endless output", fmt.Sprint(endless.Exit, len(endless.Stdout)), fmt.Sprint(ondemand.Exit{Code: 137, Truncated: true}, 8<<20))

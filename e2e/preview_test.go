@@ -22,6 +22,7 @@ var siteScript string
 type previewLink struct {
 	URL        string
 	PrivateURL string `json:"private_url"`
+	ClientURL  string `json:"client_url"`
 }
 
 // open follows no redirect. The caller closes the body.
@@ -104,6 +105,23 @@ func TestPreviews(t *testing.T) {
 	cookies := visit(t, 200, link.PrivateURL+"cookies", tenant.Key)
 	contains(t, cookies, "Set-Cookie:[own=1; Path=/]")
 	lacks(t, cookies, "Clear-Site-Data")
+
+	t.Log("Programs reach it by a path on the main host, where it is never a page.")
+	byPath := running.URL + "/preview/3000-" + m.id + "/"
+	equal(t, "the URL for programs", link.ClientURL, byPath+"?"+token)
+	seen = visit(t, 200, byPath+"a%2Fb?"+token, "", "Cookie", "mine=1")
+	contains(t, seen, `"url":"/a%2Fb"`)
+	lacks(t, seen, "bulkhead_token", "mine=1")
+	visit(t, 401, byPath, "")
+	visit(t, 200, byPath, tenant.Key)
+	visit(t, 401, running.URL+"/preview/3001-"+m.id+"/?"+token, "")
+	contains(t, visit(t, 307, link.ClientURL+"/moved", ""), byPath+"there?a=1&"+token)
+	lacks(t, visit(t, 200, link.ClientURL+"/cookies", ""), "Set-Cookie")
+	page := visit(t, 200, link.ClientURL+"/page", "")
+	contains(t, page, "<p>A page", "X-Own:[1]", "Content-Type:[application/octet-stream]", "attachment", "nosniff")
+	lacks(t, page, "Refresh")
+	contains(t, visit(t, 200, link.URL+"/page", ""), "Content-Type:[text/html]")
+	contains(t, visit(t, 307, byPath+"page?"+token, "", "Sec-Fetch-Site", "none"), "Location:["+link.PrivateURL+"page?"+token+"]")
 
 	t.Log("Streams are not buffered, and end with what opened them.")
 	m.do(http.MethodPost, "/pause", nil, nil)

@@ -96,8 +96,8 @@ func (s *Live) restoreSuspensions(ctx context.Context) error {
 const collectAfter = time.Hour
 
 // Collect lets the runtime remove the layers and snapshots that no server's
-// serving or newest version needs.
-func (s *Live) Collect(ctx context.Context) error {
+// serving or newest version needs, and that are not among others, which are by tenant.
+func (s *Live) Collect(ctx context.Context, others map[string][]string) error {
 	var rows []store.ServerRow
 	if err := s.db.WithContext(ctx).Where(s.shard.Where("tenant_id")).Find(&rows).Error; err != nil {
 		return err
@@ -107,6 +107,11 @@ func (s *Live) Collect(ctx context.Context) error {
 		return err
 	}
 	keep := map[string][]sandbox.Template{}
+	for tenantID, layers := range others {
+		if s.shard.Has(tenantID) {
+			keep[tenantID] = []sandbox.Template{{Layers: layers}}
+		}
+	}
 	if len(shared) > 0 && s.shard.Has(publisher.TenantID) {
 		keep[publisher.TenantID] = []sandbox.Template{{Layers: shared}}
 	}

@@ -89,7 +89,7 @@ type Config struct {
 	// PermitBuild may refuse what a definition adds to that source.
 	PermitBuild func(context.Context, spec.Source, spec.Build) error
 	// OpenSnapshot starts a copy of a snapshot of the sandbox API. A source of that type needs it.
-	OpenSnapshot func(ctx context.Context, tenantID, id string, whom nodes.For) (*nodes.Sandbox, error)
+	OpenSnapshot func(ctx context.Context, tenantID, id string, whom nodes.For) (install.Snapshot, error)
 	// Notify hears of a quarantine, a failed build and a definition that newly waits
 	// for review. It is called under the tenant's lock, so it must not edit a server.
 	Notify func(tenantID string, n Notice)
@@ -204,8 +204,8 @@ func (s *Service) wire(config Config) {
 	s.Inventory = &Inventory{Computers: inventory.Computers{DB: config.DB.Gorm}, db: config.DB.Gorm, installer: s.installer, jobs: config.Jobs.Client}
 }
 
-// PackageAccess lets sandboxes that are no build use the registries that builds do.
-func (s *Service) PackageAccess() *install.Access { return s.installer.Access() }
+// Installer is for the sandbox API, whose templates and sandboxes use the registries that servers do.
+func (s *Service) Installer() *install.Installer { return s.installer }
 
 // Start offers the servers that were serving.
 func (s *Service) Start(ctx context.Context) error {

@@ -12,18 +12,20 @@ import (
 type Ability string
 
 // SandboxCreate also covers a sandbox's lifetime, snapshots and forks, SandboxExec its
-// files, and SandboxEgress allowing it more than the package registries. SubjectsManage
-// covers storing the credentials of the key's subjects, and erasing them.
+// files and processes, SandboxEgress allowing it more than the package registries, and
+// SandboxSecrets giving it any of the tenant's brokered secrets. SubjectsManage covers
+// storing the credentials of the key's subjects, and erasing them.
 const (
 	SandboxCreate  Ability = "sandbox:create"
 	SandboxExec    Ability = "sandbox:exec"
 	SandboxEgress  Ability = "sandbox:egress"
 	SandboxPreview Ability = "sandbox:preview"
+	SandboxSecrets Ability = "sandbox:secrets"
 	SubjectsManage Ability = "subjects:manage"
 )
 
 // Abilities lists them.
-var Abilities = []Ability{SandboxCreate, SandboxExec, SandboxEgress, SandboxPreview, SubjectsManage}
+var Abilities = []Ability{SandboxCreate, SandboxExec, SandboxEgress, SandboxPreview, SandboxSecrets, SubjectsManage}
 
 func checkAbilities(scopes []Ability) error {
 	for i, scope := range scopes {

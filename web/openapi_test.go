@@ -27,6 +27,7 @@ import (
 	"bulkhead/runtime/sandbox"
 	"bulkhead/sandboxes"
 	"bulkhead/sandboxes/ondemand"
+	"bulkhead/sandboxes/templates"
 	"bulkhead/secrets"
 	"bulkhead/servers"
 	"bulkhead/servers/build"
@@ -107,6 +108,7 @@ func TestOpenAPIHasExactlyTheRealFields(t *testing.T) {
 		"ReplayChange": policy.Change{}, "ReadOnlyTool": policy.Tool{}, "Approval": rest.ApprovalReply{}, "Token": rest.TokenReply{}, "Member": tenants.Member{},
 		"APISandbox": ondemand.Sandbox{}, "SandboxRequest": ondemand.Spec{}, "SandboxEgress": ondemand.Egress{}, "Snapshot": ondemand.Snapshot{},
 		"Command": rest.ExecRequest{}, "CommandResult": rest.ExecReply{}, "File": ondemand.File{}, "ForkRequest": ondemand.ForkSpec{},
+		"Process": ondemand.Process{}, "ProcessRequest": ondemand.ProcessSpec{}, "ProcessInput": rest.ProcessInput{}, "Preview": rest.PreviewReply{}, "TemplateRequest": templates.Definition{}, "Template": templates.Template{},
 		"Usage": billing.Report{}, "UsageShare": billing.Share{}, "InvoiceLine": billing.Line{}, "Invoice": billing.Invoice{}, "Plan": rest.PlanReply{}, "Budget": billing.Budget{}, "BrowserAccess": rest.BrowserAccess{},
 		"CallerUsage": billing.CallerUsage{}, "CallerBudget": billing.CallerBudget{}, "Audience": tenants.Audience{}, "IssuedToken": tenants.IssuedToken{},
 		"Build": spec.Build{}, "PrivateRegistry": spec.Registry{}, "Mount": spec.Mount{}, "Repository": spec.Repository{}, "HostFolder": hostfolders.HostFolder{},

@@ -33,8 +33,10 @@ import (
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/sandboxes"
 	"bulkhead/sandboxes/ondemand"
+	"bulkhead/sandboxes/templates"
 	"bulkhead/secrets"
 	"bulkhead/servers"
+	"bulkhead/servers/binding"
 	"bulkhead/servers/spec"
 	"bulkhead/tenants"
 	"bulkhead/toolsets"
@@ -140,9 +142,14 @@ func newFixture(t *testing.T, change ...func(*site.Config)) *fixture {
 	must(t, err)
 	f.Guardrails = &guardrail.Keeper{Store: guardrail.NewStore(db.Gorm), SetRails: runtime.Pools.SetRails, SetBoundary: runtime.Boundaries.SetFloor, Servers: f.Servers.Live, Policy: f.Policy}
 	f.Approvals = approval.New(approval.Config{DB: db.Gorm})
-	f.OnDemand, err = ondemand.New(t.Context(), ondemand.Config{DB: db.Gorm, Runtime: runtime, Packages: f.Servers.PackageAccess(), Log: f.Log})
+	f.OnDemand, err = ondemand.New(t.Context(), ondemand.Config{DB: db.Gorm, Runtime: runtime, Packages: f.Servers.Installer().Access(), Secrets: &binding.Secrets{Vault: f.Vault}, Log: f.Log})
 	must(t, err)
 	t.Cleanup(f.OnDemand.Close)
+	f.Templates, err = templates.New(t.Context(), templates.Config{
+		DB: db.Gorm, Jobs: f.jobs, Runtime: runtime, Installer: f.Servers.Installer(), Sandboxes: f.OnDemand, Log: f.Log,
+		Permit: f.Guardrails.PermitSandboxAPI, PermitSize: func(string, int, int, int) error { return nil },
+	})
+	must(t, err)
 	f.Previews, err = preview.NewSigner(t.TempDir())
 	must(t, err)
 	for _, edit := range change {

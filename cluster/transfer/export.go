@@ -19,6 +19,7 @@ import (
 	"bulkhead/runtime/node"
 	"bulkhead/runtime/state"
 	"bulkhead/sandboxes/stored"
+	"bulkhead/sandboxes/templates"
 	"bulkhead/servers"
 )
 
@@ -35,6 +36,9 @@ func (c Cluster) Export(ctx context.Context, tx pgx.Tx, dataDir string, withImag
 		return err
 	}
 	layers, err := servers.LayersInUse(ctx, c.DB.Gorm)
+	if err == nil {
+		err = templates.AddLayers(ctx, c.DB.Gorm, layers)
+	}
 	if err != nil {
 		return err
 	}

@@ -73,7 +73,7 @@ func (b *machineBench) run(ctx context.Context, o options, r *report) error {
 	restore, fork, wake := &contender{name: "create, by a restore"}, &contender{name: "fork"}, &contender{name: "wake"}
 	for round := 0; round <= min(o.rounds, 10) && b.err == nil; round++ {
 		// Limits that differ by a megabyte make a template with no snapshot, and no pool.
-		unpooled := ondemand.Spec{Limits: ondemand.Limits{DiskMB: ondemand.DefaultLimits.DiskMB + 1 + round}}
+		unpooled := ondemand.Spec{Limits: ondemand.Limits{DiskMB: ondemand.UsualLimits.DiskMB + 1 + round}}
 		before := b.steps(ctx)
 		id := b.request(ctx, nil, http.MethodPost, "", unpooled)
 		after, booted := b.steps(ctx), 0.0

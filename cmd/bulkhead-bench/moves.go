@@ -14,7 +14,7 @@ import (
 
 // workerMB is the memory of each worker. With room for three and a half sandboxes of the API's usual size, a
 // sandbox's first copy stays beside it, and its second goes to the other worker.
-var workerMB = ondemand.DefaultLimits.MemoryMB * 7 / 2
+var workerMB = ondemand.UsualLimits.MemoryMB * 7 / 2
 
 // loadNews is how long fronts take to know a worker's free memory exactly.
 const loadNews = 1500 * time.Millisecond
@@ -124,7 +124,7 @@ func (r *rig) awaitSleep(ctx context.Context) (volume string, err error) {
 func (b *bench) forks(ctx context.Context, r *rig, o *ours) error {
 	m, api := r.newMove("a fork"), &machineBench{tenant: o.Tenant}
 	// Other limits than the usual have no pool, whose spare would take memory too, and make a fork wait for its eviction.
-	unpooled := ondemand.Spec{Limits: ondemand.Limits{DiskMB: ondemand.DefaultLimits.DiskMB + 1}}
+	unpooled := ondemand.Spec{Limits: ondemand.Limits{DiskMB: ondemand.UsualLimits.DiskMB + 1}}
 	for round := 0; round <= min(b.rounds, 10) && api.err == nil; round++ {
 		ids := []string{api.request(ctx, nil, http.MethodPost, "", unpooled)}
 		api.expect(ctx, ids[0], "printf kept >note", "")

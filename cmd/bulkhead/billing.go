@@ -66,10 +66,15 @@ func (p *services) meter(tenantID string, whom nodes.For, limits sandbox.Limits,
 }
 
 func (p *services) permitFleet(tenantID string, from, to servers.Fleet) error {
+	warm := p.templates.Warm(tenantID)
+	from.WarmPool, to.WarmPool = from.WarmPool+warm, to.WarmPool+warm
 	return p.billing.Grow(tenantID, billing.Fleet(from), billing.Fleet(to))
 }
 
 func (p *services) planRoom(tenantID string) spec.Room {
 	limits := p.billing.Account(tenantID).Plan.Limits
+	if limits.WarmPool != nil {
+		limits.WarmPool = new(max(0, *limits.WarmPool-p.templates.Warm(tenantID)))
+	}
 	return spec.Room{WarmPool: limits.WarmPool, MemoryMB: limits.MemoryMB}
 }

@@ -171,7 +171,7 @@ func (c *clusterFront) tenantOf(r *http.Request) (string, error) {
 	ctx, cancel := context.WithTimeout(r.Context(), lookupPatience)
 	defer cancel()
 	_, bearer, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if to, isPreview := preview.Locate(c.domain, r.Host); isPreview {
+	if to, isPreview := preview.Locate(c.domain, r); isPreview {
 		if preview.MayBeSigned(r) {
 			if tenantID, err := c.directory.OfPreview(ctx, to.Sandbox); tenantID != "" || err != nil {
 				return tenantID, err

@@ -16,6 +16,7 @@ import (
 	"bulkhead/runtime/rpc"
 	"bulkhead/sandboxes/nodes"
 	"bulkhead/sandboxes/stored"
+	"bulkhead/sandboxes/templates"
 	"bulkhead/servers"
 	"bulkhead/web/site"
 )
@@ -179,6 +180,9 @@ func (m *member) moveServers(ctx context.Context, tenantID string, move servers.
 
 func (m *member) collectParts(ctx context.Context) error {
 	layers, err := servers.LayersInUse(ctx, m.db.Gorm)
+	if err == nil {
+		err = templates.AddLayers(ctx, m.db.Gorm, layers)
+	}
 	if err != nil {
 		return err
 	}

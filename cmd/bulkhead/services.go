@@ -29,6 +29,7 @@ import (
 	"bulkhead/sandboxes"
 	"bulkhead/sandboxes/nodes"
 	"bulkhead/sandboxes/ondemand"
+	"bulkhead/sandboxes/templates"
 	"bulkhead/secrets"
 	"bulkhead/servers"
 	"bulkhead/tenants"
@@ -69,6 +70,7 @@ type services struct {
 	marks      *marks.Store
 	approvals  *approval.Service
 	onDemand   *ondemand.Service
+	templates  *templates.Service
 	previews   *preview.Signer
 	guardrails *guardrail.Keeper
 }
@@ -177,7 +179,7 @@ func (p *services) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 	if err := p.primeGuardrails(ctx, db, hosted); err != nil {
 		return nil, err
 	}
-	if err := p.startOnDemand(ctx, db, hosted); err != nil {
+	if err := p.startOnDemand(ctx, db, runner, hosted); err != nil {
 		return nil, err
 	}
 	if err := hosted.Start(ctx); err != nil {
@@ -194,7 +196,7 @@ func (p *services) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 		Shard: p.shard, Cluster: p.member.forPages(p.runtime),
 		Tenants: store, Accounts: p.accounts, Vault: p.vault, Servers: hosted, Catalog: entries, Sandboxes: records, Log: p.log,
 		Audit: p.trail, Calls: p.calls, Alerts: p.alerts, Issuer: p.issuer, Policy: p.policy, Toolsets: p.toolsets, Approvals: p.approvals,
-		OnDemand: p.onDemand, Previews: p.previews, Guardrails: p.guardrails, Billing: p.billing, Payments: p.payments,
+		OnDemand: p.onDemand, Templates: p.templates, Previews: p.previews, Guardrails: p.guardrails, Billing: p.billing, Payments: p.payments,
 		Dialer: p.egress.dialer, NoClientDocuments: p.signIn.clientDocuments == "off", OpenSignUp: p.signIn.signUp == "open", SSO: p.signIn.provider(p.egress.dialer.Roots),
 		Domain: p.domain, HTTPS: p.https, Driver: p.runtime.Info().Driver.Name, DriverReason: p.runtime.Info().DriverReason,
 		EndUser: func(tenantID string, user tenants.User) { p.door.EraseUser(tenantID, user) },
@@ -212,7 +214,7 @@ func (p *services) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 	if err != nil {
 		return nil, err
 	}
-	p.addChores(runner, store, records, hosted)
+	p.addChores(runner, db, store, records, hosted)
 	if err := runner.Start(ctx); err != nil {
 		return nil, err
 	}

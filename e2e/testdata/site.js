@@ -8,6 +8,7 @@ const server = require("node:http").createServer((request, response) => {
     response.setHeader("set-cookie", ["own=1; Path=/; Domain=bulkhead.localhost", "bulkhead_sign_in=x; Domain=bulkhead.localhost", "=bulkhead_preview=x"]);
     response.setHeader("clear-site-data", '"cookies"');
   }
+  if (pathname === "/page") return response.writeHead(200, { "content-type": "text/html", refresh: "0", "x-own": "1" }).end("<p>A page");
   response.setHeader("content-type", "text/plain");
   response.end(JSON.stringify({ url: request.url, headers: request.headers }));
 });

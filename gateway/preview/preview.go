@@ -9,6 +9,7 @@
 //     another host set for the whole domain are not passed on from a browser.
 //   - A guest's scripts run only where browsers keep them from setting the dashboard's cookies.
 //   - A browser's cookie opens a preview only to its own pages and to navigation.
+//   - On the main host, where programs reach it by a path, a guest's reply is never a page.
 package preview
 
 import (
@@ -65,16 +66,8 @@ func New(config Config) *Handler { return &Handler{Config: config, inFlight: map
 // A server's label starts with a letter, so it is never one of these.
 var label = regexp.MustCompile(`^([1-9][0-9]{0,4})-([a-z0-9]{1,40})$`)
 
-// Locate returns the target of a preview's host.
-func Locate(domain, host string) (Target, bool) {
-	if host == "" || host[0] < '1' || host[0] > '9' {
-		return Target{}, false
-	}
-	first, ours := strings.CutSuffix(strings.TrimSuffix(strings.ToLower((&url.URL{Host: host}).Hostname()), "."), "."+domain)
-	if !ours {
-		return Target{}, false
-	}
-	parts := label.FindStringSubmatch(first)
+func parseLabel(text string) (Target, bool) {
+	parts := label.FindStringSubmatch(text)
 	if parts == nil {
 		return Target{}, false
 	}
@@ -82,17 +75,46 @@ func Locate(domain, host string) (Target, bool) {
 	return Target{parts[2], uint16(port)}, err == nil
 }
 
-func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	to, ours := Locate(h.Domain, r.Host)
-	if !ours {
-		h.Next.ServeHTTP(w, r)
-		return
+func locateByHost(domain, host string) (Target, bool) {
+	if host == "" || host[0] < '1' || host[0] > '9' {
+		return Target{}, false
 	}
-	v := &visit{Handler: h, to: to, origin: "http://" + r.Host}
+	first, ours := strings.CutSuffix(strings.TrimSuffix(strings.ToLower((&url.URL{Host: host}).Hostname()), "."), "."+domain)
+	if !ours {
+		return Target{}, false
+	}
+	return parseLabel(first)
+}
+
+// Locate returns the target of a request for a preview.
+func Locate(domain string, r *http.Request) (Target, bool) {
+	to, found := locateByHost(domain, r.Host)
+	if !found {
+		to, _, found = locateByPath(domain, r.URL)
+	}
+	return to, found
+}
+
+func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	to, byHost := locateByHost(h.Domain, r.Host)
+	var prefix string
+	if !byHost {
+		inPath, inGuest, byPath := locateByPath(h.Domain, r.URL)
+		if !byPath {
+			h.Next.ServeHTTP(w, r)
+			return
+		}
+		r = r.Clone(r.Context())
+		to, prefix, r.URL = inPath, PathPrefix+inPath.Label(), inGuest
+		r.Header.Del("Cookie") // They are the main host's.
+	}
+	v := &visit{Handler: h, to: to, origin: "http://" + r.Host, prefix: prefix}
 	if h.HTTPS || r.TLS != nil {
 		v.origin = "https://" + r.Host
 	}
-	if err := v.serve(w, r); err != nil {
+	if !byHost && fromBrowser(r) {
+		v.sendToOwnHost(w, r)
+	} else if err := v.serve(w, r); err != nil {
 		h.refuse(w, r, err)
 	}
 }

@@ -54,7 +54,7 @@ func FuzzATokenOpensOneTarget(f *testing.F) {
 	}
 	f.Add("80-sb1.example.com", "bulkhead_token=other"+strings.TrimPrefix(good, "tenant"))
 	f.Fuzz(func(t *testing.T, host, query string) {
-		found, ours := Locate("example.com", host)
+		found, ours := locateByHost("example.com", host)
 		if ours && !strings.Contains(strings.ToLower(host), found.Label()+".example.com") {
 			t.Fatalf("%q was taken for %v", host, found)
 		}
@@ -70,7 +70,7 @@ func FuzzAHostNamesOneTarget(f *testing.F) {
 		f.Add(host)
 	}
 	f.Fuzz(func(t *testing.T, host string) {
-		to, ok := Locate("b.test", host)
+		to, ok := locateByHost("b.test", host)
 		rest, same := strings.CutPrefix(strings.ToLower(host), fmt.Sprintf("%d-%s.b.test", to.Port, to.Sandbox))
 		if ok && (!same || to.Port == 0 || strings.Trim(rest, ".:0123456789") != "") {
 			t.Fatalf("%q was taken for %+v", host, to)

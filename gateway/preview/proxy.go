@@ -112,6 +112,9 @@ func (v *visit) rewriteResponse(r *http.Response) error {
 		r.Body, r.ContentLength = &endpointReader{ReadCloser: r.Body, lines: bufio.NewReaderSize(r.Body, maxEndpointBytes), rewrite: v.outside}, -1
 		r.Header.Del("Content-Length")
 	}
+	if v.prefix != "" {
+		confine(r.Header)
+	}
 	return nil
 }
 
@@ -129,6 +132,9 @@ func (v *visit) outside(address string) string {
 	}
 	if own {
 		u.Scheme, u.Host, _ = strings.Cut(v.origin, "://")
+	}
+	if v.prefix != "" && (own || strings.HasPrefix(u.Path, "/")) {
+		u.Path, u.RawPath = v.prefix+u.Path, v.prefix+u.EscapedPath()
 	}
 	if v.token != "" {
 		u.RawQuery = strings.TrimPrefix(u.RawQuery+"&"+TokenParameter+"="+v.token, "&")

@@ -16,8 +16,8 @@ import (
 type visit struct {
 	*Handler
 	to Target
-	// origin is the preview's own.
-	origin string
+	// origin is the preview's own, unless it is reached under a prefix on the main host.
+	origin, prefix string
 
 	tenantID string
 	// grant is set if a key was sent. Otherwise linkID, until and linkChanged are.

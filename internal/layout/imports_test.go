@@ -49,6 +49,8 @@ var rules = map[string]rule{
 	"backup":     {may: []string{"migrations"}, why: "it copies tables and files, whatever they mean"},
 	"migrations": {why: "a migration must not change when the code does"},
 	"internal":   {why: "helpers are for all, so they depend on none"},
+
+	"sandboxes/templates": {may: []string{"tenants", "runtime", "secrets", "servers/install", "servers/binding", "servers/spec"}, why: "it installs as a server's build does, and knows no server"},
 }
 
 // callOrder is the gateway's packages as a call passes them. Each may import only those after it.
@@ -70,6 +72,9 @@ func violation(pkg, imported string) string {
 	top, _, _ := strings.Cut(pkg, "/")
 	target, ours := strings.CutPrefix(imported, "bulkhead/")
 	r, known := rules[top]
+	if own, has := rules[pkg]; has {
+		r = own
+	}
 	switch {
 	case under(pkg, "cmd", "e2e", "runtime/runtimetest", "runtime/conformance", "internal/postgres/pgtest", "cluster/transfer"):
 	case !known:

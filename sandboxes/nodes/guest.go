@@ -65,12 +65,8 @@ func (g Guest) PutFile(ctx context.Context, path string, mode fs.FileMode, conte
 }
 
 // List returns a folder's entries by name.
-func (g Guest) List(ctx context.Context, path string) (files []sandbox.File, err error) {
-	err = g.call(ctx, func(ctx context.Context) (err error) {
-		files, err = g.client.List(ctx, path)
-		return err
-	})
-	return files, err
+func (g Guest) List(ctx context.Context, path string) ([]sandbox.File, error) {
+	return ask(ctx, g, func(ctx context.Context) ([]sandbox.File, error) { return g.client.List(ctx, path) })
 }
 
 // Remove removes a file, or a folder and all that is in it.
@@ -84,12 +80,8 @@ func (g Guest) ReadFile(ctx context.Context, path string, w io.Writer, limit int
 }
 
 // DialPort connects to a TCP port on the guest's loopback.
-func (g Guest) DialPort(ctx context.Context, port uint16) (conn net.Conn, err error) {
-	err = g.call(ctx, func(ctx context.Context) (err error) {
-		conn, err = g.client.DialPort(ctx, port)
-		return err
-	})
-	return conn, err
+func (g Guest) DialPort(ctx context.Context, port uint16) (net.Conn, error) {
+	return ask(ctx, g, func(ctx context.Context) (net.Conn, error) { return g.client.DialPort(ctx, port) })
 }
 
 // Extract unpacks the tar that write writes, in the folder and as the user of a process.

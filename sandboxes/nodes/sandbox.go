@@ -202,6 +202,9 @@ func (s *Sandbox) DeniedSince(t time.Time) []Denial {
 	return slices.DeleteFunc(slices.Clone(denials), func(d Denial) bool { return d.at.Before(t) })
 }
 
+// CatchUp returns once the sandbox's refusals so far are all known here. The guest learns of one only after its worker has.
+func (s *Sandbox) CatchUp() { s.worker.peek(node.Query{Tenant: s.about.Tenant}) }
+
 // Exposed returns the secrets that the server was given, by name. It must not be changed.
 func (s *Sandbox) Exposed() map[string]string { return s.about.Exposed }
 

@@ -14,9 +14,9 @@ const (
 	minMemoryMB      = 64
 )
 
-// defaultLimits are DefaultLimits, with no more memory than the tenant's plan allows.
-func (s *Service) defaultLimits(tenantID string) Limits {
-	limits := DefaultLimits
+// DefaultLimits are UsualLimits, with no more memory than the tenant's plan allows.
+func (s *Service) DefaultLimits(tenantID string) Limits {
+	limits := UsualLimits
 	if s.config.Billing != nil {
 		if most := s.config.Billing.Account(tenantID).Plan.Limits.MemoryMB; most != nil {
 			limits.MemoryMB = min(limits.MemoryMB, max(*most, minMemoryMB))

@@ -48,11 +48,17 @@ type Exit struct {
 	TimedOut bool `json:"timed_out"`
 	// Truncated says that some of its output is missing.
 	Truncated bool `json:"truncated"`
+	Blocked
 }
 
-func (s *Service) process(c Command) (sandbox.Process, error) {
-	p := sandbox.Process{Argv: []string{"bash", "-c", c.Line}, Dir: inGuest(cmp.Or(c.Dir, ".")), Root: true, Timeout: DefaultTimeout, Env: s.template(Limits{}).Server().Env}
-	maps.Copy(p.Env, s.config.Packages.Env())
+// process checks a command, and that the caller may run it. It has the usual timeout unless it names one.
+func (s *Service) process(ctx context.Context, by Caller, id string, c Command, usual time.Duration) (p sandbox.Process, err error) {
+	l, err := s.find(ctx, by, id)
+	if err != nil {
+		return p, err
+	}
+	record := l.describe()
+	p = sandbox.Process{Argv: []string{record.Setup.shell(), "-c", c.Line}, Dir: inGuest(cmp.Or(c.Dir, ".")), Root: true, Timeout: usual, Env: s.environment(record)}
 	maps.Copy(p.Env, c.Env)
 	text := c.Line + c.Dir
 	for name, value := range c.Env {
@@ -76,7 +82,15 @@ func (s *Service) process(c Command) (sandbox.Process, error) {
 	default:
 		p.Timeout = time.Duration(*seconds * float64(time.Second))
 	}
-	return p, nil
+	return p, s.permit(ctx, by)
+}
+
+// explainSpawn puts the guest's word that something was not there into the user's.
+func explainSpawn(p sandbox.Process, err error) error {
+	if errors.As(err, new(guest.Refusal)) && strings.Contains(err.Error(), missing) {
+		return fault.BadField("cwd", "The sandbox has no folder %.300q, or no %s.", p.Dir, p.Argv[0])
+	}
+	return err
 }
 
 // inGuest makes a path absolute. It is only ever a path of the guest's.
@@ -87,7 +101,7 @@ func inGuest(name string) string {
 	return path.Join(sandbox.WorkDir, name)
 }
 
-// budget fails a write once its writers have taken MaxOutputBytes together.
+// budget fails a write once its writers have taken all that is left.
 type budget struct {
 	to   io.Writer
 	left *int
@@ -105,10 +119,7 @@ func (b budget) Write(p []byte) (int, error) {
 // Exec runs a command to its end. It calls starting, which may refuse it, once the command is
 // known to be good and the sandbox to be running. Cancelling ctx kills it.
 func (s *Service) Exec(ctx context.Context, by Caller, id string, c Command, starting func() error, stdout, stderr io.Writer) (result Exit, err error) {
-	process, err := s.process(c)
-	if err == nil {
-		err = s.permit(ctx, by)
-	}
+	process, err := s.process(ctx, by, id, c, DefaultTimeout)
 	if err != nil {
 		return result, err
 	}
@@ -119,6 +130,7 @@ func (s *Service) Exec(ctx context.Context, by Caller, id string, c Command, sta
 		limited, cancel := context.WithTimeout(ctx, process.Timeout+killGrace)
 		defer cancel()
 		left, stdin := MaxOutputBytes, io.MultiReader(strings.NewReader(c.Stdin), bytes.NewReader(c.StdinBase64))
+		began := time.Now()
 		exit, err := box.Exec(limited, process, stdin, budget{stdout, &left}, budget{stderr, &left})
 		const killed = 128 + 9
 		switch result = (Exit{Code: exit.Code, TimedOut: exit.TimedOut}); {
@@ -126,10 +138,11 @@ func (s *Service) Exec(ctx context.Context, by Caller, id string, c Command, sta
 			result, err = Exit{Code: killed, Truncated: true}, nil
 		case err != nil && ctx.Err() == nil && limited.Err() != nil:
 			result, err = Exit{Code: killed, TimedOut: true}, nil
-		case errors.As(err, new(guest.Refusal)) && strings.Contains(err.Error(), missing):
-			err = fault.BadField("cwd", "The sandbox has no folder %.300q, or no bash.", process.Dir)
 		}
-		return err
+		if err == nil {
+			result.Blocked = blockedSince(box, began)
+		}
+		return explainSpawn(process, err)
 	})
 	return result, err
 }
@@ -143,7 +156,12 @@ func (l *live) explain(err error) error {
 		return nil
 	}
 	if refusal, ok := errors.AsType[guest.Refusal](err); ok {
-		if strings.Contains(string(refusal), missing) {
+		switch said := string(refusal); {
+		case refusal == guest.ErrNoProcess:
+			return errNoProcess
+		case strings.HasPrefix(said, "unknown operation") || strings.HasPrefix(said, "unknown chore"):
+			return fault.New(fault.Conflict, "sandbox_too_old", "The sandbox or its snapshot was started by an earlier release of Bulkhead, which could not do this. Make a new sandbox.")
+		case strings.Contains(said, missing):
 			return fault.New(fault.NotFound, "file_not_found", "The sandbox says: %s.", refusal)
 		}
 		return fault.New(fault.Invalid, "refused_by_sandbox", "The sandbox says: %s.", refusal)

@@ -83,7 +83,7 @@ func (s *Service) PeekFiles(ctx context.Context, by Caller, id, name string) (fi
 		return err
 	})
 	if err != nil && ctx.Err() != nil {
-		return nil, fault.New(fault.Unavailable, "sandbox_busy", "The sandbox is slow to answer.")
+		return nil, errSlow
 	}
 	return files, l.explain(err)
 }

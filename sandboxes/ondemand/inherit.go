@@ -33,7 +33,7 @@ func (s *Service) inherit(ctx context.Context) error {
 		box, err := runtime.Adopt(ctx, record.TenantID, record.ID, nodes.Payer("", record.KeyID))
 		switch stateID := cmp.Or(stateOf[node.Ref{Tenant: record.TenantID, ID: record.ID}], record.StateID); {
 		case err == nil:
-			box.SetEgress(record.Rules)
+			box.SetEgress(s.rules(record))
 			record.State, record.StateID = Running, ""
 		case !fault.Is(err, fault.NotFound):
 			return err

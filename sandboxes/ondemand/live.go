@@ -13,12 +13,17 @@ import (
 	"bulkhead/sandboxes/nodes"
 )
 
-// busyPatience is how long a pause, a snapshot or a fork waits for commands to end.
-const busyPatience = 5 * time.Second
+const (
+	// busyPatience is how long a pause, a snapshot or a fork waits for commands to end.
+	busyPatience = 5 * time.Second
+	pauseRetry   = time.Minute
+)
 
 var (
 	errStopping = fault.New(fault.Unavailable, "shutting_down", "Bulkhead is shutting down. Try again in a moment.")
-	errBusy     = fault.New(fault.Conflict, "sandbox_busy", "A command, a terminal or a file transfer is in progress, and would be cut short. Wait for it or close it, or start long commands with setsid and &.")
+	errSlow     = fault.New(fault.Unavailable, "sandbox_busy", "The sandbox is slow to answer.")
+	errTTL      = fault.New(fault.Conflict, "sandbox_paused", "The sandbox was paused, because its TTL ran out. Any use resumes it.")
+	errBusy     = fault.New(fault.Conflict, "sandbox_busy", "A command, a terminal or a file transfer is in progress, and would be cut short. Wait for it or close it, or start long commands as background processes.")
 )
 
 // live is a sandbox that is running or paused. Its users are the commands and transfers in progress.
@@ -28,6 +33,8 @@ type live struct {
 	life    *lifecycle.Life[*nodes.Sandbox]
 	// suspension is why it was paused unasked, until it resumes.
 	suspension atomic.Pointer[error]
+	// interruptions counts the changes that may have closed the guest's connections.
+	interruptions atomic.Int64
 
 	mu sync.Mutex
 	// record is written only by the life's changes and its end, which may read it without mu.
@@ -39,7 +46,7 @@ type status = lifecycle.Status[*nodes.Sandbox]
 // adopt takes a sandbox that is paused if box is nil.
 func (s *Service) adopt(record Sandbox, box *nodes.Sandbox) {
 	l := &live{service: s, keyID: record.KeyID, record: record}
-	l.life = lifecycle.New(lifecycle.Steps[*nodes.Sandbox]{BringUp: l.wake, Refuse: l.refuse, Due: l.deadlines, Ending: l.destroy, Free: l.free}, time.Now())
+	l.life = lifecycle.New(lifecycle.Steps[*nodes.Sandbox]{BringUp: l.wake, Refuse: l.refuse, Due: l.deadlines, Sleep: l.pauseAtTTL, Ending: l.destroy, Free: l.free}, time.Now())
 	_ = l.life.Do(context.Background(), func(*nodes.Sandbox) error { // Nothing else knows of it yet.
 		if box != nil {
 			l.attach(box)
@@ -76,13 +83,37 @@ func (l *live) refuse(now status) error {
 	return nil
 }
 
-func (l *live) deadlines(status) lifecycle.Deadlines {
+func (l *live) deadlines(now status) lifecycle.Deadlines {
 	if l.service.open.Err() != nil {
 		return lifecycle.Deadlines{}
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return lifecycle.Deadlines{End: l.record.ExpiresAt, Why: lifecycle.Reason("Its TTL ran out.")}
+	switch {
+	case l.record.OnTTL != Pause:
+		return lifecycle.Deadlines{End: l.record.ExpiresAt, Why: lifecycle.Reason("Its TTL ran out.")}
+	case now.Awake() && now.Change == nil:
+		return lifecycle.Deadlines{Sleep: l.record.ExpiresAt}
+	}
+	return lifecycle.Deadlines{}
+}
+
+// pauseAtTTL cuts commands short, as an end would. After a failure the sandbox runs on, until the next try.
+func (l *live) pauseAtTTL(time.Time) {
+	s := l.service
+	_ = l.change(s.open, func(*nodes.Sandbox) error { // One that has ended needs nothing.
+		if l.record.ExpiresAt.After(now()) { // It has just been extended.
+			return nil
+		}
+		l.suspension.Store(new(error(errTTL)))
+		if err := l.pause(s.open); err == nil || l.box() == nil {
+			return nil
+		} else if s.open.Err() == nil {
+			s.config.Log.Warn("A sandbox was not paused at its TTL", "sandbox", l.record.ID, "error", err)
+		}
+		l.suspension.Store(nil)
+		return l.update(func(r *Sandbox) { r.ExpiresAt = now().Add(pauseRetry) })
+	})
 }
 
 // change runs work while nothing else changes the sandbox, unless it has ended. box is nil if it is paused.
@@ -190,7 +221,7 @@ func (l *live) resume() (*nodes.Sandbox, error) {
 }
 
 func (l *live) wake() error {
-	box, err := l.service.config.Runtime.Wake(context.Background(), l.record.TenantID, node.Wake{State: l.record.StateID, Pool: poolName, ID: l.record.ID}, l.record.Rules, nodes.Payer("", l.keyID))
+	box, err := l.service.config.Runtime.Wake(context.Background(), l.record.TenantID, node.Wake{State: l.record.StateID, Pool: poolOf(l.record.Template), ID: l.record.ID}, l.service.rules(l.record), nodes.Payer("", l.keyID))
 	if fault.Is(err, fault.NotFound) {
 		l.life.End(lifecycle.Reason("Its paused state is gone."))
 		return l.errEnded()
@@ -200,7 +231,11 @@ func (l *live) wake() error {
 	}
 	l.suspension.Store(nil)
 	l.attach(box)
-	return l.update(func(r *Sandbox) { r.State, r.StateID = Running, "" })
+	return l.update(func(r *Sandbox) {
+		if r.State, r.StateID = Running, ""; r.OnTTL == Pause {
+			r.ExpiresAt = now().Add(time.Duration(r.TTLSeconds) * time.Second)
+		}
+	})
 }
 
 // use runs work on the sandbox, which it resumes if need be. It is not paused,
@@ -232,6 +267,7 @@ func (s *Service) alone(ctx context.Context, by Caller, id string, work func(*li
 		if err := l.life.AwaitUnused(patience); err != nil {
 			return err
 		}
+		l.interruptions.Add(1)
 		return work(l)
 	}))
 }

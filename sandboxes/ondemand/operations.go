@@ -4,9 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
+	"time"
 
 	"bulkhead/internal/fault"
-	"bulkhead/runtime/node"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/sandboxes/nodes"
 )
@@ -18,10 +19,11 @@ type Spec struct {
 	TTLSeconds *int   `json:"ttl_seconds"`
 	Limits     Limits `json:"limits"`
 	Egress     Egress `json:"egress"`
-}
 
-func (s *Service) template(limits Limits) sandbox.Template {
-	return sandbox.Template{Bare: true, Owner: owner, Limits: limits, Trust: s.config.Trust}
+	OnTTL    string            `json:"on_ttl,omitempty"`
+	Env      map[string]string `json:"env,omitempty"`
+	Metadata map[string]string `json:"metadata,omitempty"`
+	Secrets  []Binding         `json:"secrets,omitempty"`
 }
 
 // Create starts a sandbox. With the idempotency key of an earlier call, it returns
@@ -29,15 +31,27 @@ func (s *Service) template(limits Limits) sandbox.Template {
 func (s *Service) Create(ctx context.Context, by Caller, idempotencyKey string, spec Spec) (Sandbox, error) {
 	made, err := s.add(ctx, by, idempotencyKey, spec, 1, func(record *Sandbox) (_ []*nodes.Sandbox, err error) {
 		ttl, err := lifetime(spec.TTLSeconds, DefaultTTL)
-		if err != nil {
+		if err := cmp.Or(err, CheckEnv(spec.Env), checkMetadata(spec.Metadata), s.checkSecrets(by, spec)); err != nil {
 			return nil, err
+		}
+		if record.OnTTL = cmp.Or(spec.OnTTL, Kill); record.OnTTL != Kill && record.OnTTL != Pause {
+			return nil, fault.BadField("on_ttl", "on_ttl must be %q or %q.", Kill, Pause)
 		}
 		if record.Egress, record.Rules, err = s.resolve(ctx, by, spec.Egress); err != nil {
 			return nil, err
 		}
+		record.Metadata, record.Secrets = merged(spec.Metadata), append([]Binding{}, spec.Secrets...)
 		box, err := s.start(ctx, by, spec, record)
-		record.ExpiresAt = now().Add(ttl)
-		return []*nodes.Sandbox{box}, err
+		if err != nil {
+			return nil, err
+		}
+		if err := s.trustBroker(ctx, box, *record); err != nil {
+			box.Destroy()
+			return nil, err
+		}
+		record.Setup.Env = merged(record.Setup.Env, spec.Env)
+		record.live(ttl)
+		return []*nodes.Sandbox{box}, nil
 	})
 	if err != nil {
 		return Sandbox{}, err
@@ -45,38 +59,38 @@ func (s *Service) Create(ctx context.Context, by Caller, idempotencyKey string, 
 	return made[0], nil
 }
 
-func (s *Service) start(ctx context.Context, by Caller, spec Spec, record *Sandbox) (box *nodes.Sandbox, err error) {
-	runtime, payer := s.config.Runtime, nodes.Payer("", by.KeyID)
-	switch {
-	case spec.Snapshot != "" && (spec.Template != "" || spec.Limits != Limits{}):
-		return nil, fault.BadField("snapshot", "A snapshot has its own template and limits, so give neither with it.")
-	case spec.Snapshot != "":
-		snapshot, err := s.Snapshot(ctx, by, spec.Snapshot)
-		if err != nil {
-			return nil, err
-		}
-		record.Template, record.SnapshotID, record.Limits = snapshot.Template, snapshot.ID, snapshot.Limits
-		return runtime.Restore(ctx, by.TenantID, snapshot.StateID, record.Rules, payer)
-	case spec.Template != "" && spec.Template != BaseTemplate:
-		return nil, fault.BadField("template", "There is no template %.64q. Use %q, or a snapshot of your own.", spec.Template, BaseTemplate)
+// merged is never nil, and the later maps win.
+func merged(all ...map[string]string) map[string]string {
+	result := map[string]string{}
+	for _, one := range all {
+		maps.Copy(result, one)
 	}
-	defaults := s.defaultLimits(by.TenantID)
-	if record.Limits, err = withDefaults(spec.Limits, defaults); err != nil {
+	return result
+}
+
+// live gives it a TTL from now.
+func (s *Sandbox) live(ttl time.Duration) {
+	s.ExpiresAt, s.TTLSeconds = now().Add(ttl), int(ttl.Seconds())
+}
+
+func (s *Service) start(ctx context.Context, by Caller, spec Spec, record *Sandbox) (*nodes.Sandbox, error) {
+	if spec.Snapshot == "" {
+		record.Template = cmp.Or(spec.Template, BaseTemplate)
+		box, err := s.startTemplate(ctx, record, spec.Limits)
+		if err == nil {
+			box.SetEgress(s.rules(*record))
+		}
+		return box, err
+	}
+	if spec.Template != "" || spec.Limits != (Limits{}) {
+		return nil, fault.BadField("snapshot", "A snapshot has its own template and limits, so give neither with it.")
+	}
+	snapshot, err := s.Snapshot(ctx, by, spec.Snapshot)
+	if err != nil {
 		return nil, err
 	}
-	record.Template = BaseTemplate
-	offered, _ := s.offered.Load(by.TenantID)
-	if pooled := record.Limits == defaults; pooled && offered == defaults {
-		box, err = runtime.Claim(ctx, by.TenantID, poolName, "", payer)
-	} else if box, err = runtime.Launch(ctx, by.TenantID, s.template(record.Limits), payer); pooled && err == nil {
-		// Only a request that was granted earns a spare.
-		runtime.Pools.Offer(by.TenantID, poolName, s.template(defaults), node.Size{Warm: 1})
-		s.offered.Store(by.TenantID, defaults)
-	}
-	if err == nil {
-		box.SetEgress(record.Rules)
-	}
-	return box, err
+	record.Template, record.SnapshotID, record.Limits, record.Setup = snapshot.Template, snapshot.ID, snapshot.Limits, snapshot.Setup
+	return s.config.Runtime.Restore(ctx, by.TenantID, snapshot.StateID, s.rules(*record), nodes.Payer("", by.KeyID))
 }
 
 // ForkSpec asks for copies of a sandbox.
@@ -87,7 +101,7 @@ type ForkSpec struct {
 	TTLSeconds *int `json:"ttl_seconds"`
 }
 
-// Fork starts copies of a sandbox, with its memory, files and egress rules: all that
+// Fork starts copies of a sandbox, with its memory, files, egress rules and secrets: all that
 // were asked for, or none.
 func (s *Service) Fork(ctx context.Context, by Caller, idempotencyKey, id string, spec ForkSpec) ([]Sandbox, error) {
 	count := 1
@@ -99,7 +113,6 @@ func (s *Service) Fork(ctx context.Context, by Caller, idempotencyKey, id string
 	}
 	return s.add(ctx, by, idempotencyKey, []any{id, spec}, count, func(record *Sandbox) (copies []*nodes.Sandbox, err error) {
 		err = s.alone(ctx, by, id, func(l *live) error {
-			parent := l.record
 			ttl, err := lifetime(spec.TTLSeconds, 0)
 			if err != nil {
 				return err
@@ -108,10 +121,15 @@ func (s *Service) Fork(ctx context.Context, by Caller, idempotencyKey, id string
 			if err != nil {
 				return err
 			}
+			parent := l.record
+			if len(parent.Secrets) > 0 && by.NoSecrets {
+				return errNoSecrets
+			}
+			record.Metadata, record.Secrets, record.Setup, record.OnTTL, record.TTLSeconds = parent.Metadata, parent.Secrets, parent.Setup, parent.OnTTL, parent.TTLSeconds
 			record.Template, record.ParentID, record.Limits, record.Egress, record.Rules = parent.Template, parent.ID, parent.Limits, parent.Egress, parent.Rules
-			copies, err = box.Fork(ctx, count, parent.Rules, nodes.Payer("", by.KeyID))
+			copies, err = box.Fork(ctx, count, s.rules(parent), nodes.Payer("", by.KeyID))
 			if record.ExpiresAt = parent.ExpiresAt; ttl > 0 {
-				record.ExpiresAt = now().Add(ttl)
+				record.live(ttl)
 			}
 			return err
 		})
@@ -189,14 +207,14 @@ func (s *Service) change(ctx context.Context, by Caller, id string, change func(
 	return l.describe(), err
 }
 
-// Extend makes a sandbox end that many seconds from now, be that sooner or later.
+// Extend makes a sandbox end, or pause, that many seconds from now, be that sooner or later.
 func (s *Service) Extend(ctx context.Context, by Caller, id string, seconds int) (Sandbox, error) {
 	ttl, err := lifetime(&seconds, 0)
 	if err = cmp.Or(err, s.permit(ctx, by)); err != nil {
 		return Sandbox{}, err
 	}
 	return s.change(ctx, by, id, func(l *live) error {
-		err := l.update(func(r *Sandbox) { r.ExpiresAt = now().Add(ttl) })
+		err := l.update(func(r *Sandbox) { r.live(ttl) })
 		if l.ended() { // It has just run out.
 			return l.errEnded()
 		}
@@ -214,8 +232,9 @@ func (s *Service) SetEgress(ctx context.Context, by Caller, id string, egress Eg
 		return Sandbox{}, err
 	}
 	return s.change(ctx, by, id, func(l *live) error {
-		if box := l.box(); box != nil {
-			box.SetEgress(rules)
+		if box, changed := l.box(), l.record; box != nil {
+			changed.Rules = rules
+			box.SetEgress(s.rules(changed))
 		}
 		return l.update(func(r *Sandbox) { r.Egress, r.Rules = egress, rules })
 	})

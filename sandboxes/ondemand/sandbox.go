@@ -41,8 +41,14 @@ const (
 // Limits bound one sandbox.
 type Limits = sandbox.Limits
 
-// DefaultLimits are those of the copies that are kept warm.
-var DefaultLimits = Limits{MemoryMB: 1024, CPUs: 1, Processes: 1024, DiskMB: 2048}
+// What a sandbox does when its TTL runs out.
+const (
+	Kill  = "kill"
+	Pause = "pause"
+)
+
+// UsualLimits are those of a sandbox that names none, if its plan allows them.
+var UsualLimits = Limits{MemoryMB: 1024, CPUs: 1, Processes: 1024, DiskMB: 2048}
 
 // Caller is who asks.
 type Caller struct {
@@ -53,6 +59,8 @@ type Caller struct {
 	OwnOnly bool
 	// PackagesOnly keeps it from allowing any other egress.
 	PackagesOnly bool
+	// NoSecrets keeps it from giving a sandbox any.
+	NoSecrets bool
 }
 
 func (c Caller) sees(keyID string) bool { return !c.OwnOnly || c.KeyID == keyID }
@@ -78,6 +86,14 @@ type Sandbox struct {
 	EndedAt      *time.Time `json:"ended_at,omitempty"`
 	EndReason    string     `json:"end_reason,omitempty"`
 
+	Metadata map[string]string `json:"metadata" gorm:"serializer:json"`
+	Secrets  []Binding         `json:"secrets" gorm:"serializer:json"`
+	// With OnTTL set to Pause, it gets TTLSeconds again each time that it resumes.
+	OnTTL      string `json:"on_ttl" gorm:"column:on_ttl"`
+	TTLSeconds int    `json:"-"`
+	Setup      Setup  `json:"-" gorm:"serializer:json"`
+
+	// Rules lack the credentials, which follow the secrets as they are now.
 	Rules   sandbox.Egress `json:"-" gorm:"serializer:json"`
 	StateID string         `json:"-"`
 	Receipt `json:"-"`
@@ -85,6 +101,16 @@ type Sandbox struct {
 
 // TableName names the record's table for GORM.
 func (Sandbox) TableName() string { return "api_sandboxes" }
+
+// HasMetadata reports whether it has each of some keys, with that value.
+func (s Sandbox) HasMetadata(wanted map[string]string) bool {
+	for key, value := range wanted {
+		if own, has := s.Metadata[key]; !has || own != value {
+			return false
+		}
+	}
+	return true
+}
 
 // Egress is what a sandbox may reach. Block wins.
 type Egress struct {
@@ -126,8 +152,8 @@ func (s *Service) resolve(ctx context.Context, by Caller, e Egress) (_ Egress, r
 	return e, rules, err
 }
 
-// withDefaults checks the limits that are given, and fills in the others.
-func withDefaults(l, defaults Limits) (Limits, error) {
+// WithDefaults checks the limits that are given, and fills in the others.
+func WithDefaults(l, defaults Limits) (Limits, error) {
 	l = Limits{
 		MemoryMB: cmp.Or(l.MemoryMB, defaults.MemoryMB), CPUs: cmp.Or(l.CPUs, defaults.CPUs),
 		Processes: cmp.Or(l.Processes, defaults.Processes), DiskMB: cmp.Or(l.DiskMB, defaults.DiskMB),

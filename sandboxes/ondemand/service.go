@@ -1,7 +1,7 @@
 // Package ondemand runs the sandboxes that people ask for by API: machines with no
 // server, to run commands in, pause, snapshot and fork.
 //
-// It promises that a sandbox ends at its TTL whether or not Bulkhead restarts, that
+// It promises that a sandbox ends or pauses at its TTL whether or not Bulkhead restarts, that
 // a clean stop pauses the running ones, that those outlive a front, that a failed resume keeps the state, and that
 // it reaches no sandbox of a hosted server.
 package ondemand
@@ -14,6 +14,7 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -23,19 +24,22 @@ import (
 	"bulkhead/internal/fault"
 	"bulkhead/internal/periodic"
 	"bulkhead/internal/shard"
+	"bulkhead/runtime/node"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/sandboxes/nodes"
 )
 
 const (
-	// owner and poolName can't be those of a server.
-	owner    = "@api"
-	poolName = "@base"
+	// owner can't be a server. That of a template's sandboxes or of its build begins with it.
+	owner = "@api"
 	// keepEnded is also how long an idempotency key is remembered, at least.
 	keepEnded    = 7 * 24 * time.Hour
 	stopPatience = 20 * time.Second
 	writeTimeout = 10 * time.Second
 )
+
+// BuildOwner names the egress rules of a template's build.
+func BuildOwner(template string) string { return owner + "-build:" + template }
 
 // Registries is how a sandbox uses the operator's package registries.
 type Registries interface {
@@ -50,6 +54,7 @@ type Config struct {
 	DB       *gorm.DB
 	Runtime  *nodes.Node
 	Packages Registries
+	Secrets  Secrets
 	// Shard has the tenants whose sandboxes it runs.
 	Shard shard.Shard
 	// Billing may be nil.
@@ -69,11 +74,10 @@ type Config struct {
 type Service struct {
 	config Config
 	// open ends when Close begins.
-	open  context.Context
-	close context.CancelFunc
-	tasks periodic.Tasks
-	// offered has the Limits of each tenant's pool.
-	offered sync.Map
+	open    context.Context
+	close   context.CancelFunc
+	tasks   periodic.Tasks
+	recipes recipes
 	// billed has, by its ID, the func() that ends a snapshot's billing.
 	billed sync.Map
 
@@ -90,6 +94,7 @@ type Service struct {
 func New(ctx context.Context, config Config) (*Service, error) {
 	config.Log = cmp.Or(config.Log, slog.Default())
 	s := &Service{config: config, live: map[string]map[string]*live{}, starting: map[string]int{}, requests: map[string]chan struct{}{}}
+	s.recipes.own, s.recipes.offered = map[node.Ref]Recipe{}, map[node.Ref]sandbox.Template{}
 	s.open, s.close = context.WithCancel(context.WithoutCancel(ctx))
 	if err := s.inherit(ctx); err != nil {
 		return nil, fmt.Errorf("take up an earlier run's sandboxes: %w", err)
@@ -140,13 +145,12 @@ func (s *Service) stop(each func(*live)) {
 	stopping.Wait()
 }
 
-// EndAll ends a tenant's sandboxes, and empties its pool until it next creates one.
+// EndAll ends a tenant's sandboxes, and empties its pools until it next creates one.
 func (s *Service) EndAll(tenantID, reason string) {
 	for _, l := range s.lives(Caller{TenantID: tenantID}) {
 		l.end(reason)
 	}
-	s.config.Runtime.Pools.Withdraw(tenantID, poolName)
-	s.offered.Delete(tenantID)
+	s.withdrawAll(tenantID)
 }
 
 // DropTenant ends a tenant's sandboxes and deletes its snapshots.
@@ -166,7 +170,7 @@ func (s *Service) DeleteOld(ctx context.Context) error {
 }
 
 func (s *Service) egressEvent(event sandbox.EgressEvent) {
-	if event.Owner != owner || event.Refusal == "" || s.config.OnDenied == nil {
+	if !strings.HasPrefix(event.Owner, owner) || event.Refusal == "" || s.config.OnDenied == nil {
 		return
 	}
 	s.config.OnDenied(event.Tenant, event.Sandbox, event.Target, string(event.Refusal))

@@ -32,6 +32,7 @@ type Snapshot struct {
 	CreatedAt time.Time `json:"created_at"`
 
 	StateID string `json:"-"`
+	Setup   Setup  `json:"-" gorm:"serializer:json"`
 	Receipt `json:"-"`
 }
 
@@ -60,7 +61,7 @@ func (s *Service) TakeSnapshot(ctx context.Context, by Caller, idempotencyKey, i
 		err = s.alone(ctx, by, id, func(l *live) (err error) {
 			snapshot := Snapshot{
 				ID: "sn" + strings.ToLower(rand.Text()[:18]), TenantID: by.TenantID, Name: name, SandboxID: id, Template: l.record.Template,
-				Driver: l.record.Driver, Limits: l.record.Limits, KeyID: by.KeyID, CreatedAt: now(), Receipt: receipt,
+				Driver: l.record.Driver, Limits: l.record.Limits, KeyID: by.KeyID, CreatedAt: now(), Receipt: receipt, Setup: l.record.Setup,
 			}
 			box, err := l.resume()
 			if err != nil {
@@ -122,10 +123,11 @@ func (s *Service) DeleteSnapshot(ctx context.Context, by Caller, id string) erro
 
 // Open starts a copy of a snapshot that reaches nothing and is on no record, for a
 // build. The caller destroys it.
-func (s *Service) Open(ctx context.Context, tenantID, id string, whom nodes.For) (*nodes.Sandbox, error) {
+func (s *Service) Open(ctx context.Context, tenantID, id string, whom nodes.For) (Snapshot, *nodes.Sandbox, error) {
 	snapshot, err := s.Snapshot(ctx, Caller{TenantID: tenantID}, id)
 	if err != nil {
-		return nil, err
+		return snapshot, nil, err
 	}
-	return s.config.Runtime.Restore(ctx, tenantID, snapshot.StateID, sandbox.Egress{}, whom)
+	box, err := s.config.Runtime.Restore(ctx, tenantID, snapshot.StateID, sandbox.Egress{}, whom)
+	return snapshot, box, err
 }

@@ -8,19 +8,18 @@ import (
 	"bulkhead/sandboxes/nodes"
 )
 
+const terminalType = "xterm-256color"
+
 // TerminalInput is what a terminal is sent.
 type TerminalInput = sandbox.TerminalInput
 
 // TerminalSize is in characters.
 type TerminalSize = sandbox.TerminalSize
 
-// Terminal runs an interactive bash until it exits, or ctx ends and so kills it. It calls starting
+// Terminal runs an interactive shell until it exits, or ctx ends and so kills it. It calls starting
 // as Exec does. The caller closes input once it has returned.
 func (s *Service) Terminal(ctx context.Context, by Caller, id string, starting func() error, input <-chan TerminalInput, screen io.Writer) (result Exit, err error) {
-	process, err := s.process(Command{Line: "exec bash -i", Env: map[string]string{"TERM": "xterm-256color"}})
-	if process.Timeout = 0; err == nil {
-		err = s.permit(ctx, by)
-	}
+	process, err := s.process(ctx, by, id, Command{Line: `exec "$0" -i`, Env: map[string]string{"TERM": terminalType}}, 0)
 	if err != nil {
 		return result, err
 	}

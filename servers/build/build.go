@@ -49,7 +49,7 @@ type Builder struct {
 	Traffic       *traffic.Totals
 	AnswerTimeout time.Duration
 	Log           *slog.Logger
-	OpenSnapshot  func(ctx context.Context, tenantID, id string, whom nodes.For) (*nodes.Sandbox, error)
+	OpenSnapshot  func(ctx context.Context, tenantID, id string, whom nodes.For) (install.Snapshot, error)
 }
 
 // attempt takes a version through its stages: install, bake, and inspect a
@@ -147,9 +147,9 @@ func (s *Builder) installSource(ctx context.Context, job install.Job, source spe
 		result = source.AsInstalled()
 	case spec.SourceSnapshot:
 		job.Step("Restoring the snapshot %s", source.Snapshot)
-		var box *nodes.Sandbox
-		if box, err = s.OpenSnapshot(ctx, tenantID, source.Snapshot, job.For); err == nil {
-			result, err = s.Installer.Promote(ctx, job, box, source.Command)
+		var snapshot install.Snapshot
+		if snapshot, err = s.OpenSnapshot(ctx, tenantID, source.Snapshot, job.For); err == nil {
+			result, err = s.Installer.Promote(ctx, job, snapshot, source.Command)
 		}
 	case spec.SourceFiles:
 		var files map[string][]byte

@@ -39,12 +39,13 @@ func (in *Installer) Access() *Access {
 // Trust is the certificates that the registries may present, in PEM.
 func (a *Access) Trust() string { return string(a.installer.host.CABundle) }
 
-// Env points pip and npm to the registries, and lets root install with them.
+// Env points pip, uv and npm to the registries, and lets root install with them.
 func (a *Access) Env() map[string]string {
 	host := a.installer.host
 	env := map[string]string{
 		"PIP_BREAK_SYSTEM_PACKAGES": "1", "PIP_ROOT_USER_ACTION": "ignore", "PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_CACHE_DIR": "/tmp/pip-cache",
 		"npm_config_update_notifier": "false", "npm_config_audit": "false", "npm_config_fund": "false", "npm_config_cache": "/tmp/npm-cache",
+		"UV_BREAK_SYSTEM_PACKAGES": "1", "UV_CACHE_DIR": "/tmp/uv-cache", "UV_LINK_MODE": "copy",
 	}
 	if host.NPM != nil {
 		env["npm_config_registry"] = host.NPM.String()
@@ -59,6 +60,11 @@ func (a *Access) Env() map[string]string {
 		name := map[bool]string{true: "PIP_INDEX_URL", false: "PIP_EXTRA_INDEX_URL"}[i == 0]
 		if env[name] = strings.TrimSpace(env[name] + " " + index.String()); index.Scheme == "http" {
 			env["PIP_TRUSTED_HOST"] = strings.TrimSpace(env["PIP_TRUSTED_HOST"] + " " + index.Host)
+		}
+	}
+	for pip, uv := range map[string]string{"PIP_INDEX_URL": "UV_DEFAULT_INDEX", "PIP_EXTRA_INDEX_URL": "UV_INDEX", "PIP_TRUSTED_HOST": "UV_INSECURE_HOST"} {
+		if env[pip] != "" {
+			env[uv] = env[pip]
 		}
 	}
 	return env

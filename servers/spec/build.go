@@ -46,6 +46,19 @@ var (
 	registryUser = regexp.MustCompile(`^[^:\x00-\x20\x7f]{0,128}$`)
 )
 
+// CheckApt checks a list of Debian packages.
+func CheckApt(field string, names []string) error {
+	if len(names) > maxAptPackages {
+		return fault.BadField(field, "%s may name at most %d packages.", field, maxAptPackages)
+	}
+	for _, name := range names {
+		if !aptPackage.MatchString(name) || strings.HasSuffix(name, "-") {
+			return fault.BadField(field, "%.200q is not the name of a Debian package, such as jq or jq=1.7.1-6.", name)
+		}
+	}
+	return nil
+}
+
 func (d Definition) validateBuild() error {
 	b := d.Build
 	why := map[string]string{
@@ -56,17 +69,13 @@ func (d Definition) validateBuild() error {
 	switch {
 	case why != "" && !b.IsZero():
 		return fault.BadField("build", "%s, and remove build.", why)
-	case len(b.Apt) > maxAptPackages:
-		return fault.BadField("build.apt", "build.apt may name at most %d packages.", maxAptPackages)
 	case len(b.Registries) > maxRegistries:
 		return fault.BadField("build.registries", "A build may have at most %d registries.", maxRegistries)
 	case slices.ContainsFunc(b.Run, func(command string) bool { return strings.TrimSpace(command) == "" }):
 		return fault.BadField("build.run", "build.run has an empty command.")
 	}
-	for _, name := range b.Apt {
-		if !aptPackage.MatchString(name) || strings.HasSuffix(name, "-") {
-			return fault.BadField("build.apt", "%.200q is not the name of a Debian package, such as jq or jq=1.7.1-6.", name)
-		}
+	if err := CheckApt("build.apt", b.Apt); err != nil {
+		return err
 	}
 	for i, r := range b.Registries {
 		field := fmt.Sprintf("build.registries.%d.", i)

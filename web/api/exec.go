@@ -5,13 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"sync"
 	"time"
-	"unicode/utf8"
 
 	"bulkhead/audit"
 	"bulkhead/gateway/enforce"
 	"bulkhead/internal/fault"
+	"bulkhead/internal/tail"
 	"bulkhead/policy"
 	"bulkhead/sandboxes/ondemand"
 	"bulkhead/secrets"
@@ -25,7 +24,6 @@ const (
 	execBodyBytes = 24 << 20
 	// keptOutputBytes is how much of each stream a reply that is not streamed holds.
 	keptOutputBytes = 8 << 20
-	keepAliveEvery  = 15 * time.Second
 )
 
 // ExecRequest asks for a command to be run.
@@ -80,10 +78,14 @@ func (h Commands) run(v *visit.Visit) error {
 	return v.JSON(ExecReply{exit, string(stdout.data), string(stderr.data)})
 }
 
+// masked is a command as its audit record has it.
+func (h Commands) masked(v *visit.Visit, line, dir string) json.RawMessage {
+	args, _ := json.Marshal(map[string]string{"command": line, "cwd": dir})
+	return json.RawMessage(enforce.Mask(h.vault, v.TenantID(), tenants.User{}, args, policy.Findings{}))
+}
+
 func (h Commands) exec(v *visit.Visit, command ondemand.Command, started func(), stdout, stderr io.Writer) (ondemand.Exit, error) {
-	args, _ := json.Marshal(map[string]string{"command": command.Line, "cwd": command.Dir})
-	masked := json.RawMessage(enforce.Mask(h.vault, v.TenantID(), tenants.User{}, args, policy.Findings{}))
-	return h.OnRecord(v, "sandbox/exec", masked, func(begin func() error) (ondemand.Exit, error) {
+	return h.OnRecord(v, "sandbox/exec", h.masked(v, command.Line, command.Dir), func(begin func() error) (ondemand.Exit, error) {
 		return h.onDemand.Exec(v.Context(), Caller(v), v.Params("id"), command, func() (err error) {
 			if err = begin(); err == nil {
 				started()
@@ -127,88 +129,9 @@ func (h Commands) OnRecord(v *visit.Visit, method string, args json.RawMessage, 
 }
 
 func (h Commands) streamExec(v *visit.Visit, command ondemand.Command) error {
-	out := &events{to: visit.Stream{Visit: v, MediaType: "application/jsonl"}}
-	stdout, stderr := &outputEvents{events: out, name: "stdout"}, &outputEvents{events: out, name: "stderr"}
-	var keeping sync.WaitGroup
-	over := make(chan struct{})
-	exit, err := h.exec(v, command, func() {
-		_ = out.write(nil) // A failure shows at the next write.
-		keeping.Go(func() { out.keepAlive(over) })
-	}, stdout, stderr)
-	close(over)
-	keeping.Wait()
-	if !v.Streamed {
-		return err
-	}
-	// Nobody is left to tell if these fail.
-	_, _ = stdout.flush(len(stdout.held)), stderr.flush(len(stderr.held))
-	if err != nil {
-		_ = out.send(map[string]fault.Problem{"error": v.Explain(err).Problem()})
-	} else {
-		_ = out.send(exit)
-	}
-	return nil
-}
-
-// events writes lines of JSON.
-type events struct {
-	mu sync.Mutex
-	to io.Writer
-}
-
-func (e *events) write(line []byte) error {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	_, err := e.to.Write(line)
-	return err
-}
-
-func (e *events) send(event any) error {
-	line, err := json.Marshal(event)
-	if err != nil {
-		return err
-	}
-	return e.write(append(line, '\n'))
-}
-
-// keepAlive writes empty lines, for proxies that hang up on silence.
-func (e *events) keepAlive(until <-chan struct{}) {
-	for {
-		select {
-		case <-until:
-			return
-		case <-time.After(keepAliveEvery):
-			_ = e.write([]byte("\n"))
-		}
-	}
-}
-
-// outputEvents sends one of a command's streams as text, never cut inside a character.
-type outputEvents struct {
-	*events
-	name string
-	held []byte
-}
-
-func (o *outputEvents) Write(p []byte) (int, error) {
-	o.held = append(o.held, p...)
-	whole := len(o.held)
-	for start := whole - 1; start >= max(0, len(o.held)-utf8.UTFMax+1); start-- {
-		if utf8.RuneStart(o.held[start]) {
-			if !utf8.FullRune(o.held[start:]) {
-				whole = start
-			}
-			break
-		}
-	}
-	return len(p), o.flush(whole)
-}
-
-func (o *outputEvents) flush(n int) error {
-	if n == 0 {
-		return nil
-	}
-	text := string(o.held[:n])
-	o.held = append(o.held[:0], o.held[n:]...)
-	return o.send(map[string]string{o.name: text})
+	out := newEvents(v)
+	stdout, stderr := &tail.Characters{To: textEvents{out, "stdout"}}, &tail.Characters{To: textEvents{out, "stderr"}}
+	exit, err := h.exec(v, command, out.begin, stdout, stderr)
+	_, _ = stdout.Flush(), stderr.Flush() // Nobody is left to tell if these fail.
+	return out.end(exit, err)
 }

@@ -60,3 +60,29 @@ func (h Files) DeleteFile(v *visit.Visit) error {
 func (h Files) listFiles(v *visit.Visit) error {
 	return v.Answer(whole(h.onDemand.ListFiles(v.Context(), Caller(v), v.Params("id"), v.Query("path", "."))))
 }
+
+func (h Files) readFolder(v *visit.Visit) error {
+	name := v.Query("path", ondemand.WorkDir)
+	out := visit.Stream{Visit: v, MediaType: "application/gzip", Filename: path.Base(name) + ".tar.gz"}
+	return out.End(h.onDemand.ReadFolder(v.Context(), Caller(v), v.Params("id"), name, out))
+}
+
+func (h Files) writeFolder(v *visit.Visit) error {
+	v.ChangeDetail = v.Query("path", ondemand.WorkDir)
+	v.Status(http.StatusNoContent)
+	return h.onDemand.WriteFolder(v.Context(), Caller(v), v.Params("id"), v.ChangeDetail, &upload{body: v.Steady("archive", "only part of it was written")})
+}
+
+func (h Files) watchFolder(v *visit.Visit) error {
+	recursive, err := strconv.ParseBool(v.Query("recursive", "true"))
+	if err != nil {
+		return fault.BadField("recursive", "recursive must be true or false.")
+	}
+	patience, err := patienceOf(v)
+	if err != nil {
+		return err
+	}
+	out := newEvents(v)
+	err = h.onDemand.Watch(v.Context(), Caller(v), v.Params("id"), v.Query("path", "."), recursive, patience, out.begin, func(change ondemand.FileChange) error { return out.send(change) })
+	return out.end(map[string]bool{"done": true}, err)
+}

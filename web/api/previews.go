@@ -33,6 +33,9 @@ type PreviewReply struct {
 	URL        string    `json:"url"`
 	PrivateURL string    `json:"private_url"`
 	ExpiresAt  time.Time `json:"expires_at"`
+	// These two are for programs, which may not resolve a name under localhost. At any other domain they are the same as those above.
+	ClientURL        string `json:"client_url"`
+	PrivateClientURL string `json:"private_client_url"`
 }
 
 // Previews signs and revokes preview URLs.
@@ -83,7 +86,15 @@ func (h Previews) SignPreview(v *visit.Visit, sandboxID string, request PreviewR
 	v.ChangeDetail, reply.PrivateURL = "The signed URL is "+reply.ID+".", address.String()
 	address.RawQuery = strings.TrimPrefix(address.RawQuery+"&"+preview.TokenParameter+"="+h.previews.Sign(reply.ID, to, reply.ExpiresAt), "&")
 	reply.URL = address.String()
+	reply.ClientURL, reply.PrivateClientURL = forPrograms(v, to, reply.URL), forPrograms(v, to, reply.PrivateURL)
 	return reply, nil
+}
+
+func forPrograms(v *visit.Visit, to preview.Target, address string) string {
+	if !preview.ServedByPath(v.Domain) {
+		return address
+	}
+	return v.Origin() + preview.PathPrefix + to.Label() + strings.TrimPrefix(address, v.Subdomain(to.Label()))
 }
 
 func (h Previews) signPreview(v *visit.Visit) error {

@@ -20,6 +20,8 @@ func Routes(app visit.Router, cfg site.Config) {
 		bills       = Billing{cfg.Billing, cfg.Servers.Live, cfg.Payments}
 		onDemand    = Sandboxes{cfg.OnDemand, cfg.Servers.Reader}
 		commands    = NewCommands(cfg)
+		processes   = Processes{cfg.OnDemand, commands}
+		templates   = Templates{cfg.Templates}
 		files       = NewFiles(cfg)
 		links       = Previews{cfg.OnDemand, cfg.Previews, cfg.Servers.Routes, cfg.Sandboxes, cfg.Tenants}
 		tenant      = Tenant{cfg.Driver, cfg.DriverReason, cfg.Guardrails, cfg.Teams, cfg.Tenants}
@@ -63,6 +65,17 @@ func Routes(app visit.Router, cfg site.Config) {
 	app.Put(visit.APIPrefix+"/sandboxes/:id/files", exec, files.WriteFile)
 	app.Delete(visit.APIPrefix+"/sandboxes/:id/files", exec, files.DeleteFile)
 	app.Get(visit.APIPrefix+"/sandboxes/:id/files/list", exec, files.listFiles)
+	app.Get(visit.APIPrefix+"/sandboxes/:id/files/archive", exec, files.readFolder)
+	app.Put(visit.APIPrefix+"/sandboxes/:id/files/archive", exec, files.writeFolder)
+	app.Get(visit.APIPrefix+"/sandboxes/:id/files/watch", exec, files.watchFolder)
+	app.Get(visit.APIPrefix+"/sandboxes/:id/processes", exec, processes.list)
+	app.Post(visit.APIPrefix+"/sandboxes/:id/processes", exec, processes.start)
+	app.Get(visit.APIPrefix+"/sandboxes/:id/processes/:process", exec, processes.get)
+	app.Get(visit.APIPrefix+"/sandboxes/:id/processes/:process/output", exec, processes.output)
+	app.Get(visit.APIPrefix+"/sandboxes/:id/processes/:process/wait", exec, processes.wait)
+	app.Post(visit.APIPrefix+"/sandboxes/:id/processes/:process/input", exec, processes.write)
+	app.Post(visit.APIPrefix+"/sandboxes/:id/processes/:process/signal", exec, processes.signal)
+	app.Post(visit.APIPrefix+"/sandboxes/:id/processes/:process/resize", exec, processes.resize)
 	app.Get(visit.APIPrefix+"/sandboxes/:id/ports", either, links.listPorts)
 	previews := guard.RequireScope(tenants.SandboxPreview)
 	app.Post(visit.APIPrefix+"/sandboxes/:id/preview", previews, links.signPreview)
@@ -72,6 +85,8 @@ func Routes(app visit.Router, cfg site.Config) {
 	app.Get(visit.APIPrefix+"/snapshots", create, onDemand.listSnapshots)
 	app.Get(visit.APIPrefix+"/snapshots/:id", create, onDemand.getSnapshot)
 	app.Delete(visit.APIPrefix+"/snapshots/:id", create, onDemand.DeleteSnapshot)
+	app.Get(visit.APIPrefix+"/templates", create, templates.list)
+	app.Get(visit.APIPrefix+"/templates/:name", create, templates.get)
 
 	ofSubjects := guard.RequireScope(tenants.SubjectsManage)
 	app.Get(visit.APIPrefix+"/secrets/:name/subjects/:subject", ofSubjects, withSubject(subjects.getCredential))
@@ -102,6 +117,9 @@ func Routes(app visit.Router, cfg site.Config) {
 	admin.Get("/servers/:server/sandboxes", hosted.listSandboxes)
 	admin.Delete("/servers/:server/sandboxes/:id", hosted.stopSandbox)
 	admin.Get("/servers/:server/egress-events", hosted.egressEvents)
+	admin.Post("/templates", templates.store)
+	admin.Put("/templates/:name", templates.store)
+	admin.Delete("/templates/:name", templates.delete)
 	admin.Post("/imports", entries.importFile)
 	admin.Get("/catalog", entries.listEntries)
 	admin.Get("/catalog/:entry", entries.getEntry)

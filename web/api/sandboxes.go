@@ -4,7 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"net/http"
+	"slices"
+	"strings"
 
+	"bulkhead/internal/fault"
 	"bulkhead/sandboxes/ondemand"
 	"bulkhead/servers"
 	"bulkhead/tenants"
@@ -16,7 +19,7 @@ import (
 func Caller(v *visit.Visit) ondemand.Caller {
 	by := ondemand.Caller{TenantID: v.TenantID(), KeyID: v.Key.ID, KeyName: v.Key.Name}
 	if v.Grant != nil {
-		by.OwnOnly, by.PackagesOnly = v.Key.Role != tenants.RoleAdmin, !v.Grant.Has(tenants.SandboxEgress)
+		by.OwnOnly, by.PackagesOnly, by.NoSecrets = v.Key.Role != tenants.RoleAdmin, !v.Grant.Has(tenants.SandboxEgress), !v.Grant.Has(tenants.SandboxSecrets)
 	}
 	return by
 }
@@ -28,6 +31,8 @@ var sandboxFields = map[string]string{
 	"egress": "an object with default, allow and block", "default": `"deny" or "allow"`, "allow": "a list of strings", "block": "a list of strings",
 	"name": "a string", "port": "a whole number", "path": "a string", "expires_in_seconds": "a whole number",
 	"command": "a string", "cwd": "a string", "env": "an object of strings", "timeout_seconds": "a number", "stdin": "a string", "stdin_base64": "Base64", "stream": "true or false",
+	"metadata": "an object of strings", "secrets": "a list of objects with secret and env", "on_ttl": `"kill" or "pause"`, "close": "true or false", "signal": "a name such as SIGTERM",
+	"pty": "an object with columns and rows", "columns": "a whole number up to 65535", "rows": "a whole number up to 65535",
 }
 
 // sandboxRequest reads a body that may be empty. It first finds the sandbox that the
@@ -56,7 +61,15 @@ type Sandboxes struct {
 func NewSandboxes(cfg site.Config) Sandboxes { return Sandboxes{cfg.OnDemand, cfg.Servers.Reader} }
 
 func (h Sandboxes) listSandboxes(v *visit.Visit) error {
-	return sendList(v, h.onDemand.List(Caller(v)), "")
+	wanted := map[string]string{}
+	for name, values := range v.URL.Query() {
+		if key, found := strings.CutPrefix(name, "metadata["); found && strings.HasSuffix(key, "]") {
+			wanted[strings.TrimSuffix(key, "]")] = values[0]
+		} else if strings.HasPrefix(name, "metadata") { // Ignoring it would list sandboxes that the caller may go on to kill.
+			return fault.BadField("metadata", "To list by metadata, write metadata[KEY]=VALUE.")
+		}
+	}
+	return sendList(v, slices.DeleteFunc(h.onDemand.List(Caller(v)), func(s ondemand.Sandbox) bool { return !s.HasMetadata(wanted) }), "")
 }
 
 func (h Sandboxes) createSandbox(v *visit.Visit) error {

@@ -13,6 +13,7 @@ import (
 	"bulkhead/policy"
 	"bulkhead/sandboxes"
 	"bulkhead/sandboxes/ondemand"
+	"bulkhead/sandboxes/templates"
 	"bulkhead/secrets"
 	"bulkhead/servers"
 	"bulkhead/tenants"
@@ -35,6 +36,7 @@ type Deletion struct {
 	payments  *payments.Service
 	policy    *policy.Service
 	sandboxes *sandboxes.Registry
+	templates *templates.Service
 	tenants   *tenants.Store
 	toolsets  *toolsets.Service
 	vault     *secrets.Vault
@@ -42,7 +44,7 @@ type Deletion struct {
 
 // NewDeletion takes its services from cfg.
 func NewDeletion(cfg site.Config) Deletion {
-	return Deletion{cfg.Audit, cfg.Billing, cfg.Servers.Editor, cfg.Servers.Live, cfg.OnDemand, cfg.Payments, cfg.Policy, cfg.Sandboxes, cfg.Tenants, cfg.Toolsets, cfg.Vault}
+	return Deletion{cfg.Audit, cfg.Billing, cfg.Servers.Editor, cfg.Servers.Live, cfg.OnDemand, cfg.Payments, cfg.Policy, cfg.Sandboxes, cfg.Templates, cfg.Tenants, cfg.Toolsets, cfg.Vault}
 }
 
 // Page asks before a tenant is deleted. Like Delete, it serves an owner, and the operator, who has no role on its own pages.
@@ -96,6 +98,7 @@ func (h Deletion) Erase(v *visit.Visit) error {
 	defer cancel()
 	for _, step := range []func() error{
 		func() error { return h.SetSuspended(ctx, tenant.ID, true) },
+		func() error { return h.templates.DropTenant(ctx, tenant.ID) },
 		func() error { return h.onDemand.DropTenant(ctx, tenant.ID) },
 		func() error { return h.editor.DeleteAll(ctx, tenant.ID) },
 		func() error { return h.settleUp(ctx, tenant.ID) },

@@ -5,8 +5,10 @@ import (
 	"net/url"
 	"path"
 	"slices"
+	"strings"
 
 	"bulkhead/sandboxes/ondemand"
+	"bulkhead/sandboxes/templates"
 	"bulkhead/views"
 	"bulkhead/web/api"
 	"bulkhead/web/forms"
@@ -14,14 +16,21 @@ import (
 )
 
 // machinePages make one sandbox, and show it with its terminal and its files.
-type machinePages struct{ onDemand *ondemand.Service }
+type machinePages struct {
+	onDemand  *ondemand.Service
+	templates *templates.Service
+}
 
 func (h machinePages) renderForm(v *visit.Visit, form views.Form) error {
 	snapshots, err := h.onDemand.Snapshots(v.Context(), api.Caller(v))
 	if err != nil {
 		return err
 	}
-	return v.Render(views.NewSandbox(v.Frame, form, snapshots))
+	own, err := h.templates.List(v.Context(), v.TenantID())
+	if err != nil {
+		return err
+	}
+	return v.Render(views.NewSandbox(v.Frame, form, own, snapshots))
 }
 
 func (h machinePages) newSandboxPage(v *visit.Visit) error {
@@ -30,6 +39,9 @@ func (h machinePages) newSandboxPage(v *visit.Visit) error {
 
 func (h machinePages) createSandbox(v *visit.Visit, values url.Values) error {
 	wanted := ondemand.Spec{Snapshot: values.Get("snapshot"), TTLSeconds: new(positive(values.Get("ttl_seconds"))), Egress: ondemand.Egress{Allow: forms.SplitRules(values.Get("allow"))}}
+	if name, isTemplate := strings.CutPrefix(wanted.Snapshot, views.TemplateChoice); isTemplate {
+		wanted.Snapshot, wanted.Template = "", name
+	}
 	if values.Get("packages") != "" {
 		wanted.Egress.Allow = append(wanted.Egress.Allow, ondemand.Packages)
 	}

@@ -36,7 +36,7 @@ func Routes(app visit.Router, cfg site.Config) {
 		previewsAPI    = api.NewPreviews(cfg)
 		sandbox        = sandboxPages{cfg.OnDemand, cfg.Sandboxes, cfg.Tenants, previewsAPI}
 		sandboxesAPI   = api.NewSandboxes(cfg)
-		machine        = machinePages{cfg.OnDemand}
+		machine        = machinePages{cfg.OnDemand, cfg.Templates}
 		filesAPI       = api.NewFiles(cfg)
 		terminal       = terminals{cfg.OnDemand, people, api.NewCommands(cfg)}
 		playground     = playgroundPages{cfg.Issuer, cfg.Servers.Reader, cfg.Servers.Routes, cfg.Sandboxes, cfg.Vault, auditAPI}
@@ -45,7 +45,7 @@ func Routes(app visit.Router, cfg site.Config) {
 		usage          = usagePages{cfg.Billing, cfg.Payments, api.NewBilling(cfg)}
 		invoice        = invoices.NewFinder(cfg)
 		team           = teamPages{cfg.SSO, cfg.Teams, cfg.Tenants}
-		deletion       = Deletion{cfg.Audit, cfg.Billing, cfg.Servers.Editor, cfg.Servers.Live, cfg.OnDemand, cfg.Payments, cfg.Policy, cfg.Sandboxes, cfg.Tenants, cfg.Toolsets, cfg.Vault}
+		deletion       = NewDeletion(cfg)
 		key            = keyPages{cfg.Audit, cfg.Policy, cfg.Servers.Routes, cfg.Tenants, cfg.Toolsets, api.NewKeys(cfg), policy}
 	)
 	app.Get("/api", home.referencePage)

@@ -23,6 +23,7 @@ import (
 	"bulkhead/sandboxes"
 	"bulkhead/sandboxes/nodes"
 	"bulkhead/sandboxes/ondemand"
+	"bulkhead/sandboxes/templates"
 	"bulkhead/secrets"
 	"bulkhead/servers"
 	"bulkhead/tenants"
@@ -40,6 +41,7 @@ type Config struct {
 	Catalog    *catalog.Catalog
 	Sandboxes  *sandboxes.Registry
 	OnDemand   *ondemand.Service
+	Templates  *templates.Service
 	Previews   *preview.Signer
 	Audit      *audit.Trail
 	Calls      *calls.Recorder

@@ -38,6 +38,9 @@ func (a *agent) setup(layers int, limits sandbox.Limits) error {
 			return err
 		}
 	}
+	if err := os.MkdirAll(sandbox.WorkDir, 0o755); err != nil { // An OCI image may lack it.
+		return err
+	}
 	// Children inherit these. The process limit doesn't bind root, so the agent
 	// still works while a server's fork loop is at it.
 	for resource, limit := range map[int]uint64{unix.RLIMIT_NPROC: uint64(limits.Processes), unix.RLIMIT_NOFILE: openFiles, unix.RLIMIT_CORE: 0} {

@@ -21,7 +21,7 @@ class BulkheadError(Exception):
 
 
 class NotFoundError(BulkheadError):
-    """A sandbox, snapshot or file that is not there, or a sandbox that has ended."""
+    """Something that is not there, or a sandbox that has ended."""
 
 
 def _time(text: str) -> datetime:
@@ -41,6 +41,9 @@ class SandboxInfo:
     end_reason: str | None
     egress: dict[str, Any]
     blocked_hosts: list[str]
+    template: str
+    metadata: dict[str, str]
+    on_ttl: Literal["kill", "pause"]
 
     @classmethod
     def parse(cls, data: dict[str, Any]) -> SandboxInfo:
@@ -53,6 +56,9 @@ class SandboxInfo:
             data.get("end_reason"),
             data["egress"],
             data.get("blocked_hosts", []),
+            data["template"],
+            data["metadata"],
+            data["on_ttl"],
         )
 
 
@@ -94,3 +100,51 @@ class ExecResult:
     stderr: str
     timed_out: bool
     truncated: bool
+    # What the sandbox was refused meanwhile, and how to allow it.
+    blocked_hosts: list[str]
+    advice: str
+
+
+@dataclass(frozen=True)
+class FileChange:
+    """One event in a folder that is watched. A file that is renamed is removed and created."""
+
+    type: Literal["created", "modified", "removed"]
+    path: str
+
+
+@dataclass(frozen=True)
+class ProcessInfo:
+    """A background process at one moment."""
+
+    id: int
+    pid: int
+    command: str
+    pty: bool
+    running: bool
+    started_at: datetime
+    exit_code: int | None
+    # The offset of its next output.
+    output_bytes: int
+
+    @classmethod
+    def parse(cls, data: dict[str, Any]) -> ProcessInfo:
+        return cls(
+            data["id"],
+            data["pid"],
+            data["command"],
+            data["pty"],
+            data["running"],
+            _time(data["started_at"]),
+            data["exit_code"],
+            data["output_bytes"],
+        )
+
+
+@dataclass(frozen=True)
+class Output:
+    """A piece of what a process printed. To go on after it later, stream from its offset."""
+
+    stream: str
+    text: str
+    offset: int

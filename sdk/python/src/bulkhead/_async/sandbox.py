@@ -1,95 +1,24 @@
-"""The client for asyncio. _sync.py is generated from it by `make generate`."""
+"""One sandbox."""
 
 from __future__ import annotations
 
 import builtins
-from collections.abc import AsyncIterable, AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
-from typing import IO, Any
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Literal
 
-import httpx
-
-from . import _calls as calls
-from ._calls import Call, Default, OnOutput, T
-from ._models import ExecResult, File, NotFoundError, SandboxInfo, Snapshot
-
-
-class _AsyncConnection:
-    def __init__(self, url: str | None, api_key: str | None) -> None:
-        self._options = calls.client_options(url, api_key)
-
-    @asynccontextmanager
-    async def open(self, call: Call[Any]) -> AsyncIterator[httpx.Response]:
-        # A connection for each request: a sandbox that is dropped leaves none open.
-        async with httpx.AsyncClient(**self._options) as client:
-            try:
-                for attempts_left in reversed(range(call.attempts)):
-                    try:
-                        request = client.build_request(call.method, call.path, **call.options)
-                        response = await client.send(request, stream=True)
-                        break
-                    except httpx.TransportError:
-                        if not attempts_left:
-                            raise
-                if not response.is_success:
-                    await response.aread()
-                    raise calls.refusal(response)
-                yield response
-            except httpx.TransportError as error:
-                raise calls.unreachable(error, client.base_url) from error
-
-    async def run(self, call: Call[T]) -> T:
-        async with self.open(call) as response:
-            await response.aread()
-            return call.read(response)
-
-
-async def _chunks(file: IO[bytes]) -> AsyncIterator[bytes]:
-    while chunk := file.read(calls.CHUNK_BYTES):
-        yield chunk
-
-
-class AsyncFilesystem:
-    """A sandbox's files. A path is absolute, or relative to /workspace."""
-
-    def __init__(self, connection: _AsyncConnection, sandbox_id: str) -> None:
-        self._connection, self._id = connection, sandbox_id
-
-    async def write(
-        self, path: str, content: str | bytes | IO[bytes] | AsyncIterable[bytes], *, mode: int | None = None
-    ) -> None:
-        """Replace a file whole or not at all, and make its folders."""
-        body = _chunks(content) if hasattr(content, "read") else content  # type: ignore[arg-type]
-        await self._connection.run(calls.write_file(self._id, path, body, mode))
-
-    async def stream(self, path: str) -> AsyncIterator[bytes]:
-        """Yield a file's content as it arrives."""
-        async with self._connection.open(calls.read_file(self._id, path)) as response:
-            async for chunk in response.aiter_bytes():
-                yield chunk
-
-    async def read_bytes(self, path: str) -> bytes:
-        """Return a file's content."""
-        return b"".join([chunk async for chunk in self.stream(path)])
-
-    async def read(self, path: str, encoding: str = "utf-8") -> str:
-        """Return a file's content as text."""
-        content = await self.read_bytes(path)
-        return content.decode(encoding)
-
-    async def list(self, path: str = ".") -> builtins.list[File]:
-        """Return a folder's entries, by name."""
-        return await self._connection.run(calls.list_files(self._id, path))
-
-    async def delete(self, path: str) -> None:
-        """Remove a file, or a folder and all that is in it."""
-        await self._connection.run(calls.delete_file(self._id, path))
+from .. import _calls as calls
+from .._calls import Default, OnOutput
+from .._models import ExecResult, NotFoundError, SandboxInfo, Snapshot
+from .connection import AsyncConnection, events, poll
+from .files import AsyncFilesystem
+from .processes import AsyncProcesses
 
 
 class AsyncNetwork:
     """What a sandbox may reach, and what it listens on."""
 
-    def __init__(self, connection: _AsyncConnection, sandbox_id: str) -> None:
+    def __init__(self, connection: AsyncConnection, sandbox_id: str) -> None:
         self._connection, self._id = connection, sandbox_id
 
     async def set_egress(self, default: Default = "deny", allow: Sequence[str] = (), block: Sequence[str] = ()) -> None:
@@ -100,14 +29,19 @@ class AsyncNetwork:
         """Return the TCP ports that it listens on."""
         return await self._connection.run(calls.ports(self._id))
 
+    async def wait_for_port(self, port: int, timeout_seconds: float = 60) -> None:
+        """Return once something listens on a port."""
+        await poll(self.ports, lambda ports: port in ports, timeout_seconds, f"Nothing listens on port {port}")
+
 
 class AsyncSandbox:
     """One sandbox. As a context manager, it is killed at the end of the block."""
 
-    def __init__(self, connection: _AsyncConnection, info: SandboxInfo) -> None:
+    def __init__(self, connection: AsyncConnection, info: SandboxInfo) -> None:
         self._connection = connection
         self.id = info.id
         self.filesystem = AsyncFilesystem(connection, info.id)
+        self.processes = AsyncProcesses(connection, info.id)
         self.network = AsyncNetwork(connection, info.id)
 
     def __repr__(self) -> str:
@@ -128,35 +62,55 @@ class AsyncSandbox:
         snapshot: Snapshot | str | None = None,
         ttl_seconds: int | None = None,
         limits: Mapping[str, float] | None = None,
+        on_ttl: Literal["kill", "pause"] | None = None,
+        env: Mapping[str, str] | None = None,
+        metadata: Mapping[str, str] | None = None,
+        secrets: Mapping[str, str] | None = None,
+        allow: Sequence[str] = (),
         idempotency_key: str | None = None,
         url: str | None = None,
         api_key: str | None = None,
     ) -> AsyncSandbox:
-        """Start a sandbox from a template or a snapshot. It reaches nothing yet."""
-        connection = _AsyncConnection(url, api_key)
-        call = calls.create(template, snapshot, ttl_seconds, limits, idempotency_key)
-        return cls(connection, await connection.run(call))
+        """Start a sandbox from a template or a snapshot. It reaches only what allow names.
+
+        secrets names a brokered secret for each of some variables, which get its placeholder.
+        """
+        connection = AsyncConnection(url, api_key)
+        body = calls.given(
+            template=template,
+            snapshot=snapshot and calls.snapshot_id(snapshot),
+            ttl_seconds=ttl_seconds,
+            on_ttl=on_ttl,
+            limits=limits and dict(limits),
+            env=env and dict(env),
+            metadata=metadata and dict(metadata),
+            secrets=[{"secret": name, "env": variable} for variable, name in secrets.items()] if secrets else None,
+            egress={"allow": calls.strings("allow", allow)} if allow else None,
+        )
+        return cls(connection, await connection.run(calls.create(body, idempotency_key)))
 
     @classmethod
     async def connect(cls, sandbox_id: str, *, url: str | None = None, api_key: str | None = None) -> AsyncSandbox:
         """Return a sandbox that exists."""
-        connection = _AsyncConnection(url, api_key)
+        connection = AsyncConnection(url, api_key)
         return cls(connection, await connection.run(calls.info(sandbox_id)))
 
     @staticmethod
-    async def list(*, url: str | None = None, api_key: str | None = None) -> builtins.list[SandboxInfo]:
-        """Return the running and paused sandboxes, newest first."""
-        return await _AsyncConnection(url, api_key).run(calls.sandboxes())
+    async def list(
+        *, metadata: Mapping[str, str] | None = None, url: str | None = None, api_key: str | None = None
+    ) -> builtins.list[SandboxInfo]:
+        """Return the running and paused sandboxes that have all of that metadata, newest first."""
+        return await AsyncConnection(url, api_key).run(calls.sandboxes(metadata or {}))
 
     @staticmethod
     async def list_snapshots(*, url: str | None = None, api_key: str | None = None) -> builtins.list[Snapshot]:
         """Return the snapshots, newest first."""
-        return await _AsyncConnection(url, api_key).run(calls.snapshots())
+        return await AsyncConnection(url, api_key).run(calls.snapshots())
 
     @staticmethod
     async def delete_snapshot(snapshot: Snapshot | str, *, url: str | None = None, api_key: str | None = None) -> None:
         """Delete a snapshot. The sandboxes that were made from it run on."""
-        await _AsyncConnection(url, api_key).run(calls.delete_snapshot(snapshot))
+        await AsyncConnection(url, api_key).run(calls.delete_snapshot(snapshot))
 
     @staticmethod
     async def promote(
@@ -169,7 +123,7 @@ class AsyncSandbox:
         **definition: Any,
     ) -> str:
         """Start to build a hosted server from a snapshot's files, and return its MCP URL."""
-        return await _AsyncConnection(url, api_key).run(calls.promote(snapshot, name, command, definition))
+        return await AsyncConnection(url, api_key).run(calls.promote(snapshot, name, command, definition))
 
     async def info(self) -> SandboxInfo:
         """Return its state, also after its end."""
@@ -187,10 +141,10 @@ class AsyncSandbox:
         on_stderr: OnOutput | None = None,
     ) -> ExecResult:
         """Run a line of bash as root. The callbacks get its output as it comes."""
-        output = calls.Output(on_stdout, on_stderr)
+        output = calls.Collector(on_stdout, on_stderr)
         async with self._connection.open(calls.execute(self.id, command, timeout_seconds, stdin, cwd, env)) as response:
-            async for data in response.aiter_bytes():
-                output.feed(data)
+            async for event in events(response):
+                output.take(event)
         return output.result()
 
     async def preview_url(
@@ -200,7 +154,7 @@ class AsyncSandbox:
         return await self._connection.run(calls.preview(self.id, port, path, signed, expires_in_seconds))
 
     async def extend(self, ttl_seconds: int) -> SandboxInfo:
-        """Make it end that many seconds from now."""
+        """Make it end, or pause, that many seconds from now."""
         return await self._connection.run(calls.act(self.id, "extend", ttl_seconds=ttl_seconds))
 
     async def pause(self) -> SandboxInfo:
@@ -216,7 +170,7 @@ class AsyncSandbox:
         return await self._connection.run(calls.snapshot(self.id, name))
 
     async def fork(self, *, ttl_seconds: int | None = None) -> AsyncSandbox:
-        """Start a copy with its memory and files, its processes' random state included."""
+        """Start a copy with its memory, files and processes."""
         copies = await self.fork_many(1, ttl_seconds=ttl_seconds)
         return copies[0]
 

@@ -1,92 +1,24 @@
-"""The blocking client. It is generated from _async.py by `make generate`: edit that."""
+"""Blocking. It is generated from _async/sandbox.py by `make generate`: edit that."""
 
 from __future__ import annotations
 
 import builtins
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from typing import IO, Any
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Literal
 
-import httpx
-
-from . import _calls as calls
-from ._calls import Call, Default, OnOutput, T
-from ._models import ExecResult, File, NotFoundError, SandboxInfo, Snapshot
-
-
-class _Connection:
-    def __init__(self, url: str | None, api_key: str | None) -> None:
-        self._options = calls.client_options(url, api_key)
-
-    @contextmanager
-    def open(self, call: Call[Any]) -> Iterator[httpx.Response]:
-        # A connection for each request: a sandbox that is dropped leaves none open.
-        with httpx.Client(**self._options) as client:
-            try:
-                for attempts_left in reversed(range(call.attempts)):
-                    try:
-                        request = client.build_request(call.method, call.path, **call.options)
-                        response = client.send(request, stream=True)
-                        break
-                    except httpx.TransportError:
-                        if not attempts_left:
-                            raise
-                if not response.is_success:
-                    response.read()
-                    raise calls.refusal(response)
-                yield response
-            except httpx.TransportError as error:
-                raise calls.unreachable(error, client.base_url) from error
-
-    def run(self, call: Call[T]) -> T:
-        with self.open(call) as response:
-            response.read()
-            return call.read(response)
-
-
-def _chunks(file: IO[bytes]) -> Iterator[bytes]:
-    while chunk := file.read(calls.CHUNK_BYTES):
-        yield chunk
-
-
-class Filesystem:
-    """A sandbox's files. A path is absolute, or relative to /workspace."""
-
-    def __init__(self, connection: _Connection, sandbox_id: str) -> None:
-        self._connection, self._id = connection, sandbox_id
-
-    def write(self, path: str, content: str | bytes | IO[bytes] | Iterable[bytes], *, mode: int | None = None) -> None:
-        """Replace a file whole or not at all, and make its folders."""
-        body = _chunks(content) if hasattr(content, "read") else content  # type: ignore[arg-type]
-        self._connection.run(calls.write_file(self._id, path, body, mode))
-
-    def stream(self, path: str) -> Iterator[bytes]:
-        """Yield a file's content as it arrives."""
-        with self._connection.open(calls.read_file(self._id, path)) as response:
-            yield from response.iter_bytes()
-
-    def read_bytes(self, path: str) -> bytes:
-        """Return a file's content."""
-        return b"".join([chunk for chunk in self.stream(path)])
-
-    def read(self, path: str, encoding: str = "utf-8") -> str:
-        """Return a file's content as text."""
-        content = self.read_bytes(path)
-        return content.decode(encoding)
-
-    def list(self, path: str = ".") -> builtins.list[File]:
-        """Return a folder's entries, by name."""
-        return self._connection.run(calls.list_files(self._id, path))
-
-    def delete(self, path: str) -> None:
-        """Remove a file, or a folder and all that is in it."""
-        self._connection.run(calls.delete_file(self._id, path))
+from .. import _calls as calls
+from .._calls import Default, OnOutput
+from .._models import ExecResult, NotFoundError, SandboxInfo, Snapshot
+from .connection import Connection, events, poll
+from .files import Filesystem
+from .processes import Processes
 
 
 class Network:
     """What a sandbox may reach, and what it listens on."""
 
-    def __init__(self, connection: _Connection, sandbox_id: str) -> None:
+    def __init__(self, connection: Connection, sandbox_id: str) -> None:
         self._connection, self._id = connection, sandbox_id
 
     def set_egress(self, default: Default = "deny", allow: Sequence[str] = (), block: Sequence[str] = ()) -> None:
@@ -97,14 +29,19 @@ class Network:
         """Return the TCP ports that it listens on."""
         return self._connection.run(calls.ports(self._id))
 
+    def wait_for_port(self, port: int, timeout_seconds: float = 60) -> None:
+        """Return once something listens on a port."""
+        poll(self.ports, lambda ports: port in ports, timeout_seconds, f"Nothing listens on port {port}")
+
 
 class Sandbox:
     """One sandbox. As a context manager, it is killed at the end of the block."""
 
-    def __init__(self, connection: _Connection, info: SandboxInfo) -> None:
+    def __init__(self, connection: Connection, info: SandboxInfo) -> None:
         self._connection = connection
         self.id = info.id
         self.filesystem = Filesystem(connection, info.id)
+        self.processes = Processes(connection, info.id)
         self.network = Network(connection, info.id)
 
     def __repr__(self) -> str:
@@ -125,35 +62,55 @@ class Sandbox:
         snapshot: Snapshot | str | None = None,
         ttl_seconds: int | None = None,
         limits: Mapping[str, float] | None = None,
+        on_ttl: Literal["kill", "pause"] | None = None,
+        env: Mapping[str, str] | None = None,
+        metadata: Mapping[str, str] | None = None,
+        secrets: Mapping[str, str] | None = None,
+        allow: Sequence[str] = (),
         idempotency_key: str | None = None,
         url: str | None = None,
         api_key: str | None = None,
     ) -> Sandbox:
-        """Start a sandbox from a template or a snapshot. It reaches nothing yet."""
-        connection = _Connection(url, api_key)
-        call = calls.create(template, snapshot, ttl_seconds, limits, idempotency_key)
-        return cls(connection, connection.run(call))
+        """Start a sandbox from a template or a snapshot. It reaches only what allow names.
+
+        secrets names a brokered secret for each of some variables, which get its placeholder.
+        """
+        connection = Connection(url, api_key)
+        body = calls.given(
+            template=template,
+            snapshot=snapshot and calls.snapshot_id(snapshot),
+            ttl_seconds=ttl_seconds,
+            on_ttl=on_ttl,
+            limits=limits and dict(limits),
+            env=env and dict(env),
+            metadata=metadata and dict(metadata),
+            secrets=[{"secret": name, "env": variable} for variable, name in secrets.items()] if secrets else None,
+            egress={"allow": calls.strings("allow", allow)} if allow else None,
+        )
+        return cls(connection, connection.run(calls.create(body, idempotency_key)))
 
     @classmethod
     def connect(cls, sandbox_id: str, *, url: str | None = None, api_key: str | None = None) -> Sandbox:
         """Return a sandbox that exists."""
-        connection = _Connection(url, api_key)
+        connection = Connection(url, api_key)
         return cls(connection, connection.run(calls.info(sandbox_id)))
 
     @staticmethod
-    def list(*, url: str | None = None, api_key: str | None = None) -> builtins.list[SandboxInfo]:
-        """Return the running and paused sandboxes, newest first."""
-        return _Connection(url, api_key).run(calls.sandboxes())
+    def list(
+        *, metadata: Mapping[str, str] | None = None, url: str | None = None, api_key: str | None = None
+    ) -> builtins.list[SandboxInfo]:
+        """Return the running and paused sandboxes that have all of that metadata, newest first."""
+        return Connection(url, api_key).run(calls.sandboxes(metadata or {}))
 
     @staticmethod
     def list_snapshots(*, url: str | None = None, api_key: str | None = None) -> builtins.list[Snapshot]:
         """Return the snapshots, newest first."""
-        return _Connection(url, api_key).run(calls.snapshots())
+        return Connection(url, api_key).run(calls.snapshots())
 
     @staticmethod
     def delete_snapshot(snapshot: Snapshot | str, *, url: str | None = None, api_key: str | None = None) -> None:
         """Delete a snapshot. The sandboxes that were made from it run on."""
-        _Connection(url, api_key).run(calls.delete_snapshot(snapshot))
+        Connection(url, api_key).run(calls.delete_snapshot(snapshot))
 
     @staticmethod
     def promote(
@@ -166,7 +123,7 @@ class Sandbox:
         **definition: Any,
     ) -> str:
         """Start to build a hosted server from a snapshot's files, and return its MCP URL."""
-        return _Connection(url, api_key).run(calls.promote(snapshot, name, command, definition))
+        return Connection(url, api_key).run(calls.promote(snapshot, name, command, definition))
 
     def info(self) -> SandboxInfo:
         """Return its state, also after its end."""
@@ -184,10 +141,10 @@ class Sandbox:
         on_stderr: OnOutput | None = None,
     ) -> ExecResult:
         """Run a line of bash as root. The callbacks get its output as it comes."""
-        output = calls.Output(on_stdout, on_stderr)
+        output = calls.Collector(on_stdout, on_stderr)
         with self._connection.open(calls.execute(self.id, command, timeout_seconds, stdin, cwd, env)) as response:
-            for data in response.iter_bytes():
-                output.feed(data)
+            for event in events(response):
+                output.take(event)
         return output.result()
 
     def preview_url(
@@ -197,7 +154,7 @@ class Sandbox:
         return self._connection.run(calls.preview(self.id, port, path, signed, expires_in_seconds))
 
     def extend(self, ttl_seconds: int) -> SandboxInfo:
-        """Make it end that many seconds from now."""
+        """Make it end, or pause, that many seconds from now."""
         return self._connection.run(calls.act(self.id, "extend", ttl_seconds=ttl_seconds))
 
     def pause(self) -> SandboxInfo:
@@ -213,7 +170,7 @@ class Sandbox:
         return self._connection.run(calls.snapshot(self.id, name))
 
     def fork(self, *, ttl_seconds: int | None = None) -> Sandbox:
-        """Start a copy with its memory and files, its processes' random state included."""
+        """Start a copy with its memory, files and processes."""
         copies = self.fork_many(1, ttl_seconds=ttl_seconds)
         return copies[0]
 
