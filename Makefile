@@ -62,7 +62,7 @@ bin/reseed.node: runtime/guest/preload/native/reseed.c
 	$(CC) -O2 -Wall -Wextra -Werror -shared -fPIC -nostdlib -Wl,-z,nodelete -fno-stack-protector -o $@ $<
 
 .PHONY: dist image install
-dist: build
+dist: build sdk/typescript/node_modules/.package-lock.json
 	packaging/dist $(VERSION)
 
 image: build

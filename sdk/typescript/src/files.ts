@@ -98,7 +98,11 @@ export class Filesystem {
     });
     const source = Readable.from(bytes(Promise.resolve(opened)));
     // stream.pipeline fails on this kind of stream, even when all went well.
-    await new Promise((resolve, reject) => source.on("error", reject).pipe(unpack).on("error", reject).on("close", resolve)).finally(() => source.destroy());
+    await new Promise((resolve, reject) => source.on("error", reject).pipe(unpack).on("error", reject).on("close", resolve))
+      .catch((error: Error & { tarCode?: string }) => {
+        if (size > 0 || error.tarCode !== "TAR_BAD_ARCHIVE") throw error; // That is its word for an empty folder's.
+      })
+      .finally(() => source.destroy());
     return skipped;
   }
 
