@@ -178,11 +178,14 @@ func TestEveryAPIRouteNeedsItsOwnTenantsAdminKey(t *testing.T) {
 	api.do(http.MethodPost, "/api/v1/sandboxes", "").want(201).into(&machine)
 	api.do(http.MethodPost, "/api/v1/sandboxes/"+machine.ID+"/exec", `{"command":"touch hidden"}`).want(200)
 	api.do(http.MethodPost, "/api/v1/sandboxes/"+machine.ID+"/snapshots", `{"name":"hidden"}`).want(201).into(&snapshot)
+	api.do(http.MethodPost, "/api/v1/sandboxes/"+machine.ID+"/processes", `{"command":"true"}`).want(201)
+	api.do(http.MethodPut, "/api/v1/templates/hidden", `{"warm":0}`).want(200)
 	f.invoice(acme, "hidden")
 	api.do(http.MethodPut, "/api/v1/secrets/hidden-own", `{"per_person":true,"hosts":["api.test:443"]}`).want(200)
 	api.do(http.MethodPut, "/api/v1/secrets/hidden-own/subjects/u", `{"value":"v"}`).want(200)
 	api.do(http.MethodPut, "/api/v1/toolsets/hidden", `{"tools":["hidden__*"]}`).want(200)
-	fill := strings.NewReplacer(":seq", "1", ":name/subjects/:subject", "hidden-own/subjects/u", ":name/connections", "hidden-own/connections", ":subject", "u", ":number", "1", "v1/sandboxes/:id/files/list", "v1/sandboxes/"+machine.ID+"/files/list", "v1/sandboxes/:id/files", "v1/sandboxes/"+machine.ID+"/files?path=hidden",
+	fill := strings.NewReplacer(":seq", "1", ":name/subjects/:subject", "hidden-own/subjects/u", ":name/connections", "hidden-own/connections", ":subject", "u", ":number", "1", ":process", "1",
+		"v1/sandboxes/:id/files/watch", "v1/sandboxes/"+machine.ID+"/files/watch?wait_seconds=0", "v1/sandboxes/:id/files/", "v1/sandboxes/"+machine.ID+"/files/", "v1/sandboxes/:id/files", "v1/sandboxes/"+machine.ID+"/files?path=hidden",
 		"v1/sandboxes/:id", "v1/sandboxes/"+machine.ID, "v1/snapshots/:id", "v1/snapshots/"+snapshot.ID, "usage/callers", "usage/callers?per=person",
 		":approval", f.hold(acme, "hidden").ID, ":version", "1", ":server", "hidden", ":name", "hidden", ":id", key.ID)
 	for _, route := range realRoutes(visit.APIPrefix) {
@@ -219,13 +222,17 @@ func TestEveryAPIRouteNeedsItsOwnTenantsAdminKey(t *testing.T) {
 			stranger.do(method, path, `{"tools":["theirs__*"]}`).want(200)
 			api.get(path).want(200).lacks("theirs")
 			stranger.do(http.MethodDelete, path, "").want(204)
+		} else if method == http.MethodPut && strings.Contains(route, "/templates/") {
+			stranger.do(method, path, `{"env":{"A":"theirs"}}`).want(200)
+			api.get(path).want(200).lacks("theirs")
+			stranger.do(http.MethodDelete, path, "").want(204)
 		} else if strings.Contains(route, ":seq") { // Each tenant numbers its own.
 			stranger.get(path).want(200).lacks(api.get(path).Body.String())
 		} else if strings.Contains(route, "/catalog") { // It is nobody's.
 			path = strings.Replace(path, ":entry", "time", 1)
 		} else if strings.Contains(route, ":") {
 			stranger.do(method, path, "{}").want(404)
-		} else if strings.HasSuffix(path, "/templates") { // They are nobody's.
+		} else if strings.HasSuffix(path, "/policy/templates") { // They are nobody's.
 			stranger.get(path).want(200, api.get(path).Body.String())
 		} else if method == http.MethodGet {
 			stranger.get(path).want(200).lacks("hidden").lacks(machine.ID).lacks("10.9.8.0")
