@@ -32,12 +32,14 @@ type registry struct {
 	npm   map[string][]object // manifests by name, oldest first
 	pypi  map[string][]string // file names by project
 	files map[string][]byte
+	// attested has the attestations of files, by their names.
+	attested map[string][]byte
 	// stall, if set, is told of each download, which then hangs.
 	stall chan struct{}
 }
 
 func newRegistry(t *testing.T) *registry {
-	r := &registry{npm: map[string][]object{}, pypi: map[string][]string{}, files: map[string][]byte{}}
+	r := &registry{npm: map[string][]object{}, pypi: map[string][]string{}, files: map[string][]byte{}, attested: map[string][]byte{}}
 	r.index, r.downloads = httptest.NewServer(http.HandlerFunc(r.serveIndex)), httptest.NewServer(http.HandlerFunc(r.serveFile))
 	t.Cleanup(r.index.Close)
 	t.Cleanup(r.downloads.Close)
@@ -63,6 +65,10 @@ func (r *registry) serveIndex(w http.ResponseWriter, request *http.Request) {
 	defer r.mu.Unlock()
 	name := path.Base(request.URL.Path)
 	switch {
+	case strings.HasPrefix(request.URL.Path, "/npm/-/npm/v1/attestations/"):
+		_, _ = w.Write(r.attested[strings.Replace(name, "@", "-", 1)+".tgz"])
+	case strings.HasPrefix(request.URL.Path, "/integrity/"):
+		_, _ = w.Write(r.attested[name])
 	case strings.HasPrefix(request.URL.Path, "/npm/") && r.npm[name] != nil:
 		versions, times, latest := object{}, object{}, ""
 		for _, manifest := range r.npm[name] {
@@ -70,6 +76,9 @@ func (r *registry) serveIndex(w http.ResponseWriter, request *http.Request) {
 			file := name + "-" + latest + ".tgz"
 			hash, listed := sha512.Sum512(r.files[file]), maps.Clone(manifest)
 			listed["dist"] = object{"tarball": r.link(file), "integrity": "sha512-" + base64.StdEncoding.EncodeToString(hash[:])}
+			if r.attested[file] != nil {
+				listed["dist"].(object)["attestations"] = object{"url": "https://elsewhere.invalid/"}
+			}
 			versions[latest], times[latest] = listed, cmp.Or[any](manifest["released"], "2020-01-01T00:00:00Z")
 		}
 		w.Header().Set("Content-Type", "application/json")
@@ -77,7 +86,8 @@ func (r *registry) serveIndex(w http.ResponseWriter, request *http.Request) {
 	case strings.HasPrefix(request.URL.Path, "/simple/") && r.pypi[name] != nil:
 		w.Header().Set("Content-Type", "text/html")
 		for _, file := range r.pypi[name] {
-			_, _ = fmt.Fprintf(w, `<a href="%s#sha256=%x">%s</a>`, r.link(file), sha256.Sum256(r.files[file]), file)
+			attested := map[bool]string{true: ` data-provenance="/integrity/` + file + `"`}[r.attested[file] != nil]
+			_, _ = fmt.Fprintf(w, `<a href="%s#sha256=%x"%s>%s</a>`, r.link(file), sha256.Sum256(r.files[file]), attested, file)
 		}
 	default:
 		http.NotFound(w, request)

@@ -36,6 +36,8 @@ type Common struct {
 	Rules       []policy.Rule `json:"rules"`
 	// Boundary is the weakest that any sandbox may have.
 	Boundary spec.Boundary `json:"boundary"`
+	// RequireProvenance refuses new sources that have no verified provenance.
+	RequireProvenance bool `json:"require_provenance"`
 }
 
 // Grants are opened to one tenant. It is a stored format.
@@ -125,7 +127,8 @@ func (s *Store) EditCommon(ctx context.Context, edit func(*Common) error) error 
 		if err := cmp.Or(edit(&c), c.Check()); err != nil {
 			return err
 		}
-		document, _ = json.Marshal(Common{append([]string{}, c.EgressBlock...), append([]policy.Rule{}, c.Rules...), c.Boundary}) // Plain data.
+		c.EgressBlock, c.Rules = append([]string{}, c.EgressBlock...), append([]policy.Rule{}, c.Rules...)
+		document, _ = json.Marshal(c) // Plain data.
 		return tx.Exec(`UPDATE guardrails SET document = convert_to(?, 'UTF8')`, string(document)).Error
 	})
 }
@@ -225,4 +228,12 @@ func (s *Store) PermitSandboxAPI(ctx context.Context, tenantID string) error {
 		return fault.New(fault.Forbidden, "not_approved", "The operator allows only approved servers, and has not opened the sandbox API to this tenant.")
 	}
 	return err
+}
+
+// RequiresProvenance is for provenance.Config.
+func (s *Store) RequiresProvenance(ctx context.Context) (bool, error) {
+	var document []byte
+	var c Common
+	err := cmp.Or(s.db.WithContext(ctx).Raw(`SELECT document FROM guardrails`).Row().Scan(&document), json.Unmarshal(document, &c))
+	return c.RequireProvenance, err
 }

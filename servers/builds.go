@@ -168,6 +168,8 @@ func (s *Builds) finish(ctx context.Context, build *build.Run, result build.Outc
 		vetted := s.live.vet(server, route, row.Version, result.Items, result.Pins)
 		if failure != nil {
 			status = spec.Failed
+		} else if err := s.live.vetProvenance(ctx, &vetted, server, route, row.Version, result); err != nil {
+			return err
 		} else if vetted.quarantined {
 			status, failure = spec.Quarantined, vetted.objection(row.Version)
 		}
@@ -238,6 +240,9 @@ func storeResult(tx *gorm.DB, build *build.Run, status spec.Status, result build
 		columns["failure"] = jsondoc.Encode(failure)
 	}
 	learned := map[string]any{"status": status}
+	if status == spec.Ready {
+		learned["served"] = true
+	}
 	if status != spec.Failed {
 		learned["inspection"], learned["pins"] = jsondoc.Encode(result.Inspection), jsondoc.Encode(result.Pins)
 	}

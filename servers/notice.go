@@ -60,9 +60,10 @@ func nameRows(rows []pins.ItemRow) string {
 	const shown = 3
 	var names []string
 	for _, row := range rows[:min(len(rows), shown)] {
-		if row.Kind == pins.KindInstructions {
-			names = append(names, "its instructions")
-		} else {
+		switch row.Kind {
+		case pins.KindInstructions, pins.KindProvenance:
+			names = append(names, "its "+string(row.Kind))
+		default:
 			names = append(names, fmt.Sprintf("the %s %.64q", row.Kind, row.Name))
 		}
 	}

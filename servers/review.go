@@ -74,6 +74,9 @@ func (s *Reviews) Changes(ctx context.Context, tenantID, name string) (changes [
 		for _, each := range rows {
 			row := each.Row
 			change := Change{Digest: row.Digest, Kind: row.Kind, Name: string(row.Name), Version: row.Version, SeenAt: row.SeenAt.UTC(), Before: each.Before, After: row.Body, Findings: []scan.Finding{}}
+			if row.Kind == pins.KindProvenance {
+				change.Before, change.After = sides(row.Body)
+			}
 			if err := jsondoc.Decode(row.Findings, &change.Findings); err != nil {
 				return fmt.Errorf("read findings: %w", err)
 			}

@@ -33,6 +33,7 @@ import (
 	"bulkhead/servers/hostfolders"
 	"bulkhead/servers/install"
 	"bulkhead/servers/inventory"
+	"bulkhead/servers/provenance"
 	"bulkhead/servers/published"
 	"bulkhead/servers/routes"
 	"bulkhead/servers/spec"
@@ -57,6 +58,9 @@ type Config struct {
 	Dialer *netguard.Dialer
 	// Trust is certificates in PEM that builds and servers trust for outside hosts.
 	Trust string
+
+	// Provenance checks who built a package or an image.
+	Provenance provenance.Config
 
 	// Files is needed once a host folder is approved.
 	HostFiles hostfolders.Files
@@ -176,7 +180,8 @@ func (s *Service) wire(config Config) {
 	lock := &locks{writer: writer}
 	builder := &build.Builder{
 		Blocklist: blocked, DB: config.DB.Gorm, Folders: s.HostFolders, Installer: s.installer, Runtime: config.Runtime, Secrets: secrets,
-		Store: stored, Traffic: s.Traffic, AnswerTimeout: config.AnswerTimeout, Log: config.Log, OpenSnapshot: config.OpenSnapshot,
+		Provenance: config.Provenance,
+		Store:      stored, Traffic: s.Traffic, AnswerTimeout: config.AnswerTimeout, Log: config.Log, OpenSnapshot: config.OpenSnapshot,
 	}
 	s.Live = &Live{
 		blocklist: blocked, builder: builder, db: config.DB.Gorm, locks: lock, running: running, runtime: config.Runtime, secrets: secrets,

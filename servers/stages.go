@@ -55,7 +55,7 @@ func (s *Publishing) Review(ctx context.Context, name string, number int) (revie
 	found.compare(before, after)
 	review.From, review.To, review.Definitions = row.Current, number, found.Definitions
 	review.Findings, review.digests = append([]scan.Finding{}, found.Findings...), found.Digests
-	return review, nil
+	return review, s.reviewProvenance(ctx, row, &review)
 }
 
 // pinsOf returns what tenants get with a version: what was released, or else what its last build found.

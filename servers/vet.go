@@ -29,7 +29,9 @@ type verdict struct {
 	// flagged are the rows in which the scanner found something.
 	flagged []pins.ItemRow
 	// lost are the definitions that clients have now, and would not have if it served.
-	lost        []pins.ItemRow
+	lost []pins.ItemRow
+	// departs says how it loses or changes its provenance, if it does.
+	departs     string
 	quarantined bool
 }
 
@@ -70,6 +72,9 @@ func wouldLose(route routes.Route, next *pins.Pins) (lost []pins.ItemRow) {
 
 // objection says why a quarantined version doesn't serve.
 func (v verdict) objection(version int) *install.Failure {
+	if v.departs != "" {
+		return install.Failf("Version %d %s. A person must accept that on the server's Review page in the dashboard before it serves.", version, v.departs)
+	}
 	if len(v.flagged) > 0 {
 		return install.Failf("The scanner objects to %s. A person must review version %d in the dashboard before it serves.", nameRows(v.flagged), version)
 	}

@@ -69,7 +69,7 @@ func TestChangesAreAudited(t *testing.T) {
 func TestEveryChangeHasWords(t *testing.T) {
 	// These belong to no tenant, or change nothing.
 	unrecorded := regexp.MustCompile(`^PATCH /scim/|^(POST|PUT|DELETE) /(scim/|connect/.*/vouch|stripe|oauth/(register|token|revoke)|sign-in|sign-out|reset-password|account/(password|sign)|alerts/read|webhook/test|policy/(.*draft|replay)|toolset-draft|sandboxes/:id/(exec|processes$|processes/:process/(input|resize))|delete$|` +
-		`operator/(keys|plan$|plans/|reset-password|password-resets|inventory/|package/acknowledge|guardrails($|/egress|/rules|/boundary)|nodes/:volume/(drain|resume)|tenants/:tenant/delete))|^DELETE /operator/tenants/:tenant$`)
+		`operator/(keys|plan$|plans/|reset-password|password-resets|inventory/|package/acknowledge|guardrails($|/egress|/rules|/boundary|/provenance)|nodes/:volume/(drain|resume)|tenants/:tenant/delete))|^DELETE /operator/tenants/:tenant$`)
 	for _, route := range realRoutes("/") {
 		route = strings.NewReplacer(" "+visit.APIPrefix, " ", " /t/:tenant", " ").Replace(route)
 		if !strings.HasPrefix(route, "GET ") && !unrecorded.MatchString(route) && audit.Action(route) == "" {

@@ -32,6 +32,8 @@ import (
 	"bulkhead/servers"
 	"bulkhead/servers/build"
 	"bulkhead/servers/hostfolders"
+	"bulkhead/servers/inventory"
+	"bulkhead/servers/provenance"
 	"bulkhead/servers/published"
 	"bulkhead/servers/spec"
 	"bulkhead/servers/traffic"
@@ -97,6 +99,7 @@ func TestOpenAPIHasExactlyTheRealFields(t *testing.T) {
 		"AuditRecord": audit.Record{}, "AuditSettings": rest.AuditSettings{}, "Alert": alert.Item{}, "Webhook": alert.Webhook{},
 		"Connection": rest.ConnectionReply{}, "Erasure": rest.Erasure{},
 		"Toolset": rest.ToolsetReply{}, "ToolsetRequest": toolsets.Spec{}, "ToolOverride": toolsets.Override{},
+		"Provenance": provenance.Record{}, "Sighting": inventory.Sighting{}, "Unhosted": inventory.Unhosted{},
 		"CallDetails": calls.Detail{}, "ToolTotals": audit.ToolTotals{},
 		"PublishedServer": servers.Publication{}, "PublicationState": servers.PublicationState{}, "Stage": servers.Stage{}, "OfferedServer": servers.Offered{}, "PublishedUser": published.User{}, "ServerRequest": published.Request{}, "TenantSecret": published.TenantSecret{},
 		"Guardrails":  guardrail.View{},

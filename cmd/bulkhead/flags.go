@@ -47,6 +47,7 @@ type settings struct {
 	answerTimeout  time.Duration
 	buildTimeout   time.Duration
 	searchModelDir string
+	sigstoreRoot   string
 }
 
 func (s *settings) addFlags(flags *pflag.FlagSet) {
@@ -63,6 +64,7 @@ func (s *settings) addFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&s.https, "https", false, "a proxy in front ends TLS: show https URLs and set secure cookies")
 	flags.DurationVar(&s.answerTimeout, "answer-timeout", 30*time.Second, "how long a new server has to list its tools")
 	flags.DurationVar(&s.buildTimeout, "build-timeout", 20*time.Minute, "the time limit of a server's build")
+	flags.StringVar(&s.sigstoreRoot, "sigstore-root", "", "a trusted_root.json to verify provenance with (default: the public Sigstore's, which is fetched when it is needed)")
 	flags.StringVar(&s.searchModelDir, "search-model", "", "the folder of the model that toolsets search with (default: search-model, beside this program)")
 }
 

@@ -25,6 +25,7 @@ import (
 	"bulkhead/migrations"
 	"bulkhead/servers/hostfolders"
 	"bulkhead/servers/install"
+	"bulkhead/servers/provenance/sigstore"
 	"bulkhead/toolsets/search/meaning"
 )
 
@@ -96,6 +97,7 @@ type front struct {
 	tracer      trace.Tracer
 	registries  install.Registries
 	searchModel *meaning.Model
+	sigstore    *sigstore.Verifier
 	// dashboard is its URL, for links that leave Bulkhead.
 	dashboard string
 	// serving has the *services of each shard that has started.
@@ -118,6 +120,9 @@ func (p *front) openListener(ctx context.Context) (secure func() (net.Listener, 
 	}
 	if p.registries, err = install.HostRegistries(); err != nil {
 		return nil, err
+	}
+	if p.sigstore, err = sigstore.New(p.sigstoreRoot); err != nil {
+		return nil, fmt.Errorf("--sigstore-root: %w", err)
 	}
 	if p.searchModel, err = openSearchModel(p.searchModelDir, p.log); err != nil {
 		return nil, err

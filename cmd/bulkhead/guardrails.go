@@ -99,7 +99,7 @@ func newGuardrailsCommand(where *storage) *cobra.Command {
 	}
 	group := command("guardrails", "Print or change the rules that tenants can't override", cobra.NoArgs, nil)
 	group.AddCommand(
-		command("set FILE|-", `Replace every tenant's egress blocks, policy rules or weakest boundary, from {"egress_block": […], "rules": […], "boundary": "…"}`, cobra.ExactArgs(1), setCommon),
+		command("set FILE|-", "Replace those of the guardrails for every tenant that a JSON object names", cobra.ExactArgs(1), setCommon),
 		command("open TENANT CIDR...", "Let one tenant's rules reach private ranges", cobra.MinimumNArgs(2), granting(func(g *guardrail.Grants, ranges []string) error {
 			g.PrivateRanges = append(g.PrivateRanges, ranges...)
 			return nil
@@ -134,17 +134,19 @@ func setCommon(ctx context.Context, _ *postgres.DB, store *guardrail.Store, cmd 
 	}
 	var next struct {
 		guardrail.Common
-		Boundary *spec.Boundary `json:"boundary"`
+		Boundary          *spec.Boundary `json:"boundary"`
+		RequireProvenance *bool          `json:"require_provenance"`
 	}
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&next); err != nil {
-		return fmt.Errorf(`%s is not a JSON object with "egress_block", "rules" or "boundary": %w`, args[0], err)
+		return fmt.Errorf(`%s is not a JSON object of guardrails: %w`, args[0], err)
 	}
 	return store.EditCommon(ctx, func(c *guardrail.Common) error {
 		if next.EgressBlock != nil {
 			c.EgressBlock = next.EgressBlock
 		}
+		c.RequireProvenance = *cmp.Or(next.RequireProvenance, &c.RequireProvenance)
 		if next.Rules != nil {
 			c.Rules = next.Rules
 		}

@@ -32,6 +32,7 @@ import (
 	"bulkhead/sandboxes/templates"
 	"bulkhead/secrets"
 	"bulkhead/servers"
+	"bulkhead/servers/provenance"
 	"bulkhead/tenants"
 	"bulkhead/toolsets"
 	"bulkhead/web"
@@ -170,6 +171,7 @@ func (p *services) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 		HostFiles: p.hostFiles, Registries: &p.registries, Shard: p.shard, MoveElsewhere: p.member.moveServers,
 		OpenSnapshot: p.openSnapshot,
 		OnBuilt:      p.measures.build,
+		Provenance:   provenance.Config{Verify: p.sigstore.Verify, Required: guardrail.NewStore(db.Gorm).RequiresProvenance},
 		PermitFleet:  p.permitFleet,
 		PlanRoom:     p.planRoom,
 	})

@@ -29,6 +29,7 @@ import (
 	"bulkhead/servers/hostfolders"
 	"bulkhead/servers/install"
 	"bulkhead/servers/pins"
+	"bulkhead/servers/provenance"
 	"bulkhead/servers/spec"
 	"bulkhead/servers/store"
 	"bulkhead/servers/traffic"
@@ -49,6 +50,7 @@ type Builder struct {
 	Traffic       *traffic.Totals
 	AnswerTimeout time.Duration
 	Log           *slog.Logger
+	Provenance    provenance.Config
 	OpenSnapshot  func(ctx context.Context, tenantID, id string, whom nodes.For) (install.Snapshot, error)
 }
 
@@ -69,6 +71,9 @@ func (s *Builder) attempt(ctx context.Context, build *Run) (Outcome, error) {
 	}
 	if version.PublishedID != "" {
 		return s.adopt(ctx, build, version)
+	}
+	if err := s.attestStored(ctx, build, version.SourceID); err != nil {
+		return Outcome{}, err
 	}
 	if !build.Row.Reinstall && s.Usable(tenantID, version) {
 		log.Step("The source has not changed, so its install is reused")
@@ -91,7 +96,7 @@ func (s *Builder) examine(ctx context.Context, build *Run, version store.Version
 	if err != nil {
 		return Outcome{}, err
 	}
-	version.Pins = pins
+	version.Pins, inspection.Provenance = pins, build.Provenance
 	items, size := pins.Items(), 0
 	for _, item := range items {
 		size += len(item.Body)

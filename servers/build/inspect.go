@@ -17,6 +17,7 @@ import (
 	"bulkhead/sandboxes/upstream"
 	"bulkhead/servers/install"
 	"bulkhead/servers/pins"
+	"bulkhead/servers/provenance"
 )
 
 // Inspection is what a build learned about a version. The server wrote most of
@@ -27,6 +28,9 @@ type Inspection struct {
 	// SnapshotReason says why SnapshotAuto took the snapshot before the start or partway
 	// through it, in words that follow "because".
 	SnapshotReason string `json:"snapshot_reason,omitempty"`
+
+	// Provenance is nil for a source that can have none.
+	Provenance *provenance.Record `json:"provenance,omitempty"`
 
 	ServerInfo      ServerInfo        `json:"server_info,omitzero"`
 	ProtocolVersion string            `json:"protocol_version,omitempty"`

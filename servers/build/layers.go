@@ -24,6 +24,7 @@ func (s *Builder) install(ctx context.Context, build *Run, version store.Version
 	if err != nil {
 		return install.Result{}, err
 	}
+	s.attestOnLock(ctx, build, version.SourceID, r, locker)
 	job := build.job()
 	// A missing secret or folder is found before the slow part.
 	var mounts []install.Mount

@@ -43,6 +43,7 @@ func (s *Builder) adopt(ctx context.Context, build *Run, version store.Version) 
 		return Outcome{}, fmt.Errorf("read a published version: %w", err)
 	}
 	var result Outcome
+	build.Provenance = inspection.Provenance
 	if build.Row.Reinstall || !published.StartsAlike(version.Settings, origin.Settings) {
 		result, err = s.examine(ctx, build, version)
 	} else {

@@ -7,6 +7,7 @@ import (
 
 	"bulkhead/sandboxes/nodes"
 	"bulkhead/servers/install"
+	"bulkhead/servers/provenance"
 	"bulkhead/servers/store"
 )
 
@@ -23,6 +24,8 @@ type Run struct {
 	LackedSecret bool
 	// Awaits names the secrets that nobody had connected, if it failed for that.
 	Awaits []string
+	// Provenance is its source's, once that is known.
+	Provenance *provenance.Record
 }
 
 func (b *Run) job() install.Job {

@@ -21,6 +21,7 @@ import (
 	"bulkhead/internal/plaintext"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/sandboxes/nodes"
+	"bulkhead/servers/provenance"
 )
 
 // Package is one pinned package.
@@ -58,6 +59,8 @@ type Lock struct {
 	Compiler bool `json:"compiler,omitempty"`
 	// Git are the repositories of a git source and of the mounts.
 	Git []Checkout `json:"git,omitempty"`
+	// Provenance is what was found out about the source's own package or image. It is out of date if its Artifact is another.
+	Provenance *provenance.Record `json:"provenance,omitempty"`
 	// Origin is set in a tenant's copy of a published server's lock.
 	Origin *Origin `json:"origin,omitempty"`
 }

@@ -19,6 +19,8 @@ const (
 	KindTool         Kind = "tool"
 	KindPrompt       Kind = "prompt"
 	KindInstructions Kind = "instructions"
+	// KindProvenance is no definition, but a change of where a version comes from, which is reviewed with them.
+	KindProvenance Kind = "provenance"
 )
 
 // PinnedLists are the lists whose entries are pinned. Resources are data, and come and go.

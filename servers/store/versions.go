@@ -114,3 +114,9 @@ const BuildQueue = "builds"
 
 // PublishedQueue has the builds and moves of published sources, which install nothing and so wait for no install.
 const PublishedQueue = "published"
+
+// HasServed reports whether a version with a source has ever served.
+func (s *Store) HasServed(ctx context.Context, tenantID string, sourceID int64) (served bool, err error) {
+	err = s.DB.WithContext(ctx).Raw("SELECT EXISTS (SELECT FROM server_versions WHERE tenant_id = ? AND source_id = ? AND served)", tenantID, sourceID).Scan(&served).Error
+	return served, err
+}

@@ -17,15 +17,16 @@ func (h guardrailPages) getGuardrails(v *visit.Visit) error {
 
 func (h guardrailPages) putGuardrails(v *visit.Visit) error {
 	var request struct {
-		EgressBlock *[]string      `json:"egress_block"`
-		Rules       *[]policy.Rule `json:"rules"`
-		Boundary    *spec.Boundary `json:"boundary"`
+		EgressBlock       *[]string      `json:"egress_block"`
+		Rules             *[]policy.Rule `json:"rules"`
+		Boundary          *spec.Boundary `json:"boundary"`
+		RequireProvenance *bool          `json:"require_provenance"`
 	}
-	err := api.ReadObject(v, visit.MediumBodyBytes, &request, map[string]string{"egress_block": "a list of strings", "boundary": "a string", "rules": `a list of objects with the strings "name", "when" and "effect"`})
+	err := api.ReadObject(v, visit.MediumBodyBytes, &request, map[string]string{"egress_block": "a list of strings", "boundary": "a string", "require_provenance": "true or false", "rules": `a list of objects with the strings "name", "when" and "effect"`})
 	if err == nil {
 		err = h.guardrails.EditCommon(v.Context(), func(c *guardrail.Common) error {
 			c.EgressBlock, c.Rules = *cmp.Or(request.EgressBlock, &c.EgressBlock), *cmp.Or(request.Rules, &c.Rules)
-			c.Boundary = *cmp.Or(request.Boundary, &c.Boundary)
+			c.Boundary, c.RequireProvenance = *cmp.Or(request.Boundary, &c.Boundary), *cmp.Or(request.RequireProvenance, &c.RequireProvenance)
 			return nil
 		})
 	}

@@ -159,6 +159,7 @@ func Routes(app visit.Router, cfg site.Config) {
 	pages.Post("/guardrails/egress", guardrail.editGuardrails(guardrail.saveEgressBlocks))
 	pages.Post("/guardrails/boundary", guardrail.editGuardrails(guardrail.saveBoundary))
 	pages.Post("/guardrails/rules", guardrail.editGuardrails(guardrail.saveOperatorRule))
+	pages.Post("/guardrails/provenance", guardrail.editGuardrails(guardrail.saveProvenance))
 	pages.Post("/guardrails/tenant", guardrail.editGuardrails(guardrail.saveGrants))
 	pages.Post("/tenants/:tenant/suspend", tenant.anyTenant, thenTo("/operator?done=suspended", tenant.setSuspended(true)))
 	pages.Post("/tenants/:tenant/resume", tenant.anyTenant, thenTo("/operator?done=resumed", tenant.setSuspended(false)))

@@ -41,9 +41,10 @@ var commonGuardrails = document[commonRails]{
 }
 
 type commonRails struct {
-	EgressBlock []string       `json:"egress_block,omitzero"`
-	Rules       []policy.Rule  `json:"rules,omitzero"`
-	Boundary    *spec.Boundary `json:"boundary,omitzero"`
+	EgressBlock       []string       `json:"egress_block,omitzero"`
+	Rules             []policy.Rule  `json:"rules,omitzero"`
+	Boundary          *spec.Boundary `json:"boundary,omitzero"`
+	RequireProvenance *bool          `json:"require_provenance,omitzero"`
 }
 
 type block struct {

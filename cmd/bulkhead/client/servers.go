@@ -173,7 +173,11 @@ func (a *API) showServer(cmd *cobra.Command, name string) error {
 		tools = append(tools, tool.Name)
 	}
 	list := func(items []string) string { return cmp.Or(strings.Join(items, ", "), "none") }
-	return a.report(cmd, raw, "%s is %s\nURL:     %s\nTools:   %s\nReaches: %s", s.Name, strings.TrimSpace(string(s.Status)+". "+s.Error), s.URL, list(tools), list(s.Egress.Allow))
+	origin := ""
+	if s.Provenance.IsVerified() {
+		origin = "\nFrom:    " + s.Provenance.String()
+	}
+	return a.report(cmd, raw, "%s is %s\nURL:     %s\nTools:   %s\nReaches: %s%s", s.Name, strings.TrimSpace(string(s.Status)+". "+s.Error), s.URL, list(tools), list(s.Egress.Allow), origin)
 }
 
 func (a *API) showLogs(cmd *cobra.Command, name string) error {
