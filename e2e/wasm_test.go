@@ -155,10 +155,12 @@ func (m modules) fromGo(t *testing.T) {
 	lacks(t, call("random"), call("random"))
 
 	// One that outlives a call may have to sleep, which takes a guest.
-	equal(t, "the driver", m.edit(t, "go", object{"isolation": "key", "data": object{"size_mb": 16}, "timeouts": object{"sleep_seconds": 1}}).Driver, "gvisor")
+	mounts := []object{{"path": "/notes", "files": object{"a.txt": "mounted"}}, {"path": "/work", "writable": true}}
+	equal(t, "the driver", m.edit(t, "go", object{"isolation": "key", "mounts": mounts, "data": object{"size_mb": 16}, "timeouts": object{"sleep_seconds": 1}}).Driver, "gvisor")
 	call = m.session(t, "go")
 	anywhere(call)
 	equal(t, "the data folder", call("write", "path", "/data/kept", "text", "kept")+call("link", "path", "/data/inside", "text", "kept")+call("read", "path", "/data/inside"), "writtenlinkedkept")
+	equal(t, "a writable mount", call("write", "path", "/work/new"), "written")
 	equal(t, "a link that leads out", call("link", "path", "/data/outside", "text", "../etc"), "linked")
 	contains(t, call("read", "path", "/data/outside/passwd"), "failed")
 	equal(t, "the count", call("count"), "1")

@@ -1,6 +1,5 @@
 //! A WASI module with no dependencies. It finds a request's members by their names, which is enough for its callers.
 
-use std::hint::black_box;
 use std::io::{self, BufRead, Write};
 
 const TOOLS: [&str; 6] = ["echo", "count", "read", "fill", "spin", "trap"];
@@ -23,10 +22,12 @@ fn call(line: &str, count: &mut u32) -> String {
             count.to_string()
         }
         Some("read") => std::fs::read_to_string(message).unwrap_or_else(|err| format!("failed: {err}")),
-        Some("fill") => black_box(vec![1u8; message.parse::<usize>().unwrap() << 20]).len().to_string(),
-        Some("spin") => loop {
-            black_box(());
-        },
+        Some("fill") => {
+            let bytes = vec![1u8; message.parse::<usize>().unwrap() << 20];
+            // The volatile read keeps the compiler from leaving the allocation out.
+            (bytes.len() * unsafe { bytes.as_ptr().read_volatile() } as usize).to_string()
+        }
+        Some("spin") => loop {},
         Some("trap") => panic!("it was asked to"),
         _ => format!("Echo: {message}"),
     }
