@@ -76,7 +76,9 @@ func (m modules) session(t *testing.T, server string) func(tool string, args ...
 func TestModules(t *testing.T) {
 	t.Parallel()
 	world := newOutside(t)
-	running := harness.Start(t, world.open(t))
+	running := harness.Start(t, world.open(t), func(o *instance.Options) {
+		o.ServeArgs = append(o.ServeArgs, "--firecracker-dir", t.TempDir()) // It is empty, so no microVM is offered.
+	})
 	m := modules{harness.Tenant(t, running, "acme"), running, world}
 	t.Run("from Rust", m.fromRust)
 	t.Run("from Go", m.fromGo)
@@ -239,11 +241,7 @@ func (m modules) inTheDashboard(t *testing.T) {
 	equal(t, "the driver once the file has no boundary", harness.Await(t, m.Tenant, "uploaded", spec.Ready).Driver, "wasm")
 }
 
-// boundaries is on a host that offers no microVM.
 func (m modules) boundaries(t *testing.T) {
-	if _, err := os.Stat(runtimetest.BinDir(t) + "/firecracker-v1.16.2"); err == nil {
-		t.Skip("this host may offer microVMs")
-	}
 	equal(t, "the driver", m.edit(t, "rust", object{"boundary": "gvisor"}).Driver, "gvisor")
 	equal(t, "a call in gVisor", m.session(t, "rust")("count"), "1")
 	unmet := m.edit(t, "rust", object{"boundary": "microvm"})
