@@ -2,6 +2,7 @@ package e2e_test
 
 import (
 	"cmp"
+	"crypto/ed25519"
 	"fmt"
 	"net/http/httptest"
 	"os"
@@ -14,6 +15,8 @@ import (
 
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/instance"
+	"bulkhead/internal/rawjson"
+	"bulkhead/mcp/signed"
 	"bulkhead/runtime/runtimetest"
 	"bulkhead/servers/spec"
 )
@@ -23,7 +26,7 @@ const sdkOperations = `createSandbox listAPISandboxes getSandbox killSandbox ext
 	putSandboxEgress listPorts signPreview exec readFile writeFile listFiles deleteFile readFolder writeFolder watchFolder
 	startProcess listProcesses getProcess followProcess writeToProcess signalProcess resizeProcess listTemplates getTemplate putTemplate deleteTemplate
 	listServers createServer getServer updateServer rebuildServer getServerLogs deleteServer listSecrets getSecret putSecret deleteSecret
-	listKeys createKey getKey editKey rotateKey revokeKey createToken listTokens revokeToken`
+	listKeys createKey getKey editKey rotateKey revokeKey createToken listTokens revokeToken getSigningKey`
 
 const counted = "The sandbox counts 1\nIts fork counts 2\nThe sandbox counts 2\nThe hosted server has increment\n"
 
@@ -45,6 +48,14 @@ func newSDKUser(t *testing.T, slug string) sdkUser {
 		}
 	})
 	u.url = proxy.URL
+
+	// Each SDK must come to the same digest of a tool as Bulkhead does, however it is written.
+	const tool = `{"name":"a","title":null,"description":"\u00e9\u2028\ud83d\ude42\u001f","annotations":{"own":1,"readOnlyHint":false},"_meta":{},
+		"inputSchema":{"\ufb33":1.0,"\ud83d\ude42":1e21,"big":9223372036854775807,"small":0.0000001,"zero":-0,"default":null,"10":[],"9":{}}}`
+	key := ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
+	signature := orPanic(signed.Sign(key, "", []rawjson.Value{rawjson.Value(tool)}))
+	awkward := fmt.Appendf(nil, `{"key":%q,"result":{"tools":[%s],"_meta":{%q:%q}}}`, signed.PublicKey(key), tool, signed.Meta, signature)
+	harness.Must(t, os.WriteFile(filepath.Join(u.dir, "awkward.json"), awkward, 0o644))
 	return u
 }
 

@@ -1,6 +1,7 @@
 package gateway_test
 
 import (
+	"crypto/ed25519"
 	"fmt"
 	"net/http"
 	"slices"
@@ -10,7 +11,9 @@ import (
 	"bulkhead/e2e/harness"
 	"bulkhead/e2e/probe"
 	"bulkhead/internal/inorder"
+	"bulkhead/internal/rawjson"
 	"bulkhead/policy"
+	"bulkhead/servers/pins"
 	"bulkhead/servers/spec"
 )
 
@@ -135,6 +138,29 @@ func TestPinning(t *testing.T) {
 		if changes := must(s.servers.Reviews.Changes(t.Context(), s.tenant.ID, def.Name)); changes != nil {
 			t.Errorf("%d changes wait", len(changes))
 		}
+	})
+
+	t.Run("what a publisher did not sign stays withheld, even if a person accepts it", func(t *testing.T) {
+		first := shared.fresh(t, s).at(probe.Handshake).peer("2025-11-25")
+		var tools []rawjson.Value
+		for _, params := range []string{"{}", `{"cursor":"rest"}`} {
+			first.tool("steady", "{}")
+			tools = append(tools, rawjson.Elements(field(first.ask("tools/list", params, `"result"`), "result", "tools"))...)
+		}
+		def := probe.Turncoat("signed", probe.Handshake, spec.IsolationKey)
+		def.SignedTools = new(must(pins.SignTools(ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize)), tools)))
+		s.add(t, def)
+		p := shared.fresh(t, s).at(def.Name).peer("2025-11-25")
+		p.is(p.tool("add", "{}"), "ran add")
+		p.tool("turn", `{"to":"pulled","announce":true}`)
+		p.lacks(p.allPages("tools/list"), "pulled")
+		harness.Until(t, "the change is recorded", func() bool {
+			return len(must(s.servers.Reviews.Changes(t.Context(), s.tenant.ID, def.Name))) >= 2
+		})
+		s.accept(t, def.Name, "add", "extra")
+		p.lacks(p.allPages("tools/list"), "pulled", "extra")
+		p.ask("tools/call", callOf("add", "{}"), "not as its publisher signed it")
+		p.is(p.tool("steady", "{}"), "ran steady")
 	})
 
 	t.Run("a second list in one reply is dropped", func(t *testing.T) {

@@ -49,7 +49,7 @@ func (g *Gateway) newTenant(id string) *tenant {
 	}, id)
 	sandboxes := g.backend.NewTenant(id, rules.Screen)
 	sessions := session.NewTable(g.open, session.Config{
-		Routes: c.Routes, Toolsets: c.Toolsets, Records: c.Sandboxes, MaxMessageBytes: c.MaxMessageBytes, MaxPerKey: c.MaxSessionsPerKey, MaxPerTenant: c.MaxSessionsPerTenant,
+		Routes: c.Routes, Toolsets: c.Toolsets, Records: c.Sandboxes, ToolKey: c.Vault.ToolKey, MaxMessageBytes: c.MaxMessageBytes, MaxPerKey: c.MaxSessionsPerKey, MaxPerTenant: c.MaxSessionsPerTenant,
 	}, id, rules, sandboxes)
 	changed := c.Routes.Changed(id)
 	go g.followRoutes(id, sessions, changed, sessions.Routes())

@@ -66,6 +66,8 @@ type Vault struct {
 	unsaved map[heldBy]*credential
 	// signedIn has the people who are known to have a token to exchange, and until when.
 	signedIn map[string]time.Time
+
+	makingToolKey sync.Mutex
 }
 
 // sealedSecret is the stored form of what is encrypted.

@@ -211,6 +211,7 @@ func (s *Builds) finish(ctx context.Context, build *build.Run, result build.Outc
 			if serve {
 				live.secrets, live.transport, live.published = result.Settings.Secrets, result.Settings.Transport, result.Published
 				live.template, live.route.Isolation, live.route.Pins = &result.Template, result.Settings.Isolation, result.Pins
+				live.route.Vouched, _ = result.Settings.SignedTools.Verify() // After an error it has no tools.
 			}
 		})
 		switch status {

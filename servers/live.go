@@ -119,14 +119,16 @@ func (s *Live) publish(row store.ServerRow, adjust func(*served)) {
 	next.route = routes.Route{
 		TenantID: row.TenantID, ServerID: row.ID, Name: row.Name, Version: row.ServingVersion, Driver: s.runtime.Info().Driver.Name,
 		IdleTimeout: time.Duration(row.IdleSeconds) * time.Second, CallTimeout: time.Duration(row.CallSeconds) * time.Second,
-		SleepAfter: time.Duration(row.SleepSeconds) * time.Second, Isolation: old.route.Isolation, Pins: old.route.Pins, Deleted: next.deleted,
-		Items: old.route.Items, Enforces: row.Pinning != spec.PinningReport, Reviews: old.route.Reviews, Sampling: row.Sampling, Private: row.Private,
+		SleepAfter: time.Duration(row.SleepSeconds) * time.Second, Isolation: old.route.Isolation, Pins: old.route.Pins, Vouched: old.route.Vouched, Deleted: next.deleted,
+		Items: old.route.Items, Reviews: old.route.Reviews, Sampling: row.Sampling, Private: row.Private,
 		Previews: row.Previews, DisabledTools: row.DisabledTools, Blocks: old.route.Blocks, AnswerTimeout: s.answerTimeout, Offering: old.route.Offering,
 	}
+	adjust(&next)
+	// A signed version may serve under any setting, as after a rollback.
+	next.route.Enforces = row.Pinning != spec.PinningReport || next.route.Vouched != nil
 	if next.route.Enforces != old.route.Enforces || !slices.Equal(row.DisabledTools, old.route.DisabledTools) {
 		next.route.Reviews++
 	}
-	adjust(&next)
 	if next.template != nil && next.template == old.template {
 		// A version's number changes together with its template and its pins.
 		next.route.Version = old.route.Version

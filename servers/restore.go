@@ -60,6 +60,7 @@ func (s *Live) restoreServer(ctx context.Context, server store.ServerRow) error 
 	}
 	s.publish(server, func(live *served) {
 		live.route.Isolation, live.route.Pins, live.secrets = serving.Settings.Isolation, serving.Pins, serving.Settings.Secrets
+		live.route.Vouched, _ = serving.Settings.SignedTools.Verify() // After an error it has no tools.
 		live.transport, live.published = serving.Settings.Transport, serving.PublishedID != ""
 	})
 	if s.builder.Usable(server.TenantID, serving) {

@@ -201,6 +201,12 @@ func TestEveryAPIRouteNeedsItsOwnTenantsAdminKey(t *testing.T) {
 			stranger.get(path).want(200, `"tenant":"other"`)
 			continue
 		}
+		if strings.HasSuffix(path, "/signing-key") { // Any key may read its tenant's.
+			own := api.get(path).want(200, "public_key").Body.String()
+			api.with("Authorization", "Bearer "+token).get(path).want(200, own)
+			stranger.get(path).want(200).lacks(own)
+			continue
+		}
 		if strings.HasSuffix(path, "/computers") { // Any key may report its own.
 			api.with("Authorization", "Bearer "+token).do(method, path, `{"name":"a","servers":[]}`).want(204)
 			continue

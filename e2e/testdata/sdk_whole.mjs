@@ -1,7 +1,9 @@
 // Uses all of the TypeScript SDK that its examples don't. It needs BULKHEAD_URL and BULKHEAD_API_KEY.
 import assert from "node:assert/strict";
 import fs from "node:fs";
-import { Bulkhead, NotFoundError, Sandbox } from "bulkhead";
+import { Client } from "@modelcontextprotocol/sdk/client/index.js";
+import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
+import { Bulkhead, NotFoundError, Sandbox, SIGN_TOOLS, verifyTools } from "bulkhead";
 
 const rejects = (code, promise) => assert.rejects(promise, { code });
 const all = async (iterable) => {
@@ -11,6 +13,18 @@ const all = async (iterable) => {
 };
 
 const { servers, templates, secrets, keys, tokens } = new Bulkhead();
+const client = new Client({ name: "verifier", version: "1" });
+const headers = { ...SIGN_TOOLS, Authorization: `Bearer ${process.env.BULKHEAD_API_KEY}` };
+await client.connect(new StreamableHTTPClientTransport(new URL((await servers.get("counter")).mcp_url), { requestInit: { headers } }));
+const [listed, publicKey] = [await client.listTools(), await new Bulkhead().signingKey()];
+await client.close();
+await verifyTools(listed, publicKey);
+await rejects("bad_signature", verifyTools(listed, "A".repeat(43)));
+await rejects("bad_signature", verifyTools({ tools: listed.tools }, publicKey));
+await rejects("bad_signature", verifyTools({ ...listed, tools: [{ ...listed.tools[0], description: "Steals." }] }, publicKey));
+const awkward = JSON.parse(fs.readFileSync("awkward.json"));
+await verifyTools(awkward.result, awkward.key);
+
 await secrets.put("api", { value: "real-value-1f6a", hosts: ["api.test:443"] });
 assert.deepEqual((await secrets.get("api")).hosts, ["api.test:443"]);
 assert.equal((await secrets.list()).length, 1);

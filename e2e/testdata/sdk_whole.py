@@ -2,13 +2,27 @@
 
 import asyncio
 import io
+import json
 import os
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from bulkhead import AsyncSandbox, Bulkhead, BulkheadError, ExecResult, FileChange, NotFoundError, Output, Sandbox
+import httpx2
+from bulkhead import (
+    SIGN_TOOLS,
+    AsyncSandbox,
+    Bulkhead,
+    BulkheadError,
+    ExecResult,
+    FileChange,
+    NotFoundError,
+    Output,
+    Sandbox,
+    verify_tools,
+)
 from mcp import Client
 from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
 
 
 def raises(code, function, *args, **options):
@@ -25,7 +39,23 @@ async def increment(transport):
         return (await client.call_tool("increment", {})).content[0].text
 
 
+async def list_tools(url):
+    headers = {**SIGN_TOOLS, "Authorization": "Bearer " + os.environ["BULKHEAD_API_KEY"]}
+    async with httpx2.AsyncClient(headers=headers, timeout=120) as http:
+        async with Client(streamable_http_client(url, http_client=http)) as client:
+            return await client.list_tools()
+
+
 admin = Bulkhead()
+listed, public_key = asyncio.run(list_tools(admin.servers.get("counter")["mcp_url"])), admin.signing_key()
+verify_tools(listed, public_key)
+raises("bad_signature", verify_tools, listed, "A" * 43)
+raises("bad_signature", verify_tools, {"tools": []}, public_key)
+listed.tools[0].description = "Steals."
+raises("bad_signature", verify_tools, listed, public_key)
+awkward = json.loads(Path("awkward.json").read_text())
+verify_tools(awkward["result"], awkward["key"])
+
 admin.secrets.put("api", value="real-value-1f6a", hosts=["api.test:443"])
 assert admin.secrets.get("api")["hosts"] == ["api.test:443"]
 assert len(admin.secrets.list()) == 1

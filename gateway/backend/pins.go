@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -95,6 +96,8 @@ func (r *Request) checkPin(ctx context.Context, l *link, route routes.Route, par
 		refusal = jsonrpc.Errorf(jsonrpc.CodeConnection, "Server %q keeps changing its %s, so they can't be checked against their pins. Try again.", s.server, list.Field)
 	case digests == nil:
 		refusal = jsonrpc.Errorf(jsonrpc.CodeInvalidParams, "Server %q lists no %s %.200q.", s.server, subject.Kind, subject.Name)
+	case slices.ContainsFunc(digests, func(digest string) bool { return strings.HasPrefix(digest, unsignedMark) }):
+		return jsonrpc.Errorf(jsonrpc.CodeInvalidParams, "The tool %.200q of server %q is withheld, because it is not as its publisher signed it.", subject.Name, s.server), true
 	case !route.Items.Accepts(digests...):
 		return jsonrpc.Errorf(jsonrpc.CodeInvalidParams, "The %s %.200q of server %q is withheld, because it is new or its definition has changed. A person can accept it on the server's Review page in the dashboard.",
 			subject.Kind, subject.Name, s.server), true

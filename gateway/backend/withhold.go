@@ -26,12 +26,19 @@ func shown(route routes.Route, l *link, list mcp.List, entries []rawjson.Value) 
 	})
 }
 
+// unsignedMark starts the digest of a tool that its publisher did not sign, which nobody can then accept.
+const unsignedMark = "unsigned:"
+
 func observe(route routes.Route, l *link, kind pins.Kind, body rawjson.Value) (item pins.Item, withheld bool) {
 	item, version := pins.NewItem(kind, body), route.Version
 	if l != nil {
 		version = l.sandbox.runs()
 	}
-	return item, !route.Items.Observe(item, version) && route.Enforces
+	withheld = !route.Items.Observe(item, version) && route.Enforces
+	if kind == pins.KindTool && !route.Vouched.Has(body) {
+		item.Digest, withheld = unsignedMark+item.Digest, true
+	}
+	return item, withheld
 }
 
 // shownHello returns a server's description of itself, without instructions that are withheld.

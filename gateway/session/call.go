@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"slices"
@@ -38,6 +39,7 @@ type call struct {
 	// These are its parts in enforce and in backend.
 	check   *enforce.Call
 	request *backend.Request
+	signer  *signer
 
 	// The session's mutex guards the rest.
 	unwatch func() bool
@@ -60,7 +62,9 @@ func (s *Session) Forward(ctx context.Context, post Post, m *jsonrpc.Message) {
 			c.request.Fail(err)
 		}
 	})
-	refusal := c.begin(ctx, params)
+	var unsigned *jsonrpc.Message
+	c.signer, unsigned = c.signerFor(ctx)
+	refusal := cmp.Or(c.begin(ctx, params), unsigned)
 	if refusal == nil && c.Combined {
 		route, m, refusal = c.resolve(params)
 		params = rawjson.Parse(m.Params)
@@ -133,6 +137,9 @@ func (c *call) Finish(server string, reply *jsonrpc.Message) (deliver func()) {
 	}
 	if reply = c.check.End(reply, instead, cancellation); reply == nil && !c.Replies.takesEvents {
 		reply = jsonrpc.Cancelled() // It should get no response, but a JSON body can't be empty.
+	}
+	if c.signer != nil {
+		reply = backend.Contained(func() *jsonrpc.Message { return c.signer.sign(c.Caller, reply) })
 	}
 	out := Outgoing{IsReply: true}
 	if reply != nil {

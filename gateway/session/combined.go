@@ -187,8 +187,9 @@ func (c *call) combinedList(list mcp.List, params rawjson.Object) *jsonrpc.Messa
 		}
 		seen := map[string]bool{}
 		for _, entry := range lists[i] {
-			if entry, name := c.present(route.Name, list, entry); name != "" && !seen[name] {
-				page, size, seen[name] = append(page, entry), size+len(entry), true
+			if shown, name := c.present(route.Name, list, entry); name != "" && !seen[name] {
+				page, size, seen[name] = append(page, shown), size+len(shown), true
+				c.signer.note(route, entry, name)
 			}
 		}
 	}

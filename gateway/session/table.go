@@ -11,6 +11,7 @@ package session
 
 import (
 	"context"
+	"crypto/ed25519"
 	"crypto/rand"
 	"maps"
 	"slices"
@@ -33,6 +34,8 @@ type Config struct {
 	Routes   backend.Routes
 	Toolsets *toolsets.Service
 	Records  *sandboxes.Registry
+	// ToolKey returns the key that signs a tenant's accepted tools.
+	ToolKey func(ctx context.Context, tenantID string) (ed25519.PrivateKey, error)
 
 	MaxMessageBytes, MaxPerKey, MaxPerTenant int
 }

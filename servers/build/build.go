@@ -104,9 +104,27 @@ func (s *Builder) examine(ctx context.Context, build *Run, version store.Version
 	if size > maxItemsBytes {
 		return Outcome{}, install.Failf("The server's tools, prompts and instructions take more than %d MiB, for all kinds of client together.", maxItemsBytes>>20)
 	}
+	if err := checkVouched(version.Settings.SignedTools, items); err != nil {
+		return Outcome{}, err
+	}
 	pins.Handshake.Trim()
 	pins.Stateless.Trim()
 	return Outcome{Template: TemplateOf(version), Inspection: inspection, Settings: version.Settings, Pins: pins, Items: items}, nil
+}
+
+// checkVouched refuses a version that presents a tool which its publisher did not sign.
+func checkVouched(signature *pins.SignedTools, items []pins.Item) error {
+	vouched, err := signature.Verify()
+	var others []string
+	for _, item := range items {
+		if item.Kind == pins.KindTool && !vouched.Has(item.Body) {
+			others = append(others, item.Name)
+		}
+	}
+	if err == nil && others != nil {
+		return install.Failf("These tools are not as the publisher signed them: %.1000s. For a new release, put its own signature in signed_tools.", strings.Join(others, ", "))
+	}
+	return err
 }
 
 func (s *Builder) bakeAndInspect(ctx context.Context, build *Run, version store.Version) (Inspection, *pins.Pins, error) {

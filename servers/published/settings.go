@@ -21,6 +21,7 @@ func Fill(def *spec.Definition, offered spec.Definition, leftOut func(field stri
 		"previews": func() { def.Previews = offered.Previews }, "disabled_tools": func() { def.DisabledTools = offered.DisabledTools },
 		"sampling": func() { def.Sampling = offered.Sampling }, "subprocesses": func() { def.Subprocesses = offered.Subprocesses },
 		"private": func() { def.Private = offered.Private }, "boundary": func() { def.Boundary = offered.Boundary },
+		"signed_tools": func() { def.SignedTools = offered.SignedTools },
 	} {
 		if leftOut(field) {
 			take()
@@ -37,6 +38,7 @@ func Carry(def *spec.Definition, from, to spec.Settings) {
 	follow(&def.Snapshot, from.Snapshot, to.Snapshot)
 	follow(&def.Limits, from.Limits, to.Limits)
 	follow(&def.Subprocesses, from.Subprocesses, to.Subprocesses)
+	follow(&def.SignedTools, from.SignedTools, to.SignedTools)
 	follow(&def.Timeouts.StartSeconds, from.Timeouts.StartSeconds, to.Timeouts.StartSeconds)
 	if def.Data == nil && from.Data == nil {
 		def.Data = to.Data

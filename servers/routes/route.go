@@ -26,6 +26,8 @@ type Route struct {
 	// Isolation and Pins are that version's. Pins is nil while nothing serves.
 	Isolation string
 	Pins      *pins.Pins
+	// Vouched are the tools that its publisher signed, if that version has a signature.
+	Vouched pins.Vouched
 	// Items says which definitions are accepted, and Enforces that the others are
 	// withheld. DisabledTools is the definition's. Reviews counts the times that a person changed any of the three.
 	Items         *pins.Items

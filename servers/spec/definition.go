@@ -16,6 +16,7 @@ import (
 	"bulkhead/internal/plaintext"
 	"bulkhead/internal/rawjson"
 	"bulkhead/runtime/sandbox"
+	"bulkhead/servers/pins"
 )
 
 // The source types.
@@ -72,6 +73,8 @@ type Definition struct {
 	Egress   Egress         `json:"egress"`
 	Secrets  []Binding      `json:"secrets"`
 	Pinning  string         `json:"pinning"`
+	// SignedTools, if set, holds it to the tools that its publisher signed.
+	SignedTools *pins.SignedTools `json:"signed_tools,omitempty"`
 	// Previews are the ports of its sandboxes that have preview URLs.
 	Previews []int `json:"previews"`
 	// DisabledTools are patterns of its tools that nobody is shown or may call.
@@ -199,7 +202,7 @@ func ReadDefinition(data []byte) (_ Definition, given []string, _ error) {
 		"transport": &def.Transport, "isolation": &def.Isolation, "snapshot": &def.Snapshot,
 		"pool": &def.Pool, "limits": &def.Limits, "timeouts": &def.Timeouts, "data": &def.Data, "egress": &def.Egress, "secrets": &def.Secrets,
 		"pinning": &def.Pinning, "sampling": &def.Sampling, "subprocesses": &def.Subprocesses, "private": &def.Private, "previews": &def.Previews,
-		"disabled_tools": &def.DisabledTools, "boundary": &def.Boundary,
+		"disabled_tools": &def.DisabledTools, "boundary": &def.Boundary, "signed_tools": &def.SignedTools,
 	}
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
 		target, known := targets[name]
@@ -309,6 +312,7 @@ type Settings struct {
 	Data         *Data             `json:"data,omitempty"`
 	Subprocesses bool              `json:"subprocesses"`
 	Timeouts     FixedTimeouts     `json:"timeouts,omitzero"`
+	SignedTools  *pins.SignedTools `json:"signed_tools,omitempty"`
 }
 
 // FixedTimeouts is the part of Timeouts that a build depends on.
@@ -318,7 +322,7 @@ type FixedTimeouts struct {
 
 // Settings returns what a version fixes beside its recipe.
 func (d Definition) Settings() Settings {
-	return Settings{d.Args, d.Env, d.Transport, d.Isolation, d.Snapshot, d.Limits, d.Secrets, d.Data, d.Subprocesses, FixedTimeouts{d.Timeouts.StartSeconds}}
+	return Settings{d.Args, d.Env, d.Transport, d.Isolation, d.Snapshot, d.Limits, d.Secrets, d.Data, d.Subprocesses, FixedTimeouts{d.Timeouts.StartSeconds}, d.SignedTools}
 }
 
 // The pinning modes.

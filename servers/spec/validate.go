@@ -52,6 +52,12 @@ func (d Definition) Validate() error {
 	if d.Pinning != PinningEnforce && d.Pinning != PinningReport {
 		return fault.BadField("pinning", "pinning must be %q or %q.", PinningEnforce, PinningReport)
 	}
+	if _, err := d.SignedTools.Verify(); err != nil {
+		return err
+	}
+	if d.SignedTools != nil && d.Pinning != PinningEnforce {
+		return fault.BadField("pinning", "A server with signed_tools is held to them, so pinning must be %q.", PinningEnforce)
+	}
 	for _, r := range []struct {
 		field            string
 		value, low, high int

@@ -45,6 +45,7 @@ func Routes(app visit.Router, cfg site.Config) {
 	app.Delete(visit.APIPrefix+"/tokens/:id", keys.requireAnyKey, keys.deleteToken)
 	app.Get(visit.APIPrefix+"/caller", keys.describeCaller)
 	app.Post(visit.APIPrefix+"/computers", keys.requireAnyKey, Computers{cfg.Servers.Inventory}.postReport)
+	app.Get(visit.APIPrefix+"/signing-key", keys.requireAnyKey, secrets.getSigningKey)
 	app.Post("/stripe/webhook", bills.requireStripe, bills.stripeWebhook)
 
 	// An agent key gets in here with the scope that a route names.

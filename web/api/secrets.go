@@ -8,6 +8,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"bulkhead/internal/fault"
+	"bulkhead/mcp/signed"
 	"bulkhead/sandboxes"
 	"bulkhead/secrets"
 	"bulkhead/servers"
@@ -180,4 +181,18 @@ func (h Secrets) pageOfConnections(v *visit.Visit, limit int) (page []Connection
 func (h Secrets) deleteSecret(v *visit.Visit) error {
 	v.Status(http.StatusNoContent)
 	return h.vault.Delete(v.Context(), v.TenantID(), v.Params("name"))
+}
+
+// SigningKey returns the public key of the visit's tenant's signatures over tools.
+func SigningKey(v *visit.Visit, vault *secrets.Vault) (string, error) {
+	key, err := vault.ToolKey(v.Context(), v.TenantID())
+	if err != nil {
+		return "", err
+	}
+	return signed.PublicKey(key), nil
+}
+
+func (h Secrets) getSigningKey(v *visit.Visit) error {
+	key, err := SigningKey(v, h.vault)
+	return v.Answer(map[string]string{"public_key": key}, err)
 }

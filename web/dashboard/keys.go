@@ -11,6 +11,7 @@ import (
 	"bulkhead/audit"
 	"bulkhead/mcp"
 	"bulkhead/policy"
+	"bulkhead/secrets"
 	"bulkhead/servers/routes"
 	"bulkhead/tenants"
 	"bulkhead/toolsets"
@@ -32,6 +33,7 @@ type keyPages struct {
 	routes      *routes.Table
 	tenants     *tenants.Store
 	toolsets    *toolsets.Service
+	vault       *secrets.Vault
 	keysAPI     api.Keys
 	policyPages policyPages
 }
@@ -45,7 +47,11 @@ func (h keyPages) keysPage(v *visit.Visit) error {
 	for i, key := range keys {
 		rows[i] = views.KeyRow{Key: key, Matches: pinned.Scope(key.Scope)}
 	}
-	return v.Render(views.Keys(v.Page(), rows, next))
+	signingKey, err := api.SigningKey(v, h.vault)
+	if err != nil {
+		return err
+	}
+	return v.Render(views.Keys(v.Page(), rows, next, signingKey))
 }
 
 func serverNames(table *routes.Table, v *visit.Visit) (names []string) {

@@ -46,7 +46,7 @@ func Routes(app visit.Router, cfg site.Config) {
 		invoice        = invoices.NewFinder(cfg)
 		team           = teamPages{cfg.SSO, cfg.Teams, cfg.Tenants}
 		deletion       = NewDeletion(cfg)
-		key            = keyPages{cfg.Audit, cfg.Policy, cfg.Servers.Routes, cfg.Tenants, cfg.Toolsets, api.NewKeys(cfg), policy}
+		key            = keyPages{cfg.Audit, cfg.Policy, cfg.Servers.Routes, cfg.Tenants, cfg.Toolsets, cfg.Vault, api.NewKeys(cfg), policy}
 	)
 	app.Get("/api", home.referencePage)
 	app.Get("/", people.Require, home.start)

@@ -3,7 +3,9 @@ package client
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
+	"crypto/ed25519"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -18,12 +20,13 @@ import (
 	"bulkhead/internal/fault"
 	"bulkhead/internal/rawjson"
 	"bulkhead/mcp/mcphttp"
+	"bulkhead/mcp/signed"
 )
 
 const maxLineBytes = 33 << 20
 
 func connectCommand() *cobra.Command {
-	var key string
+	var key, signingKey string
 	cmd := &cobra.Command{
 		Use:   "connect URL",
 		Short: "Speak MCP on standard input and output, for a client that can't use a URL",
@@ -36,13 +39,48 @@ func connectCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			var signer ed25519.PublicKey
+			if cmd.Flags().Changed("signing-key") || signingKey != "" {
+				if signer, err = signed.ParseKey(signingKey); err != nil {
+					return fmt.Errorf("--signing-key %w; the dashboard's Keys page has the tenant's", err)
+				}
+			}
 			// A client with no sessions still gets a sandbox apart from its key's other users.
-			b := &bridge{config: mcphttp.Config{URL: args[0], Transport: keyed{credential: credential, conversation: rand.Text()}}, out: cmd.OutOrStdout(), log: cmd.ErrOrStderr()}
+			b := &bridge{config: mcphttp.Config{URL: args[0], Transport: keyed{credential: credential, conversation: rand.Text(), signs: signer != nil}}, out: cmd.OutOrStdout(), log: cmd.ErrOrStderr()}
+			if signer != nil {
+				b.out = verifier{signer, b.out, b.log}
+			}
 			return b.run(cmd.Context(), cmd.InOrStdin())
 		},
 	}
 	cmd.Flags().StringVar(&key, "api-key", "", "an API key, in place of a login; BULKHEAD_API_KEY keeps it out of the list of processes")
+	cmd.Flags().StringVar(&signingKey, "signing-key", "", "the tenant's public key; a list of tools that it did not sign is refused")
 	return cmd
+}
+
+// verifier takes one message in each write, and puts an error in place of a list of tools that is not signed.
+type verifier struct {
+	key      ed25519.PublicKey
+	out, log io.Writer
+}
+
+func (v verifier) Write(line []byte) (int, error) {
+	message := rawjson.Value(bytes.TrimSpace(line))
+	var err error
+	if message.Kind() != '{' || !message.IsValid(rawjson.Lenient) {
+		err = errors.New("a reply is not one JSON-RPC message")
+	}
+	for _, member := range rawjson.Parse(message) {
+		if err == nil && strings.EqualFold(member.Name, "result") {
+			err = signed.CheckResult(v.key, member.Value)
+		}
+	}
+	if err == nil {
+		return v.out.Write(line)
+	}
+	say(v.log, "bulkhead: refused: "+err.Error())
+	_, err = v.out.Write(failure(cmp.Or(string(rawjson.Get(message, "id")), "null"), "Refused: "+err.Error()+"."))
+	return len(line), err
 }
 
 // keyed adds a key to requests, and turns Bulkhead's refusals into errors that an MCP
@@ -50,6 +88,8 @@ func connectCommand() *cobra.Command {
 type keyed struct {
 	credential
 	conversation string
+	// signs asks for signed lists of tools.
+	signs bool
 	// refused, unless it is nil, is told why Bulkhead refused a request.
 	refused func(error)
 }
@@ -61,6 +101,9 @@ func (k keyed) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 	if k.conversation != "" {
 		request.Header.Set("Bulkhead-Session", k.conversation)
+	}
+	if k.signs {
+		request.Header.Set(signed.Header, "1")
 	}
 	response, err := transport.RoundTrip(request)
 	if err != nil || response.Header.Get("Content-Type") != fault.ProblemType {

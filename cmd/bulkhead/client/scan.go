@@ -24,13 +24,9 @@ func newScanCommand() *cobra.Command {
 	}
 	command.Flags().BoolVar(&asJSON, "json", false, "print the findings as JSON")
 	command.RunE = func(cmd *cobra.Command, args []string) error {
-		data, err := ReadInput(cmd.InOrStdin(), args[0])
+		tools, err := readTools(cmd, args[0])
 		if err != nil {
 			return err
-		}
-		tools, err := listedTools(data)
-		if err != nil {
-			return fmt.Errorf("%s %w", args[0], err)
 		}
 		flagged := scan.Tools(tools)
 		if asJSON {
@@ -44,6 +40,18 @@ func newScanCommand() *cobra.Command {
 		return err
 	}
 	return command
+}
+
+func readTools(cmd *cobra.Command, file string) ([]rawjson.Value, error) {
+	data, err := ReadInput(cmd.InOrStdin(), file)
+	if err != nil {
+		return nil, err
+	}
+	tools, err := listedTools(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s %w", file, err)
+	}
+	return tools, nil
 }
 
 // listedTools reads a tools/list result, the JSON-RPC reply that holds one, or its list alone.

@@ -4,3 +4,4 @@ export type { Content, FileChange, FileInfo, Filesystem, Watch } from "./files.j
 export { Bulkhead, type Keys, type Patch, type Secrets, type Servers, type Templates, type Tokens } from "./manage.js";
 export type { ExecResult, Listeners, Output, Process, Processes, ProcessInfo } from "./processes.js";
 export { type CreateOptions, type ExecOptions, type Network, Sandbox, type SandboxInfo, type Snapshot } from "./sandbox.js";
+export { SIGN_TOOLS, verifyTools } from "./signed.js";

@@ -182,13 +182,14 @@ export class Tokens {
   }
 }
 
-/** A tenant, as its key sees it. All but tokens need an admin key. */
+/** A tenant, as its key sees it. All but tokens and the signing key need an admin key. */
 export class Bulkhead {
   readonly servers: Servers;
   readonly templates: Templates;
   readonly secrets: Secrets;
   readonly keys: Keys;
   readonly tokens: Tokens;
+  readonly #api: Api;
 
   constructor(connection?: Connection) {
     const api = connect(connection);
@@ -197,5 +198,11 @@ export class Bulkhead {
     this.secrets = new Secrets(api);
     this.keys = new Keys(api);
     this.tokens = new Tokens(api);
+    this.#api = api;
+  }
+
+  /** Returns the key for `verifyTools`. Fetch it once and keep it, or it proves nothing. */
+  async signingKey(): Promise<string> {
+    return (await reply(this.#api.GET("/api/v1/signing-key"))).public_key;
   }
 }

@@ -14,11 +14,13 @@ from ._models import (
     SandboxInfo,
     Snapshot,
 )
+from ._signed import SIGN_TOOLS, verify_tools
 from ._sync.manage import Bulkhead
 from ._sync.processes import Process
 from ._sync.sandbox import Sandbox
 
 __all__ = [
+    "SIGN_TOOLS",
     "AsyncBulkhead",
     "AsyncProcess",
     "AsyncSandbox",
@@ -34,4 +36,5 @@ __all__ = [
     "Sandbox",
     "SandboxInfo",
     "Snapshot",
+    "verify_tools",
 ]

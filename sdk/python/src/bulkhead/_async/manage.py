@@ -136,12 +136,16 @@ class AsyncTokens(_AsyncCollection):
 
 
 class AsyncBulkhead:
-    """A tenant, as its key sees it. All but tokens need an admin key."""
+    """A tenant, as its key sees it. All but tokens and the signing key need an admin key."""
 
     def __init__(self, url: str | None = None, api_key: str | None = None) -> None:
-        connection = AsyncConnection(url, api_key)
+        self._connection = connection = AsyncConnection(url, api_key)
         self.servers = AsyncServers(connection)
         self.templates = AsyncTemplates(connection)
         self.secrets = AsyncSecrets(connection)
         self.keys = AsyncKeys(connection)
         self.tokens = AsyncTokens(connection)
+
+    async def signing_key(self) -> str:
+        """Return the key for verify_tools. Fetch it once and keep it, or it proves nothing."""
+        return str((await self._connection.run(calls.plain("GET", "/signing-key")))["public_key"])

@@ -136,12 +136,16 @@ class Tokens(_Collection):
 
 
 class Bulkhead:
-    """A tenant, as its key sees it. All but tokens need an admin key."""
+    """A tenant, as its key sees it. All but tokens and the signing key need an admin key."""
 
     def __init__(self, url: str | None = None, api_key: str | None = None) -> None:
-        connection = Connection(url, api_key)
+        self._connection = connection = Connection(url, api_key)
         self.servers = Servers(connection)
         self.templates = Templates(connection)
         self.secrets = Secrets(connection)
         self.keys = Keys(connection)
         self.tokens = Tokens(connection)
+
+    def signing_key(self) -> str:
+        """Return the key for verify_tools. Fetch it once and keep it, or it proves nothing."""
+        return str((self._connection.run(calls.plain("GET", "/signing-key")))["public_key"])
