@@ -19,12 +19,13 @@ import (
 const readyTimeout = 5 * time.Second
 
 type probes struct {
-	driver string
+	driver func() (name, reason string)
 	ready  func(context.Context) error
 }
 
 func (h probes) health(v *visit.Visit) error {
-	return v.JSON(fiber.Map{"status": "ok", "driver": h.driver})
+	driver, _ := h.driver()
+	return v.JSON(fiber.Map{"status": "ok", "driver": driver})
 }
 
 func (h probes) readiness(v *visit.Visit) error {

@@ -37,7 +37,7 @@ import (
 // for any other host.
 func New(cfg site.Config) (http.Handler, error) {
 	if cfg.Tenants == nil || cfg.Accounts == nil || cfg.Vault == nil || cfg.Servers == nil || cfg.Catalog == nil || cfg.Sandboxes == nil || cfg.OnDemand == nil || cfg.Templates == nil || cfg.Previews == nil ||
-		cfg.Billing == nil || cfg.Guardrails == nil || cfg.Issuer == nil || cfg.Policy == nil || cfg.Approvals == nil || cfg.Audit == nil || cfg.Alerts == nil || cfg.EndUser == nil || cfg.Ready == nil || cfg.Domain == "" || cfg.Driver == "" {
+		cfg.Billing == nil || cfg.Guardrails == nil || cfg.Issuer == nil || cfg.Policy == nil || cfg.Approvals == nil || cfg.Audit == nil || cfg.Alerts == nil || cfg.EndUser == nil || cfg.Ready == nil || cfg.Domain == "" || cfg.Driver == nil {
 		return nil, errors.New("site.Config lacks a required field")
 	}
 	if cfg.Teams = tenants.NewTeams(cfg.Tenants, cfg.Accounts); cfg.SSO != nil {

@@ -200,7 +200,11 @@ func (p *services) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 		Audit: p.trail, Calls: p.calls, Alerts: p.alerts, Issuer: p.issuer, Policy: p.policy, Toolsets: p.toolsets, Approvals: p.approvals,
 		OnDemand: p.onDemand, Templates: p.templates, Previews: p.previews, Guardrails: p.guardrails, Billing: p.billing, Payments: p.payments,
 		Dialer: p.egress.dialer, NoClientDocuments: p.signIn.clientDocuments == "off", OpenSignUp: p.signIn.signUp == "open", SSO: p.signIn.provider(p.egress.dialer.Roots),
-		Domain: p.domain, HTTPS: p.https, Driver: p.runtime.Info().Driver.Name, DriverReason: p.runtime.Info().DriverReason,
+		Domain: p.domain, HTTPS: p.https,
+		Driver: func() (name, reason string) {
+			info := p.runtime.Info()
+			return info.Driver.Name, info.DriverReason
+		},
 		EndUser: func(tenantID string, user tenants.User) { p.door.EraseUser(tenantID, user) },
 		Ready: func(ctx context.Context) error {
 			if err := db.Pool.Ping(ctx); err != nil {

@@ -149,13 +149,13 @@ func (s *Service) add(ctx context.Context, by Caller, idempotencyKey string, req
 			return nil, err
 		}
 		defer release()
-		record := Sandbox{TenantID: by.TenantID, KeyID: by.KeyID, KeyName: by.KeyName, State: Running, Driver: s.config.Runtime.Info().Driver.Name, Receipt: receipt}
+		record := Sandbox{TenantID: by.TenantID, KeyID: by.KeyID, KeyName: by.KeyName, State: Running, Receipt: receipt}
 		boxes, err := start(&record)
 		if err != nil {
 			return nil, explainStart(err)
 		}
 		for _, box := range boxes {
-			record.ID, record.CreatedAt = box.ID(), now()
+			record.ID, record.Driver, record.CreatedAt = box.ID(), box.Driver(), now()
 			records = append(records, record)
 		}
 		write, cancel := steady()

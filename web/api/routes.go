@@ -24,7 +24,7 @@ func Routes(app visit.Router, cfg site.Config) {
 		templates   = Templates{cfg.Templates}
 		files       = NewFiles(cfg)
 		links       = Previews{cfg.OnDemand, cfg.Previews, cfg.Servers.Routes, cfg.Sandboxes, cfg.Tenants}
-		tenant      = Tenant{cfg.Driver, cfg.DriverReason, cfg.Guardrails, cfg.Teams, cfg.Tenants}
+		tenant      = Tenant{cfg.Driver, cfg.Guardrails, cfg.Teams, cfg.Tenants}
 		hosted      = Servers{cfg.Servers.Builds, cfg.Catalog, cfg.Servers.Editor, cfg.Servers.Live, cfg.Servers.Reader, cfg.Sandboxes, cfg.Servers.Traffic}
 		dataFolders = NewDataFolders(cfg)
 		versions    = Versions{cfg.Servers.Editor, cfg.Servers.Reader, cfg.Servers.Reviews, hosted}

@@ -10,21 +10,21 @@ import (
 
 // Tenant describes the caller's tenant.
 type Tenant struct {
-	driver       string
-	driverReason string
-	guardrails   *guardrail.Keeper
-	teams        *tenants.Teams
-	tenants      *tenants.Store
+	driver     func() (name, reason string)
+	guardrails *guardrail.Keeper
+	teams      *tenants.Teams
+	tenants    *tenants.Store
 }
 
 func (h Tenant) get(v *visit.Visit) error {
+	driver, reason := h.driver()
 	tenant, err := h.tenants.TenantByID(v.Context(), v.TenantID()) // A key remembers the name from before a change.
 	if err != nil {
 		return err
 	}
 	return v.JSON(fiber.Map{
 		"id": tenant.ID, "slug": tenant.Slug, "name": tenant.Name, "created_at": tenant.CreatedAt.UTC(),
-		"driver": h.driver, "driver_reason": h.driverReason,
+		"driver": driver, "driver_reason": reason,
 	})
 }
 

@@ -22,16 +22,15 @@ func RequireOrigin(v *visit.Visit) error {
 
 // People guards the routes that take a person's cookie.
 type People struct {
-	accounts     *tenants.Accounts
-	driver       string
-	driverReason string
-	openSignUp   bool
-	sso          *tenants.SSO
+	accounts   *tenants.Accounts
+	driver     func() (name, reason string)
+	openSignUp bool
+	sso        *tenants.SSO
 }
 
 // NewPeople takes its services from cfg.
 func NewPeople(cfg site.Config) People {
-	return People{cfg.Accounts, cfg.Driver, cfg.DriverReason, cfg.OpenSignUp, cfg.SSO}
+	return People{cfg.Accounts, cfg.Driver, cfg.OpenSignUp, cfg.SSO}
 }
 
 // Require admits a person who is signed in, and sends any other to sign in.
@@ -66,7 +65,7 @@ func (h People) Identify(v *visit.Visit) error {
 		return err
 	}
 	v.Person, v.Frame.Account = person, person.Account
-	v.Frame.Driver, v.Frame.DriverReason = h.driver, h.driverReason
+	v.Frame.Driver, v.Frame.DriverReason = h.driver()
 	v.Frame.MayCreate = h.openSignUp || person.Account.Operator
 	return nil
 }

@@ -14,7 +14,7 @@ func Routes(app visit.Router, cfg site.Config) {
 	var (
 		clients = newClients(cfg)
 		oauth   = oauthServer{clients, cfg.Issuer, newManagedGrants(cfg)}
-		people  = People{cfg.Accounts, cfg.Driver, cfg.DriverReason, cfg.OpenSignUp, cfg.SSO}
+		people  = People{cfg.Accounts, cfg.Driver, cfg.OpenSignUp, cfg.SSO}
 		signIn  = signInPages{cfg.Accounts, cfg.OpenSignUp, cfg.SSO, cfg.Teams, people}
 		own     = accountPages{cfg.Accounts, cfg.Billing, cfg.SSO, cfg.Tenants}
 		consent = consentPages{clients, cfg.Issuer, cfg.Policy, cfg.Servers.Routes, cfg.Toolsets, people}

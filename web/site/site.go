@@ -63,9 +63,8 @@ type Config struct {
 	Domain string
 	// HTTPS says that a proxy in front ends TLS for every request.
 	HTTPS bool
-	// Driver names the sandbox driver, and DriverReason is a sentence on why
-	// it was chosen.
-	Driver, DriverReason string
+	// Driver names the one that a sandbox gets now, and gives a sentence on why. A guardrail can change it.
+	Driver func() (name, reason string)
 	// Ready reports why Bulkhead can't serve. Only a fault's message is shown.
 	Ready func(context.Context) error
 	// Dialer reaches OAuth clients' metadata documents. Nil is one that allows no private address.
