@@ -93,6 +93,15 @@ func TestBrowserMovesALaptop(t *testing.T) {
 	contains(t, read(codex), "# Mine.", running.URL+"/mcp/acme/app")
 	contains(t, run(true, "import", "--discover"), "4 servers: 2 unsandboxed, and 1 with a secret in clear")
 
+	t.Log("A server that holds a secret stands in for another entry only when that is asked for.")
+	const alike = `{"mcpServers": {"app": {"command": "npx", "args": ["-y", "app"], "env": {"API_TOKEN": "a-colleagues"}}}}`
+	project := filepath.Join(home, ".mcp.json")
+	harness.Must(t, os.WriteFile(project, []byte(alike), 0o600))
+	contains(t, run(true, "import", "--discover", "--move", "--only", "app", "--dry-run"), "becomes the new server app-2")
+	equal(t, "the file after a dry run", read(project), alike)
+	contains(t, run(true, "import", "--discover", "--move", "--only", "app", "--reuse", "app", "--yes"), "becomes the existing server app,")
+	contains(t, read(project), `"command": "bulkhead"`, "/mcp/acme/app\"")
+
 	t.Log("A client starts what its file now says, with an access token that has expired.")
 	logins, _ := filepath.Glob(filepath.Join(home, ".config/bulkhead/logins/*"))
 	before := regexp.MustCompile(`"expiry":"\d+`).ReplaceAllString(read(logins[0]), `"expiry":"2020`)
@@ -124,5 +133,5 @@ func TestBrowserMovesALaptop(t *testing.T) {
 	kept := read(logins[0])
 	run(true, "logout")
 	harness.Must(t, os.WriteFile(logins[0], []byte(kept), 0o600))
-	contains(t, run(false, "servers", "list"), "revoked")
+	contains(t, run(false, "servers", "list"), "run bulkhead login", "revoked")
 }

@@ -47,6 +47,7 @@ func TestALoginManagesOnlyWhileItsPersonIsAnAdmin(t *testing.T) {
 	}
 	manager := admin.login("all")
 	manager.addServer("one")
+	admin.get("/account").want(200, "The command line, as an admin")
 	manager.get("/api/v1/operator/tenants").want(401)
 	api.get("/api/v1/audit").want(200, "to manage the tenant", `"person":"admin@example.com"`)
 	owner.post(api.memberPath("admin@example.com")+"/role", "role", "member").want(303)

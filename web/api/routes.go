@@ -1,4 +1,4 @@
-// Package api is the REST API, which openapi.json describes exactly. It accepts only keys. Where a
+// Package api is the REST API, which openapi.json describes exactly. It accepts no cookie. Where a
 // page does what a route does, the dashboard calls the exported method here, so the two can't differ.
 package api
 

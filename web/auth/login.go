@@ -40,7 +40,8 @@ func loginAuthorization(v *visit.Visit, asked views.Consent) (views.Consent, err
 // chooseLogin reads the form.
 func chooseLogin(values url.Values, asked *views.Consent) {
 	if values.Get("access") == "all" && asked.MayManage {
-		asked.Server = tenants.LoginManages
+		// The name is its key's, so the lists of keys and connections show what it may do.
+		asked.Server, asked.Client.Name = tenants.LoginManages, asked.Client.Name+", as an admin"
 	}
 }
 

@@ -150,6 +150,8 @@ func (a *API) Do(ctx context.Context, method, path string, body, out any) (err e
 	switch data, err = io.ReadAll(io.LimitReader(response.Body, maxReplyBytes)); {
 	case err != nil:
 		return err
+	case response.StatusCode == http.StatusUnauthorized && credential.login != nil:
+		return fmt.Errorf("the login was refused, so run bulkhead login %s: %w", address, readRefusal(response, data))
 	case response.StatusCode >= http.StatusMultipleChoices:
 		return readRefusal(response, data)
 	case out == nil:

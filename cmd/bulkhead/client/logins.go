@@ -13,6 +13,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"time"
@@ -39,6 +40,10 @@ type login struct {
 
 // ownFolder returns a path among this program's settings.
 func ownFolder(name string) (string, error) {
+	if runtime.GOOS == "linux" { // XDG_CONFIG_HOME doesn't count, since clients start bulkhead connect without it.
+		home, err := os.UserHomeDir()
+		return filepath.Join(home, ".config", "bulkhead", name), err
+	}
 	dir, err := os.UserConfigDir()
 	return filepath.Join(dir, "bulkhead", name), err
 }
