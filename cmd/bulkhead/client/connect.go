@@ -78,7 +78,7 @@ func (v verifier) Write(line []byte) (int, error) {
 	if err == nil {
 		return v.out.Write(line)
 	}
-	say(v.log, "bulkhead: refused: "+err.Error())
+	say(v.log, "bulkhead: refused: %v", err)
 	_, err = v.out.Write(failure(cmp.Or(string(rawjson.Get(message, "id")), "null"), "Refused: "+err.Error()+"."))
 	return len(line), err
 }
