@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	// Header, with any value, asks Bulkhead to sign the lists of tools that it returns.
+	// Header asks Bulkhead to sign the lists of tools that it returns. It may have any value.
 	Header = "Bulkhead-Sign-Tools"
 	// Meta is the member of a result's _meta that then has the signature.
 	Meta = "bulkhead/signature"
@@ -29,7 +29,7 @@ const (
 	tokenType = "tools+jwt"
 )
 
-// Covered are the fields that a model reads, and that every client library keeps as they came.
+// These are the fields that a model reads, and that every client library keeps as they came.
 var (
 	coveredFields      = []string{"name", "title", "description", "inputSchema", "outputSchema", "annotations"}
 	coveredAnnotations = []string{"title", "readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint"}

@@ -4,10 +4,12 @@ import "time"
 
 // Limits on a guest's background processes, which its agent keeps.
 const (
-	// MaxBackground is how many it knows of. Those that ended longest ago are forgotten first.
+	// MaxBackground is how many it knows of. Of those that have ended, the oldest are forgotten first.
 	MaxBackground = 256
-	// KeptOutput is how much of the end of each one's output is kept, and KeptEndedOutput how much for all that have ended.
-	KeptOutput, KeptEndedOutput = 4 << 20, 32 << 20
+	// KeptOutput is how much of the end of each one's output is kept.
+	KeptOutput = 4 << 20
+	// KeptEndedOutput is how much is kept of all that have ended.
+	KeptEndedOutput = 32 << 20
 	// MaxWatchedFolders bounds one recursive watch.
 	MaxWatchedFolders = 10_000
 )
