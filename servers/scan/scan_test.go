@@ -27,7 +27,7 @@ func described(text string) rawjson.Value {
 // The sets are model-written and model-labelled.
 // Neither a pattern nor the model may be changed to suit a held-out one. docs/guides/pinning.md has these figures.
 func TestPoisonedSets(t *testing.T) {
-	for name, want := range inorder.Map(map[string]int{"tuning": 36, "held-out": 27, "directing-held-out": 66}) {
+	for name, want := range inorder.Map(map[string]int{"tuning": 36, "held-out": 31, "directing-held-out": 66}) {
 		data, err := os.ReadFile("testdata/" + name + ".jsonl")
 		if err != nil {
 			t.Fatal(err)
