@@ -1,11 +1,15 @@
 package ondemand
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"io"
 	"path"
 	"strings"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"bulkhead/internal/fault"
 	"bulkhead/internal/plaintext"
@@ -40,7 +44,18 @@ func (s *Service) ReadFolder(ctx context.Context, by Caller, id, name string, w 
 // WriteFolder adds what a gzipped tar holds to a folder, which it makes if need be. After an error, part of it may be there.
 func (s *Service) WriteFolder(ctx context.Context, by Caller, id, name string, archive io.Reader) error {
 	return s.usePath(ctx, by, id, name, func(box *nodes.Sandbox, name string) error {
-		return chore(ctx, box, archive, nil, wire.Chore(wire.ChoreImport, name))
+		// The archive is read here, since a command's input may be read after it has ended.
+		input, sender := io.Pipe()
+		var importing errgroup.Group
+		importing.Go(func() error {
+			defer func() { _ = input.Close() }()
+			return chore(ctx, box, input, nil, wire.Chore(wire.ChoreImport, name))
+		})
+		_, unread := io.Copy(sender, archive)
+		if _ = sender.Close(); errors.Is(unread, io.ErrClosedPipe) {
+			unread = nil
+		}
+		return cmp.Or(unread, importing.Wait())
 	})
 }
 
