@@ -5,8 +5,11 @@ import (
 	"strings"
 	"testing"
 
+	"bulkhead/e2e/harness"
 	"bulkhead/e2e/probe"
+	"bulkhead/secrets"
 	"bulkhead/servers/spec"
+	"bulkhead/tenants"
 )
 
 // talkative logs so much before each reply that the reply overtakes the log.
@@ -38,5 +41,15 @@ func testLogOfAnEndedSandbox(t *testing.T, s *stack) {
 		if log := must(s.config.Sandboxes.Logs(c.ctx, s.tenant.ID, route.ServerID))[0].Stderr; !strings.HasSuffix(log, words) {
 			t.Errorf("the log of call %d ends with %q", i, log[max(0, len(log)-40):])
 		}
+	}
+
+	t.Log("A credential that its owner passes to a tool stays out of the log.")
+	const own = "anns-own-4c1d9e"
+	must(s.config.Vault.Put(c.ctx, s.tenant.ID, "logged", secrets.Spec{PerPerson: true, Hosts: []string{"api.test:443"}}))
+	harness.Must(t, s.config.Vault.Connect(c.ctx, s.tenant.ID, "logged", tenants.User{Subject: "ann"}, own, nil))
+	s.onBehalfOf(c, "ann").peer(newest).tool("say", `{"text":"given `+own+`"}`)
+	s.until(t, def.Name, 0, 0)
+	if log := must(s.config.Sandboxes.Logs(c.ctx, s.tenant.ID, route.ServerID))[0].Stderr; !strings.HasSuffix(log, "given [secret:logged]") {
+		t.Errorf("the log ends with %q", log[max(0, len(log)-40):])
 	}
 }

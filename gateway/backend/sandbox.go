@@ -234,10 +234,16 @@ func (s *Sandbox) failToStart(err error) error {
 
 func (s *Sandbox) control() sandboxes.Control {
 	return sandboxes.Control{Stop: s.end, Stderr: func() string {
-		if l := s.awake(); l != nil {
-			return l.conn.Log()
+		l, vault := s.awake(), s.tenant.config.Vault
+		if l == nil {
+			return ""
 		}
-		return ""
+		// A server may log the arguments that it was sent, and admins read the log.
+		log := l.conn.Log()
+		for _, secrets := range append(vault.OwnMaskers(s.tenant.id, s.user), vault.Masker(s.tenant.id)) {
+			log = secrets.String(log)
+		}
+		return log
 	}}
 }
 
