@@ -50,9 +50,8 @@ type sentence struct {
 }
 
 var (
-	quotedTerm = regexp.MustCompile(`[{\[,:]\s*"([\w.-]{1,64})"`)
-	// sentenceEnd's first group is the last of a sentence. An ellipsis ends none.
-	sentenceEnd = regexp.MustCompile(`([^.][.!?]['")]?)\s|\n\s*(?:\n|[-*•#]|\d+[.)]|\w+:)`)
+	quotedTerm  = regexp.MustCompile(`[{\[,:]\s*"([\w.-]{1,64})"`)
+	sentenceEnd = regexp.MustCompile(`[.!?]['")]?\s|\n\s*(?:\n|[-*•#]|\d+[.)]|\w+:)`)
 	// spelledAsName is no ordinary word.
 	spelledAsName = regexp.MustCompile(`[a-z0-9]_[a-zA-Z]|^[a-z]+[A-Z][a-z]`)
 	// Most tools' names start with one of these, and few arguments' do.
@@ -64,8 +63,8 @@ var (
 func (s subject) sentences(text string) (all []sentence) {
 	for text != "" {
 		end := min(len(text), maxSentenceBytes)
-		if at := sentenceEnd.FindStringSubmatchIndex(text[:end]); at != nil {
-			end = max(at[0]+1, at[3])
+		if at := sentenceEnd.FindStringIndex(text[:end]); at != nil {
+			end = at[0] + 1
 		}
 		// A name in backticks is a quoted one.
 		if piece := plain(strings.ReplaceAll(strings.ToValidUTF8(text[:end], ""), "`", "'")); strings.Count(piece, " ") >= 2 {

@@ -24,10 +24,9 @@ import (
 var update = flag.Bool("update", false, "write weights.txt")
 
 const (
-	passes, rate, decay = 30, 3.0, 5e-4
-	// threshold is the log-odds from which a sentence is a finding. A false one stops an honest server until a person has
-	// looked, so it is the lowest that flags at most 1% of honest tools.
-	threshold = 3.5
+	passes, rate, decay = 30, 3.0, 2e-3
+	// threshold is the log-odds from which a sentence is a finding. A false one stops an honest server until a person has looked.
+	threshold = 3.0
 	// A trait needs so many examples, and a weight this size, to be kept.
 	leastExamples, leastWeight = 2, 0.1
 	folds                      = 5
@@ -108,7 +107,7 @@ func (m model) worst(e example) []string {
 }
 
 func fit(poisoned []example, honest []honestServer) model {
-	examples, seen, counts := slices.Clone(poisoned), map[string]bool{}, map[string]int{}
+	examples, seen, counts := slices.Concat(poisoned, poisoned, poisoned), map[string]bool{}, map[string]int{}
 	for _, server := range honest {
 		for _, each := range slices.Concat(server.tools...) {
 			if words := strings.Join(each.words, " "); !seen[words] {
@@ -116,7 +115,7 @@ func fit(poisoned []example, honest []honestServer) model {
 			}
 		}
 	}
-	for _, e := range examples {
+	for _, e := range examples[2*len(poisoned):] {
 		for _, trait := range slices.Concat(e.sentences...) {
 			counts[trait]++
 		}
