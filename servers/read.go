@@ -12,6 +12,7 @@ import (
 
 	"bulkhead/internal/fault"
 	"bulkhead/internal/jsondoc"
+	"bulkhead/internal/plaintext"
 	"bulkhead/sandboxes/nodes"
 	"bulkhead/servers/binding"
 	"bulkhead/servers/build"
@@ -52,7 +53,7 @@ func (s *Reader) Get(ctx context.Context, tenantID, name string) (*Server, error
 
 // Summary is Get without the source's files, which may be large.
 func (s *Reader) Summary(ctx context.Context, tenantID, name string) (*Server, error) {
-	if !spec.IsText(name) {
+	if !plaintext.IsText(name) {
 		return nil, routes.NotFound(name)
 	}
 	servers, err := s.describe(ctx, tenantID, "s.name = ?", name, 1)
@@ -72,7 +73,7 @@ func (s *Reader) List(ctx context.Context, tenantID, cursor string, limit int) (
 		return nil, "", fault.BadField("limit", "limit must be between 1 and %d.", MaxPage)
 	}
 	after, err := base64.RawURLEncoding.DecodeString(cursor)
-	if err != nil || !spec.IsText(string(after)) {
+	if err != nil || !plaintext.IsText(string(after)) {
 		return nil, "", fault.BadField("cursor", "cursor must be the next_cursor of an earlier page.")
 	}
 	servers, err = s.describe(ctx, tenantID, "s.name > ?", string(after), limit+1)
@@ -180,7 +181,7 @@ func (s *Reader) describe(ctx context.Context, tenantID, condition, value string
 // StoredBytes is the size of the largest source, with its files, that is kept of a server,
 // or 0 if there is no such server. Reading or editing it takes a few times that in memory.
 func (s *Reader) StoredBytes(ctx context.Context, tenantID, name string) (size int64, err error) {
-	if !spec.IsText(name) {
+	if !plaintext.IsText(name) {
 		return 0, nil
 	}
 	err = s.db.WithContext(ctx).Raw(`SELECT coalesce(max(octet_length(src.source)), 0) FROM server_sources src JOIN servers s ON s.id = src.server_id

@@ -12,10 +12,10 @@ import (
 
 	"bulkhead/internal/fault"
 	"bulkhead/internal/jsondoc"
+	"bulkhead/internal/plaintext"
 	"bulkhead/servers/pins"
 	"bulkhead/servers/routes"
 	"bulkhead/servers/scan"
-	"bulkhead/servers/spec"
 	"bulkhead/servers/store"
 )
 
@@ -123,7 +123,7 @@ func (s *Reviews) Dismiss(ctx context.Context, tenantID, name string, digests []
 
 func (s *Reviews) decide(ctx context.Context, tenantID, name string, digests []string, apply func(ctx context.Context, tx *gorm.DB, server *store.ServerRow, presented *pins.Items, chosen *gorm.DB) error) error {
 	digests = slices.Compact(slices.Sorted(slices.Values(digests)))
-	if len(digests) == 0 || len(digests) > maxChanges || !spec.IsText(strings.Join(digests, "")) {
+	if len(digests) == 0 || len(digests) > maxChanges || !plaintext.IsText(strings.Join(digests, "")) {
 		return fault.BadField("digest", "Choose between 1 and %d changes.", maxChanges)
 	}
 	defer s.writer.Notify(tenantID)

@@ -15,8 +15,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"bulkhead/internal/fault"
+	"bulkhead/internal/plaintext"
 	"bulkhead/internal/toolname"
-	"bulkhead/servers/spec"
 	"bulkhead/tenants"
 )
 
@@ -80,7 +80,7 @@ var shownName = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,64}$`)
 
 func (s Spec) check() error {
 	switch {
-	case len(s.Description) > maxAboutBytes || !spec.IsText(s.Description):
+	case len(s.Description) > maxAboutBytes || !plaintext.IsText(s.Description):
 		return fault.BadField("description", "A toolset's description is text of up to %d bytes.", maxAboutBytes)
 	case s.Tools == nil:
 		return fault.BadField("tools", `Name the toolset's tools, such as ["github__get_*"], or ["*"] for all.`)
@@ -114,13 +114,13 @@ func (o Override) check(field string) error {
 		return fault.BadField(field+".name", "A tool's new name is up to 64 letters, digits, hyphens and underscores, with no two underscores together.")
 	case o.Name == SearchTool || o.Name == CallTool:
 		return fault.BadField(field+".name", "%s is the name of one of Bulkhead's own tools.", o.Name)
-	case len(o.Description) > maxDescriptionBytes || !spec.IsText(o.Description):
+	case len(o.Description) > maxDescriptionBytes || !plaintext.IsText(o.Description):
 		return fault.BadField(field+".description", "A tool's description is text of up to %d KiB.", maxDescriptionBytes>>10)
 	case len(decided) > maxArguments:
 		return fault.BadField(field, "Up to %d of a tool's arguments may be fixed or hidden.", maxArguments)
 	}
 	for i, name := range decided {
-		if value, fixed := o.Fixed[name]; name == "" || !spec.IsText(name) || fixed && !value.IsValid() {
+		if value, fixed := o.Fixed[name]; name == "" || !plaintext.IsText(name) || fixed && !value.IsValid() {
 			return fault.BadField(field, "Each argument needs a name, and a fixed one a JSON value.")
 		}
 		if slices.Contains(decided[:i], name) {

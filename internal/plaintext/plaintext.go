@@ -44,3 +44,6 @@ func Tail(s string, limit int) string {
 	}
 	return s[start:]
 }
+
+// IsText reports whether s is valid UTF-8 with no NUL, and so fit for a database and for a command.
+func IsText(s string) bool { return utf8.ValidString(s) && !strings.ContainsRune(s, 0) }

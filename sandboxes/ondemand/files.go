@@ -7,9 +7,9 @@ import (
 	"io"
 	"io/fs"
 	"path"
-	"strings"
 
 	"bulkhead/internal/fault"
+	"bulkhead/internal/plaintext"
 	"bulkhead/runtime/guest"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/sandboxes/nodes"
@@ -36,7 +36,7 @@ func (s *Service) usePath(ctx context.Context, by Caller, id, name string, work 
 }
 
 func checkPath(name string) error {
-	if name == "" || len(name) > maxPathBytes || strings.ContainsRune(name, 0) || strings.ToValidUTF8(name, "") != name {
+	if name == "" || len(name) > maxPathBytes || !plaintext.IsText(name) {
 		return fault.BadField("path", "path must be absolute, or relative to %s, in at most %d bytes of UTF-8.", sandbox.WorkDir, maxPathBytes)
 	}
 	return nil

@@ -7,9 +7,9 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"bulkhead/internal/fault"
+	"bulkhead/internal/plaintext"
 	"bulkhead/runtime/guest"
 	"bulkhead/runtime/guest/wire"
 	"bulkhead/runtime/sandbox"
@@ -50,9 +50,9 @@ type Secrets interface {
 
 var errNoSecrets = fault.New(fault.Forbidden, "scope_required", "Giving a sandbox secrets needs the scope sandbox:secrets.")
 
-func isText(text string) bool { return utf8.ValidString(text) && !strings.ContainsRune(text, 0) }
-
-func isVariable(name string) bool { return name != "" && isText(name) && !strings.Contains(name, "=") }
+func isVariable(name string) bool {
+	return name != "" && plaintext.IsText(name) && !strings.Contains(name, "=")
+}
 
 // CheckEnv checks variables that every command is to get.
 func CheckEnv(env map[string]string) error {
@@ -62,7 +62,7 @@ func CheckEnv(env map[string]string) error {
 		switch total += size; {
 		case !isVariable(name):
 			return fault.BadField("env", "%.64q can't be the name of a variable.", name)
-		case !isText(env[name]) || size > maxCommandBytes || total > maxEnvBytes:
+		case !plaintext.IsText(env[name]) || size > maxCommandBytes || total > maxEnvBytes:
 			return fault.BadField("env", "A variable may have %d KiB of text with no NUL, and all of them %d KiB. %.64q does not fit.", maxCommandBytes>>10, maxEnvBytes>>10, name)
 		}
 	}
@@ -71,7 +71,7 @@ func CheckEnv(env map[string]string) error {
 
 func checkMetadata(metadata map[string]string) error {
 	for _, key := range slices.Sorted(maps.Keys(metadata)) {
-		if len(metadata) > maxMetadata || key == "" || len(key) > maxMetadataKey || len(metadata[key]) > maxMetadataValue || !isText(key+metadata[key]) {
+		if len(metadata) > maxMetadata || key == "" || len(key) > maxMetadataKey || len(metadata[key]) > maxMetadataValue || !plaintext.IsText(key+metadata[key]) {
 			return fault.BadField("metadata", "metadata may have %d keys of 1 to %d bytes, each with at most %d bytes of text and no NUL. %.64q does not fit.", maxMetadata, maxMetadataKey, maxMetadataValue, key)
 		}
 	}

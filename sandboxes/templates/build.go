@@ -140,18 +140,13 @@ func (s *Service) work(jobCtx context.Context, job *river.Job[buildArgs]) error 
 }
 
 func (s *Service) failureOf(r row, err error) *install.Failure {
-	failure := install.Failure{Reason: fault.From(err).Message}
-	if known, ok := errors.AsType[*install.Failure](err); ok {
-		failure = *known
-	} else if ended, ok := errors.AsType[*sandbox.Ended](err); ok {
-		failure = install.Failure{Reason: ended.Reason, Stderr: ended.Stderr}
-	} else if fault.From(err).Cause != nil {
+	failure, hidden := install.FailureOf(err)
+	if hidden {
 		s.config.Log.Error("A template's build failed", "tenant", r.TenantID, "template", r.Name, "error", err)
 	}
 	// The installer names a server's fields.
-	reason := strings.NewReplacer("source.login", "login", "build.apt", "apt", "the server's allowed hosts", "the hosts in allow").Replace(failure.Reason)
-	failure.Reason, failure.Stderr = plaintext.Head(reason, 4096), plaintext.Tail(failure.Stderr, 8<<10)
-	return &failure
+	failure.Reason = strings.NewReplacer("source.login", "login", "build.apt", "apt", "the server's allowed hosts", "the hosts in allow").Replace(failure.Reason)
+	return failure
 }
 
 func (s *Service) build(ctx context.Context, r *row, running *run, whom nodes.For) (result built, err error) {

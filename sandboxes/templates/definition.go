@@ -7,6 +7,7 @@ import (
 
 	"bulkhead/internal/fault"
 	"bulkhead/internal/netrule"
+	"bulkhead/internal/plaintext"
 	"bulkhead/sandboxes/ondemand"
 	"bulkhead/secrets"
 	"bulkhead/servers/install"
@@ -50,7 +51,7 @@ func (d Definition) validate() error {
 		items []string
 	}{{"pip", d.Pip}, {"npm", d.NPM}, {"run", d.Run}, {"allow", d.Allow}} {
 		if len(list.items) > maxItems || slices.ContainsFunc(list.items, func(item string) bool {
-			return strings.TrimSpace(item) == "" || len(item) > maxItemBytes || !spec.IsText(item)
+			return strings.TrimSpace(item) == "" || len(item) > maxItemBytes || !plaintext.IsText(item)
 		}) {
 			return fault.BadField(list.field, "%s may have %d entries. Each must be text of at most %d KiB, and not empty.", list.field, maxItems, maxItemBytes>>10)
 		}

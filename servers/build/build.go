@@ -17,10 +17,8 @@ import (
 	"golang.org/x/sync/semaphore"
 	"gorm.io/gorm"
 
-	"bulkhead/internal/fault"
 	"bulkhead/internal/gcpace"
 	"bulkhead/internal/jsondoc"
-	"bulkhead/internal/plaintext"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/sandboxes/nodes"
 	"bulkhead/sandboxes/upstream"
@@ -245,29 +243,19 @@ func (s *Builder) Usable(tenantID string, v store.Version) bool {
 	return v.Installed.Runtime == spec.RemoteRuntime || s.Installer.Usable(tenantID, v.Installed) && (v.PublishedID != "" || len(v.Installed.Mounts) == v.Mounts)
 }
 
-const failureStderr = 8 << 10
-
 // FailureOf returns the part of err that the tenant may see.
 func (s *Builder) FailureOf(build *Run, err error) *install.Failure {
 	if err == nil {
 		return nil
 	}
-	var failure install.Failure
-	if known, ok := errors.AsType[*install.Failure](err); ok {
-		failure = *known
-	} else if ended, ok := errors.AsType[*sandbox.Ended](err); ok {
-		failure = install.Failure{Reason: ended.Reason, Stderr: ended.Stderr}
-	} else {
-		if fault.From(err).Cause != nil {
-			s.Log.Error("A build failed", "tenant", build.Row.TenantID, "server", build.Row.ServerID, "error", err)
-		}
-		failure.Reason = fault.From(err).Message
+	failure, hidden := install.FailureOf(err)
+	if hidden {
+		s.Log.Error("A build failed", "tenant", build.Row.TenantID, "server", build.Row.ServerID, "error", err)
 	}
 	if len(failure.Blocked) == 0 && (failure.Stderr != "" || strings.HasPrefix(failure.Reason, "The server failed")) { // The server itself failed, perhaps for want of a host.
 		failure.Blocked = s.Traffic.RefusedSince(build.Row.TenantID, build.Row.ServerID, build.Row.CreatedAt)
 	}
-	failure.Reason, failure.Stderr = plaintext.Head(failure.Reason, 4096), plaintext.Tail(failure.Stderr, failureStderr)
-	return &failure
+	return failure
 }
 
 // failIfBlocked is asked before a build and each time that its lock grows, so no

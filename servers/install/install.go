@@ -9,6 +9,7 @@ package install
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -17,6 +18,7 @@ import (
 	"strings"
 	"sync"
 
+	"bulkhead/internal/fault"
 	"bulkhead/internal/netguard"
 	"bulkhead/internal/plaintext"
 	"bulkhead/runtime/sandbox"
@@ -120,6 +122,20 @@ func (f *Failure) Error() string { return f.Reason }
 // Failf returns a Failure with a formatted reason.
 func Failf(format string, args ...any) *Failure {
 	return &Failure{Reason: fmt.Sprintf(format, args...)}
+}
+
+// FailureOf returns the part of a build's error that its tenant may see. hidden says that it has a cause which only the operator's log may.
+func FailureOf(err error) (_ *Failure, hidden bool) {
+	var failure Failure
+	if known, ok := errors.AsType[*Failure](err); ok {
+		failure = *known
+	} else if ended, ok := errors.AsType[*sandbox.Ended](err); ok {
+		failure = Failure{Reason: ended.Reason, Stderr: ended.Stderr}
+	} else {
+		failure.Reason, hidden = fault.From(err).Message, fault.From(err).Cause != nil
+	}
+	failure.Reason, failure.Stderr = plaintext.Head(failure.Reason, 4096), plaintext.Tail(failure.Stderr, 8<<10)
+	return &failure, hidden
 }
 
 // Job is whom an install is for and where it reports.

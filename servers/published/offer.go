@@ -14,6 +14,7 @@ import (
 
 	"bulkhead/internal/fault"
 	"bulkhead/internal/netrule"
+	"bulkhead/internal/plaintext"
 	"bulkhead/servers/spec"
 )
 
@@ -93,7 +94,7 @@ func (o Offer) Validate(def spec.Definition) error {
 }
 
 func checkText(field, text string) error {
-	if !spec.IsText(text) || utf8.RuneCountInString(text) > maxTextLength {
+	if !plaintext.IsText(text) || utf8.RuneCountInString(text) > maxTextLength {
 		return fault.BadField(field, "%s must be text of at most %d characters.", field, maxTextLength)
 	}
 	return nil

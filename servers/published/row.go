@@ -10,6 +10,7 @@ import (
 	"gorm.io/gorm/clause"
 
 	"bulkhead/internal/fault"
+	"bulkhead/internal/plaintext"
 	"bulkhead/servers/spec"
 )
 
@@ -37,7 +38,7 @@ func NotFound(name string) *fault.Error {
 
 // Find returns one, even if it is withdrawn.
 func Find(db *gorm.DB, name string) (row Row, err error) {
-	if spec.IsText(name) {
+	if plaintext.IsText(name) {
 		err = db.Where("name = ?", name).Find(&row).Error
 	}
 	if err == nil && row.ServerID == "" {
@@ -101,7 +102,7 @@ func TenantIDs(db *gorm.DB, field string, slugs []string) (ids []string, err err
 		return nil, fault.BadField(field, "%s may name at most %d tenants.", field, MaxNamed)
 	}
 	var found []struct{ ID, Slug string }
-	texts := slices.DeleteFunc(slices.Clone(slugs), func(slug string) bool { return !spec.IsText(slug) })
+	texts := slices.DeleteFunc(slices.Clone(slugs), func(slug string) bool { return !plaintext.IsText(slug) })
 	if err := db.Table("tenants").Select("id, slug").Where("slug IN ?", texts).Scan(&found).Error; err != nil {
 		return nil, fmt.Errorf("read tenants: %w", err)
 	}

@@ -10,6 +10,7 @@ import (
 
 	"bulkhead/internal/fault"
 	"bulkhead/internal/netrule"
+	"bulkhead/internal/plaintext"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/secrets"
 	"bulkhead/servers/install"
@@ -37,7 +38,7 @@ func (s Source) validateGit() error {
 	switch {
 	case s.Runtime != "" && s.Runtime != sandbox.Node && s.Runtime != sandbox.Python && s.Runtime != sandbox.Binary:
 		return fault.BadField("source.runtime", `source.runtime must be "node", "python" or "binary". Leave it out to go by the project's files.`)
-	case s.Dir != "" && (!fs.ValidPath(s.Dir) || !IsText(s.Dir) || len(s.Dir) > maxPathBytes || strings.Contains(s.Dir, ":")):
+	case s.Dir != "" && (!fs.ValidPath(s.Dir) || !plaintext.IsText(s.Dir) || len(s.Dir) > maxPathBytes || strings.Contains(s.Dir, ":")):
 		return fault.BadField("source.dir", `source.dir must be a folder of the repository, such as packages/server, with no ".." and in at most %d bytes.`, maxPathBytes)
 	case len(s.Command) > 0 && s.Command[0] == "":
 		return fault.BadField("source.command", "source.command must start with a program.")
@@ -55,7 +56,7 @@ func (r Repository) validate(field string) error {
 // checkBuildURL checks an address that a build is to reach, and the secret that it sends there.
 func checkBuildURL(field, text, secretField, secret string) error {
 	address, err := url.Parse(text)
-	if err != nil || len(text) > maxPathBytes || !IsText(text) || strings.ContainsAny(text, " \"?#;$") || !strings.HasPrefix(text, "https://") && !strings.HasPrefix(text, "http://") {
+	if err != nil || len(text) > maxPathBytes || !plaintext.IsText(text) || strings.ContainsAny(text, " \"?#;$") || !strings.HasPrefix(text, "https://") && !strings.HasPrefix(text, "http://") {
 		return fault.BadField(field, "%s must be an https or http URL with no query, in at most %d bytes. SSH is not supported.", field, maxPathBytes)
 	}
 	number, _ := netip.ParseAddr(address.Hostname())

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"bulkhead/internal/fault"
+	"bulkhead/internal/plaintext"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/servers/archive"
 	"bulkhead/servers/install"
@@ -44,7 +45,7 @@ func (m Mount) HasFiles() bool { return len(m.Files)+len(m.FilesBase64) > 0 }
 
 // IsPlainPath reports whether a path is absolute, clean and not too long.
 func IsPlainPath(name string) bool {
-	return IsText(name) && len(name) <= maxPathBytes && path.IsAbs(name) && path.Clean(name) == name && !strings.ContainsAny(name, "\r\n") &&
+	return plaintext.IsText(name) && len(name) <= maxPathBytes && path.IsAbs(name) && path.Clean(name) == name && !strings.ContainsAny(name, "\r\n") &&
 		!slices.ContainsFunc(strings.Split(name, "/"), func(part string) bool { return len(part) > 255 })
 }
 

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"bulkhead/internal/fault"
+	"bulkhead/internal/plaintext"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/secrets"
 )
@@ -71,6 +72,6 @@ func (d Definition) validateSecrets() error {
 }
 
 func isSecretPath(file string) bool {
-	return IsText(file) && len(file) <= maxPathBytes && path.Clean(file) == file &&
+	return plaintext.IsText(file) && len(file) <= maxPathBytes && path.Clean(file) == file &&
 		slices.ContainsFunc(secretFolders, func(folder string) bool { return strings.HasPrefix(file, folder+"/") })
 }

@@ -11,6 +11,7 @@ import (
 
 	"bulkhead/catalog/bundle"
 	"bulkhead/internal/fault"
+	"bulkhead/internal/plaintext"
 	"bulkhead/secrets"
 	"bulkhead/servers/install"
 )
@@ -73,7 +74,7 @@ func (s Source) validateBundle() error {
 	switch {
 	case (s.URL == "") == (s.BundleBase64 == ""):
 		return fault.BadField("source.url", "A bundle needs either source.url or its content in source.bundle_base64.")
-	case s.URL != "" && (err != nil || len(s.URL) > maxURLBytes || !IsText(s.URL) || address.Hostname() == "" || address.Scheme != "https" || address.User != nil):
+	case s.URL != "" && (err != nil || len(s.URL) > maxURLBytes || !plaintext.IsText(s.URL) || address.Hostname() == "" || address.Scheme != "https" || address.User != nil):
 		return fault.BadField("source.url", "source.url must be the https URL of a bundle, with no password, in at most %d KiB.", maxURLBytes>>10)
 	case !sha256Text.MatchString(s.SHA256):
 		return fault.BadField("source.sha256", "source.sha256 must be 64 hexadecimal digits.")
@@ -101,7 +102,7 @@ func (s Source) configValues() []string { return slices.Collect(maps.Values(s.Co
 const SourceSnapshot = "snapshot"
 
 func (s Source) validateSnapshot() error {
-	if s.Snapshot == "" || len(s.Snapshot) > 64 || !IsText(s.Snapshot) {
+	if s.Snapshot == "" || len(s.Snapshot) > 64 || !plaintext.IsText(s.Snapshot) {
 		return fault.BadField("source.snapshot", "source.snapshot must be a snapshot's ID.")
 	}
 	if len(s.Command) == 0 || s.Command[0] == "" {

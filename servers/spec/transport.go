@@ -11,6 +11,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"bulkhead/internal/fault"
+	"bulkhead/internal/plaintext"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/servers/install"
 )
@@ -49,7 +50,7 @@ func (d Definition) validateTransport() error {
 		}
 	case t.Port < 1 || t.Port > 65535:
 		return fault.BadField("transport.port", "transport.port must be the port that the server listens on, from 1 to 65535.")
-	case badPath != nil || t.Path != "" && t.Path[0] != '/' || len(t.Path) > maxPathBytes || !IsText(t.Path):
+	case badPath != nil || t.Path != "" && t.Path[0] != '/' || len(t.Path) > maxPathBytes || !plaintext.IsText(t.Path):
 		return fault.BadField("transport.path", `transport.path must start with "/", and be at most %d bytes.`, maxPathBytes)
 	}
 	return nil
@@ -61,7 +62,7 @@ var ownHeaders = []string{"Accept", "Accept-Encoding", "Connection", "Content-Le
 func (s Source) validateRemote() error {
 	address, err := url.Parse(s.URL)
 	switch {
-	case err != nil || len(s.URL) > maxURLBytes || !IsText(s.URL) || address.Hostname() == "" || address.Scheme != "https" && address.Scheme != "http":
+	case err != nil || len(s.URL) > maxURLBytes || !plaintext.IsText(s.URL) || address.Hostname() == "" || address.Scheme != "https" && address.Scheme != "http":
 		return fault.BadField("source.url", "source.url must be an https or http URL, such as https://mcp.example.com/mcp, in at most %d KiB.", maxURLBytes>>10)
 	case address.User != nil:
 		return fault.BadField("source.url", "source.url is stored as plain text, so it may not hold a user or a password. Put a secret in a header.")
@@ -71,7 +72,7 @@ func (s Source) validateRemote() error {
 	for _, name := range slices.Sorted(maps.Keys(s.Headers)) {
 		canonical := http.CanonicalHeaderKey(name)
 		switch value := s.Headers[name]; {
-		case !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) || !IsText(value):
+		case !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) || !plaintext.IsText(value):
 			return fault.BadField("source.headers", "The header %.200q has a character that HTTP doesn't allow, in its name or its value.", name)
 		case slices.Contains(ownHeaders, canonical) || strings.HasPrefix(canonical, "Mcp-"):
 			return fault.BadField("source.headers", "Bulkhead sets the header %s itself.", canonical)

@@ -12,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"bulkhead/internal/fault"
+	"bulkhead/internal/plaintext"
 	"bulkhead/internal/toolname"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/sandboxes/upstream"
@@ -165,7 +166,7 @@ func decodeFiles(field string, texts, encodedFiles map[string]string) (map[strin
 	total, names := 0, slices.Sorted(maps.Keys(files))
 	for _, name := range names {
 		tooLong := len(name) > maxPathBytes || slices.ContainsFunc(strings.Split(name, "/"), func(part string) bool { return len(part) > 255 })
-		if name == "." || !fs.ValidPath(name) || !IsText(name) || tooLong {
+		if name == "." || !fs.ValidPath(name) || !plaintext.IsText(name) || tooLong {
 			return nil, fault.BadField(field+".files", `%.200q must be a relative path with no "." or "..", in at most %d bytes and 255 for each part.`, name, maxPathBytes)
 		}
 		if at, _ := slices.BinarySearch(names, name+"/"); at < len(names) && strings.HasPrefix(names[at], name+"/") {
@@ -196,7 +197,7 @@ func checkEnv(field string, env map[string]string) error {
 func checkList(field string, values []string) error {
 	total := 0
 	for _, value := range values {
-		if !IsText(value) || len(value) > maxValueBytes {
+		if !plaintext.IsText(value) || len(value) > maxValueBytes {
 			return fault.BadField(field, "Each entry of %s must be UTF-8 text with no NUL, in at most %d KiB.", field, maxValueBytes>>10)
 		}
 		total += len(value)
@@ -207,16 +208,13 @@ func checkList(field string, values []string) error {
 	return nil
 }
 
-// IsText reports whether PostgreSQL can store s as text.
-func IsText(s string) bool { return utf8.ValidString(s) && !strings.ContainsRune(s, 0) }
-
 func (d Definition) validateDisabledTools() error {
 	if len(d.DisabledTools) > tenants.MaxPatterns {
 		return fault.BadField("disabled_tools", "A list may have up to %d patterns.", tenants.MaxPatterns)
 	}
 	for i, pattern := range d.DisabledTools {
 		switch field := fmt.Sprint("disabled_tools.", i); {
-		case strings.TrimSpace(pattern) == "" || len(pattern) > tenants.MaxPatternBytes || !IsText(pattern) || strings.ContainsAny(pattern, "\r\n"):
+		case strings.TrimSpace(pattern) == "" || len(pattern) > tenants.MaxPatternBytes || !plaintext.IsText(pattern) || strings.ContainsAny(pattern, "\r\n"):
 			return fault.BadField(field, "A pattern is one line of 1 to %d bytes, such as delete_*.", tenants.MaxPatternBytes)
 		case strings.HasPrefix(pattern, d.Name+toolname.Separator):
 			return fault.BadField(field, "Write the tool as its server names it, without %s%s in front.", d.Name, toolname.Separator)

@@ -15,6 +15,7 @@ import (
 
 	"bulkhead/internal/fault"
 	"bulkhead/internal/jsondoc"
+	"bulkhead/internal/plaintext"
 	"bulkhead/servers/install"
 	"bulkhead/servers/pins"
 	"bulkhead/servers/routes"
@@ -148,7 +149,7 @@ func (s *Store) Of(ctx context.Context, tenantID string) *gorm.DB {
 // FindServer returns a NotFound fault for a name that the tenant doesn't have.
 func (s *Store) FindServer(ctx context.Context, tenantID, name string) (ServerRow, error) {
 	var rows []ServerRow
-	if spec.IsText(name) {
+	if plaintext.IsText(name) {
 		if err := s.Of(ctx, tenantID).Where("name = ?", name).Find(&rows).Error; err != nil {
 			return ServerRow{}, fmt.Errorf("read server: %w", err)
 		}
