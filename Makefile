@@ -61,9 +61,12 @@ build: setup bin/bulkhead bin/reseed.node
 bin/reseed.node: runtime/guest/preload/native/reseed.c
 	$(CC) -O2 -Wall -Wextra -Werror -shared -fPIC -nostdlib -Wl,-z,nodelete -fno-stack-protector -o $@ $<
 
-.PHONY: dist image install
-dist: build sdk/typescript/node_modules/.package-lock.json
-	packaging/dist $(VERSION)
+.PHONY: dist dist-packages image install
+dist: build dist-packages sdk/typescript/node_modules/.package-lock.json
+	$(WITH_NODE) packaging/dist $(VERSION)
+
+dist-packages:
+	@scripts/install-packages dist
 
 image: build
 	packaging/image $(VERSION)
