@@ -65,6 +65,9 @@ func TestGateway(t *testing.T) {
 		"subjects' ports":   testPreviewsOfSubjects,
 		"rotation":          testRotationCutsStreams,
 		"sleep and wake":    testSleepAndWake,
+		"deferred start":    testDeferredStart,
+		"deferred pins":     testDeferredPinCheck,
+		"deferred, no room": testDeferredStartWithoutRoom,
 		"scopes":            testScopes,
 		"read-only keys":    testReadOnlyKeys,
 		"tokens":            testTokens,
@@ -117,6 +120,7 @@ func testBadRequests(t *testing.T, s *stack) {
 	}
 
 	c := fresh.open(newest)
+	c.call("received", "{}")
 	c.expect(c.do(post, `{"jsonrpc":`), 400, "-32700")
 	c.expect(c.do(post, `{"jsonrpc":"2.0","id":1,"method":"ping","Method":"smuggled"}`), 400, "-32600")
 	c.expect(c.do(post, toolCall("1", "echo", `{"text":"`+strings.Repeat("x", 10_000)+`"}`)), 413, "10000 bytes")
@@ -127,8 +131,8 @@ func testBadRequests(t *testing.T, s *stack) {
 	c.expect(c.do(post, "["+ping+"]"), 400, "no batches")
 	c.expect(c.do(post, initialize(newest)), 200, "already initialized")
 	c.expect(c.do(post, ping, "Mcp-Protocol-Version", newest, "Accept", "text/event-stream"), 200, "data: ", `"result":{}`)
-	if seen := c.call("received", "{}"); strings.Count(seen, "\n") != 3 {
-		t.Errorf("the server should have seen the handshake, one ping and this call:\n%s", seen)
+	if seen := c.call("received", "{}"); strings.Count(seen, "\n") != 4 {
+		t.Errorf("the server should have seen the handshake, one ping and the two calls:\n%s", seen)
 	}
 	c.expect(c.do(http.MethodDelete, ""), 204)
 	c.expect(c.do(post, ping), 404)

@@ -29,6 +29,7 @@ const (
 	Sample       = "sampling/createMessage"
 	Initialized  = "notifications/initialized"
 	Cancelled    = "notifications/cancelled"
+	RootsChanged = "notifications/roots/list_changed"
 	Progress     = "notifications/progress"
 	Log          = "notifications/message"
 	Updated      = "notifications/resources/updated"

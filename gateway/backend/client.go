@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"bulkhead/mcp"
 	"bulkhead/mcp/bridge"
 	"bulkhead/mcp/jsonrpc"
 	"bulkhead/tenants"
@@ -64,8 +65,11 @@ type Client struct {
 	gone atomic.Bool
 	// own are the sandboxes that serve only it. The tenant's mutex guards them.
 	own []*Sandbox
+	// confirming is held while its sandbox is asked for the lists in foretold.
+	confirming sync.Mutex
 
-	mu sync.Mutex
+	mu       sync.Mutex
+	foretold []string
 	// questions are the servers' requests that it has not answered, oldest first.
 	questions []*question
 	// parked are the jobs that wait for it to come back with answers, by their state.
@@ -73,9 +77,9 @@ type Client struct {
 	parked map[string]*job
 }
 
-// NewClient returns a Client that gets nothing until it joins. bound is what an earlier run stored of Bound.
-func (t *Tenant) NewClient(id Identity, bound bool, session Session) *Client {
-	c := &Client{Identity: id, tenant: t, session: session, parked: map[string]*job{}}
+// NewClient returns a Client that gets nothing until it joins. bound and foretold are what was stored of Bound and Foretold.
+func (t *Tenant) NewClient(id Identity, bound bool, foretold []string, session Session) *Client {
+	c := &Client{Identity: id, tenant: t, session: session, foretold: foretold, parked: map[string]*job{}}
 	c.bound.Store(bound)
 	return c
 }
@@ -147,6 +151,9 @@ func (c *Client) HangUp() {
 func (c *Client) Notify(ctx context.Context, m *jsonrpc.Message) {
 	for _, s := range c.ownSandboxes() {
 		if s.speaks.Wants(m.Method) {
+			if m.Method != mcp.Initialized {
+				s.untouched.Store(false)
+			}
 			s.write(ctx, m.Raw)
 		}
 	}

@@ -102,7 +102,7 @@ func (j *job) settle(reply *jsonrpc.Message) {
 // read learns what it can from a reply, and returns it as its client may have it.
 func (j *job) read(l *link, r *Request, reply *jsonrpc.Message) *jsonrpc.Message {
 	s := j.relay.sandbox
-	if reply.Result != nil {
+	if s.teachReply(r, reply); reply.Result != nil {
 		if revision := bridge.Agreed(j.method, reply); revision != "" {
 			s.greeted(l, revision)
 		}

@@ -129,6 +129,7 @@ func (c *Client) Answer(ctx context.Context, m *jsonrpc.Message) {
 	if q.then != nil {
 		q.then(m)
 	} else {
+		q.relay.sandbox.untouched.Store(false)
 		q.relay.sandbox.write(ctx, m.WithID(q.askedAs)...)
 	}
 }

@@ -180,6 +180,7 @@ func (r *Request) Watch(to Target) map[string]*jsonrpc.Message {
 	var l *link
 	if err == nil {
 		defer s.release(true)
+		s.untouched.Store(false)
 		l, err = s.ready(r.ctx)
 	}
 	if err == nil {

@@ -13,6 +13,7 @@ import (
 	"bulkhead/audit"
 	"bulkhead/calls"
 	"bulkhead/internal/rawjson"
+	"bulkhead/mcp"
 	"bulkhead/mcp/bridge"
 	"bulkhead/mcp/jsonrpc"
 	"bulkhead/servers/routes"
@@ -123,6 +124,9 @@ func (r *Request) Send(work Work) *jsonrpc.Message {
 	l, err := r.awaitReady(r.ctx, s)
 	if err != nil {
 		return jsonrpc.FromError(err)
+	}
+	if r.confirm(l, work.Route); mcp.IsWork(r.Method) {
+		s.untouched.Store(false)
 	}
 	// What was accepted may have changed since policy asked, and so may the sandbox.
 	if refusal, _ := r.checkPin(r.ctx, l, work.Route, work.Params); refusal != nil {

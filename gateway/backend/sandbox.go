@@ -6,9 +6,11 @@ import (
 	"crypto/sha256"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"bulkhead/internal/fault"
+	"bulkhead/mcp"
 	"bulkhead/mcp/bridge"
 	"bulkhead/mcp/jsonrpc"
 	"bulkhead/sandboxes"
@@ -53,6 +55,8 @@ type Sandbox struct {
 	life     *lifecycle.Life[*link]
 	// ctx ends when it does.
 	ctx context.Context
+	// untouched says that clients have sent it nothing but a handshake, a log level, pings and requests for lists.
+	untouched atomic.Bool
 
 	mu sync.Mutex
 	// route is the newest seen, so that an edit of the timeouts applies.
@@ -198,6 +202,11 @@ func (s *Sandbox) start() error {
 	if s.owner != nil {
 		session = []byte(s.owner.Name)
 	}
+	// Only now, so that a client which is told to try again still has its session.
+	if s.speaks.Belated {
+		s.owner.bound.Store(true)
+		s.owner.session.Save()
+	}
 	route := s.currentRoute()
 	record := s.tenant.config.Records.Open(sandboxes.Record{
 		SessionHash: session, ID: conn.ID(), TenantID: s.tenant.id, ServerID: s.scope.ServerID, Server: s.server, Version: s.runs(),
@@ -206,12 +215,16 @@ func (s *Sandbox) start() error {
 	l := s.attach(conn, record, nil, false)
 	ctx, cancel := context.WithTimeout(s.ctx, route.StartTimeout+route.CallTimeout)
 	defer cancel()
-	revision, refusal := s.speaks.Open(ctx, l, s.relay.watch)
+	revision, hello, refusal := s.speaks.Open(ctx, l, s.relay.watch)
 	if refusal != nil {
 		return s.failToStart(fault.New(fault.Unavailable, "server_failed", "Server %q failed at its handshake. %.500s%s", s.server, conn.Mask(refusal.ErrorText()), map[bool]string{true: s.starting.advice()}[ctx.Err() != nil]))
 	}
+	if s.speaks.Belated {
+		shownHello(route, l, hello)
+		s.teach(bridge.Client{}, mcp.Initialize, func(f *forecast) answer { return f.helloAnswer(hello) })
+	}
 	if revision != "" {
-		if s.greeted(l, revision); !s.single {
+		if s.greeted(l, revision); !s.single && !s.speaks.Verbatim {
 			go s.resubscribe() // For the sessions of the sandbox that it replaces.
 		}
 	}

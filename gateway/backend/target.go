@@ -51,6 +51,9 @@ func (r *Request) Target(route routes.Route) Target {
 	return to
 }
 
+// Started reports whether the target has a sandbox, be it asleep or on its way up.
+func (to Target) Started() bool { return to.sandbox != nil }
+
 // serves reports whether a sandbox takes more requests. One that would otherwise
 // live for ever gives way to a new version when it has none in flight.
 func (s *Sandbox) serves(route routes.Route) bool {
@@ -132,7 +135,8 @@ func (r *Request) acquire(to Target) (*Sandbox, error) {
 	}
 	s := t.newSandbox(a, to.Route, to.Route.Version, memory{}, time.Now())
 	s.life.Acquire()
-	binds := to.scope.Session != "" && c.ServerID != ""
+	s.untouched.Store(true)
+	binds := to.scope.Session != "" && c.ServerID != "" && !to.Speaks.Belated
 	if binds {
 		c.bound.Store(true)
 	}

@@ -30,6 +30,7 @@ type Tenant struct {
 	// sandboxes holds each until it is gone, and scopes those that can be found again.
 	sandboxes map[*Sandbox]struct{}
 	scopes    map[scope]*Sandbox
+	forecasts map[forecastKey]*forecast
 	// awake holds those that run or are about to.
 	awake map[*Sandbox]struct{}
 	// fullAt is how many were awake when the host last had no room, which is
@@ -43,6 +44,7 @@ func (b *Service) NewTenant(id string, screen Screen) *Tenant {
 	return &Tenant{
 		Service: b, id: id, screen: screen, marks: b.config.Marks.Of(id), pace: rate.NewLimiter(linesPerSecond, linesAtOnce),
 		clients: map[string]*Client{}, sandboxes: map[*Sandbox]struct{}{}, scopes: map[scope]*Sandbox{}, awake: map[*Sandbox]struct{}{},
+		forecasts: map[forecastKey]*forecast{},
 	}
 }
 
@@ -111,6 +113,9 @@ func (t *Tenant) EndKey(id string) {
 func (t *Tenant) Reroute(routes func() map[string]routes.Route) {
 	all := t.all() // First, or the sandbox of a new server could be taken for that of a deleted one.
 	current := routes()
+	t.mu.Lock()
+	maps.DeleteFunc(t.forecasts, func(key forecastKey, f *forecast) bool { return current[key.serverID].Pins != f.pins })
+	t.mu.Unlock()
 	for _, s := range all {
 		if route, exists := current[s.scope.ServerID]; exists {
 			s.reroute(route)
@@ -162,6 +167,7 @@ func (t *Tenant) DialPort(ctx context.Context, route routes.Route, sandboxID str
 	if s == nil || !s.acquire(route) {
 		return nil, false, nil
 	}
+	s.untouched.Store(false)
 	context.AfterFunc(ctx, func() { s.release(true) })
 	l, err := s.ready(ctx)
 	if err != nil {

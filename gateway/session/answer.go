@@ -36,12 +36,16 @@ func (c *call) Answer(route routes.Route, params rawjson.Object) (_ *jsonrpc.Mes
 	case lists && c.Combined:
 		return c.combinedList(list, params), true
 	case lists:
-		return c.pinnedList(list, to, params)
+		reply := c.pinnedList(list, to, params)
+		if reply == nil {
+			reply = c.request.Foretell(to, params)
+		}
+		return reply, reply != nil
 	// A ping that woke a sandbox would keep most from ever sleeping.
 	case method == mcp.Ping && (!to.Speaks.Verbatim || !to.Awake):
 		return jsonrpc.NewResult(jsonrpc.Empty), true
 	case to.Speaks.Verbatim:
-		return nil, false
+		return c.inServersStead(to, params)
 	case mcp.IsHello(method):
 		return c.hello(to, params), true
 	case method == mcp.SetLevel:
@@ -52,20 +56,36 @@ func (c *call) Answer(route routes.Route, params rawjson.Object) (_ *jsonrpc.Mes
 	return c.subscribe(to, rawjson.Text(params.Get("uri"))), true
 }
 
-func (c *call) pinnedList(list mcp.List, to backend.Target, params rawjson.Object) (_ *jsonrpc.Message, taken bool) {
+// inServersStead answers for a session's own server while that has no sandbox, where its answer is known.
+func (c *call) inServersStead(to backend.Target, params rawjson.Object) (reply *jsonrpc.Message, taken bool) {
+	switch s := c.session; {
+	case c.m.Method == mcp.Initialize:
+		if reply = c.request.Foretell(to, params); reply != nil {
+			s.mu.Lock()
+			s.peer.Deferred = true
+			s.mu.Unlock()
+		}
+	case c.m.Method == mcp.SetLevel && !to.Started() && rawjson.Get(to.Capabilities(), "logging") != nil:
+		reply = s.setLevel(rawjson.Text(params.Get("level")))
+	}
+	return reply, reply != nil
+}
+
+// pinnedList returns nil unless the pins alone can answer.
+func (c *call) pinnedList(list mcp.List, to backend.Target, params rawjson.Object) *jsonrpc.Message {
 	if to.Unconnected {
 		entries, _ := c.request.Pinned(list, to)
-		return c.listOf(list, to, entries), true
+		return c.listOf(list, to, entries)
 	}
 	// Resources often come and go unannounced, such as files or rows.
-	if to.Awake || list == mcp.Resources || rawjson.Text(params.Get("cursor")) != "" {
-		return nil, false
+	if to.Awake || list == mcp.Resources || rawjson.Text(params.Get("cursor")) != "" || to.Speaks.Belated && !to.Started() {
+		return nil
 	}
 	entries, current := c.request.Pinned(list, to)
 	if !current {
-		return nil, false
+		return nil
 	}
-	return c.listOf(list, to, entries), true
+	return c.listOf(list, to, entries)
 }
 
 func (c *call) listOf(list mcp.List, to backend.Target, entries []rawjson.Value) *jsonrpc.Message {

@@ -188,6 +188,10 @@ func (s *Session) take(ctx context.Context, from Caller, m *jsonrpc.Message) {
 	case m.Method == mcp.Cancelled:
 		s.cancel(rawjson.Parse(m.Params))
 	default:
+		// A server that starts later asks for the roots as they are then.
+		if peer := s.Peer(); peer.Deferred && m.Method != mcp.Initialized && m.Method != mcp.RootsChanged && m.Method != mcp.Progress {
+			s.client.Start(ctx, backend.Origin{Peer: peer, Method: m.Method, KeyName: from.Grant.Key.Name, Person: from.Grant.Key.Owner}, from.Route)
+		}
 		s.client.Notify(ctx, m)
 	}
 }

@@ -89,13 +89,13 @@ func (t *Table) newSession(name, keyID string, user tenants.User, state stored) 
 	traits := transports[state.Transport]
 	s := &Session{
 		table: t, transport: state.Transport, toolset: state.Toolset, out: newOutbox(t.config.MaxMessageBytes, &t.keptBytes, traits.resumable),
-		peer: bridge.Client{Era: traits.era, Revision: state.Revision, Level: state.Level}, subscriptions: state.Subscriptions, clientName: state.Client, clock: clock{used: time.Now()},
+		peer: bridge.Client{Era: traits.era, Revision: state.Revision, Level: state.Level, Deferred: state.Deferred}, subscriptions: state.Subscriptions, clientName: state.Client, clock: clock{used: time.Now()},
 	}
 	s.history = t.enforce.NewHistory(cmp.Or(state.Conversation, name), keyID, state.ReadPrivateAt, s.Save)
 	s.client = t.backend.NewClient(backend.Identity{
 		Name: name, KeyID: keyID, TokenID: state.TokenID, User: user, Conversation: state.Conversation,
 		ServerID: state.ServerID, Era: traits.era, Mixed: traits.byLabel && !state.Labelled,
-	}, state.Bound, s)
+	}, state.Bound, state.Foretold, s)
 	return s
 }
 

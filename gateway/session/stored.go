@@ -24,6 +24,9 @@ type stored struct {
 	Client        *string `json:"client,omitempty"`
 	ReadPrivateAt int64   `json:"read_private_at,omitempty"`
 	Toolset       string  `json:"toolset,omitempty"`
+	// Deferred is as in bridge.Client, and Foretold as in backend.Client.
+	Deferred bool     `json:"deferred,omitempty"`
+	Foretold []string `json:"foretold,omitempty"`
 }
 
 // Save implements backend.Session.
@@ -41,7 +44,7 @@ func (s *Session) save() {
 	}
 	state, _ := json.Marshal(stored{ // Plain data.
 		s.transport, traits.byLabel && !c.Mixed, c.ServerID, c.Bound(), string(s.peer.Greeting), s.peer.Revision, s.peer.Level, s.subscriptions,
-		c.TokenID, c.Conversation, s.clientName, s.history.ReadPrivateAt(), s.toolset,
+		c.TokenID, c.Conversation, s.clientName, s.history.ReadPrivateAt(), s.toolset, s.peer.Deferred, c.Foretold(),
 	})
 	s.clock.saved = s.clock.used
 	s.table.config.Records.SaveSession(sandboxes.Session{TenantID: s.table.tenantID, Name: c.Name, KeyID: c.KeyID, PersonID: c.User.PersonID, Subject: c.User.Subject, State: state, LastUsedAt: s.clock.used})

@@ -29,6 +29,8 @@ type Client struct {
 	Greeting rawjson.Value
 	// Level is the least severe log message that it wants, or "".
 	Level string
+	// Deferred says that Bulkhead answered its initialize in the stead of a copy of its own, which gets it once it starts.
+	Deferred bool
 
 	capabilities, info rawjson.Value
 	// greeted is set by the first initialize, whatever comes of it.
@@ -40,6 +42,11 @@ func (c Client) Greeted(params rawjson.Value) Client {
 	c.Greeting, c.greeted = params, true
 	c.capabilities, c.info = rawjson.Get(params, "capabilities"), rawjson.Get(params, "clientInfo")
 	return c
+}
+
+// OtherMeta returns a request's _meta, without what describes its client.
+func OtherMeta(params rawjson.Object) rawjson.Object {
+	return rawjson.Parse(params.Get("_meta")).Without(describingKeys...)
 }
 
 // In returns the client as it is for one request.

@@ -39,10 +39,14 @@ type Server struct {
 	// Verbatim says that it and its one client shake hands with each other. What they
 	// say is then relayed as it is.
 	Verbatim bool
+	// Belated says that its client is Deferred, so Bulkhead repeats that client's side of the handshake.
+	Belated bool
 	// Greeting is the params of its initialize, or what would be.
 	Greeting rawjson.Value
 	// oneRequest says that nothing outlasts its first reply.
 	oneRequest bool
+	// level is the one that a Deferred client has set, if any.
+	level string
 }
 
 // Conn is the way to a running server, for Bulkhead's own messages.
@@ -64,8 +68,8 @@ func Meet(c Client, method string, speaks func(Era) bool, serves Audience) Serve
 	if !speaks(s.Era) {
 		s.Era.stateless = !s.Era.stateless
 	}
-	if s.Verbatim = method == mcp.Initialize && serves == OneClient && !s.Era.stateless; s.Verbatim {
-		s.Greeting = c.Greeting
+	if s.Verbatim = (method == mcp.Initialize || c.Deferred) && serves == OneClient && !s.Era.stateless; s.Verbatim {
+		s.Greeting, s.Belated, s.level = c.Greeting, c.Deferred, c.Level
 	} else if serves != Everyone {
 		s.Greeting = c.greeting(serves)
 	}
@@ -87,29 +91,32 @@ func (c Client) greeting(serves Audience) rawjson.Value {
 }
 
 // Open readies a new copy for requests, and returns the revision that it speaks or its
-// refusal. The revision is "" for one that its own client is about to greet.
-func (s Server) Open(ctx context.Context, conn Conn, watch *Watch) (revision string, refusal *jsonrpc.Message) {
+// refusal. The revision is "" for one that its own client is about to greet. hello is its result of initialize, if it was sent one.
+func (s Server) Open(ctx context.Context, conn Conn, watch *Watch) (revision string, hello rawjson.Value, refusal *jsonrpc.Message) {
 	switch {
-	case s.Verbatim:
-		return "", nil
+	case s.Verbatim && !s.Belated:
+		return "", nil, nil
 	case s.Era.stateless:
 		if !s.oneRequest {
 			watch.listen(conn, nil)
 		}
-		return revisions.Stateless, nil
+		return revisions.Stateless, nil, nil
 	}
 	reply := conn.Request(ctx, mcp.Initialize, s.Greeting)
 	if reply.Result == nil {
-		return "", reply
+		return "", nil, reply
 	}
 	conn.Tell(jsonrpc.NewNotification(mcp.Initialized, jsonrpc.Empty))
-	if rawjson.Get(reply.Result, "capabilities", "logging") != nil {
-		// Each client has its own level, so Bulkhead does the filtering.
+	level := s.level
+	if !s.Verbatim {
+		level = mcp.Levels[0] // Each client has its own, so Bulkhead does the filtering.
+	}
+	if level != "" && rawjson.Get(reply.Result, "capabilities", "logging") != nil {
 		ctx, cancel := context.WithTimeout(ctx, levelPatience)
 		defer cancel()
-		conn.Request(ctx, mcp.SetLevel, rawjson.Value(`{"level":"debug"}`))
+		conn.Request(ctx, mcp.SetLevel, rawjson.Set(nil, rawjson.Quote(level), "level"))
 	}
-	return Agreed(mcp.Initialize, reply), nil
+	return Agreed(mcp.Initialize, reply), reply.Result, nil
 }
 
 // ClientName is the name and the version of the client that the server was told of.
@@ -124,6 +131,21 @@ func (s Server) Sees(c Client) rawjson.Value {
 		return c.capabilities
 	}
 	return rawjson.Get(s.Greeting, "capabilities")
+}
+
+// Knows returns all that the server is told of a client that makes a request.
+func (s Server) Knows(c Client) rawjson.Value {
+	if s.Era.stateless {
+		return rawjson.Object{}.Set(c.describe(nil).Value(), "_meta").Set(rawjson.Parse(c.capabilities).Value(), "capabilities").Value()
+	}
+	return s.Greeting
+}
+
+// IsOpenedAsUsual reports whether the server's greeting is well formed, and asks for the revision that an Opening does.
+func (s Server) IsOpenedAsUsual() bool {
+	members := rawjson.Parse(s.Greeting)
+	return s.Era.stateless || rawjson.Text(members.Get("protocolVersion")) == s.Era.Revision() && members.Get("capabilities").Kind() == '{' &&
+		members.Get("clientInfo", "name").Kind() == '"' && members.Get("clientInfo", "version").Kind() == '"'
 }
 
 // Params are those with which Bulkhead asks for something in a client's stead.
@@ -141,7 +163,10 @@ func (s Server) Probe(id rawjson.Value) *jsonrpc.Message {
 
 // Wants reports whether a notification from its one client means anything to the server.
 func (s Server) Wants(method string) bool {
-	return s.Verbatim || !s.Era.stateless && method != mcp.Initialized && method != mcp.Progress
+	if s.Verbatim {
+		return !s.Belated || method != mcp.Initialized
+	}
+	return !s.Era.stateless && method != mcp.Initialized && method != mcp.Progress
 }
 
 // Request puts a client's params in the server's era.

@@ -58,13 +58,15 @@ type Items struct {
 	waiting                    map[Subject][]int
 	waitingCount, waitingBytes int
 	runsCode                   map[string]bool // by tool
+	// presented has, by version, the subjects of the digests that it is known to have presented.
+	presented map[int]map[string]Subject
 	// unsaved were seen in a running server, and are not stored yet.
 	unsaved []ItemRow
 }
 
 // NewItems returns those of a server, which are empty until Load. save is to store what TakeUnsaved returns.
 func NewItems(db *gorm.DB, tenantID, serverID, server string, save func(*Items)) *Items {
-	l := &Items{TenantID: tenantID, ServerID: serverID, Server: server, db: db, save: save}
+	l := &Items{TenantID: tenantID, ServerID: serverID, Server: server, db: db, save: save, presented: map[int]map[string]Subject{}}
 	l.clear()
 	return l
 }
@@ -95,6 +97,7 @@ func (l *Items) clear() {
 
 // enter needs l.mu held.
 func (l *Items) enter(row ItemRow, size int) {
+	l.notePresented(row.Version, row.Digest, row.subject())
 	if _, known := l.accepted[row.Digest]; known {
 		return
 	}
@@ -105,6 +108,26 @@ func (l *Items) enter(row ItemRow, size int) {
 	if row.RunsCode {
 		l.runsCode[string(row.Name)] = true
 	}
+}
+
+// notePresented needs l.mu held.
+func (l *Items) notePresented(version int, digest string, subject Subject) {
+	if l.presented[version] == nil {
+		l.presented[version] = map[string]Subject{}
+	}
+	l.presented[version][digest] = subject
+}
+
+// Outgrew reports whether a copy of a version has presented a definition of a kind that its pins lack.
+func (l *Items) Outgrew(p *Pins, version int, kind Kind) bool {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	for digest, subject := range l.presented[version] {
+		if subject.Kind == kind && !slices.Contains(p.Digests(subject), digest) {
+			return true
+		}
+	}
+	return false
 }
 
 // Accepts reports whether every one of the digests is accepted.
@@ -131,12 +154,19 @@ func (l *Items) CountWaiting() int {
 // Observe takes a definition that a running copy of a version presented, and
 // reports whether it is accepted. A new one is stored for review in the background.
 func (l *Items) Observe(item Item, version int) (accepted bool) {
-	if l.Accepts(item.Digest) {
+	l.mu.RLock()
+	_, noted := l.presented[version][item.Digest]
+	accepted = l.accepted[item.Digest]
+	l.mu.RUnlock()
+	if accepted && noted {
 		return true
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	accepted, known := l.accepted[item.Digest]
+	if known {
+		l.notePresented(version, item.Digest, item.Subject)
+	}
 	if known || l.waitingCount >= maxWaiting || l.waitingBytes+len(item.Body) > maxWaitingBytes || len(l.waiting[item.Subject]) >= maxWaitingPerName {
 		return accepted
 	}
