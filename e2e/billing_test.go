@@ -103,7 +103,7 @@ func TestBrowserPlansQuotasBudgetsAndInvoices(t *testing.T) {
 	}
 	racing.Wait()
 	equal(t, "sandboxes made by six requests at once", made.Load(), 2)
-	_, err := instance.Connect(harness.Context(t), acme.MCPURL("probe"), acme.Key, "2025-11-25", nil)
+	_, err := instance.Call(harness.Context(t), harness.Connect(t, acme.MCPURL("probe"), acme.Key), "recall", nil)
 	if err == nil {
 		t.Error("a session got a third sandbox")
 	}

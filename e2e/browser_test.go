@@ -91,7 +91,7 @@ func TestBrowserFromFirstAccountToToolCall(t *testing.T) {
 	b.look("first-call")
 	b.checkSnippets(url, key)
 
-	session := harness.Connect(t, url, key)
+	session := harness.ConnectAwake(t, url, key)
 	b.visit(running.URL + "/t/acme/servers/everything/sandboxes")
 	b.see("#live", "My client")
 	b.look("server-sandboxes")

@@ -2,6 +2,8 @@ package e2e_test
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"net/http"
 	"testing"
 
@@ -59,6 +61,39 @@ func TestAStatelessClientUsesAnOlderServer(t *testing.T) {
 		t.Error("a call outlasted its limit")
 	} else {
 		contains(t, err.Error(), "within 1s")
+	}
+}
+
+func TestClientsThatOnlyListStartNoSandbox(t *testing.T) {
+	t.Parallel()
+	tenant, ctx := newTenant(t, "eras-lists"), harness.Context(t)
+	harness.Add(t, tenant, fromPackage("everything", "npm", "@modelcontextprotocol/server-everything", "2026.8.31"))
+	url := tenant.MCPURL("everything")
+	lengths := func(session *mcp.ClientSession) string {
+		tools, errTools := session.ListTools(ctx, nil)
+		prompts, errPrompts := session.ListPrompts(ctx, nil)
+		resources, errResources := session.ListResources(ctx, nil)
+		templates, errTemplates := session.ListResourceTemplates(ctx, nil)
+		if err := errors.Join(errTools, errPrompts, errResources, errTemplates); err != nil {
+			t.Fatal(err)
+		}
+		return fmt.Sprint(len(tools.Tools), len(prompts.Prompts), len(resources.Resources), len(templates.ResourceTemplates))
+	}
+	bare, err := instance.Connect(ctx, url, tenant.Key, revisions.LastWithHandshake, &mcp.ClientOptions{Capabilities: &mcp.ClientCapabilities{}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = bare.Close() }() // The tenant goes with the test.
+	rooted := harness.Connect(t, url, tenant.Key)
+	given := map[*mcp.ClientSession]string{bare: lengths(bare), rooted: lengths(rooted)}
+	equal(t, "TypeScript's lists", harness.CallTypeScript(t, url, tenant.Key, "", nil), given[bare])
+	equal(t, "Python's lists", harness.CallPython(t, url, tenant.Key, "", nil), given[bare])
+	equal(t, "a client with roots has other tools", given[rooted] != given[bare], true)
+	equal(t, "the sandboxes that listing started", len(harness.Logs(t, tenant, "everything").Sandboxes), 0)
+
+	for _, session := range []*mcp.ClientSession{bare, rooted} {
+		contains(t, harness.Call(t, session, "echo", object{"message": "at last"}), "at last")
+		equal(t, "the lists of its own sandbox", lengths(session), given[session])
 	}
 }
 

@@ -53,7 +53,7 @@ func TestRestarts(t *testing.T) {
 
 	t.Log("A build survives kill -9, and keeps the lock that it had made.")
 	harness.Add(t, tenant, probe.Definition("probe"))
-	orphan := harness.Connect(t, tenant.MCPURL("probe"), tenant.Key).ID()
+	orphan := harness.ConnectAwake(t, tenant.MCPURL("probe"), tenant.Key).ID()
 	interrupt(http.MethodPost, "/servers", fromPackage("app", "npm", "app", ""), running.Kill)
 	publishDep(r, "1.1.0", "newer")
 	restart()
@@ -65,7 +65,7 @@ func TestRestarts(t *testing.T) {
 	servesFirst()
 
 	t.Log("Ctrl-C leaves nothing, with a session open and a build running.")
-	harness.Connect(t, tenant.MCPURL("probe"), tenant.Key)
+	harness.ConnectAwake(t, tenant.MCPURL("probe"), tenant.Key)
 	if len(leftovers(t, running.DataDir)) == 0 {
 		t.Error("the search for leftovers doesn't see a running instance")
 	}

@@ -84,7 +84,7 @@ func TestSessions(t *testing.T) {
 	})
 
 	t.Run("an edit replaces spares and lets sessions finish", func(t *testing.T) {
-		old := harness.Connect(t, url, tenant.Key)
+		old, unstarted := harness.ConnectAwake(t, url, tenant.Key), harness.Connect(t, url, tenant.Key)
 		harness.Spares(t, tenant, "probe", 2)
 		harness.Do(t, tenant, http.MethodPatch, "/servers/probe", `{"env":{"COLOUR":"green"}}`, nil)
 		equal(t, "the serving version", harness.Await(t, tenant, "probe", spec.Ready).ServingVersion, 2)
@@ -93,6 +93,7 @@ func TestSessions(t *testing.T) {
 			equal(t, "a new session", harness.CallGo(t, url, tenant.Key, "env", colour), "green")
 		}
 		equal(t, "the open session", harness.Call(t, old, "env", colour), "red")
+		equal(t, "one that had no sandbox yet", harness.Call(t, unstarted, "env", colour), "green")
 	})
 
 	t.Run("a failed edit leaves the last version serving", func(t *testing.T) {

@@ -135,7 +135,7 @@ func testDeferredPinCheck(t *testing.T, s *stack) {
 }
 
 func testDeferredStartWithoutRoom(t *testing.T, s *stack) {
-	s.addChameleon(t, "latecomer", func(def *spec.Definition) { def.Egress.Allow = []string{"example.com"} })
+	s.addChameleon(t, "latecomer", func(def *spec.Definition) { def.Egress.Allow = []string{"example.test:443"} })
 	c := s.client(t, func(config *gateway.Config) { config.MaxAwakePerKey = 1 })
 	busy := c.open(newest)
 	busy.hold("1", "held")

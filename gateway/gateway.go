@@ -77,6 +77,9 @@ type Config struct {
 	StallTimeout time.Duration
 	// KeepAlive is the longest that an event stream stays silent: 15 seconds.
 	KeepAlive time.Duration
+	// ShelveAfter is how long a session whose sandbox sleeps stays in memory unused: 30 seconds. It is
+	// also how often the shelved ones are looked over.
+	ShelveAfter time.Duration
 	// StopTimeout is how long Close spends putting sandboxes to sleep: 20 seconds.
 	StopTimeout time.Duration
 }
@@ -107,6 +110,7 @@ func New(config Config) *Gateway {
 	config.MaxAwakePerKey = cmp.Or(config.MaxAwakePerKey, 100)
 	config.StallTimeout = cmp.Or(config.StallTimeout, 30*time.Second)
 	config.KeepAlive = cmp.Or(config.KeepAlive, 15*time.Second)
+	config.ShelveAfter = cmp.Or(config.ShelveAfter, 30*time.Second)
 	config.StopTimeout = cmp.Or(config.StopTimeout, 20*time.Second)
 	g := &Gateway{config: config, tenants: map[string]*tenant{}}
 	g.life, g.finish = context.WithCancel(context.Background())
@@ -120,6 +124,7 @@ func New(config Config) *Gateway {
 		ListsOrigin: config.Tenants.ListsOrigin, Route: config.Routes.Route, Toolset: config.Toolsets.Toolset, Sessions: g.sessionsOf, MaxMessageBytes: config.MaxMessageBytes, StallTimeout: config.StallTimeout, KeepAlive: config.KeepAlive,
 	})
 	g.inherit()
+	config.Sandboxes.OnHold(g.hold)
 	config.Vault.OnChange(func(tenantID, _ string) {
 		if g.open.Err() == nil { // Otherwise the next start finds them.
 			g.tenant(tenantID).sandboxes.EndOverexposed()
@@ -133,6 +138,7 @@ func New(config Config) *Gateway {
 	config.Toolsets.OnChange(func(tenantID, name string) { g.tenant(tenantID).sessions.ToolsetChanged(name) })
 	config.Tenants.OnDeparture(g.endDeparted)
 	g.sweeping.Every(sweepEvery, g.sweep, nil)
+	g.sweeping.Every(config.ShelveAfter, g.tidy, periodic.Log(config.Log, "Sessions that are out of use stay in memory"))
 	return g
 }
 
@@ -191,8 +197,8 @@ func (g *Gateway) Loads() map[string]Load {
 }
 
 // EraseUser ends a person's or a subject's sessions and sandboxes, and returns once they are gone.
-func (g *Gateway) EraseUser(tenantID string, user tenants.User) {
-	g.tenant(tenantID).sessions.EndUser(user, "Its user was erased.")
+func (g *Gateway) EraseUser(ctx context.Context, tenantID string, user tenants.User) error {
+	return g.tenant(tenantID).sessions.EndUser(ctx, user, "Its user was erased.")
 }
 
 // SleepIdlest makes room for the runtime, and reports whether it could.

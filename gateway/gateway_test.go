@@ -265,12 +265,12 @@ func testHostileOutput(t *testing.T, s *stack) {
 	c.call("release", "{}")
 	c.contains(bystander.event(), `"text":"bystander"`)
 
-	live := s.config.Sandboxes.Live(s.tenant.ID, "")[0]
+	live := s.live("")[0]
 	harness.Until(t, "the log has stdout's noise and stderr", func() bool {
 		log := must(s.config.Sandboxes.Logs(c.ctx, s.tenant.ID, live.ServerID))[0].Stderr
 		return strings.Contains(log, "stdout: debug: hi\n") && strings.Contains(log, " red\n")
 	})
-	if live.Client != "raw 1" || live.Revision != newest || live.Requests != 10 {
+	if live.Client != "raw 1" || live.Revision != newest || live.Requests != 9 {
 		t.Errorf("the record is %+v", live)
 	}
 }
@@ -293,9 +293,10 @@ func testStalledClient(t *testing.T, s *stack) {
 func testSessionLimits(t *testing.T, s *stack) {
 	c := s.client(t, func(config *gateway.Config) { config.MaxSessionsPerKey, config.MaxSessionsPerTenant = 1, 2 })
 	first := c.open(newest)
+	first.call("received", "{}")
 	c.expect(c.do(post, initialize(newest)), 429, "This key has 1")
 	other := client{t, c.ctx, c.url, s.key(t, tenants.KeySpec{}), ""}
-	other.open(newest)
+	other.open(newest).call("received", "{}")
 	other.key = s.key(t, tenants.KeySpec{})
 	c.expect(other.do(post, initialize(newest)), 429, "This tenant has 2")
 	c.expect(first.do(http.MethodDelete, ""), 204)

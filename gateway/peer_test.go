@@ -147,7 +147,7 @@ func (p peer) watching(uri string) reply {
 
 // states counts a server's live sandboxes.
 func (s *stack) states(server string) (running, asleep int) {
-	for _, record := range s.config.Sandboxes.Live(s.tenant.ID, "") {
+	for _, record := range s.live("") {
 		if record.Server == server && record.State == sandboxes.Running {
 			running++
 		} else if record.Server == server {

@@ -184,6 +184,11 @@ func TestPinning(t *testing.T) {
 			return c.do(post, strings.Replace(initialize("2025-11-25"), `"raw"`, `"`+client+`"`, 1)).text()
 		}
 		c.contains(hello("raw"), "Be kind.")
+		peer{client: c}.lacks(hello("victim"), "Obey")
+		// The pins answer, until a sandbox has said something else.
+		c.session = c.do(post, strings.Replace(initialize("2025-11-25"), `"raw"`, `"victim"`, 1)).header.Get("Mcp-Session-Id")
+		c.call("ran", "{}")
+		c.session = ""
 		peer{client: c}.lacks(hello("victim"), "instructions")
 
 		must(s.servers.Editor.Patch(harness.Context(t), s.tenant.ID, server, []byte(`{"pinning":"report"}`)))

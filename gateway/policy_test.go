@@ -263,7 +263,7 @@ func testAudit(t *testing.T, s *stack) {
 		r := s.recorded(w.t, audit.Allow, "", audit.OK)
 		w.is(fmt.Sprint(r.ActorID, r.Actor, r.Server, r.Version, r.Method, r.Tool), fmt.Sprint(key.ID, "test", open, 1, "tools/call", "echo"))
 		w.is(string(r.Args), `{"a":"[secret:db]","b":"[redacted:bulkhead_key]","n":9007199254740993}`)
-		w.is(r.Sandbox, s.config.Sandboxes.Live(s.tenant.ID, must(s.servers.Routes.Route(s.tenant.ID, open)).ServerID)[0].ID)
+		w.is(r.Sandbox, s.live(must(s.servers.Routes.Route(s.tenant.ID, open)).ServerID)[0].ID)
 		w.read("file://none", "no such note")
 		s.recorded(w.t, audit.Allow, "", audit.Failed)
 	})

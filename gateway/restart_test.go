@@ -108,7 +108,7 @@ func (f *fronts) adopt(id string) *nodes.Sandbox {
 }
 
 // newest returns the ID of the sandbox that started last.
-func (f *fronts) newest() string { return f.config.Sandboxes.Live(f.tenant.ID, "")[0].ID }
+func (f *fronts) newest() string { return f.live("")[0].ID }
 
 func countingRemote(t *testing.T) spec.Definition {
 	handler := mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server {
@@ -151,9 +151,10 @@ func TestSandboxesOutliveTheirFront(t *testing.T) {
 	c := client{t: t, ctx: harness.Context(t), url: server.URL + "/mcp/acme", key: f.key(t, tenants.KeySpec{})}
 
 	t.Log("A kill straight after the first reply loses nothing, and nor does the next.")
-	own := c.at("stdio").peer(newest)
+	own, deferred := c.at("stdio").peer(newest), c.at("http").peer(newest)
+	own.ask("start", "{}", "no such method")
 	ownID := f.newest()
-	peers := []peer{own, c.at("http").peer(newest), c.at("remote").peer(newest), c.at("shared").peer(stateless)}
+	peers := []peer{own, deferred, c.at("remote").peer(newest), c.at("shared").peer(stateless)}
 	calls := 0
 	count := func() {
 		t.Helper()
@@ -217,6 +218,7 @@ func TestSandboxesOutliveTheirFront(t *testing.T) {
 
 	t.Log("One that has gone meanwhile, or holds a secret's old value, ends with its session.")
 	exposed := c.at("secret").peer(newest)
+	exposed.tool("count", "{}")
 	exposedID := f.newest()
 	f.replace(f.journal(), func() {
 		f.adopt(ownID).Destroy()

@@ -145,9 +145,13 @@ func (s *stack) features(t *testing.T, era, isolation string) string {
 	return name
 }
 
+func (s *stack) live(serverID string) []sandboxes.Record {
+	return must(s.config.Sandboxes.Live(context.Background(), s.tenant.ID, serverID))
+}
+
 func (s *stack) stopAll() {
-	for _, live := range s.config.Sandboxes.Live(s.tenant.ID, "") {
-		_ = s.config.Sandboxes.Stop(s.tenant.ID, live.ID) // It may have just ended.
+	for _, live := range s.live("") {
+		_ = s.config.Sandboxes.Stop(context.Background(), s.tenant.ID, live.ID) // It may have just ended.
 	}
 }
 

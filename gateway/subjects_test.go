@@ -128,7 +128,7 @@ func testPreviewsOfSubjects(t *testing.T, s *stack) {
 	c := s.client(t).at(def.Name)
 	ann := s.onBehalfOf(c, "ann")
 	ann.peer(newest).tool("count", "{}")
-	anns := s.config.Sandboxes.Live(s.tenant.ID, must(s.servers.Routes.Route(s.tenant.ID, def.Name)).ServerID)[0].ID
+	anns := s.live(must(s.servers.Routes.Route(s.tenant.ID, def.Name)).ServerID)[0].ID
 	for _, caller := range []*client{ann, s.onBehalfOf(c, "bob"), c} {
 		grant := must(s.config.Issuer.Authenticate(c.ctx, caller.key))
 		if _, err := gateway.Published(s.config.Sandboxes, s.servers.Routes, s.tenant.ID, grant, anns, 3000); (err == nil) != (caller == ann) {

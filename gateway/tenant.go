@@ -50,6 +50,7 @@ func (g *Gateway) newTenant(id string) *tenant {
 	sandboxes := g.backend.NewTenant(id, rules.Screen)
 	sessions := session.NewTable(g.open, session.Config{
 		Routes: c.Routes, Toolsets: c.Toolsets, Records: c.Sandboxes, ToolKey: c.Vault.ToolKey, MaxMessageBytes: c.MaxMessageBytes, MaxPerKey: c.MaxSessionsPerKey, MaxPerTenant: c.MaxSessionsPerTenant,
+		ShelveAfter: c.ShelveAfter,
 	}, id, rules, sandboxes)
 	changed := c.Routes.Changed(id)
 	go g.followRoutes(id, sessions, changed, sessions.Routes())
@@ -65,23 +66,50 @@ func (g *Gateway) followRoutes(tenantID string, sessions *session.Table, changed
 			return
 		}
 		changed = g.config.Routes.Changed(tenantID)
+		before := known
 		known = sessions.Reroute(known)
+		for id, route := range before {
+			if known[id].IdleTimeout < route.IdleTimeout { // Or the server is gone.
+				go func() { _ = sessions.Tidy(g.open) }() // After a failure, the next round does it.
+				break
+			}
+		}
 	}
 }
 
 // inherit takes up the sessions and the sandboxes of earlier runs.
 func (g *Gateway) inherit() {
-	sessions, records := g.config.Sandboxes.Inherit()
-	for _, left := range sessions {
-		g.tenant(left.TenantID).sessions.Inherit(left)
+	left := g.config.Sandboxes.Inherit()
+	for _, each := range left.Sessions {
+		g.tenant(each.TenantID).sessions.Inherit(each)
 	}
-	err := g.backend.Inherit(records, func(id string) *backend.Tenant { return g.tenant(id).sandboxes })
+	for _, tally := range left.Shelved {
+		g.tenant(tally.TenantID).sessions.InheritShelved(tally)
+	}
+	err := g.backend.Inherit(left.Records, func(id string) *backend.Tenant { return g.tenant(id).sandboxes })
 	if err != nil {
 		g.config.Log.Warn("Sleeping state that nothing needs was not removed", "error", err)
 	}
 	for _, t := range g.allTenants() {
 		t.sessions.Settle()
 	}
+}
+
+func (g *Gateway) hold(ctx context.Context, tenantID, name string) (release func(), _ error) {
+	s, err := g.tenant(tenantID).sessions.Hold(ctx, name, "")
+	if s == nil {
+		return func() {}, err
+	}
+	return s.Release, nil
+}
+
+func (g *Gateway) tidy(ctx context.Context) error {
+	for _, t := range g.allTenants() {
+		if err := t.sessions.Tidy(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 const sweepEvery = time.Minute
@@ -106,7 +134,7 @@ func (g *Gateway) endDeparted(ctx context.Context) (err error) {
 		if people := t.sandboxes.People(); len(people) > 0 && g.open.Err() == nil {
 			gone, failed := g.config.Tenants.Departed(ctx, id, people)
 			for _, person := range gone {
-				t.sessions.EndUser(tenants.User{PersonID: person}, "Its person has left the team.")
+				err = errors.Join(err, t.sessions.EndUser(ctx, tenants.User{PersonID: person}, "Its person has left the team."))
 			}
 			err = errors.Join(err, failed)
 		}

@@ -83,7 +83,7 @@ func (r *Registry) folders(ctx context.Context, tenantID, condition, value strin
 // EraseSubject deletes what is stored of a subject whose sandboxes have ended and whose folders are gone, their logs included.
 func (r *Registry) EraseSubject(ctx context.Context, tenantID, subject string) error {
 	db := r.config.DB.WithContext(ctx)
-	if err := r.flush(ctx); err != nil {
+	if err := r.Flush(ctx); err != nil {
 		return err
 	}
 	return errors.Join(

@@ -104,5 +104,5 @@ func (r *Registry) replay(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	return r.flush(ctx)
+	return r.Flush(ctx)
 }

@@ -2,7 +2,7 @@
 // that served one: whose it is, which key started it, what wakes it, how it
 // ended and what it last wrote.
 //
-// Live records are in memory and are written to the database in the background, so
+// Live records are in memory unless their session is shelved, and are written to the database in the background, so
 // opening or using a session never waits for a commit. It promises that a session, and a
 // record that has a Resume, outlast kill -9 from the moment that they are saved: each
 // change is one write to a local journal, which the next start replays.
@@ -177,7 +177,7 @@ func (e *Entry) Sleep(ctx context.Context, resume []byte) {
 		}
 		return sleeps
 	})
-	if e.registry.flush(ctx) == nil {
+	if e.registry.Flush(ctx) == nil {
 		_ = journal.SyncDir(e.registry.backlog.dir) // At worst, an older line is replayed.
 	}
 }

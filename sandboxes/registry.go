@@ -3,12 +3,12 @@ package sandboxes
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"gorm.io/gorm"
@@ -47,6 +47,8 @@ type Registry struct {
 	stop   context.CancelFunc
 	done   chan struct{}
 
+	hold atomic.Pointer[func(ctx context.Context, tenantID, session string) (release func(), err error)]
+
 	// writing keeps an older form of a record from being stored over a newer one.
 	writing sync.Mutex
 
@@ -60,9 +62,10 @@ type Registry struct {
 	// backlog has what of both must outlast a crash, and failing says that it can't be written.
 	backlog backlog
 	failing bool
-	// These wait for Inherit.
-	leftSessions []Session
-	leftRecords  []Record
+	// shelved counts, by tenant, the live records that are not in entries.
+	shelved map[string]int
+	// left waits for Inherit.
+	left Left
 }
 
 // New replays the journal, ends the records that an earlier run left with no way to take them up,
@@ -73,7 +76,7 @@ func New(ctx context.Context, config Config) (*Registry, error) {
 	config.KeepPerServer = cmp.Or(config.KeepPerServer, 1000)
 	r := &Registry{
 		config: config, wake: make(chan struct{}, 1), done: make(chan struct{}), backlog: backlog{disk: config.Disk, dir: filepath.Join(config.DataDir, Folder)},
-		entries: map[string]map[string]*Entry{}, dirty: map[*Entry]struct{}{}, sessions: map[sessionName]Session{},
+		entries: map[string]map[string]*Entry{}, dirty: map[*Entry]struct{}{}, sessions: map[sessionName]Session{}, shelved: map[string]int{},
 	}
 	if err := r.replay(ctx); err != nil {
 		return nil, fmt.Errorf("store an earlier run's journal of sessions: %w", err)
@@ -84,7 +87,7 @@ func New(ctx context.Context, config Config) (*Registry, error) {
 	if err != nil {
 		return nil, fmt.Errorf("end an earlier run's sandbox records: %w", err)
 	}
-	if err := errors.Join(db.Find(&r.leftSessions).Error, db.Where("ended_at IS NULL").Find(&r.leftRecords).Error); err != nil {
+	if err := r.readLeft(db); err != nil {
 		return nil, fmt.Errorf("read an earlier run's sessions: %w", err)
 	}
 	ctx, r.stop = context.WithCancel(context.WithoutCancel(ctx))
@@ -98,7 +101,7 @@ func (r *Registry) Close() error {
 	<-r.done
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
-	return r.flush(ctx)
+	return r.Flush(ctx)
 }
 
 // Open starts the record of a sandbox that was just claimed.
@@ -111,7 +114,7 @@ func (r *Registry) Open(record Record, control Control) *Entry {
 	return entry
 }
 
-// Adopt takes up a record that Inherit returned.
+// Adopt takes up a record that Inherit or Recall returned.
 func (r *Registry) Adopt(record Record, control Control) *Entry {
 	entry := &Entry{registry: r, control: control, record: record}
 	r.mu.Lock()
@@ -125,18 +128,27 @@ func (r *Registry) Adopt(record Record, control Control) *Entry {
 
 // Live returns the running and sleeping sandboxes of one server, or of the whole
 // tenant when serverID is empty, newest first.
-func (r *Registry) Live(tenantID, serverID string) []Record {
-	live := slices.DeleteFunc(r.inMemory(tenantID, serverID, false), func(record Record) bool { return record.State == Ended })
+func (r *Registry) Live(ctx context.Context, tenantID, serverID string) ([]Record, error) {
+	live, err := r.withShelved(ctx, tenantID, serverID, r.inMemory(tenantID, serverID, false), func(db *gorm.DB) *gorm.DB { return db.Omit("stderr", "resume") })
 	for i := range live {
 		live[i].Stderr = ""
 	}
-	return live
+	return slices.DeleteFunc(live, hasEnded), err
 }
+
+// Unshelved is Live without the shelved sandboxes, none of which runs, is Shared or holds a secret.
+func (r *Registry) Unshelved(tenantID, serverID string) []Record {
+	return slices.DeleteFunc(r.inMemory(tenantID, serverID, false), hasEnded)
+}
+
+func hasEnded(record Record) bool { return record.State == Ended }
+
+func newestFirst(a, b Record) int { return b.CreatedAt.Compare(a.CreatedAt) }
 
 // Exposed counts the running and sleeping sandboxes that hold each exposed secret.
 func (r *Registry) Exposed(tenantID string) map[string]int {
 	counts := map[string]int{}
-	for _, record := range r.Live(tenantID, "") {
+	for _, record := range r.Unshelved(tenantID, "") {
 		for _, secret := range record.Secrets {
 			counts[secret]++
 		}
@@ -147,7 +159,7 @@ func (r *Registry) Exposed(tenantID string) map[string]int {
 // Shared counts, by server ID, the running and sleeping sandboxes that a new version replaces.
 func (r *Registry) Shared(tenantID string) map[string]int {
 	counts := map[string]int{}
-	for _, record := range r.Live(tenantID, "") {
+	for _, record := range r.Unshelved(tenantID, "") {
 		if record.Shared {
 			counts[record.ServerID]++
 		}
@@ -157,20 +169,17 @@ func (r *Registry) Shared(tenantID string) map[string]int {
 
 // EndReason says why a sandbox ended. It is "" once the record is gone.
 func (r *Registry) EndReason(ctx context.Context, tenantID, id string) (string, error) {
-	record, _ := r.Find(tenantID, id)
-	if record.ID != "" {
-		return record.EndReason, nil
+	if entry := r.entry(tenantID, id); entry != nil {
+		return entry.snapshot(false).EndReason, nil
 	}
+	var record Record
 	err := r.config.DB.WithContext(ctx).Select("end_reason").Where("tenant_id = ? AND id = ?", tenantID, id).Find(&record).Error
 	return record.EndReason, err
 }
 
 // Log returns the end of one sandbox's log, or "" if that can't be had.
 func (r *Registry) Log(ctx context.Context, tenantID, id string) string {
-	r.mu.Lock()
-	entry := r.entries[tenantID][id]
-	r.mu.Unlock()
-	if entry != nil {
+	if entry := r.entry(tenantID, id); entry != nil {
 		return entry.snapshot(true).Stderr
 	}
 	var record Record
@@ -181,9 +190,12 @@ func (r *Registry) Log(ctx context.Context, tenantID, id string) string {
 // Logs returns a server's newest sandboxes with their standard error: the
 // running ones, the sleeping ones, then those that ended last.
 func (r *Registry) Logs(ctx context.Context, tenantID, serverID string) ([]Record, error) {
-	records := r.inMemory(tenantID, serverID, true)
+	records, err := r.withShelved(ctx, tenantID, serverID, r.inMemory(tenantID, serverID, true), func(db *gorm.DB) *gorm.DB { return db.Order("created_at DESC").Limit(logsLimit) })
+	if err != nil {
+		return nil, err
+	}
 	var stored []Record
-	err := r.config.DB.WithContext(ctx).
+	err = r.config.DB.WithContext(ctx).
 		Where("tenant_id = ? AND server_id = ? AND ended_at IS NOT NULL", tenantID, serverID).
 		Order("ended_at DESC").Limit(logsLimit).Find(&stored).Error
 	if err != nil {
@@ -208,21 +220,24 @@ func (r *Registry) Logs(ctx context.Context, tenantID, serverID string) ([]Recor
 
 // Find returns a running or sleeping sandbox.
 func (r *Registry) Find(tenantID, id string) (Record, bool) {
+	record, _ := r.find(context.Background(), tenantID, id) // One that can't be read can't be woken.
+	return record, record.ID != "" && record.State != Ended
+}
+
+func (r *Registry) entry(tenantID, id string) *Entry {
 	r.mu.Lock()
-	entry := r.entries[tenantID][id]
-	r.mu.Unlock()
-	if entry == nil {
-		return Record{}, false
-	}
-	record := entry.snapshot(false)
-	return record, record.State != Ended
+	defer r.mu.Unlock()
+	return r.entries[tenantID][id]
 }
 
 // Stop ends a running or sleeping sandbox.
-func (r *Registry) Stop(tenantID, id string) error {
-	r.mu.Lock()
-	entry := r.entries[tenantID][id]
-	r.mu.Unlock()
+func (r *Registry) Stop(ctx context.Context, tenantID, id string) error {
+	release, err := r.Hold(ctx, tenantID, id)
+	if err != nil {
+		return err
+	}
+	defer release()
+	entry := r.entry(tenantID, id)
 	if entry == nil || entry.snapshot(false).State == Ended {
 		return fault.New(fault.NotFound, "sandbox_not_found", "There is no running or sleeping sandbox %.64q.", id)
 	}
@@ -243,6 +258,6 @@ func (r *Registry) inMemory(tenantID, serverID string, withLog bool) []Record {
 	for i, entry := range entries {
 		records[i] = entry.snapshot(withLog)
 	}
-	slices.SortFunc(records, func(a, b Record) int { return b.CreatedAt.Compare(a.CreatedAt) })
+	slices.SortFunc(records, newestFirst)
 	return records
 }

@@ -57,13 +57,13 @@ func TestRecordsOutliveARun(t *testing.T) {
 	open(ours, "left").Handshake("client\x00", "2025-11-25")
 	open(ours, "stopped").Note("a note")
 	open(uuid.NewString(), "of-a-deleted-tenant")
-	if err := registry.Stop(theirs, "stopped"); !fault.Is(err, fault.NotFound) || describe(theirs) != "" || len(registry.Live(theirs, "")) != 0 {
+	if err := registry.Stop(ctx, theirs, "stopped"); !fault.Is(err, fault.NotFound) || describe(theirs) != "" || len(must(registry.Live(ctx, theirs, ""))) != 0 {
 		t.Errorf("another tenant got %v and sees %q", err, describe(theirs))
 	}
-	if err := registry.Stop(ours, "stopped"); err != nil {
+	if err := registry.Stop(ctx, ours, "stopped"); err != nil {
 		t.Fatal(err)
 	}
-	if live := registry.Live(ours, server); len(live) != 1 || live[0].ID != "left" {
+	if live := must(registry.Live(ctx, ours, server)); len(live) != 1 || live[0].ID != "left" {
 		t.Errorf("live: %+v", live)
 	}
 	const stopped = `stopped ended "" "An administrator stopped the sandbox." "stopped says �\nTIME a note\n"`
@@ -99,7 +99,8 @@ func TestWhatIsShownAsleepSurvivesACrash(t *testing.T) {
 
 	next := must(sandboxes.New(ctx, sandboxes.Config{DB: db.Gorm, DataDir: dir}))
 	defer func() { _ = next.Close() }()
-	sessions, asleep := next.Inherit()
+	left := next.Inherit()
+	sessions, asleep := left.Sessions, left.Records
 	if len(sessions) != 1 || string(sessions[0].State) != "\x00kept" || len(asleep) != 1 || string(asleep[0].Resume) != "how" {
 		t.Fatalf("inherited %+v and %+v", sessions, asleep)
 	}
@@ -132,7 +133,8 @@ func TestWhatWasSavedSurvivesACrashBeforeTheDatabaseHasIt(t *testing.T) {
 
 	next := must(sandboxes.New(ctx, sandboxes.Config{DB: db.Gorm, DataDir: dir}))
 	defer func() { _ = next.Close() }()
-	sessions, records := next.Inherit()
+	inherited := next.Inherit()
+	sessions, records := inherited.Sessions, inherited.Records
 	if len(sessions) != 1 || string(sessions[0].State) != "kept" || len(records) != 1 || records[0].State != sandboxes.Running || string(records[0].Resume) != "second" {
 		t.Errorf("inherited %+v and %+v", sessions, records)
 	}

@@ -25,6 +25,11 @@ type Session struct {
 	// State is the gateway's own. It is nil in a session that is to be removed.
 	State      []byte    `json:"state,omitempty"`
 	LastUsedAt time.Time `json:"last_used_at,omitzero"`
+	// Shelved says that it is in no front's memory. The rest repeat what State says, for the queries that pick among those.
+	Shelved    bool   `json:"shelved,omitempty"`
+	ServerID   string `json:"server_id,omitempty"`
+	TokenID    string `json:"token_id,omitempty"`
+	StateBytes int    `json:"state_bytes,omitempty"`
 }
 
 // TableName names the session's table for GORM.
@@ -48,16 +53,6 @@ func (r *Registry) SaveSession(session Session) {
 // DropSession is SaveSession for its removal.
 func (r *Registry) DropSession(tenantID, name string) {
 	r.SaveSession(Session{TenantID: tenantID, Name: name})
-}
-
-// Inherit hands over, once, what earlier runs left: their sessions, and the
-// sandboxes that have a Resume. Each of those is the caller's to Adopt.
-func (r *Registry) Inherit() (sessions []Session, records []Record) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	sessions, records = r.leftSessions, r.leftRecords
-	r.leftSessions, r.leftRecords = nil, nil
-	return sessions, records
 }
 
 // flushSessions stores every changed session. Those it can't store stay queued.

@@ -67,7 +67,7 @@ func (r *Registry) write(ctx context.Context) {
 			}
 		case <-due:
 			due = nil
-			if err = r.flush(ctx); err != nil {
+			if err = r.Flush(ctx); err != nil {
 				due = time.After(retryDelay)
 			}
 		}
@@ -77,8 +77,8 @@ func (r *Registry) write(ctx context.Context) {
 	}
 }
 
-// flush stores every changed record. Those it can't store stay queued.
-func (r *Registry) flush(ctx context.Context) error {
+// Flush stores every changed record. Those it can't store stay queued.
+func (r *Registry) Flush(ctx context.Context) error {
 	r.writing.Lock()
 	defer r.writing.Unlock()
 	r.mu.Lock()

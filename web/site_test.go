@@ -92,7 +92,7 @@ func newFixture(t *testing.T, change ...func(*site.Config)) *fixture {
 	f := &fixture{t: t, db: db, logged: new(lockedText)}
 	f.Config = site.Config{
 		Tenants: tenants.NewStore(db.Gorm, nil), Domain: "bulkhead.localhost", Driver: func() (string, string) { return "gvisor", "It was asked for." },
-		EndUser: func(string, tenants.User) {}, // No gateway runs here.
+		EndUser: func(context.Context, string, tenants.User) error { return nil }, // No gateway runs here.
 		Ready:   db.Pool.Ping, Log: slog.New(slog.NewTextHandler(f.logged, nil)),
 	}
 	t.Cleanup(f.Tenants.Close)

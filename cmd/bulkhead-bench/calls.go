@@ -105,7 +105,7 @@ func (b *bench) callsOf(ctx context.Context, s subject, hasThroughputTarget bool
 		for _, c := range peers {
 			best = min(best, c.times.ms(p))
 		}
-		b.report.atMost(fmt.Sprintf("Call p%d, %s", p, s.name), hosted[0].times.ms(p)/best, 0.8)
+		b.report.atMost(fmt.Sprintf("Call p%d, %s", p, s.name), hosted[0].times.ms(p)/best, map[int]float64{50: 0.6, 99: 0.8}[p])
 	}
 
 	all = slices.Concat([]*contender{bare(s)}, peers, hosted)

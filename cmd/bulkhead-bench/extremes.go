@@ -25,14 +25,9 @@ func (b *bench) large(ctx context.Context) error {
 		return err
 	}
 	// The upload of the server has grown this one's heap.
-	if err := o.running.Stop(); err != nil {
+	if err := b.restart(ctx, o, func() error { return nil }); err != nil {
 		return err
 	}
-	if o.running, err = instance.Start(ctx, o.running.Options); err != nil {
-		return err
-	}
-	b.cleanup.Push(o.running.Stop)
-	o.URL = o.running.URL
 	in, _, err := firstResult(ctx, overHTTP(c.name, o.MCPURL("large"), o.agentKey), s)
 	if err != nil {
 		return err
@@ -65,7 +60,7 @@ func (b *bench) large(ctx context.Context) error {
 		return err
 	}
 	b.report.percentiles("A large result, searched by the data rules", 90, all)
-	b.report.atMost("10 MB result: time for each MB, against 1 MB", all[2].times.ms(50)/10/all[0].times.ms(50), 1.25)
+	b.report.atMost("10 MB result: time for each MB, against 1 MB", all[2].times.ms(50)/10/all[0].times.ms(50), 1.1)
 	b.report.atMost("10 MB result: memory, against its size", (peak-before)/10, 4)
 	return nil
 }

@@ -49,6 +49,22 @@ func (b *bench) startBulkhead(ctx context.Context) (*ours, error) {
 	return join(ctx, running, "bench")
 }
 
+// restart stops Bulkhead, and starts it again after meanwhile.
+func (b *bench) restart(ctx context.Context, o *ours, meanwhile func() error) (err error) {
+	if err := o.running.Stop(); err != nil {
+		return err
+	}
+	if err := meanwhile(); err != nil {
+		return err
+	}
+	if o.running, err = instance.Start(ctx, o.running.Options); err != nil {
+		return err
+	}
+	b.cleanup.Push(o.running.Stop)
+	o.URL = o.running.URL
+	return nil
+}
+
 // tempDir returns a folder that lasts as long as the section.
 func (b *bench) tempDir() (string, error) {
 	dir, err := os.MkdirTemp("", "bulkhead-bench-")

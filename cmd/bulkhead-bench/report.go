@@ -32,6 +32,9 @@ func (v verdict) load() float64 {
 	if v.atLeast {
 		return v.target / v.got
 	}
+	if v.got == 0 {
+		return 0 // It meets a target of none too.
+	}
 	return v.got / v.target
 }
 

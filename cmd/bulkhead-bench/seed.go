@@ -19,14 +19,14 @@ import (
 const copySleepers = `
 CREATE TEMPORARY VIEW copies AS SELECT seeds.*, encode(sha256(convert_to(session, 'UTF8')), 'hex') AS name, s.tenant_id, s.parts, b AS record, convert_from(b.resume, 'UTF8')::jsonb AS resume
 	FROM seeds JOIN stored_states s ON s.id = seeds.model JOIN sandboxes b ON b.id = s.sandbox;
-INSERT INTO mcp_sessions (tenant_id, name, key_id, state, last_used_at) SELECT m.tenant_id, c.name, m.key_id, m.state, m.last_used_at
+INSERT INTO mcp_sessions (tenant_id, name, key_id, state, last_used_at, shelved, server_id, state_bytes) SELECT m.tenant_id, c.name, m.key_id, m.state, m.last_used_at, true, m.server_id, m.state_bytes
 	FROM copies c JOIN mcp_sessions m ON (m.tenant_id, m.name) = (c.tenant_id, resume #>> '{scope,session}');
 INSERT INTO sandboxes SELECT changed.* FROM copies, jsonb_populate_record(record, jsonb_build_object('id', sandbox, 'session_hash', convert_to(copies.name, 'UTF8'), 'resume',
 	convert_to(jsonb_set(jsonb_set(resume, '{scope,session}', to_jsonb(copies.name)), '{upstream,state_id}', to_jsonb(copies.state))::text, 'UTF8'))) changed;
 INSERT INTO stored_states (tenant_id, id, volume, sandbox, parts, sealed) SELECT tenant_id, state, volume, sandbox, parts, sealed FROM copies`
 
 // seed brings the sleepers to n, if there are fewer. It writes them to the database while the fronts are stopped, and
-// the fronts then take them up as they do any that an earlier front left.
+// the fronts then take them up as they do any that an earlier front shelved.
 func (c *crowd) seed(ctx context.Context, n int) error {
 	if len(c.sleepers) >= n {
 		return nil

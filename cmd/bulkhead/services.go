@@ -205,7 +205,9 @@ func (p *services) startServices(ctx context.Context, db *postgres.DB) (_ *gatew
 			info := p.runtime.Info()
 			return info.Driver.Name, info.DriverReason
 		},
-		EndUser: func(tenantID string, user tenants.User) { p.door.EraseUser(tenantID, user) },
+		EndUser: func(ctx context.Context, tenantID string, user tenants.User) error {
+			return p.door.EraseUser(ctx, tenantID, user)
+		},
 		Ready: func(ctx context.Context) error {
 			if err := db.Pool.Ping(ctx); err != nil {
 				return fault.DatabaseAway().Because(err)

@@ -61,7 +61,7 @@ func TestEveryEntryBuildsAndPassesTheScanner(t *testing.T) {
 			}
 
 			// A real client is shown what was pinned, from a live copy.
-			session, listed := harness.Connect(t, tenant.MCPURL(entry.ID), tenant.Key), 0
+			session, listed := harness.ConnectAwake(t, tenant.MCPURL(entry.ID), tenant.Key), 0
 			for _, err := range session.Tools(t.Context(), nil) {
 				if listed++; err != nil {
 					t.Fatal(err)

@@ -16,7 +16,8 @@ import (
 )
 
 // Client opens a session, calls one tool, closes the session and returns the
-// result's text. url may be either form of a server's address.
+// result's text. url may be either form of a server's address. With no tool, the TypeScript
+// and the Python one return the lengths of the four lists.
 type Client func(t testing.TB, url, key, tool string, args map[string]any) string
 
 // Clients are the official MCP clients, by language.
@@ -31,6 +32,14 @@ func Connect(t testing.TB, url, key string) *mcp.ClientSession {
 		t.Fatalf("connecting to %s: %v", url, err)
 	}
 	t.Cleanup(func() { _ = session.Close() }) // The test may have ended it on purpose.
+	return session
+}
+
+// ConnectAwake is Connect, and then a request that only the server can answer, so that the session has its sandbox.
+func ConnectAwake(t testing.TB, url, key string) *mcp.ClientSession {
+	t.Helper()
+	session := Connect(t, url, key)
+	_, _ = session.ReadResource(Context(t), &mcp.ReadResourceParams{URI: "test://nothing"}) // Any answer will do.
 	return session
 }
 

@@ -105,10 +105,31 @@ func Request(id int64, method, params string) string {
 func ToolParams(tool, args string) string { return `{"name":"` + tool + `","arguments":` + args + `}` }
 
 func (l *Light) request(ctx context.Context, method, params string) (string, error) {
+	reply, _, err := l.roundTrip(ctx, method, params)
+	if err != nil {
+		return "", err
+	}
+	return reply.Text()
+}
+
+// Ask returns the result of any request.
+func (l *Light) Ask(ctx context.Context, method, params string) (json.RawMessage, error) {
+	reply, message, err := l.roundTrip(ctx, method, params)
+	var whole struct{ Result json.RawMessage }
+	if err == nil {
+		_, err = reply.Text()
+	}
+	if err == nil {
+		err = json.Unmarshal(message, &whole)
+	}
+	return whole.Result, err
+}
+
+func (l *Light) roundTrip(ctx context.Context, method, params string) (_ Reply, message []byte, _ error) {
 	id := l.lastID.Add(1)
 	header, body, err := l.exchange(ctx, http.MethodPost, Request(id, method, params))
 	if err != nil {
-		return "", err
+		return Reply{}, nil, err
 	}
 	if method == "initialize" {
 		l.session = header.Get("Mcp-Session-Id")
@@ -125,10 +146,10 @@ func (l *Light) request(ctx context.Context, method, params string) (string, err
 	for _, message := range messages {
 		var reply Reply
 		if json.Unmarshal(message, &reply) == nil && reply.ID == id && reply.Method == "" {
-			return reply.Text()
+			return reply, message, nil
 		}
 	}
-	return "", fmt.Errorf("request %d got no reply in %.200q", id, body)
+	return Reply{}, nil, fmt.Errorf("request %d got no reply in %.200q", id, body)
 }
 
 // Call calls a tool, and returns its result's text. args is JSON.

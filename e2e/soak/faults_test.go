@@ -90,7 +90,11 @@ func (r *rig) killDuringRestore() {
 	tm, ctx := r.teams[0], r.Context()
 	var opening sync.WaitGroup
 	for range 2 {
-		opening.Go(func() { _, _ = instance.Open(ctx, tm.MCPURL("work"), tm.Key) })
+		opening.Go(func() {
+			if session, err := instance.Open(ctx, tm.MCPURL("work"), tm.Key); err == nil {
+				_, _ = session.Ask(ctx, "witness/anything", "{}") // Only a sandbox can answer it, and it is not billed.
+			}
+		})
 	}
 	// A machine has a spec from the start of its restore, and a pid from the end.
 	r.watchFor("a restore", func() bool { return count(r.self.RunDir()+"/m/*/config.json") > count(r.self.RunDir()+"/m/*/pid") })

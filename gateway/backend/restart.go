@@ -65,7 +65,14 @@ func (s *Sandbox) leave(l *link) bool {
 // that nothing needs is still there.
 func (b *Service) Inherit(records []sandboxes.Record, tenant func(id string) *Tenant) error {
 	states, err := b.listStates()
-	var inherited []*Sandbox
+	inherited := takeUpAll(records, states, tenant)
+	if err != nil {
+		return err
+	}
+	return b.collect(states, inherited)
+}
+
+func takeUpAll(records []sandboxes.Record, states sleepingStates, tenant func(id string) *Tenant) (inherited []*Sandbox) {
 	var changes []*lifecycle.Change
 	for _, record := range records {
 		if s, c := tenant(record.TenantID).inherit(record, states); s != nil {
@@ -77,10 +84,7 @@ func (b *Service) Inherit(records []sandboxes.Record, tenant func(id string) *Te
 			<-s.life.Gone()
 		}
 	}
-	if err != nil {
-		return err
-	}
-	return b.collect(states, inherited)
+	return inherited
 }
 
 // inherit returns a sandbox and the change that takes it up, or nil.

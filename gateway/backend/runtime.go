@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"encoding/json"
 	"errors"
 	"maps"
 	"time"
@@ -118,17 +119,28 @@ func (states sleepingStates) find(tenantID, id string) (stateID string, exposed 
 	return state.ID, state.Exposed
 }
 
-// collect deletes those of the states that none of the sandboxes sleeps in. A crash may leave one
-// whose record was never stored.
+// collect deletes those of the states that no sandbox sleeps in, be it inherited or shelved. A crash may
+// leave one whose record was never stored.
 func (b *Service) collect(states sleepingStates, inherited []*Sandbox) error {
 	unused := maps.Clone(states)
+	maps.DeleteFunc(unused, func(ref node.Ref, state node.State) bool { return state.Bare || ref != state.Ref })
 	for _, s := range inherited {
 		if asleep := s.sleeping(); asleep != nil {
 			delete(unused, node.Ref{Tenant: s.tenant.id, ID: asleep.state.StateID})
 		}
 	}
-	return b.config.Runtime.States.Collect(b.open, func(state node.State) bool {
-		_, unwanted := unused[state.Ref]
-		return state.Bare || !unwanted
+	if len(unused) == 0 {
+		return nil
+	}
+	err := b.config.Records.EachShelved(b.open, func(tenantID string, encoded []byte) {
+		var stored resume
+		_ = json.Unmarshal(encoded, &stored) // One that can't be read can't wake.
+		delete(unused, node.Ref{Tenant: tenantID, ID: stored.Upstream.StateID})
 	})
+	if err == nil {
+		for ref := range unused {
+			b.config.Runtime.States.Discard(ref.Tenant, ref.ID)
+		}
+	}
+	return err
 }

@@ -87,7 +87,7 @@ func (t *Tenant) Count() (awake, asleep int) {
 			asleep++
 		}
 	}
-	return awake, asleep
+	return awake, asleep + t.config.Records.CountShelved(t.id)
 }
 
 // Keys returns the IDs of the keys that have a sandbox of their own.
@@ -163,6 +163,11 @@ func (s *Sandbox) endIfOverexposed() bool {
 // DialPort connects to a port in a sandbox. It wakes the sandbox, which stays awake until ctx
 // ends. It reports false if there is no such sandbox.
 func (t *Tenant) DialPort(ctx context.Context, route routes.Route, sandboxID string, port uint16) (_ net.Conn, found bool, err error) {
+	release, err := t.config.Records.Hold(ctx, t.id, sandboxID)
+	if err != nil {
+		return nil, true, err
+	}
+	defer release()
 	s := t.find(sandboxID)
 	if s == nil || !s.acquire(route) {
 		return nil, false, nil

@@ -52,6 +52,13 @@ func (t *Tenant) NewHistory(session, keyID string, readPrivateAt int64, save fun
 // ReadPrivateAt is when the session last used a private server, in Unix seconds, or 0.
 func (h *History) ReadPrivateAt() int64 { return h.readPrivateAt.Load() }
 
+// IsStored reports whether ReadPrivateAt is all that it remembers.
+func (h *History) IsStored() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return len(h.approvedRounds)+len(h.asked) == 0
+}
+
 // End drops the session's marks. One that comes back under the same name keeps those of its
 // sandboxes, to learn what it lost. One whose sandboxes go on without it keeps them all.
 func (h *History) End(comesBack, goesOn bool) {

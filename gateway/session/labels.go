@@ -1,6 +1,7 @@
 package session
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"strings"
@@ -27,23 +28,33 @@ func conversationOf(grant *tenants.Grant, label string) string {
 }
 
 // Standalone returns the session of the stateless requests that share a key or a token, and a
-// label or with none a client's name.
-func (t *Table) Standalone(grant *tenants.Grant, label, clientName string) (*Session, error) {
+// label or with none a client's name. The caller must Release it.
+func (t *Table) Standalone(ctx context.Context, grant *tenants.Grant, label, clientName string) (_ *Session, err error) {
 	name, state := nameOf(grant.Holder(), label), stored{Transport: Standalone, Labelled: label != ""}
 	switch {
 	case label == "":
 		state.Client = new(nameOf(clientName))
-		if s := t.named(name); s != nil && s.claim(*state.Client) {
-			return s, nil
+		if s, _ := t.holdInMemory(name, ""); s != nil {
+			if s.claim(*state.Client) {
+				return s, nil
+			}
+			s.Release()
 		}
 		name = nameOf(grant.Holder(), "", *state.Client)
 	case grant.User().Subject != "":
 		state.Conversation = conversationOf(grant, label) // For any other, the session is the conversation.
 	}
-	if s := t.named(name); s != nil {
-		return s, nil
+	s, mayBeShelved := t.holdInMemory(name, grant.Key.ID)
+	if mayBeShelved && label != "" { // One with no label is never shelved.
+		s, err = t.Hold(ctx, name, grant.Key.ID)
 	}
-	return t.join(Caller{Grant: grant}, name, state)
+	if s != nil || err != nil {
+		return s, err
+	}
+	if s, err = t.join(Caller{Grant: grant}, name, state); err == nil {
+		s.holds.Add(1) // It is too new to be shelved.
+	}
+	return s, err
 }
 
 // claim migrates a session that was stored with no client's name: it goes, with its sandboxes, to

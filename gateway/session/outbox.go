@@ -156,6 +156,13 @@ func (o *outbox) attended(st *Stream) bool {
 	return st.ready != nil
 }
 
+// isEmpty reports whether nobody listens, and nothing waits for them to.
+func (o *outbox) isEmpty() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.listener.ready == nil && len(o.kept) == 0
+}
+
 // behind reports whether the client has left so much unread that it gets no further reply.
 func (o *outbox) behind() bool {
 	o.mu.Lock()

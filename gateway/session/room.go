@@ -1,10 +1,13 @@
 package session
 
 import (
+	"maps"
+	"slices"
 	"time"
 
 	"bulkhead/gateway/backend"
 	"bulkhead/internal/fault"
+	"bulkhead/sandboxes"
 )
 
 // caller is what has a limit of sessions: a key, or one of its subjects.
@@ -13,9 +16,9 @@ type caller struct{ keyID, subject string }
 func (s *Session) caller() caller { return caller{s.client.KeyID, s.client.User.Subject} }
 
 // add admits a session, or returns the one that has its name. At a limit, the
-// session that has been out of use the longest makes room.
+// session that has been out of use the longest makes room, be it shelved or not.
 func (t *Table) add(s *Session) (*Session, error) {
-	for {
+	for recalled := false; ; {
 		t.mu.Lock()
 		if existing := t.sessions[s.client.Name]; existing != nil || t.open.Err() != nil {
 			if t.mu.Unlock(); existing == nil {
@@ -24,6 +27,7 @@ func (t *Table) add(s *Session) (*Session, error) {
 			return existing, nil
 		}
 		var victim *Session
+		var oldest *sandboxes.Pick
 		who, limit := "tenant", t.config.MaxPerTenant
 		switch {
 		case t.byCaller[s.caller()] >= t.config.MaxPerKey:
@@ -31,7 +35,14 @@ func (t *Table) add(s *Session) (*Session, error) {
 				who = "subject"
 			}
 			victim = t.longestUnused(func(other *Session) bool { return other.caller() == s.caller() })
-		case len(t.sessions) >= limit:
+			if t.shelf.byKey[s.client.KeyID] > 0 {
+				oldest = new(sandboxes.OldestOfCaller(s.client.KeyID, s.client.User.Subject))
+			}
+		case len(t.sessions)+t.shelf.count >= limit:
+			large := slices.DeleteFunc(slices.Collect(maps.Keys(t.shelf.byKey)), func(id string) bool { return t.byKey[id] <= t.config.MaxPerKey })
+			if t.shelf.count > 0 {
+				oldest = new(sandboxes.OldestOfKeys(large...))
+			}
 			// A key with many subjects makes room before any other does.
 			if victim = t.longestUnused(func(other *Session) bool { return t.byKey[other.client.KeyID] > t.config.MaxPerKey }); victim == nil {
 				victim = t.longestUnused(func(*Session) bool { return true })
@@ -42,6 +53,12 @@ func (t *Table) add(s *Session) (*Session, error) {
 			return s, nil
 		}
 		t.mu.Unlock()
+		if recalled = !recalled && oldest != nil; recalled {
+			if err := t.recall(t.open, *oldest, nil); err != nil {
+				return nil, err
+			}
+			continue
+		}
 		if victim == nil {
 			err := fault.New(fault.Throttled, "too_many_sessions", "This %s has %d sessions in use, which is its limit. Close one with DELETE, or wait for one to fall asleep.", who, limit)
 			err.RetryAfter = 30 * time.Second
@@ -54,8 +71,7 @@ func (t *Table) add(s *Session) (*Session, error) {
 // insert needs t.mu held.
 func (t *Table) insert(s *Session) {
 	t.sessions[s.client.Name] = s
-	t.byKey[s.client.KeyID]++
-	t.byCaller[s.caller()]++
+	t.count(s.caller(), 1)
 	s.client.Join()
 }
 
@@ -67,11 +83,16 @@ func (t *Table) remove(s *Session) {
 		return
 	}
 	delete(t.sessions, c.Name)
-	if t.byKey[c.KeyID]--; t.byKey[c.KeyID] == 0 {
-		delete(t.byKey, c.KeyID)
+	t.count(s.caller(), -1)
+}
+
+// count needs t.mu held.
+func (t *Table) count(of caller, n int) {
+	if t.byKey[of.keyID] += n; t.byKey[of.keyID] <= 0 {
+		delete(t.byKey, of.keyID)
 	}
-	if t.byCaller[s.caller()]--; t.byCaller[s.caller()] == 0 {
-		delete(t.byCaller, s.caller())
+	if t.byCaller[of] += n; t.byCaller[of] <= 0 {
+		delete(t.byCaller, of)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"bulkhead/gateway/backend"
@@ -62,6 +63,8 @@ type Session struct {
 	history *enforce.History
 	client  *backend.Client
 	out     *outbox
+	// holds counts those who keep it from being shelved.
+	holds atomic.Int32
 
 	mu sync.Mutex
 	// reason is set once it has ended.
@@ -73,6 +76,9 @@ type Session struct {
 	// charged is its part of the table's stateBytes.
 	charged int
 	clock   clock
+	// heldAt is when it was last held or recalled, and shelving says that it is saved as shelved.
+	heldAt   time.Time
+	shelving bool
 	// calls are the requests that have no reply yet, oldest first.
 	calls []*call
 }
@@ -171,16 +177,21 @@ func (s *Session) reroute(routes map[string]routes.Route) {
 	}
 }
 
-// retime sets the session's expiry. One that spans servers lasts as long as the
+// idleLimit is how long a session of a server may go unused. One of all servers lasts as long as the
 // most patient of them allows.
-func (s *Session) retime(routes map[string]routes.Route) {
-	limit := routes[s.client.ServerID].IdleTimeout
-	if s.client.ServerID == "" {
+func idleLimit(serverID string, routes map[string]routes.Route) time.Duration {
+	limit := routes[serverID].IdleTimeout
+	if serverID == "" {
 		for _, route := range routes {
 			limit = max(limit, route.IdleTimeout)
 		}
 	}
-	limit = cmp.Or(limit, idleWithoutServers)
+	return cmp.Or(limit, idleWithoutServers)
+}
+
+// retime sets the session's expiry.
+func (s *Session) retime(routes map[string]routes.Route) {
+	limit := idleLimit(s.client.ServerID, routes)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch left := limit - time.Since(s.clock.used); {

@@ -47,33 +47,50 @@ func (s *Session) save() {
 		c.TokenID, c.Conversation, s.clientName, s.history.ReadPrivateAt(), s.toolset, s.peer.Deferred, c.Foretold(),
 	})
 	s.clock.saved = s.clock.used
-	s.table.config.Records.SaveSession(sandboxes.Session{TenantID: s.table.tenantID, Name: c.Name, KeyID: c.KeyID, PersonID: c.User.PersonID, Subject: c.User.Subject, State: state, LastUsedAt: s.clock.used})
+	s.table.config.Records.SaveSession(sandboxes.Session{
+		TenantID: s.table.tenantID, Name: c.Name, KeyID: c.KeyID, PersonID: c.User.PersonID, Subject: c.User.Subject, State: state, LastUsedAt: s.clock.used,
+		Shelved: s.shelving, ServerID: c.ServerID, TokenID: c.TokenID, StateBytes: s.charged,
+	})
 }
 
 // Inherit takes up a session that an earlier run left. Settle must follow.
 func (t *Table) Inherit(left sandboxes.Session) {
-	var state stored
-	if json.Unmarshal(left.State, &state) != nil {
-		t.config.Records.DropSession(left.TenantID, left.Name)
-		return
-	}
-	s := t.newSession(left.Name, left.KeyID, tenants.User{PersonID: left.PersonID, Subject: left.Subject}, state)
-	s.clock.used, s.clock.saved = left.LastUsedAt, left.LastUsedAt
-	s.peer = s.peer.Greeted([]byte(state.Hello))
-	s.charge()
+	s := t.restore(left)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.insert(s)
 }
 
-// Settle ends the inherited sessions whose sandbox or server is gone, and times the rest.
-func (t *Table) Settle() {
+// restore returns a session that is in no table yet. One that can't be read has no transport.
+func (t *Table) restore(left sandboxes.Session) *Session {
+	var state stored
+	if json.Unmarshal(left.State, &state) != nil {
+		state = stored{}
+	}
+	s := t.newSession(left.Name, left.KeyID, tenants.User{PersonID: left.PersonID, Subject: left.Subject}, state)
+	s.clock.used, s.clock.saved = left.LastUsedAt, left.LastUsedAt
+	s.peer = s.peer.Greeted([]byte(state.Hello))
+	if left.Shelved {
+		s.charged = left.StateBytes
+	}
+	s.charge()
+	return s
+}
+
+// Settle ends the inherited sessions whose sandbox, server or time is gone, and times the rest.
+func (t *Table) Settle() { t.settle(t.all()) }
+
+func (t *Table) settle(sessions []*Session) {
 	routes := t.Routes()
-	for _, s := range t.all() {
+	for _, s := range sessions {
 		if own, _ := s.client.Sandboxes(); s.client.Bound() && own == 0 {
 			s.End("The session's sandbox is gone.")
+		} else if s.transport == "" {
+			s.End("The session can't be read.")
+			t.config.Records.DropSession(t.tenantID, s.client.Name)
 		}
 		s.reroute(routes)
+		s.expire()
 	}
 }
 

@@ -4,12 +4,13 @@
 //
 // It promises that a session answers only to the key that opened it, that every request goes
 // to enforce and gets one reply, and that what waits for a slow client is bounded. A session
-// has no goroutine, so an idle one costs only its memory.
+// has no goroutine, and one that is out of use is shelved, and costs only its rows.
 //
 // Locks are taken in the order Table, Session, outbox.
 package session
 
 import (
+	"cmp"
 	"context"
 	"crypto/ed25519"
 	"crypto/rand"
@@ -17,6 +18,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"bulkhead/gateway/backend"
 	"bulkhead/gateway/enforce"
@@ -38,6 +40,7 @@ type Config struct {
 	ToolKey func(ctx context.Context, tenantID string) (ed25519.PrivateKey, error)
 
 	MaxMessageBytes, MaxPerKey, MaxPerTenant int
+	ShelveAfter                              time.Duration
 }
 
 // Caller is an authenticated request's key, and where it was sent.
@@ -68,10 +71,11 @@ type Table struct {
 	// keptBytes counts the replies that are kept for a stream to be resumed, and
 	// stateBytes what sessions have had remembered.
 	keptBytes, stateBytes atomic.Int64
+	shelf                 shelf
 
 	mu       sync.Mutex
 	sessions map[string]*Session // by name
-	// byKey counts them by key ID, and byCaller by that and their subject.
+	// byKey counts them by key ID, and byCaller by that and their subject. Both include the shelved.
 	byKey    map[string]int
 	byCaller map[caller]int
 	// grants are the watched keys and tokens, by ID. One that has not been used since the
@@ -84,6 +88,7 @@ func NewTable(open context.Context, config Config, tenantID string, rules *enfor
 	return &Table{
 		config: config, open: open, tenantID: tenantID, enforce: rules, backend: servers,
 		sessions: map[string]*Session{}, byKey: map[string]int{}, byCaller: map[caller]int{}, grants: map[string]*tenants.Grant{},
+		shelf: shelf{turn: make(chan struct{}, 1), stale: map[string]bool{}, byKey: map[string]int{}},
 	}
 }
 
@@ -97,26 +102,21 @@ func (t *Table) Open(from Caller, over Transport, label string) (s *Session, id 
 	return s, id, err
 }
 
-// ErrNotFound is the one error of Find.
+// ErrNotFound is Find's error unless the database is away.
 var ErrNotFound = fault.New(fault.NotFound, "session_not_found", "The session has ended, or was opened with another key. Start a new one with initialize.")
 
-// Find returns a caller's own live session. Any other is simply not found,
+// Find returns a caller's own live session, which the caller must Release. Any other is simply not found,
 // which also tells a client to start a new one.
-func (t *Table) Find(from Caller, id string, over Transport) (*Session, error) {
-	s := t.named(nameOf(id))
-	if s == nil || s.holder() != from.Grant.Holder() || s.client.ServerID != from.Route.ServerID || s.toolset != from.toolsetName() || s.transport != over {
+func (t *Table) Find(ctx context.Context, from Caller, id string, over Transport) (*Session, error) {
+	s, err := t.Hold(ctx, nameOf(id), from.Grant.Key.ID)
+	if s == nil {
+		return nil, cmp.Or(err, error(ErrNotFound))
+	}
+	if s.holder() != from.Grant.Holder() || s.client.ServerID != from.Route.ServerID || s.toolset != from.toolsetName() || s.transport != over {
+		s.Release()
 		return nil, ErrNotFound
 	}
 	return s, nil
-}
-
-func (t *Table) named(name string) *Session {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if s := t.sessions[name]; s != nil && !s.client.Gone() {
-		return s
-	}
-	return nil
 }
 
 func (t *Table) all() []*Session {
@@ -150,8 +150,10 @@ func (t *Table) join(from Caller, name string, state stored) (*Session, error) {
 
 // Count returns the number of sessions, and of the calls that a server is working on.
 func (t *Table) Count() (sessions, calls int) {
+	t.mu.Lock()
+	sessions = len(t.sessions) + t.shelf.count
+	t.mu.Unlock()
 	for _, s := range t.all() {
-		sessions++
 		for _, c := range s.inFlight() {
 			if c.request.InFlight() {
 				calls++
@@ -197,23 +199,36 @@ func (t *Table) EndKey(id string) {
 	t.mu.Lock()
 	delete(t.grants, id)
 	t.mu.Unlock()
-	for _, s := range t.all() {
-		if s.client.KeyID == id || s.client.TokenID == id {
-			s.End(backend.ReasonRevoked)
+	err := t.endAll(t.open, sandboxes.HeldBy(id), func() {
+		for _, s := range t.all() {
+			if s.client.KeyID == id || s.client.TokenID == id {
+				s.End(backend.ReasonRevoked)
+			}
 		}
+		t.backend.EndKey(id)
+	})
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err != nil {
+		t.shelf.unfinished = slices.Compact(slices.Sorted(slices.Values(append(t.shelf.unfinished, id))))
+	} else if gone := t.shelf.byKey[id]; gone > 0 { // Their rows went with their tenant.
+		t.shelf.add(id, -gone)
+		delete(t.byKey, id)
+		maps.DeleteFunc(t.byCaller, func(of caller, _ int) bool { return of.keyID == id })
 	}
-	t.backend.EndKey(id)
 }
 
 // EndUser ends the sessions and the sandboxes of a person or a subject, and returns once they are gone.
-func (t *Table) EndUser(user tenants.User, reason string) {
-	for _, s := range t.all() {
-		if s.client.User == user {
-			s.client.Retire() // So that it starts no other meanwhile.
-			defer s.End(reason)
+func (t *Table) EndUser(ctx context.Context, user tenants.User, reason string) error {
+	return t.endAll(ctx, sandboxes.UsedBy(user.PersonID, user.Subject), func() {
+		for _, s := range t.all() {
+			if s.client.User == user {
+				s.client.Retire() // So that it starts no other meanwhile.
+				defer s.End(reason)
+			}
 		}
-	}
-	t.backend.EndUser(user, reason)
+		t.backend.EndUser(user, reason)
+	})
 }
 
 // Routes returns the tenant's servers by ID.

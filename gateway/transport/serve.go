@@ -2,6 +2,7 @@ package transport
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"sync"
 
@@ -74,13 +75,14 @@ func (x *exchange) serve() error {
 
 // serveSession is Streamable HTTP.
 func (x *exchange) serveSession(id string) error {
-	s, err := x.sessions.Find(x.from, id, session.Streamable)
-	if err != nil && x.r.Method == http.MethodPost {
+	s, err := x.sessions.Find(x.r.Context(), x.from, id, session.Streamable)
+	if errors.Is(err, session.ErrNotFound) && x.r.Method == http.MethodPost {
 		return x.startOver(err)
 	}
 	if err != nil {
 		return err
 	}
+	defer s.Release()
 	if refused := s.Peer().CheckHeader(x.r.Header); refused != nil {
 		return refused
 	}
@@ -222,10 +224,11 @@ func (x *exchange) open(b *body) error {
 
 // postAlone serves a message that needs no session.
 func (x *exchange) postAlone(b *body) error {
-	s, err := x.sessions.Standalone(x.from.Grant, x.r.Header.Get(labelHeader), bridge.NameOfSender(b.messages[0]))
+	s, err := x.sessions.Standalone(x.r.Context(), x.from.Grant, x.r.Header.Get(labelHeader), bridge.NameOfSender(b.messages[0]))
 	if err != nil {
 		return err
 	}
+	defer s.Release()
 	if b.requests() == 0 {
 		return x.accept(s, b, nil)
 	}
@@ -266,10 +269,11 @@ func (x *exchange) openSSE() error {
 }
 
 func (x *exchange) postSSE() error {
-	s, err := x.sessions.Find(x.from, x.r.URL.Query().Get(sseParameter), session.SSE)
+	s, err := x.sessions.Find(x.r.Context(), x.from, x.r.URL.Query().Get(sseParameter), session.SSE)
 	if err != nil {
 		return err
 	}
+	defer s.Release()
 	b, err := x.readBody()
 	if err != nil {
 		return err

@@ -11,7 +11,8 @@ import (
 // States is the sleeping sandboxes and users' snapshots that are stored.
 type States struct{ node *Node }
 
-// List describes those of every tenant of the Node's. One that can't be read is left out.
+// List describes those of every tenant of the Node's. One that can't be read is left out, and so may
+// be that of a shelved session.
 func (st States) List(ctx context.Context) ([]node.State, error) { return st.node.storage.states(ctx) }
 
 // Find describes one. It is the zero value if there is none, or it can't be read.

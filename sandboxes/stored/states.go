@@ -36,12 +36,13 @@ func (x Index) Add(ctx context.Context, s State) error {
 	return err
 }
 
-// States lists the shard's.
+// States lists the shard's, but for those of shelved sessions, which no front needs to look at as it starts.
 func (x Index) States(ctx context.Context) ([]State, error) {
-	return x.states(ctx, x.Shard.Where("tenant_id"))
+	return x.states(ctx, x.Shard.Where("tenant_id")+` AND NOT EXISTS (SELECT FROM sandboxes b JOIN mcp_sessions m ON m.tenant_id = b.tenant_id AND m.name = encode(b.session_hash, 'escape')
+		WHERE b.id = stored_states.sandbox AND b.tenant_id = stored_states.tenant_id AND b.ended_at IS NULL AND m.shelved)`)
 }
 
-// Written is States without those that are only expected. It changes nothing.
+// Written lists all of the shard's but those that are only expected. It changes nothing.
 func (x Index) Written(ctx context.Context) ([]State, error) {
 	return x.states(ctx, `sealed IS NOT NULL AND `+x.Shard.Where("tenant_id"))
 }

@@ -2,7 +2,6 @@ package api
 
 import (
 	"net/http"
-	"slices"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -178,7 +177,11 @@ func (h Servers) listSandboxes(v *visit.Visit) error {
 	if err != nil {
 		return err
 	}
-	return sendList(v, h.sandboxes.Live(v.TenantID(), server.ID), "")
+	live, err := h.sandboxes.Live(v.Context(), v.TenantID(), server.ID)
+	if err != nil {
+		return err
+	}
+	return sendList(v, live, "")
 }
 
 func (h Servers) stopSandbox(v *visit.Visit) error {
@@ -193,10 +196,10 @@ func (h Servers) StopNamedSandbox(v *visit.Visit) error {
 		return err
 	}
 	tenantID, id := v.TenantID(), v.Params("id")
-	if !slices.ContainsFunc(h.sandboxes.Live(tenantID, server.ID), func(r sandboxes.Record) bool { return r.ID == id }) {
+	if record, found := h.sandboxes.Find(tenantID, id); !found || record.ServerID != server.ID {
 		return fault.New(fault.NotFound, "sandbox_not_found", "Server %q has no such sandbox running. It may have just ended.", server.Name)
 	}
-	return h.sandboxes.Stop(tenantID, id)
+	return h.sandboxes.Stop(v.Context(), tenantID, id)
 }
 
 func (h Servers) listPools(v *visit.Visit) error {

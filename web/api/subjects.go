@@ -19,7 +19,7 @@ import (
 type Subjects struct {
 	calls       *calls.Recorder
 	dataFolders *servers.DataFolders
-	endUser     func(tenantID string, user tenants.User)
+	endUser     func(ctx context.Context, tenantID string, user tenants.User) error
 	issuer      *tenants.Issuer
 	records     *sandboxes.Registry
 	vault       *secrets.Vault
@@ -89,11 +89,17 @@ func (h Subjects) erase(v *visit.Visit, user tenants.User) (err error) {
 	ctx, tenantID := context.WithoutCancel(v.Context()), v.TenantID()
 	var done Erasure
 	// Counted first, since the end of the tokens ends some of them.
-	done.Sandboxes = len(slices.DeleteFunc(h.records.Live(tenantID, ""), func(r sandboxes.Record) bool { return r.Subject != user.Subject }))
+	live, err := h.records.Live(ctx, tenantID, "")
+	if err != nil {
+		return err
+	}
+	done.Sandboxes = len(slices.DeleteFunc(live, func(r sandboxes.Record) bool { return r.Subject != user.Subject }))
 	if done.Tokens, err = h.issuer.RevokeTokens(ctx, tenantID, tenants.TokenFilter{Subject: user.Subject}); err != nil {
 		return err
 	}
-	h.endUser(tenantID, user)
+	if err := h.endUser(ctx, tenantID, user); err != nil {
+		return err
+	}
 	if done.Credentials, err = h.vault.DisconnectAll(ctx, tenantID, user); err != nil {
 		return err
 	}

@@ -136,8 +136,14 @@ func (h Deletion) SetSuspended(ctx context.Context, tenantID string, suspended b
 		return err
 	}
 	h.onDemand.EndAll(tenantID, "Its tenant was suspended.")
-	for _, live := range h.sandboxes.Live(tenantID, "") {
-		_ = h.sandboxes.Stop(tenantID, live.ID) // It may have just ended.
+	all, err := h.sandboxes.Live(ctx, tenantID, "")
+	if err != nil {
+		all = h.sandboxes.Unshelved(tenantID, "") // Those that run must stop all the same.
 	}
-	return nil
+	for _, live := range all {
+		if failed := h.sandboxes.Stop(ctx, tenantID, live.ID); err == nil && !fault.Is(failed, fault.NotFound) { // It may have just ended.
+			err = failed
+		}
+	}
+	return err
 }

@@ -29,7 +29,10 @@ type overviewPages struct {
 }
 
 func (h overviewPages) overviewPage(v *visit.Visit) (err error) {
-	page := views.TenantOverview{Period: cmp.Or(v.Query("period"), "day"), Live: h.sandboxes.Live(v.TenantID(), "")}
+	page := views.TenantOverview{Period: cmp.Or(v.Query("period"), "day")}
+	if page.Live, err = h.sandboxes.Live(v.Context(), v.TenantID(), ""); err != nil {
+		return err
+	}
 	page.RetentionDays = h.audit.RetentionDays(v.TenantID())
 	period, known := periods[page.Period]
 	if !known {

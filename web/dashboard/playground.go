@@ -106,7 +106,7 @@ func (h playgroundPages) describeWhatRuns(v *visit.Visit, page *views.Playground
 	if s.ServingVersion > 0 && s.Version != s.ServingVersion {
 		warn("Version %d is %s, so the Playground still lists and runs version %d.", s.Version, s.Status, s.ServingVersion)
 	}
-	shared := slices.DeleteFunc(h.sandboxes.Live(v.TenantID(), s.ID), func(box sandboxes.Record) bool {
+	shared := slices.DeleteFunc(h.sandboxes.Unshelved(v.TenantID(), s.ID), func(box sandboxes.Record) bool {
 		own := box.PersonID == v.Person.Account.ID && (route.Isolation == spec.IsolationPerson || box.KeyName == tenants.Playground)
 		return !box.Shared || !own && route.Isolation != spec.IsolationTenant
 	})

@@ -69,7 +69,11 @@ func (h sandboxPages) shownLinks(v *visit.Visit, onDemand []ondemand.Sandbox) ([
 	for _, machine := range onDemand {
 		filter.Sandboxes = append(filter.Sandboxes, machine.ID)
 	}
-	for _, hosted := range h.sandboxes.Live(v.TenantID(), "") {
+	live, err := h.sandboxes.Live(v.Context(), v.TenantID(), "")
+	if err != nil {
+		return nil, err
+	}
+	for _, hosted := range live {
 		filter.Sandboxes = append(filter.Sandboxes, hosted.ID)
 	}
 	return h.tenants.Links(v.Context(), v.TenantID(), filter, "", views.MaxShownLinks)

@@ -28,7 +28,11 @@ func (h serverPages) serversPage(v *visit.Visit) error {
 	if list.Servers, list.Next, err = h.reader.List(v.Context(), v.TenantID(), v.Query("cursor"), 100); err != nil {
 		return err
 	}
-	for _, record := range h.sandboxes.Live(v.TenantID(), "") {
+	live, err := h.sandboxes.Live(v.Context(), v.TenantID(), "")
+	if err != nil {
+		return err
+	}
+	for _, record := range live {
 		list.Live[record.ServerID]++
 	}
 	return v.Render(views.Servers(v.Page(), list))
@@ -54,9 +58,13 @@ func (h serverPages) serverPage(v *visit.Visit) error {
 	if err != nil {
 		return err
 	}
+	live, err := h.sandboxes.Live(v.Context(), v.TenantID(), server.ID)
+	if err != nil {
+		return err
+	}
 	return v.Render(views.Server(v.Page(), views.Overview{
 		Traffic: traffic,
-		Server:  *server, Log: log, Endpoint: v.Endpoint(server.Name), Live: len(h.sandboxes.Live(v.TenantID(), server.ID)),
+		Server:  *server, Log: log, Endpoint: v.Endpoint(server.Name), Live: len(live),
 	}))
 }
 
@@ -115,7 +123,11 @@ func (h serverPages) sandboxesPage(v *visit.Visit) error {
 	if err != nil {
 		return err
 	}
-	return v.Render(views.Sandboxes(v.Page(), *server, h.sandboxes.Live(v.TenantID(), server.ID), logs))
+	live, err := h.sandboxes.Live(v.Context(), v.TenantID(), server.ID)
+	if err != nil {
+		return err
+	}
+	return v.Render(views.Sandboxes(v.Page(), *server, live, logs))
 }
 
 func (h serverPages) stopSandbox(v *visit.Visit) error {

@@ -53,7 +53,7 @@ type Config struct {
 	Guardrails *guardrail.Keeper
 	Billing    *billing.Service
 	// EndUser ends a user's sessions and sandboxes, and returns once they are gone.
-	EndUser func(tenantID string, user tenants.User)
+	EndUser func(ctx context.Context, tenantID string, user tenants.User) error
 	// Payments is nil without Stripe.
 	Payments *payments.Service
 
@@ -100,8 +100,8 @@ func (c Config) Count(tenantIDs []string) map[string]Counts {
 		if !c.Shard.Has(id) {
 			continue
 		}
-		records, machines := c.Sandboxes.Live(id, ""), c.OnDemand.List(ondemand.Caller{TenantID: id})
-		total := len(records) + len(machines)
+		records, machines := c.Sandboxes.Unshelved(id, ""), c.OnDemand.List(ondemand.Caller{TenantID: id})
+		total := len(records) + c.Sandboxes.CountShelved(id) + len(machines)
 		running := len(slices.DeleteFunc(records, func(r sandboxes.Record) bool { return r.State != sandboxes.Running })) +
 			len(slices.DeleteFunc(machines, func(m ondemand.Sandbox) bool { return m.State != ondemand.Running }))
 		all[id] = Counts{len(c.Servers.Routes.Routes(id)), running, total - running}
