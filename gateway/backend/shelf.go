@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"encoding/json"
 	"slices"
 
 	"bulkhead/sandboxes"
@@ -35,5 +36,11 @@ func (c *Client) Shelve() {
 
 // Recall takes up the sandboxes of shelved sessions, whose clients must have joined again.
 func (t *Tenant) Recall(records []sandboxes.Record) {
-	takeUpAll(records, nil, func(string) *Tenant { return t })
+	taken := takeUpAll(records, nil, func(string) *Tenant { return t })
+	for _, record := range records {
+		var stored resume
+		if !slices.ContainsFunc(taken, func(s *Sandbox) bool { return s.entry().ID() == record.ID }) && json.Unmarshal(record.Resume, &stored) == nil {
+			t.discard(stored.Upstream)
+		}
+	}
 }
