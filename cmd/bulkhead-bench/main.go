@@ -42,7 +42,7 @@ var sections = []struct {
 }{
 	{"starts", (*bench).starts, true}, {"draws", (*bench).draws, false}, {"calls", (*bench).calls, false}, {"large", (*bench).large, false}, {"flood", (*bench).flood, false},
 	{"machines", (*bench).machines, true}, {"wasm", (*bench).wasm, false}, {"idle", (*bench).idle, false}, {"scale", (*bench).scale, false},
-	{"lists", (*bench).lists, false}, {"sleepers", (*bench).sleepers, false},
+	{"lists", (*bench).lists, false}, {"sleepers", (*bench).manySleepers, false},
 	{"cluster", (*bench).cluster, false}, {"simulated", (*bench).simulated, false},
 }
 

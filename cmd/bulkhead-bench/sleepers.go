@@ -30,9 +30,9 @@ INSERT INTO sandboxes SELECT changed.* FROM copies, jsonb_populate_record(record
 	convert_to(jsonb_set(jsonb_set(resume, '{scope,session}', to_jsonb(copy)), '{upstream,state_id}', to_jsonb(sandbox))::text, 'UTF8'))) changed;
 ANALYZE`
 
-// sleepers measures all of Bulkhead's memory on one host with 10,000 sleeping sessions that have no stream open.
+// manySleepers measures all of Bulkhead's memory on one host with 10,000 sleeping sessions that have no stream open.
 // Opening that many takes a quarter of an hour, so most are copies of the others' rows, with no state on disk.
-func (b *bench) sleepers(ctx context.Context) error {
+func (b *bench) manySleepers(ctx context.Context) error {
 	o, s, _, err := b.hostTrivial(ctx, variant{name: "sleepers", shape: drowsy})
 	if err != nil {
 		return err
