@@ -202,8 +202,8 @@ func (g *Gateway) EraseUser(ctx context.Context, tenantID string, user tenants.U
 }
 
 // SleepIdlest makes room for the runtime, and reports whether it could.
-func (g *Gateway) SleepIdlest(tenantID string) bool {
-	return g.tenant(tenantID).sandboxes.SleepIdlest("")
+func (g *Gateway) SleepIdlest(tenantID string, among func(sandboxID string, idleSince time.Time) bool) bool {
+	return g.tenant(tenantID).sandboxes.SleepIdlest(among)
 }
 
 // Lull is backend.Tenant.Lull, for the runtime.

@@ -24,7 +24,7 @@ func (s *Live) Pools(tenantID string) []PoolStatus {
 	for _, stats := range s.runtime.Pools.Stats(tenantID) {
 		if i, ok := slices.BinarySearchFunc(pools, stats.Name, func(p PoolStatus, name string) int { return cmp.Compare(p.Server, name) }); ok {
 			p := &pools[i]
-			p.Spare, p.Starting, p.InUse = stats.Spare, stats.Starting, stats.InUse
+			p.Spare, p.Starting, p.InUse, p.Extra = stats.Spare, stats.Starting, stats.InUse, stats.Extra
 			p.Hits, p.Misses, p.Dormant, p.Error = stats.Hits, stats.Misses, stats.Dormant, stats.Err
 		}
 	}

@@ -85,6 +85,8 @@ type PoolStatus struct {
 	Spare    int  `json:"spare"`
 	Starting int  `json:"starting"`
 	InUse    int  `json:"in_use"`
+	// Extra is how many spares it keeps beyond Warm, because a recent burst of sessions needed them.
+	Extra int `json:"extra"`
 	// Hits and Misses count the sessions that did and didn't find a spare
 	// since Bulkhead started.
 	Hits   uint64 `json:"hits"`

@@ -190,7 +190,7 @@ func Operator(f Frame, h Host) templ.Component {
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-			templ_7745c5c3_Err = gauge("Memory promised to sandboxes", h.Capacity.HeldMB, h.Capacity.MemoryMB).Render(ctx, templ_7745c5c3_Buffer)
+			templ_7745c5c3_Err = gauge("Memory used by sandboxes", h.Capacity.HeldMB, h.Capacity.MemoryMB).Render(ctx, templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}

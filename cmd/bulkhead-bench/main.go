@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"strings"
 	"syscall"
 	"time"
 
@@ -43,6 +44,7 @@ var sections = []struct {
 	{"starts", (*bench).starts, true}, {"draws", (*bench).draws, false}, {"calls", (*bench).calls, false}, {"large", (*bench).large, false}, {"flood", (*bench).flood, false},
 	{"machines", (*bench).machines, true}, {"wasm", (*bench).wasm, false}, {"idle", (*bench).idle, false}, {"scale", (*bench).scale, false},
 	{"lists", (*bench).lists, false}, {"sleepers", (*bench).manySleepers, false},
+	{"density", (*bench).density, false},
 	{"cluster", (*bench).cluster, false}, {"simulated", (*bench).simulated, false},
 }
 
@@ -54,7 +56,11 @@ func main() {
 	flag.IntVar(&o.sleepers, "sleepers", 100_000, "the sleeping sessions of the large simulated cluster")
 	flag.IntVar(&o.opened, "opened", 10_000, "how many of those are opened through the fronts; the rest are seeded")
 	flag.DurationVar(&o.pause, "pause", 400*time.Millisecond, "the quiet time before a new session")
-	only := flag.String("only", ".", "a regular expression that picks among starts, draws, calls, large, flood, machines, wasm, idle, scale, lists, sleepers, cluster and simulated")
+	var names []string
+	for _, section := range sections {
+		names = append(names, section.name)
+	}
+	only := flag.String("only", ".", "a regular expression that picks among "+strings.Join(names, ", "))
 	chart := flag.String("chart", "", "a file to write the ratios to, as SVG")
 	limit := flag.Duration("timeout", time.Hour*patience(), "the limit on the whole run")
 	flag.Parse()

@@ -28,7 +28,7 @@ type ours struct {
 	agentKey string
 }
 
-func (b *bench) startBulkhead(ctx context.Context) (*ours, error) {
+func (b *bench) startBulkhead(ctx context.Context, flags ...string) (*ours, error) {
 	dir, err := b.tempDir()
 	if err == nil {
 		err = borrowImages(b.root, dir)
@@ -38,7 +38,7 @@ func (b *bench) startBulkhead(ctx context.Context) (*ours, error) {
 	}
 	limit := time.Minute * patience()
 	args := []string{"--driver", b.driver, "--start-timeout", limit.String(), "--answer-timeout", limit.String(), "--build-timeout", (20 * limit).String()}
-	running, err := instance.Start(ctx, instance.Options{Binary: filepath.Join(b.root, "bin/bulkhead"), DataDir: dir, ServeArgs: args})
+	running, err := instance.Start(ctx, instance.Options{Binary: filepath.Join(b.root, "bin/bulkhead"), DataDir: dir, ServeArgs: append(args, flags...)})
 	if err != nil {
 		return nil, err
 	}
@@ -128,7 +128,7 @@ func (o *ours) host(ctx context.Context, s subject, variants ...variant) (all []
 		c.settle = func(ctx context.Context) error {
 			return instance.Until(ctx, func() (bool, error) {
 				pool, err := o.Pool(ctx, v.name)
-				return pool.Spare == v.warm && pool.Starting+pool.InUse == 0, err
+				return pool.Spare == v.warm+pool.Extra && pool.Starting+pool.InUse == 0, err
 			})
 		}
 		all = append(all, c)

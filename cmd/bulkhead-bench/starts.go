@@ -17,7 +17,7 @@ func (b *bench) starts(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(b.startsOf(ctx, node, 0.4, true), b.cleanup.Run()); err != nil || emulated() {
+	if err := errors.Join(b.startsOf(ctx, node, 0.2, true), b.cleanup.Run()); err != nil || emulated() {
 		return err
 	}
 	python, err := b.python()
@@ -25,7 +25,7 @@ func (b *bench) starts(ctx context.Context) error {
 		return err
 	}
 	next := &bench{options: b.options, report: b.report}
-	return errors.Join(next.startsOf(ctx, python, 0.25, false), next.cleanup.Run())
+	return errors.Join(next.startsOf(ctx, python, 0.1, false), next.cleanup.Run())
 }
 
 // sleeper is a session that stays open, so that its next call wakes it.
@@ -75,7 +75,7 @@ func (b *bench) startsOf(ctx context.Context, s subject, emptyTarget float64, in
 	}
 	b.report.percentiles("A new session to its first result, or a wake to its: "+s.name, 90, all)
 	peer := peers[0].times.ms(50)
-	b.report.atMost("Warm pool, "+s.name, warm.times.ms(50)/peer, 0.04)
+	b.report.atMost("Warm pool, "+s.name, warm.times.ms(50)/peer, 0.015)
 	b.report.atMost("Empty pool, "+s.name, empty.times.ms(50)/peer, emptyTarget)
 	b.report.atMost("Wake, "+s.name, asleep.times.ms(50)/peer, 0.5)
 	if !inDepth {
@@ -110,29 +110,49 @@ func firstResult(ctx context.Context, c *contender, s subject) (session, time.Du
 	return in, time.Since(start), err
 }
 
-func (b *bench) bursts(ctx context.Context, o *ours, s subject, hosted []*contender, contenders ...*contender) error {
-	before, err := o.Pool(ctx, "warm-pool")
-	for _, c := range contenders {
-		if err := errors.Join(err, b.settle(ctx, hosted)); err != nil {
+// bursts meets the pool with a burst twice. By the second it has grown.
+func (b *bench) bursts(ctx context.Context, o *ours, s subject, hosted []*contender, peer, warm *contender) error {
+	again := *warm
+	again.name += ", the next burst"
+	all := []*contender{peer, warm, &again}
+	for _, c := range all {
+		if err := b.settle(ctx, hosted); err != nil {
 			return err
 		}
-		c.times = make(times, burstSize)
-		opened := make([]session, burstSize)
-		var opening errgroup.Group
-		for i := range opened {
-			opening.Go(func() (err error) {
-				opened[i], c.times[i], err = firstResult(ctx, c, s)
-				return err
-			})
-		}
-		if err := opening.Wait(); err != nil {
+		before, err := o.Pool(ctx, "warm-pool")
+		if err := errors.Join(err, burst(ctx, c, s)); err != nil {
 			return fmt.Errorf("a burst at %s: %w", c.name, err)
 		}
-		for _, in := range opened {
-			err = errors.Join(err, in.Close(ctx))
+		after, err := o.Pool(ctx, "warm-pool")
+		if err != nil {
+			return err
+		}
+		if c != peer {
+			c.name += fmt.Sprintf(" (%d pool hits)", after.Hits-before.Hits)
 		}
 	}
-	after, poolErr := o.Pool(ctx, "warm-pool")
-	b.report.percentiles(fmt.Sprintf("%d new sessions at once, with %d pool hits and %d misses: %s", burstSize, after.Hits-before.Hits, after.Misses-before.Misses, s.name), 100, contenders)
-	return errors.Join(err, poolErr)
+	b.report.percentiles(fmt.Sprintf("%d new sessions at once: %s", burstSize, s.name), 100, all)
+	b.report.atMost("50 new sessions at once", warm.times.ms(50)/peer.times.ms(50), 0.15)
+	b.report.atMost("The same, once the pool has seen such a burst", again.times.ms(50)/peer.times.ms(50), 0.03)
+	return nil
+}
+
+func burst(ctx context.Context, c *contender, s subject) error {
+	c.times = make(times, burstSize)
+	opened := make([]session, burstSize)
+	var opening errgroup.Group
+	for i := range opened {
+		opening.Go(func() (err error) {
+			opened[i], c.times[i], err = firstResult(ctx, c, s)
+			return err
+		})
+	}
+	err := opening.Wait()
+	if err != nil {
+		return err
+	}
+	for _, in := range opened {
+		err = errors.Join(err, in.Close(ctx))
+	}
+	return err
 }

@@ -65,6 +65,10 @@ func (p *services) meter(tenantID string, whom nodes.For, limits sandbox.Limits,
 	return p.billing.Open(user, limits.CPUs, limits.MemoryMB)
 }
 
+func (p *services) warmLimit(tenantID string) *int {
+	return p.billing.Account(tenantID).Plan.Limits.WarmPool
+}
+
 func (p *services) permitFleet(tenantID string, from, to servers.Fleet) error {
 	warm := p.templates.Warm(tenantID)
 	from.WarmPool, to.WarmPool = from.WarmPool+warm, to.WarmPool+warm

@@ -26,7 +26,7 @@ func (p *front) readLoad(gauge gaugeFunc) {
 
 func (p *services) readWorkers(gauge gaugeFunc) {
 	capacity := p.runtime.Capacity()
-	gauge("sandbox_memory_budget_bytes", "What sandboxes' memory limits may add up to.", int64(capacity.MemoryMB)<<20)
+	gauge("sandbox_memory_budget_bytes", "The memory that all sandboxes may use.", int64(capacity.MemoryMB)<<20)
 	gauge("disk_free_bytes", "What is free on the data folder's filesystem.", int64(capacity.FreeDiskMB)<<20)
 	gauge("worker_up", "1 if the worker answered this scrape.", min(int64(capacity.CPUs), 1))
 	gauge("disk_over_budget_bytes", "What the disk budget asked for, and could not be removed.", capacity.OverBudget)
@@ -34,7 +34,7 @@ func (p *services) readWorkers(gauge gaugeFunc) {
 		gauge("disk_bytes", "What each part of the data folder takes.", bytes, "part", part)
 	}
 	for id, mb := range capacity.HeldByTenant {
-		gauge("sandbox_memory_bytes", "What a tenant's sandboxes' memory limits add up to.", int64(mb)<<20, "tenant_id", id)
+		gauge("sandbox_memory_bytes", "The memory that a tenant's sandboxes use.", int64(mb)<<20, "tenant_id", id)
 	}
 	if p.member == nil {
 		return

@@ -115,7 +115,7 @@ func (p *services) lull(ctx context.Context, tenantID, sandboxID string, sleep b
 func (p *services) connectWorkers(ctx context.Context) (err error) {
 	p.runtime, err = nodes.Connect(ctx, nodes.Config{
 		Socket: rpc.Socket(filepath.Join(p.dataDir, node.SocketName)), Cluster: p.member.workers(),
-		Log: p.log, Secrets: p.vault, Dialer: p.egress.dialer, Meter: p.meter, Observe: p.measures.step,
+		Log: p.log, Secrets: p.vault, Dialer: p.egress.dialer, Meter: p.meter, WarmLimit: p.warmLimit, Observe: p.measures.step,
 	})
 	if err != nil {
 		return err

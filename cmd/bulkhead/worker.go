@@ -50,7 +50,7 @@ func (s *workerSettings) addFlags(flags *pflag.FlagSet) {
 	flags.IntVar(&s.limits.DiskBudgetMB, "disk-budget-mb", 0, "what images and baked snapshots may take (default: 25% of the data folder's filesystem)")
 	flags.IntVar(&s.limits.TenantDiskMB, "tenant-disk-mb", 0, "the most disk that one tenant may take (default: four times what stays free above the reserve)")
 	flags.IntVar(&s.limits.DiskReserveMB, "disk-reserve-mb", 0, "the disk that is kept for the database and the journals (default: 5% of the data folder's filesystem, up to 2 GiB)")
-	flags.IntVar(&s.limits.MemoryMB, "sandbox-memory-mb", 0, "what the memory limits of all sandboxes may add up to (default: 80% of the host's memory)")
+	flags.IntVar(&s.limits.MemoryMB, "sandbox-memory-mb", 0, "the memory that all sandboxes together may use (default: 80% of the host's, and at most 90%)")
 	flags.DurationVar(&s.limits.StartTimeout, "start-timeout", worker.DefaultStartTimeout, "the time limit of a sandbox's boot, restore or snapshot, and of a server's start; a guest that is silent for half of it is killed")
 	flags.DurationVar(&s.limits.DormantAfter, "pool-dormant-after", worker.DefaultDormantAfter, "how long a pool goes unused before it shrinks to its minimum")
 }
@@ -180,6 +180,7 @@ func (p *workerRole) serve(ctx context.Context) (err error) {
 		return err
 	}
 	p.stop.Push(site.Close)
+	cfg.Cgroups = site.Cgroups
 	if cfg.Drivers, cfg.DriverReason, err = p.openDrivers(ctx, site, cfg.Images); err != nil {
 		return err
 	}

@@ -123,11 +123,11 @@ func (t *Tenant) Logs(ctx context.Context, server string) (logs Logs, err error)
 	return logs, err
 }
 
-// Spares waits until a server's pool has exactly n spares and is starting none.
+// Spares waits until a server's pool has exactly n spares, beside those that demand has added, and is starting none.
 func (t *Tenant) Spares(ctx context.Context, server string, n int) (pool servers.PoolStatus, err error) {
 	err = Until(ctx, func() (bool, error) {
 		pool, err = t.Pool(ctx, server)
-		return pool.Spare == n && pool.Starting == 0, err
+		return pool.Spare == n+pool.Extra && pool.Starting == 0, err
 	})
 	return pool, err
 }

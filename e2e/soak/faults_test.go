@@ -58,6 +58,7 @@ var faults = []fault{
 	{"clients that stall or vanish", nobody, (*rig).abandon},
 	{"a failed wake", nobody, (*rig).failWake},
 	{"a flood", nobody, (*rig).flood},
+	{"memory pressure", nobody, (*rig).squeeze},
 }
 
 // watchFor polls tightly, since the moments that it is after last milliseconds.

@@ -70,7 +70,7 @@ func newRig(t *testing.T) *rig {
 	t.Cleanup(func() { r.command("umount", "--lazy", r.disk) })
 	options := instance.Options{
 		Binary: filepath.Join(runtimetest.BinDir(t), "bulkhead"), DataDir: filepath.Join(r.disk, "data"),
-		ServeArgs: r.witness.Flags(),
+		ServeArgs: append(r.witness.Flags(), "--sandbox-memory-mb", fmt.Sprint(budgetMB)),
 	}
 	runtimetest.SeedDataDir(t, options.DataDir)
 	var err error
@@ -96,6 +96,9 @@ func newRig(t *testing.T) *rig {
 		harness.Do(t, tm.Tenant, http.MethodPut, "/policy", `{"rules":[{"name":"forbidden","when":"tool == 'work' && args.id.startsWith('forbidden')","effect":"deny"}]}`, nil)
 		harness.Add(t, tm.Tenant, r.definition(tm, "work", isolation))
 		r.teams = append(r.teams, tm)
+	}
+	for _, tm := range r.teams[:2] {
+		harness.Add(t, tm.Tenant, r.definition(tm, "hungry", spec.IsolationSession))
 	}
 	tm := r.teams[0]
 	sleepy := r.definition(tm, "sleepy", spec.IsolationSession)

@@ -3,6 +3,7 @@ const fs = require("node:fs");
 const net = require("node:net");
 const frame = (message) => JSON.stringify({ jsonrpc: "2.0", ...message }) + "\n";
 let note = "";
+let kept = [];
 
 // As fast as the pipe takes it, which a write that may block makes sure of.
 function pour(fd, text) {
@@ -40,6 +41,8 @@ const tools = {
     fs.closeSync(fd);
     return String(fs.statSync("/data/count").size);
   },
+  grow: ({ mb }) => String((kept = Array.from({ length: mb }, () => Buffer.alloc(1 << 20, note))).length),
+  weigh: () => `${kept.filter((part) => part.equals(Buffer.alloc(1 << 20, note))).length} of ${note}`,
   big: () => "x".repeat(8 << 20),
   flood: ({ kind, ms }) => {
     const [fd, text] = {

@@ -8,15 +8,11 @@ import (
 	"bulkhead/sandboxes/upstream"
 )
 
-const (
-	// fullFor is how long the host is taken to have no more room than it last had.
-	fullFor = 5 * time.Minute
-	// maxRoomAttempts bounds the sandboxes put to sleep for the sake of one.
-	maxRoomAttempts = 4
-)
+// maxRoomAttempts bounds the sandboxes put to sleep for the sake of one.
+const maxRoomAttempts = 4
 
-// withRoom counts the sandbox as awake and brings it up. Where its key, its plan or
-// the host has no room, the sandbox that has been idle longest sleeps early.
+// withRoom counts the sandbox as awake and brings it up. Where its key or its plan has no room, the
+// sandbox that has been idle longest sleeps early. A worker that has none asks for that by itself.
 func (s *Sandbox) withRoom(bringUp func() (*upstream.Conn, error)) (*upstream.Conn, error) {
 	t := s.tenant
 	for attempt := 0; ; {
@@ -27,43 +23,44 @@ func (s *Sandbox) withRoom(bringUp func() (*upstream.Conn, error)) (*upstream.Co
 				ofKey++
 			}
 		}
-		others, capped := len(t.awake), ofKey >= t.config.MaxAwakePerKey
-		crowded := others >= t.fullAt && time.Now().Before(t.fullUntil)
+		capped := ofKey >= t.config.MaxAwakePerKey
 		if !capped {
 			t.awake[s] = struct{}{}
 		}
 		t.mu.Unlock()
 		if capped {
-			if t.SleepIdlest(s.keyID) {
+			if t.sleepIdlest(func(other *Sandbox, _ time.Time) bool { return other.keyID == s.keyID }) {
 				continue
 			}
 			err := fault.New(fault.Throttled, "too_many_sandboxes", "This key has %d sandboxes at work, which is its limit.", t.config.MaxAwakePerKey)
 			err.RetryAfter = time.Second
 			return nil, err
 		}
-		if crowded && attempt == 0 {
-			t.SleepIdlest("") // The pool would wait some seconds before it said so again.
-		}
 		conn, err := bringUp()
 		if err == nil {
 			return conn, nil
 		}
 		why := fault.From(err)
-		full, overQuota := why.Code == "host_full" && why.RetryAfter > 0, why.Code == billing.QuotaCode && why.RetryAfter > 0
+		overQuota := why.Code == billing.QuotaCode && why.RetryAfter > 0
 		t.mu.Lock()
-		if delete(t.awake, s); full {
-			t.fullAt, t.fullUntil = others, time.Now().Add(fullFor)
-		}
+		delete(t.awake, s)
 		t.mu.Unlock()
-		if attempt++; !full && !overQuota || attempt > maxRoomAttempts || !t.SleepIdlest("") {
+		if attempt++; !overQuota || attempt > maxRoomAttempts || !t.sleepIdlest(func(*Sandbox, time.Time) bool { return true }) {
 			return nil, err
 		}
 	}
 }
 
-// SleepIdlest puts one of a key's sandboxes to sleep, or with no key one of the
-// tenant's. It reports whether that made room, or another caller just did.
-func (t *Tenant) SleepIdlest(keyID string) bool {
+// SleepIdlest is nodes.Attendant's.
+func (t *Tenant) SleepIdlest(among func(sandboxID string, idleSince time.Time) bool) bool {
+	return t.sleepIdlest(func(s *Sandbox, since time.Time) bool {
+		record := s.entry()
+		return record != nil && among(record.ID(), since)
+	})
+}
+
+// sleepIdlest puts one of some sandboxes to sleep. It reports whether that made room, or another caller just did.
+func (t *Tenant) sleepIdlest(among func(s *Sandbox, idleSince time.Time) bool) bool {
 	var idlest *Sandbox
 	var since time.Time
 	var underWay, leaving <-chan struct{}
@@ -71,7 +68,7 @@ func (t *Tenant) SleepIdlest(keyID string) bool {
 	for s := range t.awake {
 		now := s.life.Status()
 		switch idle := now.Ended == nil && now.Users == 0 && now.Awake() && s.maySleep(); {
-		case keyID != "" && s.keyID != keyID:
+		case !among(s, now.IdleSince):
 		case now.Ended != nil && now.Change == nil:
 			leaving = s.life.Gone()
 		case idle && now.Change != nil:
@@ -88,7 +85,7 @@ func (t *Tenant) SleepIdlest(keyID string) bool {
 		<-leaving
 		return true
 	case idlest != nil:
-		return idlest.sleepIfIdle(since) || t.SleepIdlest(keyID)
+		return idlest.sleepIfIdle(since) || t.sleepIdlest(among)
 	case underWay != nil:
 		<-underWay
 	}

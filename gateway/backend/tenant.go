@@ -8,7 +8,6 @@ import (
 	"net"
 	"slices"
 	"sync"
-	"time"
 
 	"golang.org/x/time/rate"
 
@@ -33,10 +32,6 @@ type Tenant struct {
 	forecasts map[forecastKey]*forecast
 	// awake holds those that run or are about to.
 	awake map[*Sandbox]struct{}
-	// fullAt is how many were awake when the host last had no room, which is
-	// believed until fullUntil.
-	fullAt    int
-	fullUntil time.Time
 }
 
 // NewTenant is called once for each tenant.

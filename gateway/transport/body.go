@@ -11,12 +11,17 @@ import (
 
 	"bulkhead/gateway/session"
 	"bulkhead/internal/fault"
+	"bulkhead/internal/gcpace"
 	"bulkhead/mcp/jsonrpc"
 )
 
 // bodiesPerTenant is how many bodies of the largest size a tenant may have in
 // memory at once.
 const bodiesPerTenant = 8
+
+// hurryFrom is how many bytes of large bodies a tenant has in memory before garbage is collected early. The checks
+// copy each body, and the heap would otherwise grow to twice the size of them all.
+const hurryFrom = 48 << 20
 
 // body is a POST's messages. Their bytes count against the tenant until the
 // handler and each call among them has released it.
@@ -27,6 +32,8 @@ type body struct {
 	inMemory    *atomic.Int64
 	size, limit int64
 	users       atomic.Int32
+	// collect is set while the collector is hurried for its sake.
+	collect func()
 }
 
 // Retain implements session.Body.
@@ -35,7 +42,9 @@ func (b *body) Retain() { b.users.Add(1) }
 // Release implements session.Body.
 func (b *body) Release() {
 	if b.users.Add(-1) == 0 {
-		b.inMemory.Add(-b.size)
+		if b.inMemory.Add(-b.size); b.collect != nil {
+			go b.collect()
+		}
 	}
 }
 
@@ -87,10 +96,15 @@ func (b *body) charge(bytes int64) error {
 	if bytes > b.limit-b.size {
 		return fault.New(fault.TooLarge, "too_large", "A message may be at most %d bytes.", b.limit)
 	}
-	if b.size += bytes; b.inMemory.Add(bytes) > bodiesPerTenant*b.limit {
+	b.size += bytes
+	all := b.inMemory.Add(bytes)
+	if all > bodiesPerTenant*b.limit {
 		busy := fault.New(fault.Throttled, "too_many_bytes", "This tenant has %d bytes of requests in flight, which is its limit.", bodiesPerTenant*b.limit)
 		busy.RetryAfter = time.Second
 		return busy
+	}
+	if all >= hurryFrom && b.size >= hurryFrom/16 && b.collect == nil {
+		b.collect = gcpace.Hurry()
 	}
 	return nil
 }

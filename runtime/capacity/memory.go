@@ -1,10 +1,12 @@
 // Package capacity shares a host's memory and disk between tenants, so that none can crowd
 // out another, and calls come before builds.
+//
+// A running sandbox counts at the memory that it uses. It may start, or grow, only while the rest of its limit
+// would fit in its tenant's share. One that grows without that room is paused until there is some, and never killed.
 package capacity
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -13,50 +15,24 @@ import (
 	"bulkhead/runtime/sandbox"
 )
 
-// A tenant may hold up to this many times the memory that would be left free. So
-// one tenant alone gets 80% of the budget, n busy ones get equal shares, and
-// there is room left for the next. Spares stop sooner, and give way to claims.
-const (
-	claimFactor = 4
-	spareFactor = 2
-)
-
-// shares count each sandbox at its memory limit, so a neighbour that uses all
-// of its own can't take another's.
-type shares struct {
-	budget, total int
-	used          map[string]int
-}
-
-func (l *shares) fits(tenant string, mb, factor int) bool {
-	free, used := l.budget-l.total-mb, l.used[tenant]
-	return free >= 0 && (used == 0 || used+mb <= factor*free)
-}
-
-func (l *shares) add(tenant string, mb int) {
-	l.total += mb
-	if l.used[tenant] += mb; l.used[tenant] == 0 {
-		delete(l.used, tenant)
-	}
-}
-
 // ErrNoRoomForSpare is the one refusal of a spare.
 var ErrNoRoomForSpare = fault.New(fault.Unavailable, "host_full", "The host has no memory left for spare sandboxes.")
 
-var errMadeWay = &fault.Error{
-	Kind: fault.Unavailable, Code: "host_full", RetryAfter: time.Second,
-	Message: "Calls needed the build's memory. It starts again when there is room.",
-}
-
-// Occupant is a sandbox that has memory.
+// Occupant is a sandbox that has memory. Only Evict and Suspend block.
 type Occupant interface {
 	// IsSpare reports whether it waits in a pool. Evict then destroys it, unless it was just claimed.
 	IsSpare() bool
 	Evict()
 	End(why *sandbox.Ended)
+	// UsedMB is the memory that it has and the kernel can't take back.
+	UsedMB() int
+	// Freeze stops it where it is, or lets it run again.
+	Freeze(frozen bool)
+	// Suspend fails its work in flight, and tries to put it to sleep.
+	Suspend(why error)
 }
 
-// Claim is one sandbox's memory.
+// Claim is one sandbox's memory. It counts at its limit, MB, until Measure is called.
 type Claim struct {
 	Tenant string
 	MB     int
@@ -64,38 +40,61 @@ type Claim struct {
 	// Build names the work that it is for, if that can wait and be done again.
 	Build    string
 	Occupant Occupant
+	// Asked is when the wait for room began.
+	Asked time.Time
+
+	// Memory.mu guards the rest.
+	measured bool
+	// usedMB is its last measure, and baseMB the least since grewAt, when it was last found growing.
+	usedMB, baseMB int
+	grewAt         time.Time
+	// loans counts the calls of Borrow that are open, and lentMB is their sum.
+	loans, lentMB int
+	// frozenAt is when it began to wait for room, or zero.
+	frozenAt time.Time
+	// stopped is set for a build's that was told to end, and suspending while it is asked to sleep.
+	stopped, suspending bool
+}
+
+func (c *Claim) heldMB() int {
+	if c.measured && c.loans == 0 {
+		return c.usedMB
+	}
+	return max(c.usedMB, c.MB+c.lentMB)
 }
 
 // MemoryConfig sets up a Memory.
 type MemoryConfig struct {
 	BudgetMB int
-	// Wait is how long a claim waits for room before it is refused.
-	Wait time.Duration
-	// SleepIdlest puts a tenant's idlest sandbox to sleep, and reports whether there was one.
-	SleepIdlest func(tenant string) bool
+	// Wait is how long a claim waits for room before it is refused, and GrowthWait how long a
+	// sandbox stays paused before it is suspended.
+	Wait, GrowthWait time.Duration
+	// Host returns what all sandboxes use, and what the host could still give them. That may be negative.
+	Host func() (usedMB, freeMB int)
+	// GrowthMBPerSecond is the fastest that all sandboxes together can take memory.
+	GrowthMBPerSecond int
+	// SleepIdlest puts a tenant's idlest sandbox to sleep, if that has been idle for so long, and reports whether it did.
+	SleepIdlest func(tenant string, idle time.Duration) bool
 	// BuildStopped hears of a build before its sandboxes end. It must not block.
 	BuildStopped func(build string, why error)
 }
 
-// Memory admits sandboxes. It is safe for concurrent use.
+// Memory admits sandboxes, and keeps them within a budget while Watch runs. It is safe for concurrent use.
 type Memory struct {
 	cfg MemoryConfig
 
 	mu sync.Mutex
-	// building is the part of all that builds hold.
-	all, building shares
-	claims        []*Claim // oldest first
-	// stopped has the claims of builds that were stopped, until their memory is free.
-	stopped map[*Claim]bool
-	freed   chan struct{} // closed and replaced when memory is released
+	// budget is the configured one, or less while the host has less to give.
+	budget int
+	claims []*Claim // oldest first
+	// waiting counts the claims that are making room, which no spare may take.
+	waiting int
+	freed   chan struct{} // closed and replaced when there may be more room
 }
 
 // NewMemory returns one with no claims.
 func NewMemory(cfg MemoryConfig) *Memory {
-	return &Memory{
-		cfg: cfg, all: shares{budget: cfg.BudgetMB, used: map[string]int{}}, building: shares{used: map[string]int{}},
-		stopped: map[*Claim]bool{}, freed: make(chan struct{}),
-	}
+	return &Memory{cfg: cfg, budget: cfg.BudgetMB, freed: make(chan struct{})}
 }
 
 // Reserve charges a claim until release is called. A spare is refused at once if it
@@ -104,16 +103,23 @@ func (m *Memory) Reserve(ctx context.Context, c *Claim) (release func(), _ error
 	if c.MB > m.cfg.BudgetMB {
 		return nil, fault.New(fault.Unavailable, "host_full", "The sandbox needs %d MB of memory, and this host has %d MB for all sandboxes. Lower limits.memory_mb.", c.MB, m.cfg.BudgetMB)
 	}
-	waiting, cancel := context.WithTimeout(ctx, m.cfg.Wait)
+	waiting, cancel := context.WithDeadline(ctx, c.Asked.Add(m.cfg.Wait))
 	defer cancel()
-	for {
+	// A start or a snapshot that is in the way is over in a moment, so nothing is evicted for it at once.
+	moment, cancel := context.WithTimeout(ctx, m.cfg.Wait/5)
+	defer cancel()
+	for waits := false; ; {
 		m.mu.Lock()
-		has, isOwed := m.roomFor(c)
+		t := m.tally()
+		has, isOwed := m.roomFor(t, c)
 		if has {
 			m.claims = append(m.claims, c)
-			m.count(c, c.MB)
+		} else if !waits && !c.Spare && (isOwed || c.Build == "") {
+			waits = true
+			m.waiting++
+			defer m.stopWaiting()
 		}
-		freed, used := m.freed, m.all.used[c.Tenant]
+		freed, patience := m.freed, waiting
 		m.mu.Unlock()
 		switch {
 		case has:
@@ -122,49 +128,54 @@ func (m *Memory) Reserve(ctx context.Context, c *Claim) (release func(), _ error
 			return nil, ErrNoRoomForSpare
 		case ctx.Err() != nil:
 			return nil, context.Cause(ctx)
+		case c.Build == "" && moment.Err() == nil && t.all.total == t.calls.total && t.lasting.fits(c.Tenant, 0, c.MB, claimFactor):
+			patience = moment
+		case m.makeRoom(c, isOwed):
+			continue
 		case waiting.Err() != nil:
-			err := fault.New(fault.Unavailable, "host_full", "The host has no memory for another sandbox of this tenant, which holds %d MB of %d MB. Close a session, or try again later.", used, m.cfg.BudgetMB)
+			err := fault.New(fault.Unavailable, "host_full", "The host has no memory for another sandbox of this tenant, which holds %d MB of %d MB. Close a session, or try again later.", t.all.used[c.Tenant], t.all.budget)
 			err.RetryAfter = m.cfg.Wait
 			return nil, err
-		case !m.makeRoom(c, isOwed):
-			select {
-			case <-freed:
-			case <-waiting.Done():
-			}
+		}
+		select {
+		case <-freed:
+		case <-patience.Done():
 		}
 	}
 }
 
-// count needs m.mu held.
-func (m *Memory) count(c *Claim, mb int) {
-	if m.all.add(c.Tenant, mb); c.Build != "" {
-		m.building.add(c.Tenant, mb)
-	}
+func (m *Memory) stopWaiting() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.waiting--
+	m.gained()
 }
 
 func (m *Memory) release(c *Claim) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.claims = slices.DeleteFunc(m.claims, func(other *Claim) bool { return other == c })
-	m.count(c, -c.MB)
-	delete(m.stopped, c)
+	m.gained()
+}
+
+// gained offers new room to the paused sandboxes, and then to the claims that wait. It needs m.mu held.
+func (m *Memory) gained() {
+	m.review()
 	close(m.freed)
 	m.freed = make(chan struct{})
 }
 
 // roomFor needs m.mu held. A sandbox that is owed room may take it from any tenant. That is
-// a call that only builds are in the way of, and a tenant's first build, so that neither waits for ever.
-func (m *Memory) roomFor(c *Claim) (has, isOwed bool) {
+// a call within its tenant's share, and a tenant's first build, so that neither waits for ever.
+func (m *Memory) roomFor(t *tally, c *Claim) (has, isOwed bool) {
 	switch {
-	case c.Spare || c.Build != "" && !m.isFirstBuild(c):
-		return m.all.fits(c.Tenant, c.MB, spareFactor), false
-	case c.Build != "":
-		isOwed = true
-	default:
-		calls := shares{m.all.budget, m.all.total - m.building.total, map[string]int{c.Tenant: m.all.used[c.Tenant] - m.building.used[c.Tenant]}}
-		isOwed = calls.fits(c.Tenant, c.MB, claimFactor)
+	case c.Spare:
+		return t.fitsSpare(c.Tenant, c.MB), false
+	case c.Build != "" && !m.isFirstBuild(c):
+		return t.all.fits(c.Tenant, 0, c.MB, spareFactor), false
 	}
-	return isOwed && m.all.total+c.MB <= m.all.budget, isOwed
+	isOwed = c.Build != "" || t.calls.fits(c.Tenant, 0, c.MB, claimFactor)
+	return isOwed && t.all.total+c.MB <= t.all.budget, isOwed
 }
 
 // isFirstBuild reports whether no earlier build of the tenant's holds memory. It needs m.mu held.
@@ -173,65 +184,41 @@ func (m *Memory) isFirstBuild(c *Claim) bool {
 	return i < 0 || m.claims[i].Build == c.Build
 }
 
-// makeRoom takes the step that loses least, and reports whether memory may be free already.
-func (m *Memory) makeRoom(c *Claim, isOwed bool) bool {
-	if c.Build != "" && !isOwed {
-		return false
+// Measure has a sandbox that has started count at what it uses from now on. A build's stays at its limit.
+func (m *Memory) Measure(c *Claim) {
+	if c.Build != "" {
+		return
 	}
-	m.mu.Lock()
-	victim := m.victim(c.Tenant, isOwed)
-	richest := slices.SortedFunc(maps.Keys(m.all.used), func(a, b string) int { return m.all.used[b] - m.all.used[a] })
-	m.mu.Unlock()
-	switch {
-	case victim != nil:
-		victim.Occupant.Evict()
-		return true
-	case !isOwed:
-		return false
-	case slices.ContainsFunc(richest, m.cfg.SleepIdlest):
-		return true
-	}
+	used := c.Occupant.UsedMB()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	has, isOwed := m.roomFor(c)
-	if !has && isOwed && c.Build == "" && len(m.stopped) == 0 {
-		for _, newest := range slices.Backward(m.claims) {
-			if newest.Build != "" {
-				m.stopBuild(newest.Build, errMadeWay)
-				break
-			}
-		}
-	}
-	return has
+	c.measured, c.usedMB, c.baseMB = true, used, used
+	m.gained()
 }
 
-// victim is a spare of whichever tenant holds the most memory: among all, or among
-// claimant and those who hold more than it. It needs m.mu held.
-func (m *Memory) victim(claimant string, amongAll bool) (victim *Claim) {
-	for _, c := range m.claims {
-		used := m.all.used[c.Tenant]
-		eligible := c.Occupant.IsSpare() && (amongAll || c.Tenant == claimant || used > m.all.used[claimant])
-		if eligible && (victim == nil || used > m.all.used[victim.Tenant]) {
-			victim = c
-		}
-	}
-	return victim
-}
-
-// StopBuild ends a build's sandboxes.
-func (m *Memory) StopBuild(build string, why error) {
+// Borrow lets a sandbox run, whatever it grows to, and take mb beyond its limit, until giveBack is called. A
+// sleep needs that before it can free anything, so a loan that doesn't fit waits only for other loans, and not for long.
+func (m *Memory) Borrow(ctx context.Context, c *Claim, mb int) (giveBack func()) {
+	ctx, cancel := context.WithTimeout(ctx, m.cfg.Wait)
+	defer cancel()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.stopBuild(build, why)
-}
-
-func (m *Memory) stopBuild(build string, why error) {
-	m.cfg.BuildStopped(build, why)
-	for _, c := range m.claims {
-		if c.Build == build {
-			m.stopped[c] = true
-			c.Occupant.End(&sandbox.Ended{Reason: fault.From(why).Message})
+	for ctx.Err() == nil && m.tally().all.total-c.heldMB()+c.MB+mb > m.budget && slices.ContainsFunc(m.claims, func(other *Claim) bool { return other != c && other.loans > 0 }) {
+		freed := m.freed
+		m.mu.Unlock()
+		select {
+		case <-freed:
+		case <-ctx.Done():
 		}
+		m.mu.Lock()
+	}
+	c.loans, c.lentMB = c.loans+1, c.lentMB+mb
+	c.thaw()
+	return func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		c.loans, c.lentMB = c.loans-1, c.lentMB-mb
+		m.gained()
 	}
 }
 
@@ -239,25 +226,25 @@ func (m *Memory) stopBuild(build string, why error) {
 func (m *Memory) FitsSpare(tenant string, mb int) (_ bool, freed <-chan struct{}) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.all.fits(tenant, mb, spareFactor), m.freed
+	return m.tally().fitsSpare(tenant, mb), m.freed
 }
 
 // InUse returns the memory of each tenant that has any. freed is closed when some is released.
 func (m *Memory) InUse() (byTenant map[string]int, freed <-chan struct{}) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return maps.Clone(m.all.used), m.freed
+	return m.tally().all.used, m.freed
 }
 
 // FreeMB is the memory that no sandbox holds but spares, which give way.
 func (m *Memory) FreeMB() int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	free := m.all.budget - m.all.total
+	free := m.budget
 	for _, c := range m.claims {
-		if c.Occupant.IsSpare() {
-			free += c.MB
+		if !c.Occupant.IsSpare() {
+			free -= c.heldMB()
 		}
 	}
-	return free
+	return max(0, free)
 }

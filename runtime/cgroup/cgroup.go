@@ -25,7 +25,8 @@ const (
 	killTime = time.Minute
 )
 
-var controllers = []string{"memory", "cpu", "pids"}
+// controllers has those that each version needs. In v2 every group can be frozen.
+var controllers = map[int][]string{1: {"memory", "cpu", "pids", "freezer"}, 2: {"memory", "cpu", "pids"}}
 
 // Version returns 1 or 2, or an error that says what the host lacks.
 func Version() (int, error) {
@@ -38,7 +39,7 @@ func Version() (int, error) {
 		version = 2
 	}
 	unified, _ := os.ReadFile(mountPoint + "/cgroup.controllers")
-	for _, name := range controllers {
+	for _, name := range controllers[version] {
 		_, err := os.Stat(filepath.Join(mountPoint, name, "tasks"))
 		if version == 1 && err != nil || version == 2 && !strings.Contains(" "+strings.TrimSpace(string(unified))+" ", " "+name+" ") {
 			return 0, fmt.Errorf("the %s controller of cgroup v%d is not available", name, version)
@@ -62,6 +63,10 @@ func Open(name string) (*Group, error) {
 	}
 	root := &Group{path: "/", version: version}
 	parent := &Group{path: "/" + name, version: version}
+	left, _ := os.ReadDir(parent.dir("freezer"))
+	for _, child := range left {
+		_ = (&Group{path: filepath.Join(parent.path, child.Name()), version: version}).Freeze(false) // Most are files.
+	}
 	if err := parent.Remove(); err != nil {
 		return nil, fmt.Errorf("remove the sandboxes of an earlier run: %w", err)
 	}
@@ -78,13 +83,17 @@ func (g *Group) delegate() error {
 	if g.version == 1 {
 		return nil
 	}
-	return g.write("", "cgroup.subtree_control", "+"+strings.Join(controllers, " +"))
+	return g.write("", "cgroup.subtree_control", "+"+strings.Join(controllers[g.version], " +"))
 }
 
 // Child makes a group under g, without limits.
 func (g *Group) Child(name string) (*Group, error) {
 	child := &Group{path: filepath.Join(g.path, name), version: g.version}
-	if err := child.create(); err != nil {
+	err := child.create()
+	if err == nil && g.version == 1 { // It would inherit StallAt's, and hang at its own limit.
+		err = child.write("memory", "memory.oom_control", "0")
+	}
+	if err != nil {
 		return nil, errors.Join(err, child.Remove())
 	}
 	return child, nil
@@ -104,7 +113,7 @@ func (g *Group) dir(controller string) string {
 }
 
 func (g *Group) create() error {
-	for _, controller := range controllers {
+	for _, controller := range controllers[g.version] {
 		if err := os.MkdirAll(g.dir(controller), 0o755); err != nil {
 			return fmt.Errorf("create a cgroup: %w", err)
 		}
@@ -130,31 +139,6 @@ func (g *Group) ForbidDevices() error {
 	return errors.Join(g.write("devices", "devices.deny", "a"), g.write("devices", "devices.allow", "c 1:3 rw"))
 }
 
-// LimitMemory bounds the group's memory and forbids it swap.
-func (g *Group) LimitMemory(mb int) error {
-	size := strconv.Itoa(mb << 20)
-	limit, swap, noSwap := "memory.limit_in_bytes", "memory.memsw.limit_in_bytes", size
-	if g.version == 2 {
-		limit, swap, noSwap = "memory.max", "memory.swap.max", "0"
-	}
-	// In v1 the limit may never pass that with swap, so to raise it takes a second try.
-	first := g.write("memory", limit, size)
-	// A kernel that doesn't account for swap lacks the file.
-	if err := g.write("memory", swap, noSwap); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	if first != nil {
-		return g.write("memory", limit, size)
-	}
-	return nil
-}
-
-// FitsIn reports whether the group uses less than mb, cache included.
-func (g *Group) FitsIn(mb int) bool {
-	used, err := MemoryUsed(g.path)
-	return err == nil && used < int64(mb)<<20
-}
-
 // LimitCPU bounds the group's processor time, in cores.
 func (g *Group) LimitCPU(cores float64) error {
 	quota, period := int64(cores*float64(cpuPeriod.Microseconds())), cpuPeriod.Microseconds()
@@ -166,7 +150,7 @@ func (g *Group) LimitCPU(cores float64) error {
 
 // Add moves a process into the group, with all of its threads.
 func (g *Group) Add(pid int) (err error) {
-	for _, controller := range controllers {
+	for _, controller := range controllers[g.version] {
 		err = errors.Join(err, g.write(controller, "cgroup.procs", strconv.Itoa(pid)))
 	}
 	return err
@@ -185,31 +169,13 @@ func (g *Group) ChargeCPU(pid string) error {
 // LimitTasks bounds the group's processes and threads.
 func (g *Group) LimitTasks(n int) error { return g.write("pids", "pids.max", strconv.Itoa(n)) }
 
-// OutOfMemory reports whether the kernel has killed a process for the group's limit.
-func (g *Group) OutOfMemory() bool {
-	file := "memory.oom_control"
+// Freeze stops the group's processes where they are, or lets them run again. In v1 a frozen process can't be killed.
+func (g *Group) Freeze(frozen bool) error {
+	file, states := "freezer.state", map[bool]string{true: "FROZEN", false: "THAWED"}
 	if g.version == 2 {
-		file = "memory.events"
+		file, states = "cgroup.freeze", map[bool]string{true: "1", false: "0"}
 	}
-	events, _ := os.ReadFile(filepath.Join(g.dir("memory"), file))
-	for line := range strings.Lines(string(events)) {
-		if count, ok := strings.CutPrefix(strings.TrimSpace(line), "oom_kill "); ok {
-			return count != "0"
-		}
-	}
-	return false
-}
-
-// MemoryUsed is the bytes charged to all the sandboxes of the instance called name.
-func MemoryUsed(name string) (int64, error) {
-	text, err := os.ReadFile(filepath.Join(mountPoint, name, "memory.current"))
-	if errors.Is(err, fs.ErrNotExist) {
-		text, err = os.ReadFile(filepath.Join(mountPoint, "memory", name, "memory.usage_in_bytes"))
-	}
-	if err != nil {
-		return 0, err
-	}
-	return strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
+	return g.write("freezer", file, states[frozen])
 }
 
 // Remove kills every process in the group and under it, and deletes the groups.

@@ -49,7 +49,7 @@ func Open(instance host.Instance) (_ *Site, err error) {
 // Close removes the site. Close its drivers first.
 func (s *Site) Close() error { return s.release.Run() }
 
-// Life implements Done, Err and Destroy of sandbox.Machine.
+// Life implements UsedMB, Freeze, Done, Err and Destroy of sandbox.Machine.
 type Life struct {
 	// Console, if set, is the end of what the machine printed.
 	Console fmt.Stringer
@@ -110,6 +110,19 @@ func (l *Life) WithRoom(snapshot func() error) error {
 	return err
 }
 
+// UsedMB implements sandbox.Machine.
+func (l *Life) UsedMB() int { return l.Cgroup.UsedMB() }
+
+// Freeze implements sandbox.Machine.
+func (l *Life) Freeze(frozen bool) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.ended != nil {
+		return nil
+	}
+	return l.Cgroup.Freeze(frozen)
+}
+
 // Died records that the machine stopped by itself, and what it printed last.
 func (l *Life) Died(console string) {
 	l.end(&sandbox.Ended{Reason: "The sandbox stopped unexpectedly.", Console: console})
@@ -124,6 +137,7 @@ func (l *Life) end(why *sandbox.Ended) {
 	if l.ended = why; l.Cgroup.OutOfMemory() {
 		l.ended = sandbox.OutOfMemory(l.limits)
 	}
+	_ = l.Cgroup.Freeze(false) // Destroy reports a process that it then can't kill.
 	close(l.done)
 }
 

@@ -91,7 +91,7 @@ func (m *machine) spawn(id string) error {
 	}
 	if m.Cgroup.Version() == 1 {
 		// The jailer joins only the hierarchies in which it sets something.
-		args = append(args, "--cgroup", "memory.swappiness=0", "--cgroup", "cpu.shares=1024")
+		args = append(args, "--cgroup", "memory.swappiness=0", "--cgroup", "cpu.shares=1024", "--cgroup", "freezer.state=THAWED")
 	}
 	// There is no fsize limit: it would also cap the snapshot's memory file and the drives, and kill the VM at a write past it.
 	// Firecracker's seccomp filter is on unless a flag here turns it off.
@@ -154,12 +154,12 @@ func (m *machine) awaitLine(ctx context.Context, line string) error {
 	}
 }
 
-// Dial speaks Firecracker's side of vsock: a line that names the port, and a line back.
 // Stdio has nothing to return: a vsock connection doesn't survive a snapshot.
 func (m *machine) Stdio() (net.Conn, error) {
 	return nil, errors.New("a microVM has no socket for its server to hold")
 }
 
+// Dial speaks Firecracker's side of vsock: a line that names the port, and a line back.
 func (m *machine) Dial(ctx context.Context) (net.Conn, error) {
 	conn, err := m.jail.dial(ctx, vsockSocket)
 	if err != nil {

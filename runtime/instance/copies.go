@@ -94,5 +94,6 @@ func (h *Host) createCopy(ctx context.Context, o order, start func(context.Conte
 	if err != nil {
 		return nil, errors.Join(err, os.RemoveAll(links.Dir))
 	}
+	h.Memory.Measure(&s.claim) // The next copy of a fork needs the room.
 	return s, nil
 }

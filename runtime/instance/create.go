@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"time"
 
 	"bulkhead/internal/fault"
+	"bulkhead/internal/undo"
 	"bulkhead/runtime/capacity"
 	"bulkhead/runtime/datafolder"
 	"bulkhead/runtime/egress/remote"
@@ -117,7 +119,9 @@ func (h *Host) create(ctx context.Context, o order, start func(context.Context, 
 
 	ctx, cancel := s.bind(h.observed(ctx, o.driver))
 	defer cancel()
-	if err := s.reserve(ctx); err != nil {
+	var turn undo.Stack
+	defer func() { _ = turn.Run() }() // No step fails.
+	if err := s.reserve(ctx, &turn); err != nil {
 		return nil, err
 	}
 	ctx, cancel = context.WithTimeoutCause(ctx, h.StartTimeout, fmt.Errorf("the sandbox did not start within %s", h.StartTimeout))
@@ -135,26 +139,39 @@ func (h *Host) create(ctx context.Context, o order, start func(context.Context, 
 	return s, nil
 }
 
-// reserve takes the sandbox's data folder, its memory and its tenant's network.
-func (s *Sandbox) reserve(ctx context.Context) (err error) {
+// reserve takes the sandbox's data folder, its tenant's network, its turn to start and its memory.
+func (s *Sandbox) reserve(ctx context.Context, turn *undo.Stack) (err error) {
 	h := s.host
 	if s.lease != nil {
 		if s.spec.Data, err = h.Folders.Take(ctx, s.tenant, s.access.Owner, s.lease, s, &s.release); err != nil {
 			return err
 		}
 	}
-	release, err := h.Memory.Reserve(ctx, &capacity.Claim{Tenant: s.tenant, MB: s.spec.Limits.MemoryMB, Spare: s.spare, Build: s.build, Occupant: s})
-	if err != nil {
-		return err
+	s.claim = capacity.Claim{Tenant: s.tenant, MB: s.spec.Limits.MemoryMB, Spare: s.spare, Build: s.build, Occupant: s, Asked: time.Now()}
+	if !isAlone(s.driver) {
+		if s.network, err = h.networks.use(s.tenant); err != nil {
+			return err
+		}
+		s.release.Do(s.network.release)
 	}
-	if s.release.Do(release); isAlone(s.driver) {
-		return nil
+	if s.network != nil && s.queues() {
+		select {
+		case s.network.starts <- struct{}{}:
+			turn.Do(func() { <-s.network.starts })
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
 	}
-	if s.network, err = h.networks.use(s.tenant); err != nil {
-		return err
+	release, err := h.Memory.Reserve(ctx, &s.claim)
+	if err == nil {
+		s.release.Do(release)
 	}
-	s.release.Do(s.network.release)
-	return nil
+	return err
+}
+
+// queues reports whether it is a session's start or wake. Of many at once, each is done sooner if they take turns.
+func (o order) queues() bool {
+	return !o.spare && o.build == "" && (o.snapshotKey != "" || o.from != "")
 }
 
 func (s *Sandbox) takeMachine(ctx context.Context) (err error) {

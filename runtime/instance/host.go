@@ -110,6 +110,7 @@ func NewHost(cfg Config) *Host {
 	h.ctx, h.cancel = context.WithCancelCause(context.Background())
 	h.networks = newNetworks(h.ctx, cfg)
 	h.working.Go(h.watch)
+	h.working.Go(func() { h.Memory.Watch(h.ctx) })
 	return h
 }
 

@@ -3,6 +3,7 @@ package instance
 import (
 	"context"
 	"crypto/rand"
+	"runtime"
 	"strings"
 	"sync"
 
@@ -34,6 +35,8 @@ type tenantNetwork struct {
 	all    *networks
 	tenant string
 	users  int // guarded by networks.mu
+	// starts has a token for each of the tenant's sessions that is starting or waking.
+	starts chan struct{}
 
 	open      sync.Once
 	err       error
@@ -56,7 +59,7 @@ func (all *networks) use(tenant string) (*tenantNetwork, error) {
 	all.mu.Lock()
 	n := all.byTenant[tenant]
 	if n == nil {
-		n = &tenantNetwork{all: all, tenant: tenant, next: map[sandbox.Driver]chan *emptyMachine{}}
+		n = &tenantNetwork{all: all, tenant: tenant, starts: make(chan struct{}, runtime.NumCPU()+1), next: map[sandbox.Driver]chan *emptyMachine{}}
 		for _, driver := range all.cfg.Drivers {
 			n.next[driver] = make(chan *emptyMachine, 1)
 		}

@@ -35,6 +35,7 @@ var errPaused = &fault.Error{
 // pause stops the guest where it is, with all that it wrote to its data drive in the drive's file.
 // It runs again once each caller has called resume.
 func (s *Sandbox) pause(ctx context.Context) (resume func(), err error) {
+	defer s.keepRunning(ctx, 0)()
 	s.snapshotting.Lock()
 	defer s.snapshotting.Unlock()
 	if err := errors.Join(context.Cause(s.life), context.Cause(ctx)); err != nil {
@@ -51,6 +52,7 @@ func (s *Sandbox) pause(ctx context.Context) (resume func(), err error) {
 }
 
 func (s *Sandbox) unpause() {
+	defer s.keepRunning(s.life, 0)()
 	s.snapshotting.Lock()
 	defer s.snapshotting.Unlock()
 	if s.pauses--; s.pauses > 0 {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"bulkhead/internal/undo"
+	"bulkhead/runtime/capacity"
 	"bulkhead/runtime/egress/remote"
 	"bulkhead/runtime/guest"
 	"bulkhead/runtime/node"
@@ -31,6 +32,7 @@ type Sandbox struct {
 	guest   *guest.Client
 	server  *guest.Server
 	release undo.Stack
+	claim   capacity.Claim
 	secrets secrets
 	// drive is set for a Transfer, before it is handed over.
 	drive *scratchDrive
@@ -39,6 +41,8 @@ type Sandbox struct {
 	// use is one of the uses below.
 	use        atomic.Int32
 	suspending atomic.Bool
+	// freezes counts each freeze and each thaw, and so is odd while it waits for memory.
+	freezes atomic.Int64
 	// since is when it was handed over, in Unix microseconds.
 	since atomic.Int64
 }
@@ -187,7 +191,8 @@ func (s *Sandbox) watchForHang() {
 		}
 		ctx, cancel := context.WithTimeout(s.life, limit)
 		// A quick failure is the host's, or that of a machine that is reported as dead.
-		if s.pauses == 0 && s.guest.Ping(ctx) != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		freezes := s.freezes.Load()
+		if s.pauses == 0 && freezes%2 == 0 && s.guest.Ping(ctx) != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) && s.freezes.Load() == freezes {
 			s.end(&sandbox.Ended{Reason: fmt.Sprintf("The sandbox did not respond for %s, and was killed.", limit)})
 			<-s.done
 			s.host.Log.Warn("a sandbox hung, and was killed", "sandbox", s.id, "console", s.secrets.mask(s.machine.Err().Console))

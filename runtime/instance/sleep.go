@@ -65,6 +65,7 @@ func (s *Sandbox) capture(ctx context.Context, end bool, use func(ctx context.Co
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
+	defer s.keepRunning(ctx, s.UsedMB()+int(s.machine.DiskBytes()>>20))()
 	memory, err := memdir.New()
 	if err != nil {
 		return err

@@ -10,7 +10,10 @@ import (
 // A sandbox is handed over once, and never returns to a pool.
 
 // Offer makes a sandbox that was launched as a spare one that can be taken.
-func (s *Sandbox) Offer() { s.use.Store(waitingInPool) }
+func (s *Sandbox) Offer() {
+	s.use.Store(waitingInPool)
+	s.host.Memory.Measure(&s.claim)
+}
 
 // IsSpare implements capacity.Occupant.
 func (s *Sandbox) IsSpare() bool { return s.use.Load() == waitingInPool && s.life.Err() == nil }
@@ -33,7 +36,9 @@ func (s *Sandbox) Evict() {
 // HandOver marks it as a front's.
 func (s *Sandbox) HandOver() {
 	s.since.Store(time.Now().UnixMicro())
-	s.use.Store(handedOver)
+	if s.use.Swap(handedOver) != takenFromPool {
+		s.host.Memory.Measure(&s.claim)
+	}
 }
 
 // IsHandedOver reports whether it is a front's.

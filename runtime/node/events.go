@@ -110,13 +110,16 @@ type QuestionKind string
 
 // The questions.
 const (
-	// SleepIdlest puts the tenant's sandbox that has been idle longest to sleep. Yes says that there was one.
+	// SleepIdlest puts to sleep the tenant's sandbox on this worker that has been idle longest, and at least for
+	// Idle. Yes says that there was one.
 	SleepIdlest QuestionKind = "sleep_idlest"
 	// Quiet keeps new calls from a sandbox until Resume, and is answered when those in flight have
 	// ended or had their time. In the first case, Sleep also puts it to sleep.
 	Quiet QuestionKind = "quiet"
 	// Suspend fails a sandbox's work in flight with Why, and tries to put it to sleep.
 	Suspend QuestionKind = "suspend"
+	// SpareRoom asks how many spares this worker may keep for the tenant beyond its pools' sizes. Count says.
+	SpareRoom QuestionKind = "spare_room"
 	// Heard is answered at once, which shows that the front has the events before it.
 	Heard QuestionKind = "heard"
 	// The rest are the methods of sandbox.Secrets.
@@ -133,9 +136,10 @@ type Question struct {
 	ID   uint64
 	Kind QuestionKind
 
-	Tenant, Owner, Sandbox string       `json:",omitempty"`
-	Sleep                  bool         `json:",omitempty"`
-	Why                    *rpc.Failure `json:",omitempty"`
+	Tenant, Owner, Sandbox string        `json:",omitempty"`
+	Sleep                  bool          `json:",omitempty"`
+	Idle                   time.Duration `json:",omitempty"`
+	Why                    *rpc.Failure  `json:",omitempty"`
 	// Secret is a name, and Target a host:port.
 	Secret, Target string             `json:",omitempty"`
 	PublicKey      []byte             `json:",omitempty"`
@@ -147,6 +151,7 @@ type Question struct {
 type Reply struct {
 	ID          uint64
 	Yes         bool                 `json:",omitempty"`
+	Count       int                  `json:",omitempty"`
 	Values      []string             `json:",omitempty"`
 	Certificate []byte               `json:",omitempty"`
 	Signature   sandbox.AWSSignature `json:",omitzero"`

@@ -346,6 +346,8 @@ type PoolStats struct {
 	Size
 	// Spare sandboxes are ready, Starting ones will be spares, and InUse ones were claimed.
 	Spare, Starting, InUse int
+	// Extra is how many spares it keeps beyond Warm, because a recent burst of claims needed them.
+	Extra int `json:",omitempty"`
 	// Hits are claims that got a spare, and Misses those that didn't.
 	Hits, Misses uint64
 	// Dormant is set once the pool has gone unclaimed for long enough to shrink to Min.
@@ -357,7 +359,7 @@ type PoolStats struct {
 // Capacity is how much of the host is in use.
 type Capacity struct {
 	CPUs int
-	// MemoryMB is what all sandboxes' limits may add up to, and HeldMB what they do.
+	// MemoryMB is what all sandboxes may use, and HeldMB what they do. A build, and a sandbox that is starting, count at their limits.
 	MemoryMB, HeldMB int
 	HeldByTenant     map[string]int
 	// DiskMB and FreeDiskMB are of the data folder's filesystem, and 0 if it can't be asked.

@@ -49,6 +49,13 @@ type pool struct {
 	failures int
 	refused  bool
 	stats    node.PoolStats
+
+	demand demand
+	// missing counts the claims that are being served by a restore.
+	missing int
+	// asked is how many extra spares it wanted when it last asked about the plan, at askedAt.
+	asked   int
+	askedAt time.Time
 }
 
 // New returns Pools with none in it.
@@ -107,6 +114,7 @@ func (all *Pools) offer(key node.Ref, spec node.Pool) {
 		spec.Size = node.Size{}
 	}
 	p.stats.Size, p.refused, p.refillAt, p.failures, p.stats.Err = spec.Size, spec.Refused, time.Time{}, 0, ""
+	p.askedAt = time.Time{}
 	p.nudge()
 }
 
@@ -153,21 +161,24 @@ func (all *Pools) Claim(ctx context.Context, tenant, driver string, claim node.C
 		return all.host.Launch(ctx, instance.For{Tenant: tenant}, *claim.Template, claim.Scope)
 	}
 	p.lastUsed, p.failures = time.Now(), 0
-	// A burst of claims must not put the refill off for ever.
-	if p.refillAt.Before(p.lastUsed) && len(p.spares) >= p.stats.Warm {
-		p.refillAt = p.lastUsed.Add(instance.RestAfterClaim)
-	}
-	p.nudge()
+	p.demand.claimed(p.lastUsed)
+	p.rest()
 	template, s := p.template, p.takeSpare()
 	if s != nil {
 		p.stats.Hits++
 	} else {
 		p.stats.Misses++
+		p.missing++
 	}
 	all.mu.Unlock()
 	if s == nil {
 		var err error
-		if s, err = all.host.Launch(ctx, instance.For{Tenant: tenant}, template, claim.Scope); err != nil {
+		s, err = all.host.Launch(ctx, instance.For{Tenant: tenant}, template, claim.Scope)
+		all.mu.Lock()
+		p.missing--
+		p.nudge()
+		all.mu.Unlock()
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -213,6 +224,15 @@ func (all *Pools) Templates() map[string][]sandbox.Template {
 		templates[key.Tenant] = append(templates[key.Tenant], p.template)
 	}
 	return templates
+}
+
+// rest puts the refill off for a moment after a claim. So that a run of claims can't put it off for
+// ever, that is only while half of the spares are left.
+func (p *pool) rest() {
+	if rested := time.Now().Add(instance.RestAfterClaim); p.refillAt.Before(rested) && 2*len(p.spares) >= p.stats.Warm+p.stats.Extra {
+		p.refillAt = rested
+	}
+	p.nudge()
 }
 
 func (p *pool) nudge() {

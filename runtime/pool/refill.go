@@ -43,7 +43,10 @@ func (all *Pools) plan(p *pool) plan {
 	defer all.mu.Unlock()
 	next := plan{after: all.untilDormant(p), driver: p.template.Driver}
 	next.dormant = next.after <= 0
-	want := max(p.stats.Warm, p.stats.Min)
+	if p.asked > 0 && !next.dormant {
+		next.after = min(next.after, replanEvery)
+	}
+	want := max(p.stats.Warm+p.stats.Extra, p.stats.Min)
 	if next.dormant {
 		want = p.stats.Min
 	}
@@ -78,6 +81,7 @@ func (all *Pools) tend(ctx context.Context, p *pool) {
 	}
 	defer letGo()
 	for ctx.Err() == nil {
+		all.resize(ctx, p)
 		next := all.plan(p)
 		if next.dormant {
 			letGo()
@@ -126,6 +130,7 @@ func (all *Pools) refill(ctx context.Context, p *pool) {
 		p.fail(s.Ended())
 	default:
 		s.Offer()
+		p.demand.refilled()
 		p.spares = append(p.spares, s)
 	}
 }

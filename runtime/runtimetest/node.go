@@ -7,6 +7,7 @@ import (
 	"net"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"bulkhead/internal/netguard"
 	"bulkhead/runtime/driverkit"
@@ -35,7 +36,7 @@ type Runtime struct {
 
 // Unattended is for a front that has no sessions.
 var Unattended = nodes.Attendant{
-	SleepIdlest: func(string) bool { return false },
+	SleepIdlest: func(string, func(string, time.Time) bool) bool { return false },
 	Lull:        func(context.Context, string, string, bool) func() { return func() {} },
 	Suspend:     func(string, string, error) {},
 }
@@ -61,7 +62,7 @@ func NewOn(t testing.TB, open OpenDriver, change ...func(*Config)) *Runtime {
 	}
 	log, r := slog.New(slog.NewTextHandler(t.Output(), nil)), &Runtime{}
 	r.Config = Config{
-		Config: worker.Config{Instance: instance, Drivers: []sandbox.Driver{driver, alone}, Images: images, StartTimeout: StartTimeout(), Log: log},
+		Config: worker.Config{Instance: instance, Cgroups: site.Cgroups, Drivers: []sandbox.Driver{driver, alone}, Images: images, StartTimeout: StartTimeout(), Log: log},
 		Front:  nodes.Config{Socket: rpc.Socket(filepath.Join(instance.DataDir, node.SocketName)), Log: log, Dialer: &netguard.Dialer{}},
 	}
 	r.Config.RunEgress = func(ctx context.Context, orders *net.UnixListener, worker rpc.Socket) error {

@@ -78,6 +78,10 @@ type Machine interface {
 	// drive is in that drive's file. Connections stay open. Destroy works meanwhile.
 	Pause(ctx context.Context) error
 	Resume(ctx context.Context) error
+	// Freeze stops all of its processes at once, or lets them run again. Meanwhile only UsedMB and Destroy work.
+	Freeze(frozen bool) error
+	// UsedMB is the memory that it takes on the host, without what the kernel can take back.
+	UsedMB() int
 	// DiskBytes is what its private disk takes on the host, once it has booted or been restored.
 	DiskBytes() int64
 	// Done is closed once the machine has stopped, for whatever reason.

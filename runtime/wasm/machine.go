@@ -97,6 +97,24 @@ func (m *machine) Stdio() (net.Conn, error) {
 	return net.FileConn(m.stdio)
 }
 
+func (m *machine) UsedMB() int {
+	m.using.RLock()
+	defer m.using.RUnlock()
+	if m.runner == nil {
+		return 0
+	}
+	return m.runner.UsedMB()
+}
+
+func (m *machine) Freeze(frozen bool) error {
+	m.using.RLock()
+	defer m.using.RUnlock()
+	if m.runner == nil {
+		return nil
+	}
+	return m.runner.Freeze(frozen)
+}
+
 func (m *machine) end(why *sandbox.Ended) {
 	m.ending.Do(func() {
 		m.ended = why
@@ -125,7 +143,7 @@ func (m *machine) Destroy() error {
 		return nil
 	}
 	defer func() { _ = m.stdio.Close() }()
-	if r.line.SetDeadline(time.Now().Add(endPatience)) == nil && r.line.Send(control.End) == nil && r.line.AwaitReady() == nil {
+	if r.Freeze(false) == nil && r.line.SetDeadline(time.Now().Add(endPatience)) == nil && r.line.Send(control.End) == nil && r.line.AwaitReady() == nil {
 		m.end(sandbox.Stopped())
 		m.driver.keepIdle(r)
 		return nil

@@ -167,7 +167,7 @@ func (a *api) dial(ctx context.Context, in node.DialRequest) (rpc.Descriptor, er
 		return nil, err
 	}
 	if in.Stdio {
-		file, err := s.Server().Lend(ctx)
+		file, err := s.Lend(ctx)
 		return file, s.Explain(ctx, err)
 	}
 	conn, err := s.Dial(ctx)

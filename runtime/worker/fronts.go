@@ -66,11 +66,6 @@ func (all fronts) Quiet(ctx context.Context, q node.Question) (resume func()) {
 	return all.of(q.Tenant).Quiet(ctx, q)
 }
 
-func (all fronts) sleepIdlest(tenant string) bool {
-	reply, _ := all.Ask(context.Background(), node.Question{Kind: node.SleepIdlest, Tenant: tenant}) // That is a no.
-	return reply.Yes
-}
-
 func (all fronts) buildStopped(build string, why error) {
 	all.Tell(node.Event{BuildStopped: &node.BuildStopped{Build: build, Why: rpc.FailureOf(why)}})
 }

@@ -19,6 +19,7 @@ import (
 	"bulkhead/runtime/baked"
 	"bulkhead/runtime/bucket"
 	"bulkhead/runtime/capacity"
+	"bulkhead/runtime/cgroup"
 	"bulkhead/runtime/datafolder"
 	"bulkhead/runtime/egress/remote"
 	"bulkhead/runtime/host"
@@ -36,13 +37,13 @@ const (
 	DefaultStartTimeout = time.Minute
 	DefaultDormantAfter = 10 * time.Minute
 	defaultRoomWait     = 5 * time.Second
-	// defaultMemoryShare is the percentage of the host's memory that sandboxes get.
-	defaultMemoryShare = 80
 )
 
 // Config sets up a Worker. The limits have defaults.
 type Config struct {
 	Instance host.Instance
+	// Cgroups is the parent of every sandbox's cgroup.
+	Cgroups *cgroup.Group
 	// Drivers has the default first, and DriverReason says why that is.
 	Drivers      []sandbox.Driver
 	DriverReason string
@@ -56,7 +57,7 @@ type Config struct {
 	// RunEgress is remote.Config's Run.
 	RunEgress func(ctx context.Context, orders *net.UnixListener, worker rpc.Socket) error
 
-	// MemoryMB is the most that the memory limits of all sandboxes may add up to.
+	// MemoryMB is the most that all sandboxes may use.
 	MemoryMB int
 	// TenantDiskMB, if set, caps each tenant's share of the disk.
 	TenantDiskMB int
@@ -87,11 +88,6 @@ type Worker struct {
 
 // Start serves the node API on node.SocketName in the data folder, or on a cluster's listener.
 func Start(ctx context.Context, cfg Config) (_ *Worker, err error) {
-	total, err := host.MemoryMB()
-	if err != nil {
-		return nil, err
-	}
-	cfg.MemoryMB = cmp.Or(cfg.MemoryMB, total*defaultMemoryShare/100)
 	cfg.StartTimeout = cmp.Or(cfg.StartTimeout, DefaultStartTimeout)
 	cfg.HangTimeout = cmp.Or(cfg.HangTimeout, cfg.StartTimeout/2)
 	cfg.DormantAfter = cmp.Or(cfg.DormantAfter, DefaultDormantAfter)
@@ -109,7 +105,7 @@ func Start(ctx context.Context, cfg Config) (_ *Worker, err error) {
 	w.budget = &diskBudget{host: w.host, dir: cfg.Instance.DataDir, budgetMB: cfg.DiskBudgetMB}
 	w.close.Do(w.budget.keep())
 	w.info = node.Info{
-		Driver: cfg.Drivers[0].Info(), DriverReason: cfg.DriverReason, BaseID: image.ID(cfg.Images.Base), MemoryMB: cfg.MemoryMB, Patience: w.host.Patience(),
+		Driver: cfg.Drivers[0].Info(), DriverReason: cfg.DriverReason, BaseID: image.ID(cfg.Images.Base), MemoryMB: w.cfg.MemoryMB, Patience: w.host.Patience(),
 		Release: cfg.Release, Class: w.host.Class,
 	}
 	for _, other := range cfg.Drivers[1:] {
@@ -139,7 +135,6 @@ func (w *Worker) openHost(ctx context.Context) (err error) {
 	parts := instance.Config{
 		Drivers: cfg.Drivers, Images: cfg.Images, Front: w.fronts, Log: cfg.Log,
 		StartTimeout: cfg.StartTimeout, HangTimeout: cfg.HangTimeout, UnusedAfter: cfg.DormantAfter,
-		Memory: capacity.NewMemory(capacity.MemoryConfig{BudgetMB: cfg.MemoryMB, Wait: cfg.RoomWait, SleepIdlest: w.fronts.sleepIdlest, BuildStopped: w.fronts.buildStopped}),
 		Disk: &capacity.Disk{
 			Dir: dir, TenantMB: cfg.TenantDiskMB, ReserveMB: cfg.DiskReserveMB,
 			Measure: func(tenant string) int64 { return w.host.Storage().Measure(tenant) },
@@ -148,6 +143,9 @@ func (w *Worker) openHost(ctx context.Context) (err error) {
 	var shared *bucket.Parts
 	if cfg.Cluster != nil {
 		shared, parts.Bucket = cfg.Cluster.Parts, cfg.Cluster.Parts.Bucket
+	}
+	if parts.Memory, err = w.openMemory(); err != nil {
+		return err
 	}
 	if parts.Class, err = host.CPU(); err != nil {
 		return err

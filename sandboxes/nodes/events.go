@@ -22,9 +22,9 @@ const (
 // Attendant is how the worker asks something of those who have been handed sandboxes,
 // and know when they are at work. Each function may block, and is called with no lock held.
 type Attendant struct {
-	// SleepIdlest puts the tenant's sandbox that has been idle longest to sleep, and
-	// reports whether there was one.
-	SleepIdlest func(tenant string) bool
+	// SleepIdlest puts the tenant's sandbox that has been idle longest to sleep, of those that
+	// among accepts, and reports whether there was one. among doesn't block.
+	SleepIdlest func(tenant string, among func(sandboxID string, idleSince time.Time) bool) bool
 	// Lull keeps new calls from a sandbox until resume is called. It returns when those in
 	// flight have ended, or ctx has. In the first case, and if asked, it has also put the
 	// sandbox to sleep. resume is nil if the sandbox is not known yet.
@@ -159,7 +159,13 @@ func (e *Events) answer(w *worker, s *session, q node.Question, resumed chan str
 	switch q.Kind {
 	case node.Heard:
 	case node.SleepIdlest:
-		reply.Yes = e.attendant.SleepIdlest(q.Tenant)
+		here := map[string]bool{}
+		for _, s := range e.node.awake() {
+			here[s.about.ID] = s.worker == w
+		}
+		reply.Yes = e.attendant.SleepIdlest(q.Tenant, func(id string, since time.Time) bool { return here[id] && time.Since(since) >= q.Idle })
+	case node.SpareRoom:
+		reply.Count = e.node.Pools.spareRoom(q.Tenant)
 	case node.Suspend:
 		e.attendant.Suspend(q.Tenant, q.Sandbox, q.Why.Err())
 	case node.Quiet:

@@ -34,6 +34,8 @@ type Config struct {
 	Dialer *netguard.Dialer
 	// Meter, if set, decides on and hears of each sandbox that has a payer.
 	Meter Meter
+	// WarmLimit, if set, returns the most spares that a tenant's plan allows, or nil.
+	WarmLimit func(tenant string) *int
 	// Observe, if set, gets the time of each step of a boot, a bake or a restore.
 	Observe func(driver, step string, took time.Duration)
 }

@@ -2,6 +2,7 @@ package nodes
 
 import (
 	"cmp"
+	"math"
 	"net/netip"
 	"slices"
 	"sync"
@@ -76,6 +77,27 @@ func (p *Pools) setRefused(key node.Ref, refused bool) {
 			c.offer(key)
 		}
 	})
+}
+
+// spareRoom is what a tenant's plan leaves beyond the sizes of its pools, for each of the workers that keep those.
+func (p *Pools) spareRoom(tenant string) int {
+	var limit *int
+	if of := p.node.cfg.WarmLimit; of != nil {
+		limit = of(tenant)
+	}
+	if limit == nil {
+		return math.MaxInt32
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	room, homes := *limit, map[*worker]bool{}
+	for key, pool := range p.pools {
+		if key.Tenant == tenant && pool.Warm > 0 {
+			room -= max(pool.Warm, pool.Min)
+			homes[p.homes[key]] = true
+		}
+	}
+	return room / max(1, len(homes))
 }
 
 // Recycle replaces an owner's spares, such as when a secret that they were given has changed.

@@ -64,7 +64,7 @@ func await(t *testing.T, m *runtimetest.Runtime, tenant string, reached func(nod
 }
 
 func spares(n int) func(node.PoolStats) bool {
-	return func(s node.PoolStats) bool { return s.Spare == n && s.Starting == 0 }
+	return func(s node.PoolStats) bool { return s.Spare == n+s.Extra && s.Starting == 0 }
 }
 
 func TestPoolRefillsResizesAndReplaces(t *testing.T) {
@@ -151,39 +151,71 @@ func TestSparesThatDieAreNotRestartedForEver(t *testing.T) {
 	}
 }
 
-func TestMemoryIsSharedFairly(t *testing.T) {
-	m := runtimetest.NewOn(t, runtimetest.GVisor, func(cfg *runtimetest.Config) {
-		cfg.MemoryMB, cfg.RoomWait = 5*runtimetest.Limits.MemoryMB, 500*time.Millisecond
-	})
-	m.Pools.Offer("greedy", "server", counter("greedy"), node.Size{Warm: 10})
-	await(t, m, "greedy", func(s node.PoolStats) bool { return spares(3)(s) && strings.Contains(s.Err, "no memory") })
+// holding is a counter that keeps some memory.
+func holding(name string, mb int) sandbox.Template {
+	return script(fmt.Sprintf(`exec perl -e '$| = 1; push @kept, "x" x 2**20 for 1..%d; print "%s ", ++$n, "\n" while <STDIN>'`, mb, name))
+}
 
-	// Claims take the place of spares, up to four of the five.
-	m.Pools.Offer("greedy", "unpooled", counter("greedy"), node.Size{})
+func TestMemoryIsSharedFairly(t *testing.T) {
+	const budget = 1280
+	m := runtimetest.NewOn(t, runtimetest.GVisor, func(cfg *runtimetest.Config) { cfg.MemoryMB, cfg.RoomWait = budget, 500*time.Millisecond })
+	// Their limits add up to twice the budget.
+	m.Pools.Offer("warm", "server", counter("warm"), node.Size{Warm: 10})
+	await(t, m, "warm", spares(10))
+
+	// Claims take the place of anyone's spares, while a whole limit more would fit in 80% of the budget.
+	m.Pools.Offer("greedy", "server", holding("greedy", 100), node.Size{})
 	var roster []*nodes.Sandbox
-	for range 4 {
-		s, err := m.Claim(t.Context(), "greedy", "unpooled", "", nodes.For{})
-		if err != nil {
-			t.Fatal(err)
+	for {
+		s, err := m.Claim(t.Context(), "greedy", "server", "", nodes.For{})
+		if fault.From(err).Code == "host_full" {
+			break
+		} else if roster = append(roster, s); err != nil || len(roster) > budget/100 {
+			t.Fatalf("claim %d gave %v", len(roster), err)
 		}
-		roster = append(roster, s)
+		ask(t, s, "greedy 1")
+		await(t, m, "greedy", func(node.PoolStats) bool { return m.Capacity().HeldByTenant["greedy"] > 100*len(roster) })
 	}
-	if _, err := m.Claim(t.Context(), "greedy", "server", "", nodes.For{}); fault.From(err).Code != "host_full" {
-		t.Fatalf("a claim past the tenant's share gave %v", err)
+	if held := m.Capacity().HeldByTenant["greedy"]; held+runtimetest.Limits.MemoryMB <= budget*4/5 || held > budget*4/5 {
+		t.Errorf("it was refused at %d MB", held)
 	}
+	await(t, m, "warm", func(s node.PoolStats) bool { return spares(0)(s) && strings.Contains(s.Err, "no memory") })
 	m.Pools.Offer("modest", "server", counter("modest"), node.Size{})
 	ask(t, claim(t, m, "modest"), "modest 1")
 
 	for _, s := range roster {
 		s.Destroy()
 	}
-	await(t, m, "greedy", spares(2))
+	await(t, m, "warm", spares(10))
 
 	huge := counter("huge")
 	huge.Limits.MemoryMB *= 6
 	if _, err := m.Launch(t.Context(), "modest", huge, nodes.For{}); err == nil || !strings.Contains(err.Error(), "Lower limits.memory_mb") {
 		t.Errorf("a sandbox larger than the host gave %v", err)
 	}
+}
+
+func TestAPoolGrowsAfterABurstWithinThePlanAndShrinksAgain(t *testing.T) {
+	m := runtimetest.NewOn(t, runtimetest.GVisor, func(cfg *runtimetest.Config) {
+		cfg.DormantAfter = 10 * time.Second
+		cfg.Front.WarmLimit = func(tenant string) *int { return map[string]*int{"small": new(3)}[tenant] }
+	})
+	for _, c := range []struct {
+		tenant            string
+		warm, least, most int
+	}{{"off", 0, 0, 0}, {"small", 1, 3, 3}, {"large", 1, 5, 6}} {
+		m.Pools.Offer(c.tenant, "server", counter("a"), node.Size{Warm: c.warm, Min: c.warm})
+		await(t, m, c.tenant, spares(c.warm))
+		var claiming sync.WaitGroup
+		for range 6 {
+			claiming.Go(func() { ask(t, claim(t, m, c.tenant), "a 1") })
+		}
+		claiming.Wait()
+		if got := await(t, m, c.tenant, func(s node.PoolStats) bool { return s.Spare >= c.least && spares(c.warm)(s) }); got.Spare > c.most {
+			t.Errorf("the pool of %s grew to %d", c.tenant, got.Spare)
+		}
+	}
+	await(t, m, "large", func(s node.PoolStats) bool { return s.Spare == 1 && s.Extra == 0 })
 }
 
 func TestAServerThatNeverReadsFailsItsBake(t *testing.T) {

@@ -16,7 +16,7 @@ import (
 
 func TestCallsTakeTheMemoryOfBuilds(t *testing.T) {
 	const unit = 256
-	m := runtimetest.NewOn(t, runtimetest.GVisor, func(cfg *runtimetest.Config) { cfg.MemoryMB = 6 * unit })
+	m := runtimetest.NewOn(t, runtimetest.GVisor, func(cfg *runtimetest.Config) { cfg.MemoryMB = 6*unit + 1 })
 	build := func(tenant string, units int) (context.Context, error) {
 		ctx, whom, leave := m.Events.BeginBuild(t.Context())
 		t.Cleanup(leave)

@@ -8,6 +8,9 @@ import (
 	"bulkhead/runtime/sandbox"
 )
 
+// usualMB is what a new sandbox is taken to use, until its worker has said what it does.
+const usualMB = 64
+
 // For says whom a sandbox is started for. The zero value is the platform itself, which is not billed.
 type For struct {
 	// Billed has the tenant pay, and Server and Key say what that is put down to.
@@ -81,7 +84,7 @@ func closeAll(charges []use) {
 func (n *Node) startOn(ctx context.Context, w *worker, request node.StartRequest, wants need, charges []use) (started []*Sandbox, _ error) {
 	expected := w.roster.expect()
 	defer w.roster.forget(expected)
-	defer w.promise(wants.mb)()
+	defer w.promise(min(wants.mb, usualMB*len(charges)))()
 	request.Driver = wants.driver
 	described, err := call(ctx, w.link, node.Start, request)
 	if request.Claim != nil && hasCode(err, node.ErrNoPool.Code) {

@@ -75,7 +75,7 @@ worker:
   replicas: 2
   # One of auto, firecracker and gvisor. A privileged pod sees its node's /dev/kvm, and auto uses Firecracker where that works.
   driver: auto
-  # What the memory limits of one worker's sandboxes may add up to.
+  # The memory that one worker's sandboxes may use.
   sandboxMemoryMB: 4096
   # Memory for the worker itself. The pod requests the sum of the two, unless resources says otherwise.
   headroomMB: 1024
