@@ -38,6 +38,12 @@ func TestWhatEachReleaseStoredOpens(t *testing.T) {
 	}
 }
 
+// What is stored today has forms that no release has yet, such as a sleeping session that builds on a baked snapshot.
+func TestWhatThisBuildStoresOpens(t *testing.T) {
+	running := harness.Start(t)
+	reopen(t, running, running.Binary)
+}
+
 func upgradeFrom(t *testing.T, binary string) {
 	var today string
 	images := filepath.Join(filepath.Dir(binary), "../images")
@@ -46,6 +52,11 @@ func upgradeFrom(t *testing.T, binary string) {
 		linkImages(t, images, filepath.Join(o.DataDir, "images"))
 	})
 	linkImages(t, filepath.Join(old.DataDir, "images"), images) // The next run need not build its base image.
+	reopen(t, old, today)
+}
+
+// reopen fills an instance, and has the program today open that in each way.
+func reopen(t *testing.T, old *instance.Instance, today string) {
 	s := store(t, old)
 	backup := filepath.Join(t.TempDir(), "backup")
 	for _, step := range []func() error{old.Stop, func() error { _, err := old.Run(harness.Context(t), "backup", backup); return err }} {
@@ -56,6 +67,7 @@ func upgradeFrom(t *testing.T, binary string) {
 
 	t.Run("its data folder", func(t *testing.T) {
 		options := instance.Options{Binary: today, DataDir: old.DataDir}
+		harness.Must(t, os.RemoveAll(filepath.Join(old.DataDir, "snapshots"))) // They are a cache.
 		running := harness.Restart(t, options)
 		s.check(t, running)
 		// The session still runs on that release's gVisor and agent, and sleeps and wakes again on them.

@@ -50,6 +50,15 @@ type Snapshot struct {
 	used time.Time
 }
 
+// Files has the path of each file that the driver wrote, by its name. None is ever written again.
+func (s *Snapshot) Files() map[string]string {
+	files := map[string]string{}
+	for name := range s.Checksums {
+		files[name] = filepath.Join(s.Dir, name)
+	}
+	return files
+}
+
 // Key names a snapshot by its tenant, and by all else that it depends on.
 func Key(tenant string, parts ...string) string {
 	return prefixOf(tenant) + host.Digest(append([]string{tenant}, parts...)...)[:32]

@@ -38,6 +38,15 @@ func TestTrimRemovesTheLeastRecentlyUsedFirstAndADamagedSnapshotIsBakedAgain(t *
 	if freed, err := cache.Trim("", 1<<40, began, nil); freed != 0 || err != nil {
 		t.Errorf("%d bytes of snapshots in recent use were freed: %v", freed, err)
 	}
+	kept := get("third", "slept on")
+	for _, path := range []string{kept.Files()["memory"], filepath.Join(kept.Dir, "manifest.json")} {
+		if err := os.Link(path, filepath.Join(t.TempDir(), "base")); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if freed, err := cache.Trim("third", 1, time.Now(), nil); freed != 0 || err != nil {
+		t.Errorf("%d bytes that are still linked to count as freed: %v", freed, err)
+	}
 	if freed, err := cache.Trim("acme", 1, time.Now(), map[string]bool{spared.Key: true}); freed == 0 || err != nil {
 		t.Errorf("%d bytes were freed: %v", freed, err)
 	}

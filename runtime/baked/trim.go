@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"bulkhead/internal/diskuse"
+	"bulkhead/internal/linux"
 )
 
 // Trim removes snapshots, least recently used first, until excess bytes are freed, and returns
@@ -38,9 +39,19 @@ func (c *Cache) Trim(tenant string, excess int64, since time.Time, spared map[st
 			break
 		}
 		doomed[key] = true
-		freed += new(diskuse.Counter).Add(filepath.Join(c.dir, key))
+		freed += ownBytes(filepath.Join(c.dir, key))
 	}
 	return freed, c.remove(func(key string, _ os.FileInfo) bool { return doomed[key] })
+}
+
+// ownBytes leaves out the files that stay when the folder goes, such as those that sleeping state builds on.
+func ownBytes(dir string) (bytes int64) {
+	for _, path := range diskuse.Entries(dir, "") {
+		if info, err := os.Stat(path); err == nil && linux.StatOf(info).Links == 1 {
+			bytes += linux.StatOf(info).DiskBytes
+		}
+	}
+	return bytes
 }
 
 // lastUse is zero for a snapshot that this run has not used.

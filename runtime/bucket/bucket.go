@@ -5,7 +5,7 @@
 //
 //	key                                            the age key of the rest, sealed with the store key
 //	images/<name and recipe>                       the part that is the base or the system image
-//	parts/<digest>                                 an image, a layer or a driver's program
+//	parts/<digest>                                 an image, a layer, a driver's program or a state's base
 //	parts/<digest>.used                            empty, and written again while that part is in use
 //	tenants/<tenant>/states/<ID>                   a sleeping sandbox, or a user's snapshot
 //	tenants/<tenant>/folders/<version>             a data folder

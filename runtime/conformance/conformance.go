@@ -55,6 +55,7 @@ func (s Suite) Run(t *testing.T) {
 		{"UnrulyStdio", s.unrulyStdio},
 		{"SocketOrPipes", s.socketOrPipes},
 		{"Sleep", s.sleep},
+		{"SleepingBase", s.sleepingBase},
 		{"Forks", s.forks},
 		{"ForksReseed", s.forksReseed},
 		{"DataFolder", s.dataFolder},

@@ -56,7 +56,7 @@ func (s *Sandbox) Fork(ctx context.Context, n int, own sandbox.Egress) ([]*Sandb
 		return nil, errNotBare
 	}
 	h, copies := s.host, make([]*Sandbox, n)
-	o := order{tenant: s.tenant, spec: s.spec, access: remote.Access{Owner: s.access.Owner, Own: own}, bare: true, made: s.made, driver: s.driver, pinned: s.pinned}
+	o := order{tenant: s.tenant, spec: s.spec, access: remote.Access{Owner: s.access.Owner, Own: own}, bare: true, made: s.made, driver: s.driver, pinned: s.pinned, bases: s.bases}
 	err := s.capture(ctx, false, func(ctx context.Context, memory string) error {
 		copying, ctx := errgroup.WithContext(ctx)
 		copying.SetLimit(cap(h.captures))

@@ -12,6 +12,7 @@ import (
 	"bulkhead/runtime/datafolder"
 	"bulkhead/runtime/egress/remote"
 	"bulkhead/runtime/guest"
+	"bulkhead/runtime/packed"
 	"bulkhead/runtime/sandbox"
 	"bulkhead/runtime/state"
 )
@@ -36,6 +37,8 @@ type order struct {
 	access remote.Access
 	// snapshotKey is set for a copy of a baked snapshot.
 	snapshotKey string
+	// bases are the files that its sleeping state may build on, if they are still there.
+	bases       packed.Files
 	spare, bare bool
 	// serves is set for a sandbox that runs a server once it has started.
 	serves bool

@@ -63,7 +63,7 @@ func (h *Host) launch(ctx context.Context, whom For, t sandbox.Template, scope s
 		if err != nil {
 			return nil, err
 		}
-		if o.snapshotKey = snap.Key; t.DataMB > 0 {
+		if o.snapshotKey, o.bases = snap.Key, snap.Files(); t.DataMB > 0 {
 			o.lease = &datafolder.Lease{Scope: scope, SizeMB: t.DataMB}
 		}
 		s, err := h.create(ctx, o, func(ctx context.Context, s *Sandbox) error { return s.restore(ctx, snap, t) })

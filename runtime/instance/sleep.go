@@ -47,6 +47,9 @@ func (s *Sandbox) store(ctx context.Context, id string, end bool) (stored node.S
 		if err != nil {
 			return err
 		}
+		if end { // A user's snapshot is billed by its size, so that has all of it.
+			pinned.KeepBases(s.bases)
+		}
 		return sandbox.Step(ctx, "sleep.pack", func() (err error) {
 			stored, err = h.States.Write(ctx, pinned, about, memory, h.Disk.SparingReserve)
 			return err
@@ -147,7 +150,7 @@ func (h *Host) withState(ctx context.Context, whom For, id string, own sandbox.E
 	return h.States.With(h.observed(ctx, h.Drivers[0]), whom.Tenant, id, func(from *state.Opened) error {
 		o := order{
 			tenant: whom.Tenant, build: whom.Build, spec: from.Spec, access: remote.Access{Owner: from.Owner, Own: own, Brokered: true},
-			lease: from.Data, bare: from.Bare, serves: !from.Bare, made: from.Provenance,
+			lease: from.Data, bare: from.Bare, serves: !from.Bare, made: from.Provenance, bases: from.Bases(),
 		}
 		var err error
 		if o.driver, err = h.driverNamed(from.Driver); err != nil {

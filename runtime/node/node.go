@@ -324,12 +324,12 @@ type State struct {
 	Bare    bool
 	Limits  sandbox.Limits
 	Exposed map[string]string
-	// Bytes is what it takes on the disk, its images aside.
+	// Bytes is what it takes on the disk, its images and bases aside. A user's snapshot has no bases.
 	Bytes int64
 	// It wakes only on a worker with this driver and class of CPU. An older state has no Class.
 	Driver, Class string
 	Folder        *Folder `json:",omitempty"`
-	// Parts has the digests of its images and programs in a cluster's bucket, by their paths.
+	// Parts has the digests of its images, bases and programs in a cluster's bucket, by their paths.
 	Parts map[string]string `json:",omitempty"`
 }
 

@@ -6,7 +6,8 @@
 //	header length, header
 //	for each of the header's files: (offset, length, bytes)…, then two zeros
 //
-// This is a stored format.
+// That is format 1. Format 2 has each file as its difference from a base, which the stream doesn't
+// hold. Both are stored formats.
 package packed
 
 import (
@@ -27,7 +28,9 @@ import (
 )
 
 const (
-	format    = 1
+	wholeFormat      = 1
+	differenceFormat = 2
+
 	maxHeader = 16 << 20
 	block     = 256 << 10
 )
@@ -41,6 +44,8 @@ type header[T any] struct {
 type packedFile struct {
 	Name string `json:"name"`
 	Size int64  `json:"size"`
+	// Based says that it can't be unpacked without its base.
+	Based bool `json:"based,omitempty"`
 }
 
 // Files has the path of each file, by the name that it is packed under.
@@ -58,13 +63,22 @@ func FilesOf(dir string) (Files, error) {
 
 // Write packs some files, and a value that describes them.
 func Write[T any](to io.Writer, key *age.X25519Identity, about T, files Files) error {
-	head := header[T]{Format: format, About: about}
+	return WriteAgainst(to, key, about, files, nil)
+}
+
+// WriteAgainst is Write that leaves out what a file has in common with the base of the same name. Any
+// file will do as a base, as long as it never changes.
+func WriteAgainst[T any](to io.Writer, key *age.X25519Identity, about T, files, bases Files) error {
+	head := header[T]{Format: wholeFormat, About: about}
+	if len(bases) > 0 {
+		head.Format = differenceFormat
+	}
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		info, err := os.Stat(files[name])
 		if err != nil {
 			return err
 		}
-		head.Files = append(head.Files, packedFile{name, info.Size()})
+		head.Files = append(head.Files, packedFile{name, info.Size(), bases[name] != ""})
 	}
 	encoded, err := json.Marshal(head)
 	if err != nil {
@@ -76,8 +90,11 @@ func Write[T any](to io.Writer, key *age.X25519Identity, about T, files Files) e
 	}
 	w := s2.NewWriter(encrypted, s2.WriterBlockSize(block), s2.WriterConcurrency(1))
 	err = writeRun(w, encoded, int64(len(encoded)))
+	differences := differ{to: w, budget: zstdBudget}
 	for _, f := range head.Files {
-		if err == nil {
+		if err == nil && head.Format == differenceFormat {
+			err = differences.write(files[f.Name], bases[f.Name])
+		} else if err == nil {
 			err = writeRuns(w, files[f.Name])
 		}
 	}
@@ -125,20 +142,37 @@ func Open[T any](from io.Reader, key *age.X25519Identity) (*Reader[T], error) {
 	if err := json.Unmarshal(encoded, &r.header); err != nil {
 		return nil, err
 	}
-	if r.Format != format {
+	if r.Format != wholeFormat && r.Format != differenceFormat {
 		return nil, fmt.Errorf("it has format %d, of a newer Bulkhead", r.Format)
 	}
 	return r, nil
 }
 
 // Unpack writes the files to dir. It fails if any byte of the stream was changed.
-func (r *Reader[T]) Unpack(dir string) error {
+func (r *Reader[T]) Unpack(dir string) error { return r.UnpackAgainst(dir, nil) }
+
+// UnpackAgainst is Unpack for a stream of WriteAgainst. It also fails, with ErrBase, if a byte
+// that it needs of a base has changed. After any error the files in dir are of no use.
+func (r *Reader[T]) UnpackAgainst(dir string, bases Files) error {
+	read := func(file *os.File, _ packedFile) error { return r.readRuns(file) }
+	if r.Format == differenceFormat {
+		differences := newJoiner(r.rest)
+		read = func(file *os.File, f packedFile) error {
+			if !f.Based {
+				return differences.read(file, f.Size, "")
+			}
+			if bases[f.Name] == "" {
+				return fmt.Errorf("%w: there is none for %s", ErrBase, f.Name)
+			}
+			return differences.read(file, f.Size, bases[f.Name])
+		}
+	}
 	for _, f := range r.Files {
 		file, err := os.OpenFile(filepath.Join(dir, filepath.Base(f.Name)), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o444)
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(r.readRuns(file), file.Truncate(f.Size), file.Close()); err != nil {
+		if err := errors.Join(read(file, f), file.Truncate(f.Size), file.Close()); err != nil {
 			return err
 		}
 	}

@@ -35,14 +35,15 @@ func loadKey(path string) (*age.X25519Identity, error) {
 	return key, renameio.WriteFile(path, []byte(key.String()+"\n"), 0o600)
 }
 
-// writeArchive stores about and the files of dir at path, durably. It stops if hasRoom fails.
+// writeArchive stores about and the files of dir at path, durably, against the bases beside it. It stops if hasRoom fails.
 func writeArchive[T any](path string, key *age.X25519Identity, about T, dir string, hasRoom func(more int64) error) error {
 	files, err := packed.FilesOf(dir)
-	if err != nil {
+	bases := basesIn(filepath.Dir(path))
+	if err := errors.Join(err, syncBases(bases)); err != nil {
 		return err
 	}
 	return writeWhole(path, func(w io.Writer) error {
-		return packed.Write(diskuse.Guard(w, func(int64) error { return hasRoom(diskuse.GuardEvery) }), key, about, files)
+		return packed.WriteAgainst(diskuse.Guard(w, func(int64) error { return hasRoom(diskuse.GuardEvery) }), key, about, files, bases)
 	})
 }
 
@@ -75,6 +76,11 @@ func openArchive[T any](path string, key *age.X25519Identity) (_ *archive[T], er
 		return nil, err
 	}
 	return a, nil
+}
+
+// unpack writes its files to dir.
+func (a *archive[T]) unpack(dir string) error {
+	return a.UnpackAgainst(dir, basesIn(filepath.Dir(a.file.Name())))
 }
 
 func (a *archive[T]) close() { _ = a.file.Close() }

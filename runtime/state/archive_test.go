@@ -28,7 +28,7 @@ func TestAnArchiveComesBackWholeOrNotAtAll(t *testing.T) {
 			return "", err
 		}
 		defer a.close()
-		return a.About, a.Unpack(to)
+		return a.About, a.unpack(to)
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		err := errors.Join(os.RemoveAll(from), os.Mkdir(from, 0o700))

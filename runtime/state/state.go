@@ -1,7 +1,7 @@
 // Package state stores sleeping sandboxes and users' snapshots, compressed and encrypted.
 //
-// A state is user data. It keeps, as hard links, the images and the driver's programs that it
-// needs, so it wakes after an upgrade of either, and it never wakes twice.
+// A state is user data. It keeps, as hard links, the images, the driver's programs and the baked
+// snapshot's files that it needs, so it wakes whatever becomes of those, and it never wakes twice.
 package state
 
 import (
@@ -23,6 +23,7 @@ import (
 	"bulkhead/runtime/datafolder"
 	"bulkhead/runtime/host"
 	"bulkhead/runtime/node"
+	"bulkhead/runtime/packed"
 	"bulkhead/runtime/sandbox"
 )
 
@@ -200,7 +201,11 @@ func (s *Store) With(ctx context.Context, tenant, id string, use func(*Opened) e
 
 // Unpack writes its snapshot to a folder.
 func (o *Opened) Unpack(dir string) error {
-	if err := o.archive.Unpack(dir); err != nil {
+	switch err := o.archive.unpack(dir); {
+	case errors.Is(err, packed.ErrBase):
+		return fault.New(fault.Unavailable, "wake_failed", "The snapshot that the sandbox's sleeping state builds on is missing or damaged. "+
+			"The state is kept. Ask the operator to restore it from a backup, or end the sandbox and start another.").Because(fmt.Errorf("the state in %s: %w", o.Dir, err))
+	case err != nil:
 		return damaged(err)
 	}
 	return nil
@@ -268,7 +273,7 @@ func (s *Store) describeOne(dir string) (node.State, error) {
 	}, nil
 }
 
-// Bytes is what a tenant's states take, without the system image and the programs, which are Bulkhead's own.
+// Bytes is what a tenant's states take, with their bases, but without the system image and the programs, which are Bulkhead's own.
 func (s *Store) Bytes(tenant string, counter *diskuse.Counter) (bytes int64) {
 	for _, dir := range diskuse.Entries(s.tenantDir(tenant), "") {
 		for _, path := range diskuse.Entries(dir, "") {

@@ -95,7 +95,7 @@ func (t Trust) Inspect(id string, read func(driver, snapshot, programs string) e
 		return "", err
 	}
 	defer func() { _ = memory.Close() }()
-	if err := state.Unpack(memory.Path()); err != nil {
+	if err := state.unpack(memory.Path()); err != nil {
 		return "", fmt.Errorf("unpack the state: %w", err)
 	}
 	return state.About.Tenant, read(state.About.Driver, memory.Path(), filepath.Join(dir, programsDir))
