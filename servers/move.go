@@ -135,9 +135,8 @@ func (s *Rollouts) upgradeSource(tx *gorm.DB, r rolloutRow, tenantID string, sou
 	if found, err := s.blocklist.Find(row.Summary, row.Lock); found != nil || err != nil {
 		return 0, cmp.Or(err, error(cmp.Or(found, &routes.Block{}).Refusal))
 	}
-	row.ID, row.ResolvedVersion, row.Install = 0, r.ToVersion, nil
-	err = tx.Create(&row).Error
-	return row.ID, err
+	row.ResolvedVersion, row.Install = r.ToVersion, nil
+	return store.CopySource(tx, row)
 }
 
 // overwrite sets members of a stored object.

@@ -184,7 +184,7 @@ func (s *Reader) StoredBytes(ctx context.Context, tenantID, name string) (size i
 	if !plaintext.IsText(name) {
 		return 0, nil
 	}
-	err = s.db.WithContext(ctx).Raw(`SELECT coalesce(max(octet_length(src.source)), 0) FROM server_sources src JOIN servers s ON s.id = src.server_id
+	err = s.db.WithContext(ctx).Raw(`SELECT coalesce(max(octet_length(src.source) + src.apart_bytes), 0) FROM server_sources src JOIN servers s ON s.id = src.server_id
 		WHERE s.tenant_id = ? AND src.tenant_id = s.tenant_id AND s.name = ?`, tenantID, name).Scan(&size).Error
 	if err != nil {
 		return 0, fmt.Errorf("measure server: %w", err)

@@ -88,7 +88,7 @@ func TestFilesAreEditedUploadedAndRemoved(t *testing.T) {
 	form := serverform.Of(old)
 	form.Texts = []views.TextFile{{Path: "a", Text: "edited"}, {Path: "b", Text: "2"}, {}}
 	contentType, body := browserSends(form, map[string]string{"b": "\xff\r\n", "c": "text\n"}, "gone")
-	sent, err := serverform.Parse(contentType, body)
+	sent, err := serverform.Parse(contentType, bytes.Clone(body))
 	must(t, err)
 	def, err := sent.Definition(old)
 	must(t, err)
@@ -97,7 +97,7 @@ func TestFilesAreEditedUploadedAndRemoved(t *testing.T) {
 		t.Errorf("source: %+v", def.Source)
 	}
 	for cut := range len(bytes.TrimSpace(body)) {
-		if _, err := serverform.Parse(contentType, body[:cut]); err == nil {
+		if _, err := serverform.Parse(contentType, bytes.Clone(body[:cut])); err == nil {
 			t.Fatalf("the first %d bytes were taken for a whole form, which would drop the files after them", cut)
 		}
 	}
@@ -143,7 +143,7 @@ func FuzzRequestBodies(f *testing.F) {
 	f.Fuzz(func(t *testing.T, contentType string, body []byte) {
 		_, keyErr := rest.ParseKeySpec(body)
 		_, envErr := forms.ParsePairs("env", string(body))
-		sent, formErr := serverform.Parse(contentType, body)
+		sent, formErr := serverform.Parse(contentType, bytes.Clone(body))
 		if formErr == nil {
 			_, formErr = sent.Definition(spec.NewDefinition())
 		}

@@ -3,7 +3,6 @@
 package gcpace
 
 import (
-	"runtime"
 	"runtime/debug"
 	"sync"
 )
@@ -16,7 +15,7 @@ var pace struct {
 	hurrying, usual int
 }
 
-// Hurry lasts until done is called, which also collects what the work left.
+// Hurry lasts until done is called, which also gives what the work left back to the host.
 func Hurry() (done func()) {
 	pace.mu.Lock()
 	defer pace.mu.Unlock()
@@ -24,7 +23,7 @@ func Hurry() (done func()) {
 		pace.usual = debug.SetGCPercent(hurriedPercent)
 	}
 	return func() {
-		runtime.GC()
+		debug.FreeOSMemory()
 		pace.mu.Lock()
 		defer pace.mu.Unlock()
 		if pace.hurrying--; pace.hurrying == 0 {

@@ -20,12 +20,9 @@ func Decode(data []byte, into any) error {
 }
 
 // Encode writes a document of Bulkhead's own types, which can't fail once
-// they are validated. One that may be large says how large with EncodedBytes.
+// they are validated.
 func Encode(document any) []byte {
 	var data bytes.Buffer
-	if r, large := document.(interface{ EncodedBytes() int }); large {
-		data.Grow(r.EncodedBytes() * 4 / 3) // The encoder doubles a buffer that is fuller than that.
-	}
 	// "<" and its like would take six bytes each.
 	if err := jsonv2.MarshalWrite(&data, document, jsonv1.DefaultOptionsV1(), jsontext.EscapeForHTML(false), jsontext.EscapeForJS(false)); err != nil {
 		panic(fmt.Sprintf("encode %T: %v", document, err))

@@ -173,7 +173,7 @@ func (s *Builder) installSource(ctx context.Context, job install.Job, source spe
 			result, err = s.Installer.Promote(ctx, job, snapshot, source.Command)
 		}
 	case spec.SourceFiles:
-		var files map[string][]byte
+		var files []install.File
 		if files, err = source.Contents(); err == nil {
 			result, err = s.Installer.Files(ctx, job, files, source.Runtime, source.Command)
 		}
@@ -285,7 +285,7 @@ var sourceMemory = semaphore.NewWeighted(sourceMemoryBytes)
 // reserveMemory waits until there is memory for a build to hold its source's files.
 func (s *Builder) reserveMemory(ctx context.Context, build *Run) (release func(), err error) {
 	var size int64
-	err = s.DB.WithContext(ctx).Raw(`SELECT octet_length(src.source) FROM server_versions v JOIN server_sources src ON src.id = v.source_id
+	err = s.DB.WithContext(ctx).Raw(`SELECT octet_length(src.source) + src.apart_bytes FROM server_versions v JOIN server_sources src ON src.id = v.source_id
 		WHERE v.tenant_id = ? AND v.server_id = ? AND v.number = ?`, build.Row.TenantID, build.Row.ServerID, build.Row.Version).Scan(&size).Error
 	if size = min(size, sourceMemoryBytes); err != nil || size < largeSourceBytes {
 		return func() {}, err

@@ -12,7 +12,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net/url"
 	"slices"
 	"strings"
@@ -206,22 +205,29 @@ func (in *Installer) Package(ctx context.Context, job Job, request Request) (Res
 	return in.pypi(ctx, job, request)
 }
 
+// File is one that is stored with a server's definition.
+type File struct {
+	Name string
+	Size int
+	Open func() io.Reader
+}
+
 // Files puts files, all executable, in the server's folder.
-func (in *Installer) Files(ctx context.Context, job Job, files map[string][]byte, runtime sandbox.Runtime, command []string) (Result, error) {
+func (in *Installer) Files(ctx context.Context, job Job, files []File, runtime sandbox.Runtime, command []string) (Result, error) {
 	job.Step("Copying %s", plaintext.Count(len(files), "file"))
 	shop, err := in.open(ctx, job, nil, nil)
 	if err != nil {
 		return Result{}, err
 	}
 	defer shop.close()
-	for _, name := range slices.Sorted(maps.Keys(files)) {
-		if err := shop.write(ctx, sandbox.ServerDir+"/"+name, 0o755, files[name]); err != nil {
+	argv := slices.Clone(command)
+	for _, file := range files {
+		if err := shop.copy(ctx, sandbox.ServerDir+"/"+file.Name, 0o755, file.Open()); err != nil {
 			return Result{}, err
 		}
-	}
-	argv := slices.Clone(command)
-	if _, own := files[argv[0]]; own && !strings.Contains(argv[0], "/") {
-		argv[0] = "./" + argv[0]
+		if file.Name == command[0] && !strings.Contains(file.Name, "/") {
+			argv[0] = "./" + file.Name
+		}
 	}
 	return shop.save(ctx, Result{Argv: argv, Runtime: runtime})
 }

@@ -130,7 +130,11 @@ func (w *workshop) exec(ctx context.Context, what string, argv []string, stdout,
 }
 
 func (w *workshop) write(ctx context.Context, name string, mode fs.FileMode, data []byte) error {
-	if err := w.box.WriteFile(ctx, name, mode, bytes.NewReader(data)); err != nil {
+	return w.copy(ctx, name, mode, bytes.NewReader(data))
+}
+
+func (w *workshop) copy(ctx context.Context, name string, mode fs.FileMode, content io.Reader) error {
+	if err := w.box.WriteFile(ctx, name, mode, content); err != nil {
 		return fmt.Errorf("write %s in the build sandbox: %w", name, err)
 	}
 	return nil

@@ -191,6 +191,7 @@ func ParseDefinition(data []byte) (Definition, error) {
 
 // ReadDefinition is ParseDefinition without Validate. It also returns the fields that were given:
 // those at the top, and FieldWarm and FieldMemory.
+// Its files share the memory of data, which must not change afterwards.
 func ReadDefinition(data []byte) (_ Definition, given []string, _ error) {
 	fields, err := ParseObject(data)
 	if err != nil {
@@ -212,7 +213,11 @@ func ReadDefinition(data []byte) (_ Definition, given []string, _ error) {
 		case fields[name].Kind() == 'n':
 			continue
 		}
-		if err := json.Unmarshal(fields[name], target, json.RejectUnknownMembers(true)); err != nil {
+		options := json.RejectUnknownMembers(true)
+		if name == "source" || name == "mounts" {
+			options = json.JoinOptions(options, sharingContents)
+		}
+		if err := json.Unmarshal(fields[name], target, options); err != nil {
 			return Definition{}, nil, fieldError(name, fields[name], err)
 		}
 		given = append(given, name)

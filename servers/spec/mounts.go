@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -104,9 +103,9 @@ func (m Mount) validateContent(field string, unpacked io.Writer) (size int, err 
 	case m.Host != "" && !IsPlainPath(m.Host):
 		return 0, fault.BadField(field+".host", `A host folder's path must be absolute, with no ".." and no final slash.`)
 	case m.HasFiles():
-		files, err := decodeFiles(field, m.Files, m.FilesBase64)
-		for _, content := range files {
-			size += len(content)
+		files, err := checkFiles(field, m.Files, m.FilesBase64)
+		for _, file := range files {
+			size += file.Size
 		}
 		return size, err
 	case m.ArchiveBase64 != "":
@@ -126,14 +125,14 @@ func (m Mount) WriteTar(w io.Writer) error {
 	if m.ArchiveBase64 != "" {
 		return archive.ToTar(w, base64.NewDecoder(base64.StdEncoding, strings.NewReader(m.ArchiveBase64)), install.MountLimits)
 	}
-	files, err := decodeFiles("mounts", m.Files, m.FilesBase64)
+	files, err := checkFiles("mounts", m.Files, m.FilesBase64)
 	out := tar.NewWriter(w)
-	for _, name := range slices.Sorted(maps.Keys(files)) {
+	for _, file := range files {
 		if err == nil {
-			err = out.WriteHeader(&tar.Header{Name: name, Mode: 0o755, Size: int64(len(files[name])), ModTime: time.Now()})
+			err = out.WriteHeader(&tar.Header{Name: file.Name, Mode: 0o755, Size: int64(file.Size), ModTime: time.Now()})
 		}
 		if err == nil {
-			_, err = out.Write(files[name])
+			_, err = io.Copy(out, file.Open())
 		}
 	}
 	return cmp.Or(err, out.Close())

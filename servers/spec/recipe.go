@@ -3,8 +3,8 @@ package spec
 import (
 	"bytes"
 	"crypto/sha256"
-	"encoding/base64"
 	"fmt"
+	"io"
 	"maps"
 	"path"
 	"slices"
@@ -93,31 +93,47 @@ func (r Recipe) Inherit(old Recipe, lock install.Lock, installed install.Result)
 
 // FileLines describes each stored file by its size and hash, for a diff.
 func (r Recipe) FileLines() (lines []string, err error) {
-	describe := func(name string, content []byte) {
-		lines = append(lines, fmt.Sprintf("%q, %d bytes, sha256:%.8x\n", name, len(content), sha256.Sum256(content)))
+	describe := func(name string, content io.Reader) {
+		hash := sha256.New()
+		size, _ := io.Copy(hash, content) // It was validated.
+		lines = append(lines, fmt.Sprintf("%q, %d bytes, sha256:%.8x\n", name, size, hash.Sum(nil)))
 	}
 	if r.ModuleBase64 != "" {
-		module, _ := base64.StdEncoding.DecodeString(r.ModuleBase64) // It was validated.
-		describe("the module", module)
+		describe("the module", decoding(r.ModuleBase64))
 	}
 	for _, set := range append([]Mount{{Files: r.Files, FilesBase64: r.FilesBase64}}, r.Mounts...) {
-		files, err := decodeFiles("source", set.Files, set.FilesBase64)
+		files, err := checkFiles("source", set.Files, set.FilesBase64)
 		if err != nil {
 			return nil, err
 		}
-		for _, name := range slices.Sorted(maps.Keys(files)) {
-			describe(path.Join(set.Path, name), files[name])
+		for _, file := range files {
+			describe(path.Join(set.Path, file.Name), file.Open())
 		}
 		if set.ArchiveBase64 != "" {
-			content, _ := base64.StdEncoding.DecodeString(set.ArchiveBase64) // It was validated.
-			describe("the archive at "+set.Path, content)
+			describe("the archive at "+set.Path, decoding(set.ArchiveBase64))
 		}
 	}
 	return lines, nil
 }
 
-// ScanBytes decodes a stored source straight from the database's buffer.
-func (r *Recipe) ScanBytes(stored []byte) error { return jsondoc.Decode(stored, r) }
+// WithContents returns a copy that has, for each file, what replace makes of it as it is held. The
+// order of the calls is a stored format.
+func (r Recipe) WithContents(replace func(string) string) Recipe {
+	each := func(files map[string]string) map[string]string {
+		files = maps.Clone(files)
+		for _, name := range slices.Sorted(maps.Keys(files)) {
+			files[name] = replace(files[name])
+		}
+		return files
+	}
+	r.Files, r.FilesBase64, r.BundleBase64, r.ModuleBase64 = each(r.Files), each(r.FilesBase64), replace(r.BundleBase64), replace(r.ModuleBase64)
+	r.Mounts = slices.Clone(r.Mounts)
+	for i := range r.Mounts {
+		m := &r.Mounts[i]
+		m.Files, m.FilesBase64, m.ArchiveBase64 = each(m.Files), each(m.FilesBase64), replace(m.ArchiveBase64)
+	}
+	return r
+}
 
 // fileSets are the places where a recipe has files, as if each were a mount.
 func (r Recipe) fileSets() []Mount {
@@ -129,18 +145,4 @@ func (r Recipe) SameAs(other Recipe) bool {
 	return same(r.Summary(), other.Summary()) && slices.EqualFunc(r.fileSets(), other.fileSets(), func(a, b Mount) bool {
 		return a.ArchiveBase64 == b.ArchiveBase64 && maps.Equal(a.Files, b.Files) && maps.Equal(a.FilesBase64, b.FilesBase64)
 	})
-}
-
-// EncodedBytes is what its files usually take as JSON.
-func (r Recipe) EncodedBytes() (size int) {
-	for _, set := range r.fileSets() {
-		size += len(set.ArchiveBase64)
-		for name, text := range set.Files {
-			size += len(name) + len(text) + len(text)/8 + 8
-		}
-		for name, encoded := range set.FilesBase64 {
-			size += len(name) + len(encoded) + 8
-		}
-	}
-	return size
 }

@@ -2,14 +2,11 @@ package spec
 
 import (
 	"cmp"
-	"encoding/base64"
 	"fmt"
-	"io/fs"
 	"maps"
 	"regexp"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"bulkhead/internal/fault"
 	"bulkhead/internal/plaintext"
@@ -131,55 +128,6 @@ func (s Source) validateFiles() error {
 	}
 	_, err := s.Contents()
 	return err
-}
-
-// Contents returns a files source's files by path, decoded and checked.
-func (s Source) Contents() (map[string][]byte, error) {
-	if count := len(s.Files) + len(s.FilesBase64); count == 0 || count > maxFiles {
-		return nil, fault.BadField("source.files", "A files source holds between 1 and %d files, not %d.", maxFiles, count)
-	}
-	return decodeFiles("source", s.Files, s.FilesBase64)
-}
-
-// decodeFiles checks the files and files_base64 under field.
-func decodeFiles(field string, texts, encodedFiles map[string]string) (map[string][]byte, error) {
-	if count := len(texts) + len(encodedFiles); count > maxFiles {
-		return nil, fault.BadField(field+".files", "There may be at most %d files, not %d. More fit in an archive.", maxFiles, count)
-	}
-	files := map[string][]byte{}
-	for name, text := range texts {
-		if !utf8.ValidString(text) {
-			return nil, fault.BadField(field+".files", "%.200q is not UTF-8 text. Put it in files_base64.", name)
-		}
-		files[name] = []byte(text)
-	}
-	for name, encoded := range encodedFiles {
-		if _, twice := files[name]; twice {
-			return nil, fault.BadField(field+".files_base64", "%.200q is in both files and files_base64.", name)
-		}
-		data, err := base64.StdEncoding.DecodeString(encoded)
-		if err != nil {
-			return nil, fault.BadField(field+".files_base64", "%.200q is not standard base64: %v.", name, err)
-		}
-		files[name] = data
-	}
-	total, names := 0, slices.Sorted(maps.Keys(files))
-	for _, name := range names {
-		tooLong := len(name) > maxPathBytes || slices.ContainsFunc(strings.Split(name, "/"), func(part string) bool { return len(part) > 255 })
-		if name == "." || !fs.ValidPath(name) || !plaintext.IsText(name) || tooLong {
-			return nil, fault.BadField(field+".files", `%.200q must be a relative path with no "." or "..", in at most %d bytes and 255 for each part.`, name, maxPathBytes)
-		}
-		if at, _ := slices.BinarySearch(names, name+"/"); at < len(names) && strings.HasPrefix(names[at], name+"/") {
-			return nil, fault.BadField(field+".files", "%q is both a file and a folder.", name)
-		}
-		total += len(files[name])
-	}
-	if total > maxFilesBytes {
-		err := fault.New(fault.TooLarge, "too_large", "The files add up to %d bytes. The limit is %d MiB.", total, maxFilesBytes>>20)
-		err.Field = field + ".files"
-		return nil, err
-	}
-	return files, nil
 }
 
 func checkEnv(field string, env map[string]string) error {

@@ -77,6 +77,8 @@ type SourceRow struct {
 	Lock            []byte
 	ResolvedVersion string
 	Install         []byte
+	// ApartBytes is the size of the files that Source leaves to its pieces.
+	ApartBytes int
 	// These are set for a published source: the publisher's server, and the number of its version.
 	PublishedID      *string
 	PublishedVersion int
@@ -180,14 +182,6 @@ func (s *Store) FindVersion(ctx context.Context, tenantID, serverID string, numb
 	err = errors.Join(jsondoc.Decode(row.Settings, &v.Settings), jsondoc.Decode(row.Install, &v.Installed), jsondoc.Decode(row.Pins, &v.Pins), jsondoc.Decode(row.Summary, &r))
 	v.Mounts = len(r.Mounts)
 	return v, err
-}
-
-// LoadRecipe reads a source with its files.
-func (s *Store) LoadRecipe(ctx context.Context, tenantID string, sourceID int64) (r spec.Recipe, err error) {
-	if err := s.Pool.QueryRow(ctx, `SELECT source FROM server_sources WHERE tenant_id = $1 AND id = $2`, tenantID, sourceID).Scan(&r); err != nil {
-		return r, fmt.Errorf("read source: %w", err)
-	}
-	return r, nil
 }
 
 // KeptVersion is FindVersion for a number that a caller gave.

@@ -23,7 +23,7 @@ const (
 
 // AddSource stores a recipe, with what it inherits from old, which is the source previous, if that isn't 0.
 func AddSource(tx *gorm.DB, server ServerRow, r, old spec.Recipe, previous int64) (int64, error) {
-	row := SourceRow{TenantID: server.TenantID, ServerID: server.ID, Source: jsondoc.Encode(r), Summary: jsondoc.Encode(r.Summary())}
+	row := SourceRow{TenantID: server.TenantID, ServerID: server.ID, Summary: jsondoc.Encode(r.Summary())}
 	if previous != 0 {
 		var from SourceRow
 		var lock install.Lock
@@ -35,7 +35,7 @@ func AddSource(tx *gorm.DB, server ServerRow, r, old spec.Recipe, previous int64
 		lock, installed = r.Inherit(old, lock, installed)
 		row.Lock, row.ResolvedVersion, row.Install = jsondoc.Encode(lock), lock.Version, jsondoc.Encode(installed)
 	}
-	err := tx.Create(&row).Error
+	err := createSource(tx, &row, r)
 	return row.ID, err
 }
 

@@ -29,6 +29,16 @@ func isPlainText(content []byte) bool {
 	return utf8.Valid(content) && !slices.ContainsFunc(content, func(c byte) bool { return c < ' ' && c != '\n' && c != '\r' && c != '\t' })
 }
 
+// encoded is EncodeToString without its second copy.
+func encoded(content []byte) string {
+	var text strings.Builder
+	text.Grow(base64.StdEncoding.EncodedLen(len(content)))
+	encoder := base64.NewEncoder(base64.StdEncoding, &text)
+	_, _ = encoder.Write(content) // A Builder takes all.
+	_ = encoder.Close()
+	return text.String()
+}
+
 // splitFiles divides a source's files into those that the page edits and the rest.
 func splitFiles(source spec.Source) (texts []views.TextFile, stored []views.StoredFile) {
 	for _, path := range slices.Sorted(maps.Keys(source.Files)) {
@@ -95,10 +105,10 @@ func (sent Submission) addFiles(source *spec.Source, old spec.Source) error {
 	for path, content := range sent.Uploads {
 		delete(source.Files, path)
 		delete(source.FilesBase64, path)
-		if isPlainText(content) && survivesTextarea(string(content)) {
+		if len(content) <= maxTextFileBytes && isPlainText(content) && survivesTextarea(string(content)) {
 			source.Files[path] = string(content)
 		} else {
-			source.FilesBase64[path] = base64.StdEncoding.EncodeToString(content)
+			source.FilesBase64[path] = encoded(content)
 		}
 	}
 	return nil

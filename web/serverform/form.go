@@ -5,7 +5,6 @@ package serverform
 import (
 	"bytes"
 	"cmp"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
@@ -95,7 +94,7 @@ type Submission struct {
 }
 
 // Parse reads the form in memory. The standard ReadForm stops at
-// 1,000 parts, and spills tenants' files into the host's temporary folder.
+// 1,000 parts, and spills tenants' files into the host's temporary folder. It writes over body, and keeps it.
 func Parse(contentType string, body []byte) (Submission, error) {
 	_, params, err := mime.ParseMediaType(contentType)
 	if err != nil {
@@ -105,7 +104,8 @@ func Parse(contentType string, body []byte) (Submission, error) {
 	parts := multipart.NewReader(bytes.NewReader(body), params["boundary"])
 	// The reader also reports io.EOF for a body that was cut inside a part's headers.
 	complete := bytes.HasSuffix(bytes.TrimSpace(body), []byte("--"+params["boundary"]+"--"))
-	typed := 0
+	// Each part's content is moved to the front, over what the reader has passed.
+	typed, free, buffer := 0, body, make([]byte, 4096)
 	for range maxFormParts {
 		part, err := parts.NextRawPart()
 		if errors.Is(err, io.EOF) && complete {
@@ -122,7 +122,10 @@ func Parse(contentType string, body []byte) (Submission, error) {
 		if headers > maxPartHeaders || len(part.Header.Get("Content-Disposition")) > maxDispositionBytes {
 			return Submission{}, visit.ErrBadForm(errors.New("a part's head is too large"))
 		}
-		content, err := io.ReadAll(part)
+		into := bytes.NewBuffer(free[:0])
+		_, err = io.CopyBuffer(struct{ io.Writer }{into}, part, buffer) // Its ReadFrom may move it.
+		content := slices.Clip(into.Bytes())
+		free = free[len(content):]
 		if part.FileName() == "" {
 			typed += len(content)
 		}
@@ -191,7 +194,7 @@ func (sent Submission) Definition(base spec.Definition) (def spec.Definition, er
 			def.Source.BundleBase64 = base.Source.BundleBase64
 		}
 		if sent.bundle != nil {
-			def.Source.URL, def.Source.BundleBase64 = "", base64.StdEncoding.EncodeToString(sent.bundle)
+			def.Source.URL, def.Source.BundleBase64 = "", encoded(sent.bundle)
 		}
 		if def.Source.Config, err = sent.pairs("source.config"); err != nil {
 			return def, err
@@ -256,7 +259,7 @@ func (sent Submission) Definition(base spec.Definition) (def spec.Definition, er
 func (sent Submission) moduleSource(old spec.Source) spec.Source {
 	switch image := sent.Text("wasm.image"); {
 	case sent.module != nil:
-		return spec.Source{Type: spec.SourceWasm, ModuleBase64: base64.StdEncoding.EncodeToString(sent.module)}
+		return spec.Source{Type: spec.SourceWasm, ModuleBase64: encoded(sent.module)}
 	case image != "":
 		return spec.Source{Type: spec.SourceWasm, Image: image, Login: sent.Text("wasm.login")}
 	}

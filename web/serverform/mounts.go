@@ -2,7 +2,6 @@ package serverform
 
 import (
 	"cmp"
-	"encoding/base64"
 	"regexp"
 	"slices"
 	"strconv"
@@ -69,7 +68,7 @@ func (sent Submission) mounts(old []spec.Mount) (mounts []spec.Mount, err error)
 		case views.MountArchive:
 			mount.ArchiveBase64 = row.Stored.ArchiveBase64
 			for _, content := range uploads {
-				mount.ArchiveBase64 = base64.StdEncoding.EncodeToString(content)
+				mount.ArchiveBase64 = encoded(content)
 			}
 			if mount.ArchiveBase64 == "" || len(uploads) > 1 {
 				return nil, fault.BadField(field+".upload", "Choose one archive.")
@@ -82,7 +81,7 @@ func (sent Submission) mounts(old []spec.Mount) (mounts []spec.Mount, err error)
 				if isPlainText(content) {
 					mount.Files[name] = string(content)
 				} else {
-					mount.FilesBase64[name] = base64.StdEncoding.EncodeToString(content)
+					mount.FilesBase64[name] = encoded(content)
 				}
 			}
 			if !mount.HasFiles() {
