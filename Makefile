@@ -181,9 +181,12 @@ compat: test-images
 	@scripts/install-packages compat
 	BULKHEAD_DRIVER=gvisor go test -tags compat -count=1 -v -timeout=3h -parallel=2 -run '/($(RUN))' -exec $(AS_ROOT) ./e2e/compat
 
-test-firecracker: test-images
+.PHONY: firecracker-tests firecracker-report
+firecracker-tests: test-images
 	@[ -x "$(FIRECRACKER_DIR)/firecracker" ] || { echo "There is no firecracker in $(FIRECRACKER_DIR). Set BULKHEAD_FIRECRACKER_DIR." >&2; exit 1; }
 	go test -c -tags firecracker -o .cache/tests/ ./runtime/firecracker ./e2e/microvm ./runtime/gvisor
+
+test-firecracker: firecracker-tests
 	BULKHEAD_FIRECRACKER_DIR="$(FIRECRACKER_DIR)" scripts/on-kvm-host scripts/test-microvms '$(RUN)'
 
 # The name of this empty file changes with the list of packages.
@@ -218,9 +221,13 @@ soak: bin/bulkhead-bench
 	BULKHEAD_DRIVER=gvisor go test -count=1 -v -timeout=2h -exec $(AS_ROOT) ./e2e/soak -faults $(FAULTS) -seed $(SEED)
 	$(AS_ROOT) bin/bulkhead-bench -only flood
 
-bench: bin/bulkhead-bench .cache/peers/installed
+bench: bin/bulkhead-bench .cache/peers/installed releases
 	$(WITH_NODE) BULKHEAD_FIRECRACKER_DIR="$(FIRECRACKER_DIR)" $(if $(filter firecracker,$(DRIVER)),scripts/on-kvm-host,$(AS_ROOT)) \
 		bin/bulkhead-bench -driver $(DRIVER) $(ARGS)
+
+# The tests and the benchmark on Firecracker, and a report that says what kind of host this is.
+firecracker-report: firecracker-tests bin/bulkhead-bench .cache/peers/installed
+	$(WITH_NODE) BULKHEAD_FIRECRACKER_DIR="$(FIRECRACKER_DIR)" scripts/on-kvm-host scripts/report-firecracker '$(RUN)' $(ARGS)
 
 # `make test` runs each fuzz target on its seeds. This searches for more.
 FUZZ_TIME ?= 20s

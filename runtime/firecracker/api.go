@@ -85,6 +85,12 @@ func (a *api) quieten(ctx context.Context) error {
 	return errors.Join(a.put(ctx, "/logger", object{"level": "Error"}), a.put(ctx, "/serial", object{"rate_limiter": perSecond(serialBytes)}))
 }
 
+// addBalloon has the guest report the memory that it frees, which Firecracker then gives back to the
+// host. The balloon is never inflated, so a guest always has all of its limit.
+func (a *api) addBalloon(ctx context.Context) error {
+	return a.put(ctx, "/balloon", object{"amount_mib": 0, "deflate_on_oom": false, "free_page_reporting": true})
+}
+
 // load resumes the snapshot in a folder of the jail, on another tap.
 func (a *api) load(ctx context.Context, folder, tap string) error {
 	return a.put(ctx, "/snapshot/load", object{

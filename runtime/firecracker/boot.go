@@ -19,7 +19,7 @@ import (
 
 // devicesVersion is part of the fingerprint. Change it with the devices below,
 // since a snapshot keeps those that it was taken with.
-const devicesVersion = "1"
+const devicesVersion = "2"
 
 // bootArgs make a panic end the process, and skip probing for what isn't there.
 const bootArgs = "console=ttyS0 quiet loglevel=3 reboot=k panic=-1 pci=off i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd " +
@@ -155,5 +155,5 @@ func (m *machine) configure(ctx context.Context, spec sandbox.Spec) error {
 	put(m.api.PutGuestVsock(ops.NewPutGuestVsockParamsWithContext(ctx).WithBody(&models.Vsock{
 		GuestCid: new(int64(guestCID)), UdsPath: new("/" + vsockSocket),
 	})))
-	return errors.Join(errs...)
+	return errors.Join(append(errs, m.api.addBalloon(ctx))...)
 }

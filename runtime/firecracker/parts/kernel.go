@@ -31,7 +31,7 @@ const (
 // KernelLife is how long an installed kernel is kept before Debian's newest is fetched.
 const KernelLife = 7 * 24 * time.Hour
 
-var neededModules = []string{"virtio_mmio", "virtio_blk", "virtio_net", "vmw_vsock_virtio_transport", "erofs", "overlay", "ext4"}
+var neededModules = []string{"virtio_mmio", "virtio_blk", "virtio_net", "virtio_balloon", "vmw_vsock_virtio_transport", "erofs", "overlay", "ext4"}
 
 // KernelAge returns how long ago the kernel in dir was installed.
 func KernelAge(dir string) (time.Duration, error) {
