@@ -128,7 +128,9 @@ func (s *Rollouts) upgradeSource(tx *gorm.DB, r rolloutRow, tenantID string, sou
 		return 0, err
 	}
 	version := map[string]json.RawMessage{"version": jsondoc.Encode(r.ToVersion)}
-	err := errors.Join(overwrite(&row.Source, version), overwrite(&row.Summary, version), overwrite(&row.Lock, reviewed))
+	// How the old version was resolved says nothing of the new one.
+	unresolved := map[string]json.RawMessage{"resolved_at": json.RawMessage("null")}
+	err := errors.Join(overwrite(&row.Source, version), overwrite(&row.Summary, version), overwrite(&row.Lock, unresolved), overwrite(&row.Lock, reviewed))
 	if err != nil {
 		return 0, err
 	}

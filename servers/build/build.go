@@ -161,7 +161,7 @@ func (s *Builder) bakeAndInspect(ctx context.Context, build *Run, version store.
 }
 
 // installSource makes the layer of a source. previous is the last install's Packages.
-func (s *Builder) installSource(ctx context.Context, job install.Job, source spec.Source, locker *install.Locker, previous []string) (result install.Result, err error) {
+func (s *Builder) installSource(ctx context.Context, job install.Job, source spec.Source, locker *install.Locker, previous []string, installed installedFunc) (result install.Result, err error) {
 	tenantID, lock, saveLock := job.Tenant, locker.Source(), locker.SaveSource
 	switch source.Type {
 	case spec.SourceRemote:
@@ -200,7 +200,7 @@ func (s *Builder) installSource(ctx context.Context, job install.Job, source spe
 	default:
 		result, err = s.Installer.Package(ctx, job, install.Request{
 			Type: source.Type, Package: source.Package, Version: source.Version, Bin: source.Bin, Python: source.Python, Features: source.Features,
-			Lock: lock, Previous: previous, SaveLock: saveLock,
+			Lock: lock, Previous: previous, SaveLock: saveLock, Installed: installed,
 		})
 	}
 	return result, err

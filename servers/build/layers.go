@@ -54,8 +54,12 @@ func (s *Builder) install(ctx context.Context, build *Run, version store.Version
 				err = s.saveInstall(ctx, row, install.Result{SystemLayer: system.Layer, Base: s.Runtime.Info().BaseID})
 			}
 		}
+		var installed installedFunc
 		if job.Setup.System = system.Layer; err == nil {
-			result, err = s.installSource(ctx, job, r.Source, locker, result.Packages)
+			installed, err = s.borrow(ctx, build, row, r, locker)
+		}
+		if err == nil {
+			result, err = s.installSource(ctx, job, r.Source, locker, result.Packages, installed)
 		}
 		result.SystemLayer = system.Layer
 	}

@@ -259,7 +259,7 @@ func (p project) installPython(ctx context.Context) (Result, error) {
 		}
 		if err == nil && json.Unmarshal(report, &installed) == nil && len(installed.Install) == 1 {
 			name = ProjectName(installed.Install[0].Metadata.Name)
-			listed, err = p.capture(ctx, "Listing the project's programs", venvPython, "-I", "-c", listPrograms, name)
+			listed, err = p.capture(ctx, "Listing the project's programs", venvPython, "-I", "-c", listPrograms, name, venvDir)
 		}
 		if err != nil {
 			return Result{}, err

@@ -16,6 +16,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"bulkhead/internal/fault"
 	"bulkhead/internal/netguard"
@@ -41,6 +42,8 @@ type Lock struct {
 	Packages []Package `json:"packages"`
 	// NPM is the package-lock.json of an npm source.
 	NPM json.RawMessage `json:"npm,omitempty"`
+	// ResolvedAt is set if resolving ran no package's code. For a PyPI package, all are then wheels.
+	ResolvedAt time.Time `json:"resolved_at,omitzero"`
 	// Ecosystem is "npm" or "pypi" for the Packages of a git source, whose Version is its commit.
 	Ecosystem string `json:"ecosystem,omitempty"`
 	// Python is set for a PyPI package that doesn't run on the image's.
@@ -86,6 +89,8 @@ type Result struct {
 	// Packages lists what npm installed. A lock also holds optional packages,
 	// such as those for other platforms.
 	Packages []string `json:"packages,omitempty"`
+	// Inert says that no package's code ran in the install, so Layer follows from the lock alone.
+	Inert bool `json:"inert,omitempty"`
 
 	// Compiler made the machine code of a WebAssembly module.
 	Compiler string `json:"compiler,omitempty"`
@@ -162,6 +167,17 @@ type Request struct {
 	SaveLock func(Lock) error
 	// Previous is the last install's Result.Packages, which this one must match.
 	Previous []string
+	// Installed, if set, may return an inert install of a lock, which is then not made again.
+	Installed func(Lock) (Result, bool)
+}
+
+// alreadyInstalled asks Installed, once there is a lock.
+func (r Request) alreadyInstalled() (Result, bool) {
+	if r.Installed == nil || r.Lock == nil {
+		return Result{}, false
+	}
+	result, found := r.Installed(*r.Lock)
+	return result, found && compareInstalls(r.Previous, result.Packages) == ""
 }
 
 // Installer installs sources. It is safe for concurrent use.
@@ -194,6 +210,9 @@ func (in *Installer) Usable(tenant string, result Result) bool {
 
 // Package installs one.
 func (in *Installer) Package(ctx context.Context, job Job, request Request) (Result, error) {
+	if result, found := request.alreadyInstalled(); found {
+		return result, nil
+	}
 	switch request.Type {
 	case "npm":
 		return in.npm(ctx, job, request)

@@ -1,6 +1,12 @@
 package install
 
-import "slices"
+import (
+	"bytes"
+	"slices"
+	"time"
+
+	"bulkhead/internal/jsondoc"
+)
 
 // The kinds of package that a lock holds beside those of its source's own type.
 const (
@@ -28,6 +34,13 @@ func (l Lock) Extras() map[string][]Package {
 		}
 	}
 	return extras
+}
+
+// SameAs reports whether two locks install the same.
+func (l Lock) SameAs(other Lock) bool {
+	l.ResolvedAt, l.Provenance, l.Git = time.Time{}, nil, nil
+	other.ResolvedAt, other.Provenance, other.Git = time.Time{}, nil, nil
+	return bytes.Equal(jsondoc.Encode(l), jsondoc.Encode(other))
 }
 
 // Locker is a lock that a build's stages add to. Each stores what it resolved before it installs that.

@@ -11,6 +11,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"time"
 
 	"bulkhead/internal/plaintext"
 	"bulkhead/runtime/sandbox"
@@ -73,6 +74,9 @@ func (in *Installer) npm(ctx context.Context, job Job, request Request) (Result,
 			return Result{}, fmt.Errorf("store the lock: %w", err)
 		}
 		request.Lock = &lock
+		if result, found := request.alreadyInstalled(); found {
+			return result, nil
+		}
 	}
 	return installNPM(ctx, shop, request)
 }
@@ -114,7 +118,9 @@ func resolveNPM(ctx context.Context, shop *workshop, request Request) (Lock, err
 	if err != nil {
 		return Lock{}, err
 	}
-	return tree.lock(request.Package, document)
+	lock, err := tree.lock(request.Package, document)
+	lock.ResolvedAt = time.Now().UTC()
+	return lock, err
 }
 
 // resolveWithNode adds spec, and then a newer Node if the image's doesn't suit the tree.
@@ -179,7 +185,7 @@ func installNPM(ctx context.Context, shop *workshop, request Request) (Result, e
 		return Result{}, err
 	}
 	shop.job.Step("Installing %s@%s from its lock of %s", request.Package, lock.Version, plaintext.Count(len(lock.Packages), "package"))
-	_, err = shop.run(ctx, "The install", "npm", "ci", "--foreground-scripts")
+	inert, err := shop.installTree(ctx, tree)
 	if failure, ok := errors.AsType[*Failure](err); ok {
 		explain(failure, lock)
 	}
@@ -211,8 +217,24 @@ func installNPM(ctx context.Context, shop *workshop, request Request) (Result, e
 		return Result{}, err
 	}
 	result = onBun(lock.Bun, program, result)
+	result.Inert = inert
 	result.Packages, result.Env = names, map[string]string{"PATH": modulesDir + ".bin:" + searched}
 	return shop.save(ctx, result)
+}
+
+// installTree reports whether it ran no script. The lock names every package that has one, except those for which npm makes one up.
+func (w *workshop) installTree(ctx context.Context, tree npmTree) (inert bool, err error) {
+	if !tree.mayHaveScripts() {
+		if _, err := w.run(ctx, "The install", "npm", "ci", "--ignore-scripts"); err != nil {
+			return false, err
+		}
+		found, err := w.capture(ctx, "Looking for native code", "find", modulesDir, "-name", "binding.gyp", "-print", "-quit")
+		if err != nil || found == "" {
+			return err == nil, err
+		}
+	}
+	_, err = w.run(ctx, "The install", "npm", "ci", "--foreground-scripts")
+	return false, err
 }
 
 // compareInstalls names what one sorted list has and the other lacks.

@@ -20,15 +20,18 @@ type npmTree map[string]npmEntry
 
 type npmEntry struct {
 	// Name is set where it differs from the folder's, as for an alias.
-	Name         string            `json:"name"`
-	Version      string            `json:"version"`
-	Integrity    string            `json:"integrity"`
-	Resolved     string            `json:"resolved"`
-	Link         bool              `json:"link"`
-	InBundle     bool              `json:"inBundle"`
-	Optional     bool              `json:"optional"`
-	Dependencies map[string]string `json:"dependencies"`
-	// Packages put all sorts of things in these two.
+	Name             string            `json:"name"`
+	Version          string            `json:"version"`
+	Integrity        string            `json:"integrity"`
+	Resolved         string            `json:"resolved"`
+	Link             bool              `json:"link"`
+	InBundle         bool              `json:"inBundle"`
+	Optional         bool              `json:"optional"`
+	Dependencies     map[string]string `json:"dependencies"`
+	HasInstallScript bool              `json:"hasInstallScript"`
+	HasShrinkwrap    bool              `json:"hasShrinkwrap"`
+	// Packages put all sorts of things in these three.
+	OS      json.RawMessage `json:"os"`
 	Bin     json.RawMessage `json:"bin"`
 	Engines json.RawMessage `json:"engines"`
 }
@@ -75,6 +78,17 @@ func (t npmTree) dependencies() (packages []Package) {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Version, b.Version), cmp.Compare(a.Hash, b.Hash))
 	})
 	return slices.Compact(packages)
+}
+
+// mayHaveScripts also counts a package that brings its own dependencies, which the lock doesn't answer for.
+func (t npmTree) mayHaveScripts() bool {
+	for _, entry := range t {
+		skipped := entry.Optional && string(entry.OS) == `["darwin"]` // That is fsevents, which many trees have.
+		if !skipped && (entry.HasInstallScript || entry.HasShrinkwrap || entry.InBundle) {
+			return true
+		}
+	}
+	return false
 }
 
 // lock checks that the tree pins everything by hash and holds no address.

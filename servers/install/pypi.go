@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"bulkhead/internal/plaintext"
 	"bulkhead/runtime/sandbox"
@@ -24,10 +25,11 @@ const (
 	pinsPath   = "/tmp/pins.txt"
 )
 
-// listPrograms prints the files that a distribution put in the venv's bin.
+// listPrograms prints the files that a distribution put in a venv's bin. The venv's own Python would run its .pth files.
 const listPrograms = `
-import importlib.metadata, sys
-for file in importlib.metadata.distribution(sys.argv[1]).files or []:
+import glob, importlib.metadata, sys
+found = importlib.metadata.distributions(name=sys.argv[1], path=glob.glob(sys.argv[2] + "/lib/python*/site-packages"))
+for file in next(iter(found)).files or []:
     if file.parts[0] == ".." and file.parts[-2] == "bin":
         print(file.name)
 `
@@ -100,7 +102,11 @@ func (in *Installer) pypi(ctx context.Context, job Job, request Request) (Result
 		if err := request.SaveLock(lock); err != nil {
 			return Result{}, fmt.Errorf("store the lock: %w", err)
 		}
-		if request.Lock, hasVenv = &lock, !shop.used; shop.used {
+		request.Lock = &lock
+		if result, found := request.alreadyInstalled(); found {
+			return result, nil
+		}
+		if hasVenv = !shop.used; shop.used {
 			if err := shop.renew(); err != nil {
 				return Result{}, err
 			}
@@ -241,7 +247,9 @@ func resolvePyPI(ctx context.Context, shop *workshop, request Request, pip ...st
 	if err != nil {
 		return lock, ranCode, err
 	}
-	lock, err = shop.reportedLock(ctx, request)
+	if lock, err = shop.reportedLock(ctx, request); !ranCode {
+		lock.ResolvedAt = time.Now().UTC()
+	}
 	return lock, ranCode, err
 }
 
@@ -315,7 +323,7 @@ func installPyPI(ctx context.Context, shop *workshop, request Request) (Result, 
 	if err := shop.installPins(ctx, lock); err != nil {
 		return Result{}, err
 	}
-	listed, err := shop.capture(ctx, "Listing the package's programs", venvPython, "-I", "-c", listPrograms, name)
+	listed, err := shop.capture(ctx, "Listing the package's programs", "python3", "-I", "-c", listPrograms, name, venvDir)
 	if err != nil {
 		return Result{}, err
 	}
@@ -331,6 +339,6 @@ func installPyPI(ctx context.Context, shop *workshop, request Request) (Result, 
 	if err != nil {
 		return Result{}, err
 	}
-	result.Env = venvEnv()
+	result.Env, result.Inert = venvEnv(), !lock.ResolvedAt.IsZero()
 	return shop.save(ctx, result)
 }

@@ -184,7 +184,7 @@ func (w *workshop) save(ctx context.Context, result Result) (_ Result, err error
 		return Result{}, err
 	}
 	w.job.Step("Saving the install as a read-only layer")
-	result.Base = w.base
+	result.Base, result.Inert = w.base, result.Inert && len(w.job.Setup.Run) == 0
 	result.Layer, err = w.box.SaveLayer(ctx)
 	return result, err
 }
