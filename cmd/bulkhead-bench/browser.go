@@ -29,11 +29,15 @@ func becomeOperator(ctx context.Context, address, link string) (browser, error) 
 }
 
 func (p browser) visit(ctx context.Context, method, path string, form url.Values) error {
-	request, err := http.NewRequestWithContext(ctx, method, p.url+path, strings.NewReader(form.Encode()))
+	return p.send(ctx, method, path, "application/x-www-form-urlencoded", strings.NewReader(form.Encode()))
+}
+
+func (p browser) send(ctx context.Context, method, path, contentType string, body io.Reader) error {
+	request, err := http.NewRequestWithContext(ctx, method, p.url+path, body)
 	if err != nil {
 		return err
 	}
-	request.Header = http.Header{"Origin": {p.url}, "Content-Type": {"application/x-www-form-urlencoded"}}
+	request.Header = http.Header{"Origin": {p.url}, "Content-Type": {contentType}}
 	response, err := p.client.Do(request)
 	if err != nil {
 		return err
