@@ -69,6 +69,9 @@ func (s *search) cues(text string) (found cued) {
 			if len(text)-i < len(c.text) || !strings.EqualFold(text[i:i+len(c.text)], c.text) || !s.classes[c.finder.class] {
 				continue
 			}
+			if end := i + len(c.text); skip(text, end, end+c.finder.follows, isOfToken) < end+c.finder.follows {
+				continue
+			}
 			w := window{0, len(text)}
 			if c.finder.near {
 				runEnd = skip(text, max(runEnd, i), len(text), func(b byte) bool { return isAlnum(b) || b == '+' || b == '/' })
@@ -104,6 +107,9 @@ func (c *cued) add(f *finder, w window) (growth int) {
 	}
 	return growth
 }
+
+// isOfToken includes the bytes of letters that fold to ASCII ones.
+func isOfToken(b byte) bool { return isAlnum(b) || b == '_' || b == '-' || b >= 0x80 }
 
 // skip returns the first index from start on whose byte is not to be skipped, or that has reached limit.
 func skip(text string, start, limit int, skipped func(byte) bool) int {

@@ -47,6 +47,8 @@ type finder struct {
 	cues []string
 	// near says that only the text around each cue is.
 	near bool
+	// follows is how many bytes of a token must follow a cue for it to count.
+	follows int
 
 	detector *Detector
 	class    Class

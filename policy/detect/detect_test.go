@@ -52,6 +52,7 @@ var samples = map[string][]string{
 		"postgres://app:«hunter22»@db:5432/app", "redis://:«$uper/s3cret#1»@cache", "https://me:«p@ss?word»@git/a.git", "amqp://a:«12345678»@[::1]:5672",
 	},
 	"databricks_api_token": {"(«dapi" + "0f1e2d3c4b5a69788796a5b4c3d2e1f0»)"},
+	"vault_service_token":  {"its rows. «s." + "q8Zr2mXv7Lp4" + "Ws9Kd3Ty6Hn1»", "«hvs." + "q8Zr2mXv7Lp4Ws9Kd3Ty6Hn1Bc5Gj0Fa8Ue2Ro7i-" + "Zq3Mx8vL1pW5sK7dT2yH9nB4cG6jF0aU_eR8oI3tYb5Nw1Cz7Ek4Dh»"},
 	"linear_api_key":       {"«lin_api_" + "q8Zr2mXv7Lp4Ws9Kd3Ty6Hn1Bc5Gj0Fa8Ue2Ro7i»"},
 	"generic_api_key":      {"service_credential: «q8Zr2mXv7Lp4" + "Ws9Kd3Ty6Hn1»"},
 	"authorization_header": {"Authorization: Bearer «" + filler(30) + "»", `{"authorization":"Basic «` + filler(22) + `==»"}`},

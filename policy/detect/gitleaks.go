@@ -21,6 +21,10 @@ var families = map[string]string{
 	"stripe-": "stripe_key",
 }
 
+// tokenAfterCue has the rules whose cue is common in prose, such as the "s." that ends a sentence,
+// with the length of the shortest token that they take after it.
+var tokenAfterCue = map[string]int{"vault-service-token": 24}
+
 // These are parts of gitleaks' expressions.
 const (
 	// anyName lets a rule's label be the end of a longer name. It changes no secret
@@ -49,7 +53,7 @@ func gitleaksRules() (detectors []*Detector) {
 		if name == "age_key" {
 			d.Class = PrivateKey
 		}
-		d.finders = []*finder{{cues: rule.Keywords, near: true, find: finderOf(rule, slices.Concat(rules.Allowlists, rule.Allowlists))}}
+		d.finders = []*finder{{cues: rule.Keywords, near: true, follows: tokenAfterCue[id], find: finderOf(rule, slices.Concat(rules.Allowlists, rule.Allowlists))}}
 		detectors = append(detectors, d)
 	}
 	return detectors
