@@ -12,12 +12,14 @@ import (
 	"bulkhead/sandboxes/ondemand"
 )
 
-// workerMB is the memory of each worker. With room for three and a half sandboxes of the API's usual size, a
-// sandbox's first copy stays beside it, and its second goes to the other worker.
-var workerMB = ondemand.UsualLimits.MemoryMB * 7 / 2
+// workerMB is the memory of each worker. Copies of a sandbox of the API's usual size stay beside it, until two
+// of them have run fill.
+var workerMB = ondemand.UsualLimits.MemoryMB * 3
+
+const fill = `setsid perl -e 'push @kept, "x" x 2**20 for 1..680; open F, ">full"; sleep 600' >/dev/null 2>&1 & until [ -e full ]; do sleep 0.1; done`
 
 // loadNews is how long fronts take to know a worker's free memory exactly.
-const loadNews = 1500 * time.Millisecond
+const loadNews = 2500 * time.Millisecond
 
 // move is a wake or a fork, timed by where it starts.
 type move struct {
@@ -120,7 +122,7 @@ func (r *rig) awaitSleep(ctx context.Context) (volume string, err error) {
 	return volume, err
 }
 
-// forks copies a new sandbox twice in each round. The first copy fills its worker.
+// forks copies a new sandbox three times in each round. The first two copies then fill its worker.
 func (b *bench) forks(ctx context.Context, r *rig, o *ours) error {
 	m, api := r.newMove("a fork"), &machineBench{tenant: o.Tenant}
 	// Other limits than the usual have no pool, whose spare would take memory too, and make a fork wait for its eviction.
@@ -128,7 +130,11 @@ func (b *bench) forks(ctx context.Context, r *rig, o *ours) error {
 	for round := 0; round <= min(b.rounds, 10) && api.err == nil; round++ {
 		ids := []string{api.request(ctx, nil, http.MethodPost, "", unpooled)}
 		api.expect(ctx, ids[0], "printf kept >note", "")
-		for _, c := range []*contender{m.here, m.there} {
+		for _, c := range []*contender{m.here, m.here, m.there} {
+			if c == m.there {
+				api.expect(ctx, ids[1], fill, "")
+				api.expect(ctx, ids[2], fill, "")
+			}
 			time.Sleep(loadNews)
 			api.err = m.time(ctx, c, func() error {
 				ids = append(ids, api.request(ctx, nil, http.MethodPost, "/"+ids[0]+"/fork", nil))

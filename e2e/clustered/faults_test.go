@@ -1,6 +1,9 @@
 package clustered
 
 import (
+	"cmp"
+	"flag"
+	"math/rand/v2"
 	"syscall"
 	"testing"
 	"time"
@@ -11,9 +14,18 @@ import (
 	"bulkhead/e2e/witness"
 )
 
+var (
+	rounds = flag.Int("rounds", 0, "how many faults to inject at random (default: each kind once)")
+	seed   = flag.Uint64("seed", 1, "seeds the order of the faults")
+)
+
 func TestFaultsUnderLoad(t *testing.T) {
 	stores, w := harness.StartStores(t), witness.Start(t)
-	c := stores.StartCluster(t, w.Flags()...)
+	c := stores.NewCluster(t, w.Flags()...)
+	for _, worker := range c.Workers {
+		worker.ServeArgs = append(worker.ServeArgs, "--sandbox-memory-mb", "1280")
+	}
+	harness.Must(t, c.Start(harness.Context(t)))
 	d := drill.New(t, w, c.URL, func(args ...string) (string, error) { return c.Commands.Run(harness.Context(t), args...) })
 	owner := func() *instance.Instance {
 		front, _, err := c.FrontOf(harness.Context(t), d.Teams[0].Slug)
@@ -25,56 +37,70 @@ func TestFaultsUnderLoad(t *testing.T) {
 		harness.Must(t, syscall.Kill(process.PID(), signal))
 	}
 
-	d.Run("a front stops", drill.Nothing, func() {
-		harness.Must(t, owner().Terminate())
-		d.AwaitService()
-		mend()
-	})
-	d.Run("a front is killed", drill.Calls, func() {
-		_ = owner().Kill()
-		d.AwaitService()
-		d.WakeSleepers()
-		mend()
-	})
-	d.Run("a front freezes and returns", drill.Calls, func() {
-		frozen := owner()
-		signal(frozen, syscall.SIGSTOP)
-		t.Cleanup(func() { _ = syscall.Kill(frozen.PID(), syscall.SIGCONT) })
-		d.AwaitService()
-		signal(frozen, syscall.SIGCONT)
-		mend()
-	})
-	d.Run("each worker is drained", drill.Nothing, func() {
-		for i := range c.Workers {
-			harness.Must(t, c.Workers[i].Terminate())
+	kinds := []struct {
+		name   string
+		harm   drill.Harm
+		inject func()
+	}{
+		{"a front stops", drill.Nothing, func() {
+			harness.Must(t, owner().Terminate())
 			d.AwaitService()
 			mend()
+		}},
+		{"a front is killed", drill.Calls, func() {
+			_ = owner().Kill()
+			d.AwaitService()
+			d.WakeSleepers()
+			mend()
+		}},
+		{"a front freezes and returns", drill.Calls, func() {
+			frozen := owner()
+			signal(frozen, syscall.SIGSTOP)
+			t.Cleanup(func() { _ = syscall.Kill(frozen.PID(), syscall.SIGCONT) })
+			d.AwaitService()
+			signal(frozen, syscall.SIGCONT)
+			mend()
+		}},
+		{"each worker is drained", drill.Nothing, func() {
+			for i := range c.Workers {
+				harness.Must(t, c.Workers[i].Terminate())
+				d.AwaitService()
+				mend()
+			}
+		}},
+		{"a worker is killed", drill.AwakeSandboxes, func() {
+			_ = busiest(c).Kill()
+			d.AwaitService()
+			d.WakeSleepers()
+			mend()
+		}},
+		{"a worker freezes and returns", drill.AwakeSandboxes, func() {
+			frozen := busiest(c)
+			signal(frozen, syscall.SIGSTOP)
+			t.Cleanup(func() { _ = syscall.Kill(frozen.PID(), syscall.SIGCONT) })
+			d.AwaitService()
+			d.WakeSleepers()
+			signal(frozen, syscall.SIGCONT)
+			mend()
+		}},
+		{"PostgreSQL restarts", drill.Calls, func() {
+			harness.Must(t, stores.Postgres.Stop())
+			time.Sleep(8 * time.Second) // Longer than a lease.
+			harness.Must(t, stores.Postgres.Start(harness.Context(t)))
+			mend()
+		}},
+		{"S3 restarts", drill.Nothing, func() {
+			stores.S3.Stop()
+			d.AwaitService()
+			stores.S3.Start()
+		}},
+		{"memory pressure", drill.Calls, func() { harness.Must(t, witness.Squeeze(t.Context(), "work", 12, d.Teams[0].Tenant)) }},
+	}
+	random := rand.New(rand.NewPCG(*seed, 0))
+	for i := range cmp.Or(*rounds, len(kinds)) {
+		if *rounds > 0 {
+			i = random.IntN(len(kinds))
 		}
-	})
-	d.Run("a worker is killed", drill.AwakeSandboxes, func() {
-		_ = busiest(c).Kill()
-		d.AwaitService()
-		d.WakeSleepers()
-		mend()
-	})
-	d.Run("a worker freezes and returns", drill.AwakeSandboxes, func() {
-		frozen := busiest(c)
-		signal(frozen, syscall.SIGSTOP)
-		t.Cleanup(func() { _ = syscall.Kill(frozen.PID(), syscall.SIGCONT) })
-		d.AwaitService()
-		d.WakeSleepers()
-		signal(frozen, syscall.SIGCONT)
-		mend()
-	})
-	d.Run("PostgreSQL restarts", drill.Calls, func() {
-		harness.Must(t, stores.Postgres.Stop())
-		time.Sleep(8 * time.Second) // Longer than a lease.
-		harness.Must(t, stores.Postgres.Start(harness.Context(t)))
-		mend()
-	})
-	d.Run("S3 restarts", drill.Nothing, func() {
-		stores.S3.Stop()
-		d.AwaitService()
-		stores.S3.Start()
-	})
+		d.Run(kinds[i].name, kinds[i].harm, kinds[i].inject)
+	}
 }

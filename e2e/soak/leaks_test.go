@@ -111,7 +111,7 @@ func (r *rig) rest() error {
 		return fmt.Errorf("the sleeper's server has %+v", live.Items)
 	}
 	pool, poolErr := r.teams[0].Pool(r.Context(), "sleepy")
-	if poolErr == nil && (pool.Spare != 1+pool.Extra || pool.Starting+pool.InUse > 0) {
+	if poolErr == nil && (pool.Spare != 1 || pool.Starting+pool.InUse > 0) {
 		return fmt.Errorf("the sleeper's pool is %+v", pool)
 	}
 	return errors.Join(err, poolErr)

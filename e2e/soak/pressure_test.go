@@ -19,7 +19,7 @@ func (r *rig) squeeze() {
 		return [3]int{r.running.Role(instance.Front), r.running.Role(instance.Worker), r.running.Role(instance.Egress)}
 	}
 	before, done, peak := roles(), make(chan error), 0
-	go func() { done <- witness.Squeeze(r.Context(), "hungry", 6, r.teams[0].Tenant, r.teams[1].Tenant) }()
+	go func() { done <- witness.Squeeze(r.T.Context(), "hungry", 6, r.teams[0].Tenant, r.teams[1].Tenant) }()
 	for {
 		select {
 		case <-time.After(5 * time.Millisecond):

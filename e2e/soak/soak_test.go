@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -101,6 +102,13 @@ func newRig(t *testing.T) *rig {
 		harness.Add(t, tm.Tenant, r.definition(tm, "hungry", spec.IsolationSession))
 	}
 	tm := r.teams[0]
+	// The plan keeps demand from adding spares, which would look like leaks.
+	plan := filepath.Join(t.TempDir(), "plan.json")
+	r.Must(os.WriteFile(plan, []byte(`{"name":"one-spare","limits":{"warm_pool":1}}`), 0o600))
+	for _, args := range [][]string{{"plan", "put", plan}, {"plan", "assign", tm.Slug, "one-spare"}} {
+		_, err := r.running.Admin(r.Context(), args...)
+		r.Must(err)
+	}
 	sleepy := r.definition(tm, "sleepy", spec.IsolationSession)
 	sleepy.Timeouts.SleepSeconds, sleepy.Pool = 1, spec.Pool{Warm: 1, Min: 1}
 	harness.Add(t, tm.Tenant, sleepy)

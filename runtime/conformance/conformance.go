@@ -60,6 +60,7 @@ func (s Suite) Run(t *testing.T) {
 		{"ForksReseed", s.forksReseed},
 		{"DataFolder", s.dataFolder},
 		{"PortServer", s.portServer},
+		{"Freeze", s.freeze},
 		{"Reclaim", s.reclaim},
 	} {
 		t.Run(rule.name, rule.test)

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"testing"
+	"time"
 
 	"bulkhead/runtime/driverkit"
 	"bulkhead/runtime/guest"
@@ -140,6 +141,37 @@ func (s Suite) stdioAcrossDetaches(t *testing.T) {
 	<-server.Exited()
 }
 
+// freeze is what admission by real use relies on.
+func (s Suite) freeze(t *testing.T) {
+	const takenMB = 64
+	m := s.rig(t).start(t, "")
+	before := m.UsedMB()
+	script := fmt.Sprintf(`$| = 1; while (<STDIN>) { push @kept, "x" x 2**20 for 1..%d; print scalar(@kept), "\n" }`, takenMB)
+	check(t, m.Start(t.Context(), sandbox.Process{Argv: []string{"perl", "-e", script}}, guest.StartOptions{}))
+	server := guest.NewServer(m.Client, m.Stdio)
+	check(t, server.Attach(t.Context()))
+	c := talk(server.Stdio())
+	c.ask(t, "grow")
+	grown := m.UsedMB()
+	if grown < before+takenMB*3/4 || grown > before+2*takenMB {
+		t.Errorf("it took %d MB, and went from %d to %d", takenMB, before, grown)
+	}
+
+	check(t, m.Freeze(true))
+	must(fmt.Fprintln(c, "grow"))(t)
+	time.Sleep(time.Second) // Nothing tells that it has not run.
+	if now := m.UsedMB(); now > grown+takenMB/4 {
+		t.Errorf("while frozen, it went from %d MB to %d", grown, now)
+	}
+	check(t, m.Freeze(false))
+	if got := must(c.lines.ReadString('\n'))(t); got != fmt.Sprintln(2*takenMB) {
+		t.Errorf("after the thaw it has %q", got)
+	}
+
+	check(t, m.Freeze(true))
+	check(t, m.Destroy())
+}
+
 // reclaim is invariant 11.
 func (s Suite) reclaim(t *testing.T) {
 	crashed, other := s.rig(t), s.rig(t)
@@ -147,6 +179,7 @@ func (s Suite) reclaim(t *testing.T) {
 	if len(runtimetest.Processes(crashed.instance)) == 0 {
 		t.Fatal("the sandbox's processes are not in its instance's cgroup")
 	}
+	check(t, orphan.Freeze(true)) // It was waiting for memory.
 	reopened := must(driverkit.Open(crashed.instance))(t)
 	<-orphan.Done()
 	if left := runtimetest.Processes(crashed.instance); len(left) > 0 {

@@ -162,7 +162,11 @@ func (all *Pools) Claim(ctx context.Context, tenant, driver string, claim node.C
 	}
 	p.lastUsed, p.failures = time.Now(), 0
 	p.demand.claimed(p.lastUsed)
-	p.rest()
+	// A burst of claims must not put the refill off for ever.
+	if p.refillAt.Before(p.lastUsed) && len(p.spares) >= p.stats.Warm {
+		p.refillAt = p.lastUsed.Add(instance.RestAfterClaim)
+	}
+	p.nudge()
 	template, s := p.template, p.takeSpare()
 	if s != nil {
 		p.stats.Hits++
@@ -224,15 +228,6 @@ func (all *Pools) Templates() map[string][]sandbox.Template {
 		templates[key.Tenant] = append(templates[key.Tenant], p.template)
 	}
 	return templates
-}
-
-// rest puts the refill off for a moment after a claim. So that a run of claims can't put it off for
-// ever, that is only while half of the spares are left.
-func (p *pool) rest() {
-	if rested := time.Now().Add(instance.RestAfterClaim); p.refillAt.Before(rested) && 2*len(p.spares) >= p.stats.Warm+p.stats.Extra {
-		p.refillAt = rested
-	}
-	p.nudge()
 }
 
 func (p *pool) nudge() {

@@ -54,7 +54,11 @@ func (all *Pools) plan(p *pool) plan {
 		want = 0
 	}
 	p.shrinkTo(want)
-	switch wait := time.Until(p.refillAt); {
+	wait := time.Until(p.refillAt)
+	if len(p.spares) >= p.stats.Warm { // What only demand has added can wait for the end of the burst.
+		wait = max(wait, time.Until(p.lastUsed.Add(burstTime/2)))
+	}
+	switch {
 	case p.failures >= maxFailures:
 	case len(p.spares) == want:
 		p.stats.Err = ""
