@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"bulkhead/internal/diskuse"
+	"bulkhead/internal/linux"
 	"bulkhead/runtime/packed"
 )
 
@@ -15,7 +16,7 @@ import (
 const (
 	// basePrefix and the name of a snapshot's file make the name of its base. This is a stored format.
 	basePrefix = "base-"
-	// A smaller file saves too little to be a state's dependency.
+	// A file with less in it saves too little to be a state's dependency.
 	minBaseBytes = 1 << 20
 )
 
@@ -23,7 +24,7 @@ const (
 // passes over one that has gone or can't be linked, which only makes the state larger.
 func (p Pinned) KeepBases(bases packed.Files) {
 	for name, path := range bases {
-		if info, err := os.Stat(path); err == nil && info.Size() >= minBaseBytes {
+		if info, err := os.Stat(path); err == nil && linux.StatOf(info).DiskBytes >= minBaseBytes {
 			_ = os.Link(path, filepath.Join(p.Dir, basePrefix+filepath.Base(name)))
 		}
 	}

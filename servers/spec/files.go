@@ -107,7 +107,7 @@ var sharingContents = json.WithUnmarshalers(json.UnmarshalFromFunc(func(decoder 
 	if slices.Contains(text, '\\') {
 		text, err = jsontext.AppendUnquote(make([]byte, 0, len(text)), quoted)
 	}
-	*into = unsafe.String(unsafe.SliceData(text), len(text)) //nolint:gosec // See above.
+	*into = unsafe.String(unsafe.SliceData(text), len(text))
 	return err
 }))
 
