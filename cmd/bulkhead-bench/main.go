@@ -45,7 +45,7 @@ var sections = []struct {
 	{"machines", (*bench).machines, true}, {"wasm", (*bench).wasm, false}, {"idle", (*bench).idle, false}, {"scale", (*bench).scale, false},
 	{"lists", (*bench).lists, false}, {"sleepers", (*bench).manySleepers, false},
 	{"density", (*bench).density, false},
-	{"asleep", (*bench).asleep, false}, {"upload", (*bench).upload, false}, {"second-node", (*bench).secondNode, false}, {"second-python", (*bench).secondPython, false},
+	{"asleep-node", (*bench).asleepNode, false}, {"asleep-python", (*bench).asleepPython, false}, {"upload", (*bench).upload, false}, {"second-node", (*bench).secondNode, false}, {"second-python", (*bench).secondPython, false},
 	{"cluster", (*bench).cluster, false}, {"simulated", (*bench).simulated, false},
 }
 
