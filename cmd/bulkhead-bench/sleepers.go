@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net/http"
@@ -77,14 +78,16 @@ func (b *bench) manySleepers(ctx context.Context) error {
 				return err
 			}
 		}
-		if resident, err = o.status("VmRSS"); err != nil {
-			return err
+		own, errOwn := o.status("RssAnon")
+		if resident, err = o.status("VmRSS"); err != nil || errOwn != nil {
+			return errors.Join(err, errOwn)
 		}
 		table.add("all four processes", "%.0f MB", resident)
+		table.add("without the program's file, which each of them counts", "%.0f MB", own)
 	}
 	b.report.table(fmt.Sprintf("Memory after a start. %d sessions were opened, and the rest are SEEDED rows", sleepersOpened), table.rows...)
 	b.report.verdicts = append(b.report.verdicts, verdict{measure: "Bulkhead's memory for each of 10,000 sleeping sessions", got: resident / sleepersInAll, target: 0.03, unit: " MB"})
-	return b.wakeSleepers(ctx, o, s, db, opened)
+	return b.wakeSleepers(ctx, o, s, opened)
 }
 
 func (o *ours) openSleepers(ctx context.Context, s subject) ([]*instance.Light, error) {
@@ -109,7 +112,7 @@ func (o *ours) openSleepers(ctx context.Context, s subject) ([]*instance.Light, 
 }
 
 // wakeSleepers times the wakes of some that were opened, and checks that a seeded one is a session too.
-func (b *bench) wakeSleepers(ctx context.Context, o *ours, s subject, db *postgres.DB, opened []*instance.Light) error {
+func (b *bench) wakeSleepers(ctx context.Context, o *ours, s subject, opened []*instance.Light) error {
 	woken := &contender{name: "a wake and a call"}
 	for i := 0; i < len(opened); i += sleepersKeys + 1 {
 		opened[i].URL = o.MCPURL("sleepers")
@@ -119,11 +122,6 @@ func (b *bench) wakeSleepers(ctx context.Context, o *ours, s subject, db *postgr
 		}
 	}
 	b.report.percentiles("Sessions that were only in the database", 90, []*contender{woken})
-	var model string
-	err := db.Pool.QueryRow(ctx, `SELECT name FROM mcp_sessions m JOIN api_keys k ON k.id = key_id WHERE k.token_hash = sha256($1)
-		AND EXISTS (SELECT FROM mcp_sessions WHERE name = encode(sha256(convert_to(m.name || '-1', 'UTF8')), 'hex')) LIMIT 1`, []byte(opened[0].Key)).Scan(&model)
-	if err == nil {
-		_, err = instance.Rejoin(o.MCPURL("sleepers"), opened[0].Key, model+"-1").Ask(ctx, "ping", "{}")
-	}
+	_, err := instance.Rejoin(o.MCPURL("sleepers"), opened[0].Key, fmt.Sprintf("%x-1", sha256.Sum256([]byte(opened[0].ID())))).Ask(ctx, "ping", "{}")
 	return err
 }

@@ -43,6 +43,9 @@ func Open(ctx context.Context, url, key string) (*Light, error) {
 	return l, err
 }
 
+// ID is the session's.
+func (l *Light) ID() string { return l.session }
+
 // Send makes one HTTP request in the session. The caller closes the response's body.
 func (l *Light) Send(ctx context.Context, method, body string) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, method, l.URL, strings.NewReader(body))
