@@ -15,6 +15,16 @@ var pace struct {
 	hurrying, usual int
 }
 
+// Shed gives garbage back to the host now, if there is such work. It is for the moment after a large buffer's last use.
+func Shed() {
+	pace.mu.Lock()
+	hurrying := pace.hurrying > 0
+	pace.mu.Unlock()
+	if hurrying {
+		debug.FreeOSMemory()
+	}
+}
+
 // Hurry lasts until done is called, which also gives what the work left back to the host.
 func Hurry() (done func()) {
 	pace.mu.Lock()

@@ -15,6 +15,7 @@ import (
 	"github.com/klauspost/compress/s2"
 	"pgregory.net/rapid"
 
+	"bulkhead/internal/inorder"
 	"bulkhead/runtime/packed"
 )
 
@@ -121,7 +122,7 @@ func TestPagesThatMovedOrChangedALittleTakeLittleAndNeedTheirBase(t *testing.T) 
 	if len(stream) > len(base)/50 {
 		t.Errorf("one write to each page of %d bytes takes %d", len(base), len(stream))
 	}
-	for name, bases := range map[string]packed.Files{"none": nil, "a lost one": {"memory": string(d) + "/lost"}, "another": d.put("another", noise(2, len(base)))} {
+	for name, bases := range inorder.Map(map[string]packed.Files{"none": nil, "a lost one": {"memory": string(d) + "/lost"}, "another": d.put("another", noise(2, len(base)))}) {
 		if _, err := d.unpack(stream, bases); !errors.Is(err, packed.ErrBase) {
 			t.Errorf("with %s for a base: %v", name, err)
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"gorm.io/gorm"
 
+	"bulkhead/internal/gcpace"
 	"bulkhead/internal/jsondoc"
 	"bulkhead/servers/spec"
 )
@@ -34,6 +35,8 @@ func createSource(tx *gorm.DB, row *SourceRow, r spec.Recipe) error {
 	})
 	if row.ApartBytes <= pieceBytes {
 		contents, stored, row.ApartBytes = nil, storedRecipe{Recipe: r}, 0
+	} else {
+		gcpace.Shed() // The request that the files were decoded from.
 	}
 	row.Source = jsondoc.Encode(stored)
 	if err := tx.Create(row).Error; err != nil {

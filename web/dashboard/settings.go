@@ -60,6 +60,7 @@ func (h settingsPages) newServerPage(v *visit.Visit) error {
 func (h settingsPages) createServer(v *visit.Visit) error {
 	return serverform.Receive(v, 0, func(sent serverform.Submission) error {
 		def, err := sent.Definition(spec.NewDefinition())
+		clear(sent.Uploads) // def has them now, and they may be large.
 		// The form sends every other input, edited or not.
 		var given []string
 		for field, input := range map[string]string{"isolation": "isolation", "data": "data.size_mb"} {
