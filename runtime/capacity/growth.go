@@ -82,13 +82,13 @@ func (m *Memory) review() {
 	})
 	// Growth is noticed a moment late, which can leave no sandbox within its share. So the one that is nearest to its
 	// limit may go further, and the others leave it the room. Once its call has ended it can sleep, and the next goes on.
-	slices.SortStableFunc(growing, func(a, b *Claim) int { return a.restMB() - b.restMB() })
+	slices.SortStableFunc(growing, func(a, b *Claim) int { return (a.MB - a.usedMB) - (b.MB - b.usedMB) })
 	free, nearest := t.all.budget-t.all.total, true
 	for _, c := range growing {
-		left := free - c.restMB()
+		left := free - m.restMB(c)
 		mayFinish := nearest && left >= movedMB && t.lasting.fits(c.Tenant, 0, -c.usedMB, finishFactor) // Its own growth doesn't stop it.
 		switch {
-		case mayFinish || left >= 0 && t.isOwedGrowth(c):
+		case mayFinish || left >= 0 && m.isOwedGrowth(t, c):
 			if c.thaw(); nearest {
 				free, nearest = left-t.all.budget/16, false
 			}
@@ -106,11 +106,11 @@ func (t *tally) isOver(tenant string) bool {
 	return free < 0 || used > largest && (used > overFactor*free || 4*free < 5*largest)
 }
 
-// restMB is how much more its limit allows it.
-func (c *Claim) restMB() int { return max(0, c.MB-c.usedMB) }
+// restMB is the room that a sandbox needs in order to grow.
+func (m *Memory) restMB(c *Claim) int { return min(max(0, c.MB-c.usedMB), m.stepMB()) }
 
-func (t *tally) isOwedGrowth(c *Claim) bool {
-	return t.lasting.fits(c.Tenant, c.usedMB, c.restMB(), claimFactor)
+func (m *Memory) isOwedGrowth(t *tally, c *Claim) bool {
+	return t.lasting.fits(c.Tenant, c.usedMB, m.restMB(c), claimFactor)
 }
 
 func (c *Claim) thaw() {

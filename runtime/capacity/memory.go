@@ -173,8 +173,10 @@ func (m *Memory) roomFor(t *tally, c *Claim) (has, isOwed bool) {
 		return t.fitsSpare(c.Tenant, c.MB), false
 	case c.Build != "" && !m.isFirstBuild(c):
 		return t.all.fits(c.Tenant, 0, c.MB, spareFactor), false
+	case c.Build != "":
+		return t.all.total+c.MB <= m.cfg.BudgetMB && t.calls.total < m.budget, true
 	}
-	isOwed = c.Build != "" || t.calls.fits(c.Tenant, 0, c.MB, claimFactor)
+	isOwed = t.calls.fits(c.Tenant, 0, c.MB, claimFactor)
 	return isOwed && t.all.total+c.MB <= t.all.budget, isOwed
 }
 

@@ -243,6 +243,35 @@ func TestSandboxesSleepWhenOtherProgramsTakeTheHostsMemory(t *testing.T) {
 	})
 }
 
+func TestALargeLimitCostsNobodyWhileItIsUnused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := pretend(t, 8192)
+		large, err := h.start(Claim{Tenant: "large", MB: 8000}, 40, true)
+		for range 20 {
+			_, failed := h.start(Claim{Tenant: "warm", MB: 512, Spare: true}, 40, false)
+			err = errors.Join(err, failed)
+		}
+		h.change(func() { large.wants = 2000 })
+		time.Sleep(time.Minute)
+		if there := h.find(func(g *guest) bool { return g.freezes == 0 && g.used >= g.wants }); err != nil || len(there) != 21 {
+			t.Errorf("%d of 21 were left alone: %v", len(there), err)
+		}
+	})
+}
+
+func TestABuildAndACallRunOnAHostWithLittleLeft(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := pretend(t, 8192)
+		h.change(func() { h.freeMB = 1200 })
+		time.Sleep(2 * time.Second)
+		_, errBuild := h.start(Claim{Tenant: "acme", MB: 2048, Build: "first"}, 300, true)
+		_, errCall := h.start(Claim{Tenant: "acme", MB: 512}, 40, true)
+		if err := errors.Join(errBuild, errCall); err != nil || len(h.stopped) > 0 {
+			t.Errorf("%v were stopped: %v", h.stopped, err)
+		}
+	})
+}
+
 func TestAllGrowingAtOnceStayInBudgetAndSpareAQuietTenant(t *testing.T) {
 	rapid.Check(t, func(r *rapid.T) {
 		budget, limit := rapid.IntRange(2048, 4096).Draw(r, "budget"), rapid.SampledFrom([]int{128, 256, 512}).Draw(r, "limit")

@@ -101,7 +101,11 @@ func (m *Memory) evictSpare() bool {
 func (m *Memory) stopNewestBuild(c *Claim) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.tally().all.total+c.MB-c.usedMB <= m.budget || slices.ContainsFunc(m.claims, func(c *Claim) bool { return c.stopped }) {
+	all, needMB := m.tally().all, c.MB
+	if c.measured {
+		needMB = m.restMB(c)
+	}
+	if all.total+needMB <= all.budget || slices.ContainsFunc(m.claims, func(c *Claim) bool { return c.stopped }) {
 		return
 	}
 	for _, newest := range slices.Backward(m.claims) {
@@ -140,7 +144,7 @@ func (m *Memory) relieve() bool {
 			poorest = c
 		}
 	}
-	isOwed := poorest != nil && t.isOwedGrowth(poorest)
+	isOwed := poorest != nil && m.isOwedGrowth(t, poorest)
 	m.mu.Unlock()
 	if poorest == nil {
 		tenant, short := t.short(0)

@@ -35,7 +35,7 @@ type tally struct {
 	all, calls shares
 	// lasting is calls once the starts and snapshots that are under way have ended.
 	lasting shares
-	// largest is the highest limit among each tenant's sandboxes that are at work for someone.
+	// largest is the highest limit among each tenant's sandboxes that are not spares, up to stepMB.
 	largest map[string]int
 	// wanted says that some sandbox waits for room, to start or to grow.
 	wanted bool
@@ -52,11 +52,17 @@ func (m *Memory) tally() *tally {
 		}
 		t.calls.add(c.Tenant, c.heldMB())
 		if t.lasting.add(c.Tenant, c.usedMB); c.measured && !c.Occupant.IsSpare() {
-			t.largest[c.Tenant] = max(t.largest[c.Tenant], c.MB)
+			t.largest[c.Tenant] = max(t.largest[c.Tenant], min(c.MB, m.stepMB()))
 		}
 	}
+	// A build seldom uses its limit, so that counts against the configured budget, and not against what the host has left.
+	t.all.budget = min(m.cfg.BudgetMB, m.budget+t.all.total-t.calls.total)
 	return t
 }
+
+// stepMB is the most room that a sandbox needs in order to grow. One with a limit near the budget
+// would otherwise need an empty host.
+func (m *Memory) stepMB() int { return m.budget / 4 }
 
 // short returns a tenant that would have no room for one more sandbox like its largest, if mb were
 // taken by another. Of several, it is the one that holds most.

@@ -5,7 +5,7 @@ import "github.com/prometheus/procfs"
 const (
 	// These percentages of the host's memory are kept from sandboxes. The kernel counts its cache of files
 	// as available, so more is kept while programs stall on reading that back.
-	keptFree, keptWhileStalled = 5, 15
+	keptFree, keptWhileStalled = 3, 10
 	// stalledPercent is the share of the last ten seconds in which some program waited for memory.
 	stalledPercent = 10
 )
