@@ -58,6 +58,12 @@ func TestPackagesHasPyPIWhenThereIsNoRoomForABuild(t *testing.T) {
 	tenant := harness.Tenant(t, running, "acme")
 	closed := object{"allow": []string{}}
 	m, filler := newMachine(t, tenant, object{"limits": object{"memory_mb": 900}, "egress": closed}), newMachine(t, tenant, object{"limits": object{"memory_mb": 300}, "egress": closed})
+	const hold = `setsid perl -e 'push @kept, "x" x 2**20 for 1..%d; open F, ">full"; sleep 600' >/dev/null 2>&1 & until [ -e full ]; do sleep 0.1; done`
+	m.sh(fmt.Sprintf(hold, 800))
+	filler.sh(fmt.Sprintf(hold, 240))
+	harness.Until(t, "their memory has been measured", func() bool {
+		return instance.Sum(orPanic(running.Metrics(harness.Context(t)))["bulkhead_sandbox_memory_bytes"]) > 1040<<20
+	})
 	packages := object{"allow": []string{"@packages"}}
 	contains(t, refused(t, tenant, http.StatusServiceUnavailable, http.MethodPut, m.path("/egress"), packages), "memory")
 	filler.do(http.MethodDelete, "", nil, nil)
