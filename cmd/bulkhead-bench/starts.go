@@ -112,9 +112,8 @@ func firstResult(ctx context.Context, c *contender, s subject) (session, time.Du
 
 // bursts meets the pool with a burst twice. By the second it has grown.
 func (b *bench) bursts(ctx context.Context, o *ours, s subject, hosted []*contender, peer, warm *contender) error {
-	again := *warm
-	again.name += ", the next burst"
-	all := []*contender{peer, warm, &again}
+	again := &contender{name: warm.name + ", the next burst", open: warm.open}
+	all := []*contender{peer, warm, again}
 	for _, c := range all {
 		if err := b.settle(ctx, hosted); err != nil {
 			return err
