@@ -25,7 +25,8 @@ func (m *Memory) Watch(ctx context.Context) {
 	defer close(measured)
 	relieving.Go(func() {
 		for range measured {
-			for ctx.Err() == nil && m.relieve() {
+			for more := true; more && ctx.Err() == nil; {
+				more = m.relieve()
 			}
 		}
 	})
