@@ -161,7 +161,8 @@ func (r *Record) values() []string {
 	}
 }
 
-// seal returns the record's MAC. It leaves out empty fields, so that a later
+// seal returns the record's MAC, which is a stored format: an HMAC-SHA-256 of the MAC before it, its tenant and
+// its fields, each as a name, a zero byte, a length and a value. It leaves out empty fields, so that a later
 // release can add one and still verify these.
 func (r *Record) seal(key, previous []byte) []byte {
 	text := make([]byte, 0, 512+len(r.Args))

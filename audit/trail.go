@@ -7,6 +7,9 @@
 // Record numbers and seals a record, and appends it to a local journal. A goroutine
 // copies the journal to the database in batches, and then notes outside the
 // database how far each tenant's chain goes.
+//
+// Whoever is root on the host has the key, so only a copy of the trail that is kept elsewhere guards against
+// them.
 package audit
 
 import (

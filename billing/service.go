@@ -6,6 +6,7 @@
 // that an invoice is what Usage last showed, can be checked by hand, and never changes.
 // What a call or a sandbox asks of it needs no query.
 //
+// The ledger is the table of what each tenant used, and is only ever added to.
 // Tool calls reach the ledger through Append, in the transaction that stores their audit
 // records. All else goes through a local journal of its own.
 package billing

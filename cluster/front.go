@@ -5,6 +5,10 @@
 //
 // It promises that no reply leaves before the database has the journals' lines that came before it, and that
 // a front which has lost a shard can neither write to the database for it nor answer for it.
+//
+// Each lease has a later epoch than the last, which shuts the last front out. A shard's connections to the
+// database have the epoch in their names: the next front ends the older ones, and a new connection checks that
+// its epoch is still the latest. Workers refuse a session with an older epoch.
 package cluster
 
 import (

@@ -28,6 +28,7 @@ const (
 )
 
 // journalCopy is a shard's journal.Copy. Whoever needs a Sync first commits all that waits.
+// So calls share commits. Those don't wait for the database's disk, just as one host's journals are not synced.
 type journalCopy struct {
 	db      *pgxpool.Pool
 	key     seal.Key

@@ -20,6 +20,8 @@ const (
 
 // Finder keeps the addresses of a cluster's workers. On Kubernetes one name has them all: that of their
 // headless Service. While DNS is away it keeps those that it knew.
+//
+// DNS is used, and not the Kubernetes API, because it needs no rights there and works without Kubernetes.
 type Finder struct {
 	tasks periodic.Tasks
 

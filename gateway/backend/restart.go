@@ -15,6 +15,17 @@ import (
 )
 
 // A front that stops leaves its sandboxes asleep. One that is replaced, or dies, leaves them awake.
+//
+// A session, and all that takes an awake sandbox up again, is in the journal before a client can know of it.
+// The next front replays that, and then allows for what a dead one may have left:
+//
+//   - A sandbox that slept or woke after its record was written. The worker is believed.
+//   - Replies on their way. More request ids are skipped than one record covers.
+//   - The end of a line from the server, which is dropped.
+//   - The start of a line to the server, which is ended by a request for a sign of life.
+//   - Calls that a shared server still works on. For the time of a call, no log or question is passed on that
+//     doesn't name its task.
+//   - A list_changed that nobody heard. The lists are read again before the next call.
 
 // flushPatience is how long Leave waits for a server to read what it has been sent.
 const flushPatience = 2 * time.Second

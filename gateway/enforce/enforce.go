@@ -5,6 +5,8 @@
 // It promises that every request passes them, on every route and in every revision, that its
 // server gets what they saw but for its id and its _meta, and that a call is in the audit
 // journal before its reply leaves.
+//
+// The caller is a model that any text can steer, so the steps are deterministic, and none asks a model.
 package enforce
 
 import (

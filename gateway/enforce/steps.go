@@ -28,6 +28,8 @@ type step struct {
 }
 
 // steps are all that a request passes, in order.
+// The pin comes before the rules, so that a tool which is withheld asks for no approval and counts against no
+// limit.
 var steps = []step{
 	{run: (*Call).checkSpelling, always: true},                                                 // Its server can read it in only one way.
 	{run: (*Call).checkHeaders},                                                                // Its headers agree with its arguments.

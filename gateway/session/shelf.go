@@ -23,6 +23,7 @@ const (
 
 // shelf is a tenant's sessions that are only in the database. They still count against its limits.
 // Nothing is done to one there: it is recalled, and is then a session like any other.
+// A front that starts loads none of them, and keeps only a count for each key.
 type shelf struct {
 	// tidying is held by Tidy.
 	tidying sync.Mutex

@@ -7,6 +7,9 @@
 // has no goroutine, and one that is out of use is shelved, and costs only its rows.
 //
 // Locks are taken in the order Table, Session, outbox.
+//
+// A conversation is a caller's sessions that send the same Bulkhead-Session header. They share the sandboxes
+// that each would otherwise have to itself.
 package session
 
 import (

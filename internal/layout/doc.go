@@ -1,3 +1,3 @@
 // Package layout holds the tests of the repository's shape: which folder may
-// import which, as docs/internals/architecture.md lays it out.
+// import which, and why, and whether the manual's links lead somewhere.
 package layout

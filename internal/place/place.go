@@ -1,4 +1,7 @@
 // Package place names the parts of an HTTP request in which a brokered secret may be sent.
+//
+// A secret that lists its places goes nowhere else, so a server can't have the value put into the text of a
+// message that it sends.
 package place
 
 import (

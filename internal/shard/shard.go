@@ -1,5 +1,8 @@
 // Package shard divides tenants between the fronts of a cluster. A tenant's shard follows from the
 // last digit of its ID, so every process knows it without asking, and it never changes.
+//
+// Fronts lease shards, and not single tenants, so that a front can start and stop all of a shard's services
+// together. A lease for each tenant would need every service to load and drop tenants one by one.
 package shard
 
 import "strings"

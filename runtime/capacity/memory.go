@@ -3,6 +3,10 @@
 //
 // A running sandbox counts at the memory that it uses. It may start, or grow, only while the rest of its limit
 // would fit in its tenant's share. One that grows without that room is paused until there is some, and never killed.
+//
+// A call's share is worked out as if no build ran. Room is made by the step that loses least: spares go, then
+// idle sandboxes sleep, and then the newest build is stopped, to start again later. A tenant's first build
+// takes the first two steps too, but stops nothing.
 package capacity
 
 import (

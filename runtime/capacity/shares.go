@@ -4,7 +4,7 @@ package capacity
 // 80% of the budget, n busy ones get equal shares, and there is room left for the next.
 const (
 	claimFactor = 4
-	// Spares stop sooner.
+	// Spares, and a tenant's builds beyond its first, stop sooner.
 	spareFactor = 2
 	// Beyond overFactor all of its sandboxes are paused, but for one that may finish, up to finishFactor.
 	overFactor, finishFactor = 5, 8

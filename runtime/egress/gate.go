@@ -7,6 +7,10 @@
 // brokered secrets.
 //
 // It runs in a process of its own, without root, since it parses what guests send. Run is that process.
+//
+// The proxy knows a sandbox by a connection's source, and the name by its destination, so the rules hold for
+// any program, whether or not it reads proxy variables. It dials through internal/netguard. Package sniff
+// checks the names inside the stream, and package broker puts secrets in.
 package egress
 
 import (

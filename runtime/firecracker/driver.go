@@ -4,6 +4,9 @@
 // that no other VM has, in a cgroup and in its tenant's network namespace. It is
 // trusted no more than the guest that may have taken it over: the host follows no
 // link in a jail, mounts no guest's disk, and bounds all that it reads.
+//
+// Only a release build against musl has the real seccomp policy. Any other build has one that allows
+// everything, and the driver can't tell them apart.
 package firecracker
 
 import (

@@ -73,6 +73,8 @@ func fill(file *os.File, source string) error {
 	return errors.Join(sparse.Copy(file, saved), saved.Close())
 }
 
+// Snapshot always takes a full one, and package packed finds the difference. Firecracker's own diff snapshots
+// are a developer preview, which may get no security fixes.
 func (m *machine) Snapshot(ctx context.Context, dir string) error {
 	return m.WithRoom(func() error { return m.snapshot(ctx, dir) })
 }

@@ -3,6 +3,18 @@
 //
 // Nothing that the agent says is trusted: every call ends with its context,
 // every reply is bounded, and its text is only ever text.
+//
+// A server's input and output are one socket with no frames, which reaches the server in one of two ways:
+//
+//   - Direct: the server holds the other end itself, and a snapshot saves what is unread in the socket. Only
+//     gVisor offers this. There each system call of a guest is two switches between host processes, so a call
+//     that the agent has no part in is quicker.
+//   - Relayed: the server has two pipes, which the agent joins to a connection. Before a snapshot each end says
+//     how much it wrote, the agent takes in the rest of the input, and the host gives back the output that it
+//     has not used.
+//
+// Either way the host can let go at any byte, and carry on with the source or with a copy. The host's end can
+// be lent to the front. The worker keeps a descriptor of its own, so the server doesn't notice a front's death.
 package guest
 
 import (

@@ -1,5 +1,8 @@
 // Package gvisor runs sandboxes under runsc, gVisor's user-space kernel. It
 // needs no KVM. See docs/internals/security.md for what it protects against.
+//
+// Copies share the pages of their images and programs, but not those of their snapshot: an unmodified runsc
+// reads that into each sandbox's own memory.
 package gvisor
 
 import (

@@ -75,6 +75,8 @@ func (m *machine) ociSpec(spec sandbox.Spec) *specs.Spec {
 			"dev.gvisor.spec.mount.scratch.options": fmt.Sprintf("rw,nosuid,mode=755,size=%dm", spec.Limits.DiskMB),
 		},
 		Linux: &specs.Linux{
+			// runsc joins the cgroup itself, so that the guest sees its own memory limit. Under cgroup v1 the
+			// move takes about 15 ms.
 			CgroupsPath: m.Cgroup.Path(),
 			Namespaces: []specs.LinuxNamespace{
 				{Type: specs.NetworkNamespace, Path: m.link.Namespace},

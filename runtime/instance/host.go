@@ -2,6 +2,16 @@
 // all that each held when it ends.
 //
 // A tenant is an opaque key. Nothing is shared between two keys but the base and system images.
+//
+// A server goes through these steps:
+//
+//   - A bake starts it, waits until it reads its input and has gone idle, and takes a snapshot before any
+//     client has spoken to it. A server that draws a random value sooner is snapshotted just before that draw.
+//   - Each of its sandboxes is a restore of that snapshot. Before one serves, the agent sets its clock, reseeds
+//     its kernel and takes its address, where the driver hasn't.
+//   - A sleep snapshots a sandbox into a folder in memory, and packs it from there as its difference from the
+//     baked snapshot. A user's snapshot is packed whole. A fork is the same snapshot, restored at once and
+//     never packed.
 package instance
 
 import (

@@ -59,6 +59,7 @@ func (all *networks) use(tenant string) (*tenantNetwork, error) {
 	all.mu.Lock()
 	n := all.byTenant[tenant]
 	if n == nil {
+		// Starts take turns, so that the first of a burst don't wait for the last.
 		n = &tenantNetwork{all: all, tenant: tenant, starts: make(chan struct{}, runtime.NumCPU()+1), next: map[sandbox.Driver]chan *emptyMachine{}}
 		for _, driver := range all.cfg.Drivers {
 			n.next[driver] = make(chan *emptyMachine, 1)

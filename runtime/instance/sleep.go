@@ -173,6 +173,7 @@ func (s *Sandbox) resume(ctx context.Context, from *state.Opened, waking bool) e
 		return err
 	}
 	defer func() { _ = memory.Close() }()
+	// The machine starts what it can, such as gVisor's kernel, while the state is unpacked.
 	unpacked := make(chan error, 1)
 	go func() {
 		unpacked <- sandbox.Step(ctx, "wake.unpack", func() error { return from.Unpack(memory.Path()) })

@@ -5,6 +5,13 @@
 // calls are cancelled and waited for, so one front at a time commands a worker. A call's reply
 // never overtakes the events that came before it.
 //
+// A session's first event lists the sandboxes that are awake. The front adopts those that it has records of,
+// and has the rest stopped. A sandbox keeps its ID through its sleeps, so a front that died between two steps
+// finds it, awake or asleep.
+//
+// The egress process asks for a secret at each use, through the worker and Events, so a secret that is deleted
+// is gone at once. The front also signs the certificates, and keeps their key.
+//
 // In a cluster all of this holds for each shard of the tenants by itself.
 package node
 

@@ -8,6 +8,9 @@
 //
 // That is format 1. Format 2 has each file as its difference from a base, which the stream doesn't
 // hold. Both are stored formats.
+//
+// In format 2 each page is XORed with the base's page that is most like it, which leaves mostly zeros to
+// compress. A hash of all the pages finds a base that was damaged.
 package packed
 
 import (

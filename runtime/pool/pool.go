@@ -1,5 +1,8 @@
 // Package pool keeps restored copies of each server ready, so that a claim waits for no start.
 // A sandbox is handed out once, and never returns to a pool.
+//
+// A copy that waits in a pool is a spare. A pool that has had no claim for a while is dormant, and shrinks to
+// its minimum. One whose last claim the tenant's plan forbade keeps no spares until a claim is granted.
 package pool
 
 import (

@@ -4,6 +4,8 @@
 // A call behaves as a function's would. Its error keeps its kind and its message. When its
 // context ends, the handler's does too, and the caller still gets what the handler returns,
 // so that nothing is made that the caller doesn't hear of.
+//
+// The values are JSON because that needs no generated code, and lets a newer front command an older worker.
 package rpc
 
 import (

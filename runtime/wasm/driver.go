@@ -3,6 +3,10 @@
 //
 // An instance has a runner to itself: a process with no rights, no files and a cgroup of its own. When the
 // instance has ended, its runner may keep the machine code for the next one of the same tenant's same server.
+//
+// Runners are kept because Go can't fork, and loading a large module's machine code takes longer than restoring
+// a guest. A module that may have to sleep runs in a guest instead, since wazero can't store a running
+// instance.
 package wasm
 
 import (

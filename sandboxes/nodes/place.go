@@ -135,6 +135,7 @@ func (f *fleet) place(ctx context.Context, n need, start func(*worker) error) er
 
 // homeOf returns the worker that keeps a pool's spares, or nil. Every front works out the same one, and
 // a worker that comes or goes moves only its own pools.
+// This is rendezvous hashing.
 func homeOf(pool node.Ref, workers []*worker) (home *worker) {
 	var highest [sha256.Size]byte
 	for _, w := range workers {

@@ -1,6 +1,9 @@
 // Package build takes one version of a server through its install, its snapshot and its
 // inspection. The server's code runs only in sandboxes, and what it writes is bounded. Whether
 // the result serves is the caller's decision.
+//
+// A build is one try at that, and runs as a River job. The guest itself packs what the install wrote into an
+// erofs layer, which the host stores and never parses.
 package build
 
 import (

@@ -1,6 +1,10 @@
 // Package auth knows who is asking. It has the guards for keys and for people, the pages that
 // sign a person in and keep their account, those where a user connects a secret, and the OAuth server. No other package reads a
 // cookie or a bearer token.
+//
+// The OAuth server is our own, and not fosite or zitadel/oidc. It has one flow and no client secrets, and most
+// of its code is what MCP adds to that: resources, registration and metadata documents. A consent becomes an
+// API key, so it needs no store, scopes or revocation of its own.
 package auth
 
 import (

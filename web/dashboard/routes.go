@@ -1,5 +1,8 @@
 // Package dashboard is a tenant's pages. Each needs a member of the tenant, with the role that
 // package roles names.
+//
+// A page is rendered whole, by one handler. To stay up to date it is fetched again by static/live.js, which
+// changes only what differs.
 package dashboard
 
 import (

@@ -26,6 +26,7 @@ var Programs = []string{"firecracker", "jailer"}
 type Release struct{ Version, URL, SHA256 string }
 
 // Official is the release that Bulkhead is made for.
+// The driver also accepts v1.16.1, but that can spin a core on vsock after a restore.
 var Official = Release{
 	Version: "v1.16.2",
 	URL:     "https://github.com/firecracker-microvm/firecracker/releases/download/v1.16.2/firecracker-v1.16.2-x86_64.tgz",

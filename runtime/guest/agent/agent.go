@@ -4,6 +4,19 @@
 // It listens and the host dials, so it holds nothing that a snapshot would
 // break. It is not a security boundary: the host distrusts it like the rest
 // of the guest.
+//
+// The root of every process is an overlay of these, from the top:
+//
+//   - The private disk, which has what the server writes.
+//   - The system image's reseeding scripts and resolver settings.
+//   - The layer of the server's mounts, where only root can see their files until each is bound at its path.
+//   - The server's layer, with /srv/server and what its set-up commands wrote.
+//   - The layer of its Debian packages.
+//   - The base image.
+//
+// An OCI image takes the place of the last three. All but the private disk are read-only. The system and base
+// images are shared by everyone, and the layers by one tenant's copies, or by all the tenants of a published
+// server.
 package agent
 
 import (

@@ -6,6 +6,9 @@
 //
 // A sleeping guest keeps the agent that it started with, so the host must go on
 // speaking every released form of this protocol: add operations and fields, never change them.
+//
+// Both drivers already multiplex connections, by vsock or by passing sockets. A multiplexer such as yamux on
+// top would only add a hand-over between goroutines to each call.
 package wire
 
 import (
