@@ -176,7 +176,7 @@ check-catalog: test-images
 # RUN picks tests, as for `go test -run`.
 RUN ?= .
 
-# Builds and uses 100 published servers, and writes docs/reference/compatibility.md.
+# Builds and uses 100 published servers, and writes e2e/compat/results.md.
 compat: test-images
 	@scripts/install-packages compat
 	BULKHEAD_DRIVER=gvisor go test -tags compat -count=1 -v -timeout=3h -parallel=2 -run '/($(RUN))' -exec $(AS_ROOT) ./e2e/compat

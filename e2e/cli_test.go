@@ -88,6 +88,13 @@ func TestCommandLine(t *testing.T) {
 
 	contains(t, other.run("servers: [{name: notes, source: {type: npm, package: '@modelcontextprotocol/server-memory'}}]", "apply", "-f", "-", "--dry-run"), "size_mb", "The catalog has this package")
 
+	t.Log("api reaches any route.")
+	contains(t, term.run("", "api", "get", "/servers?limit=1"), `"name": "shell"`)
+	contains(t, term.run(`{"amount": 123456789}`, "api", "PUT", "/budget", "-"), `"amount": 123456789`)
+	contains(t, term.fails("", "api", "PATCH", "/servers/shell", `{"pool": {"warm": 99}}`), "pool.warm must be between")
+	contains(t, term.fails("", "api", "GET", "servers"), "must start with a slash")
+	contains(t, term.fails("", "api", "GET", "/audit/export?format=csv"), "not JSON")
+
 	t.Log("Everyday commands.")
 	equal(t, "a call", term.run("", "call", "shell", "run", `{"command": "printf '\\033[31m%s' $GREETING"}`), "no\n")
 	contains(t, term.fails("", "call", "shell", "run", `{"command": "rm -r /"}`), "no-rm")

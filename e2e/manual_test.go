@@ -1,8 +1,10 @@
 package e2e_test
 
 import (
+	"io/fs"
 	"os"
 	"os/exec"
+	"path"
 	"path/filepath"
 	"regexp"
 	"testing"
@@ -28,8 +30,8 @@ func follow(t *testing.T, page string, env ...string) {
 		if block[1] != "sh" {
 			continue
 		}
-		script := exec.CommandContext(harness.Context(t), "bash", "-ec", block[2])
-		script.Dir, script.Env = dir, append(append(os.Environ(), env...), "PATH="+runtimetest.BinDir(t)+":"+os.Getenv("PATH"))
+		script := exec.CommandContext(harness.Context(t), "bash", "-e", "-o", "pipefail", "-c", block[2])
+		script.Dir, script.Env = dir, append(append(os.Environ(), env...), "HOME="+dir, "XDG_CONFIG_HOME=", "PATH="+runtimetest.BinDir(t)+":"+os.Getenv("PATH"))
 		if printed, err := script.CombinedOutput(); i+1 < len(blocks) && blocks[i+1][1] == "text" {
 			contains(t, string(printed), blocks[i+1][2])
 		} else if err != nil {
@@ -69,15 +71,18 @@ func TestTheTutorialAndTheGuidesWorkAsWritten(t *testing.T) {
 	b.fill("name", "Terminal")
 	await[bool](b, `(document.querySelector("[name=role][value=admin]").click(), true)`)
 	b.click("Create key")
-	admin := []string{"BULKHEAD_URL=" + running.URL, "BULKHEAD_API_KEY=" + b.copied("API key")}
-	for _, guide := range []string{"own-credentials", "end-users", "toolsets", "import"} {
-		follow(t, "guides/"+guide+".md", admin...)
+	admin := []string{"BULKHEAD_URL=" + running.URL, "BULKHEAD_API_KEY=" + b.copied("API key"), "OPERATOR_KEY=" + operatorKey(t, running, running.URL, "operator").Key}
+	const needsAPerson = "guides/approvals.md"
+	for _, guide := range orPanic(fs.Glob(os.DirFS(filepath.Join(runtimetest.Root(t), "docs")), "guides/*.md")) {
+		if guide != needsAPerson {
+			t.Run(path.Base(guide), func(t *testing.T) { follow(t, guide, admin...) })
+		}
 	}
 
 	followed := make(chan struct{})
 	go func() {
 		defer close(followed)
-		follow(t, "guides/approvals.md", admin...)
+		follow(t, needsAPerson, admin...)
 	}()
 	defer func() { <-followed }()
 	b.click("Approvals")

@@ -22,7 +22,7 @@ const (
 	notRun         = " not run |\n"
 )
 
-// table is the last section of docs/reference/compatibility.md. A run of some servers leaves the
+// table is the last section of e2e/compat/results.md. A run of some servers leaves the
 // others' rows as they are.
 type table struct {
 	path, preface string
@@ -33,7 +33,7 @@ type table struct {
 }
 
 func openTable(t *testing.T, entries []entry) *table {
-	tab := &table{path: filepath.Join(runtimetest.Root(t), "docs/reference/compatibility.md"), entries: entries, rows: map[string]string{}}
+	tab := &table{path: filepath.Join(runtimetest.Root(t), "e2e/compat/results.md"), entries: entries, rows: map[string]string{}}
 	page, err := os.ReadFile(tab.path)
 	if err != nil {
 		t.Fatal(err)

@@ -119,7 +119,7 @@ func (a *API) callerTenant(ctx context.Context) (string, error) {
 }
 
 // Do makes a request under /api/v1. A body of bytes is sent as it is, and any other
-// as JSON. The reply is decoded into out, unless that is nil.
+// as JSON. The reply is decoded into out, unless that is nil or takes bytes.
 func (a *API) Do(ctx context.Context, method, path string, body, out any) (err error) {
 	address, credential, err := a.credential()
 	if err != nil {
@@ -155,6 +155,10 @@ func (a *API) Do(ctx context.Context, method, path string, body, out any) (err e
 	case response.StatusCode >= http.StatusMultipleChoices:
 		return readRefusal(response, data)
 	case out == nil:
+		return nil
+	}
+	if asItIs, ok := out.(*[]byte); ok {
+		*asItIs = data
 		return nil
 	}
 	return json.Unmarshal(data, out)

@@ -26,7 +26,7 @@ func NewCommand(version string) *cobra.Command {
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return FlagsFromEnvironment(cmd.Flags(), os.LookupEnv) },
 	}
 	root.AddCommand(serverCommands(), keyCommands(), secretCommands(), approvalCommands(), policyCommands(), exportCommand(), applyCommand(), callCommand(), callsCommand(), connectCommand())
-	root.AddCommand(loginCommand(), logoutCommand(), newImportCommand(), newScanCommand(), signToolsCommand())
+	root.AddCommand(loginCommand(), logoutCommand(), newImportCommand(), newScanCommand(), signToolsCommand(), requestCommand())
 	return root
 }
 
