@@ -24,7 +24,7 @@ func TestBrowserDrainsAndGivesUpAWorker(t *testing.T) {
 	b := openTab(t)
 	// at returns the worker that the page shows the one sandbox on.
 	at := func() *instance.Instance {
-		row := await[string](b, `[...document.querySelectorAll("#workers tr")].find((row) => /Up\s+1\s+512 MiB/.test(row.innerText))?.innerText`)
+		row := await[string](b, `[...document.querySelectorAll("#workers tr")].find((row) => /Up\s+1\s+[\d.]+ MiB/.test(row.innerText))?.innerText`)
 		return c.Workers[slices.IndexFunc(c.Workers, func(w *instance.Instance) bool { return strings.HasPrefix(row, filepath.Base(w.DataDir)) })]
 	}
 	write("before the drain")

@@ -123,6 +123,11 @@ func TestClusterLifecycle(t *testing.T) {
 		for err = syscall.EINTR; err == syscall.EINTR; { //nolint:errorlint // Poll returns a bare errno.
 			_, err = unix.Poll([]unix.PollFd{{Fd: int32(ended), Events: unix.POLLIN}}, -1)
 		}
+		// A child that was only just forked still has the listening socket, and resets this when it closes that.
+		if conn, err := db.cluster.dial(t.Context()); err == nil {
+			_, _ = conn.Read(make([]byte, 1))
+			_ = conn.Close()
+		}
 		db.Pool.Reset()
 		if query(t, db, "SELECT value FROM kept") != "yes" {
 			t.Fatal("the data is gone")
