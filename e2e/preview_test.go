@@ -182,7 +182,7 @@ func TestPreviews(t *testing.T) {
 	scopes := object{"scopes": []string{"sandbox:create", "sandbox:exec", "sandbox:preview"}}
 	agent, _ := withKey(t, tenant, scopes)
 	another, _ := withKey(t, tenant, scopes)
-	session := harness.Connect(t, tenant.MCPURL("hosted"), agent.Key)
+	session := harness.ConnectAwake(t, tenant.MCPURL("hosted"), agent.Key)
 	_, err := instance.Call(harness.Context(t), session, "read", object{"path": "/etc/passwd"})
 	contains(t, fmt.Sprint(err), "no-reading")
 	box := machine{t, agent, harness.Logs(t, tenant, "hosted").Sandboxes[0].ID}
