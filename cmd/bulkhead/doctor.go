@@ -153,7 +153,7 @@ func sandboxChecks(ctx context.Context, dataDir string, gVisor gvisorFlags) (all
 
 func checkFirecracker(ctx context.Context, flags firecrackerFlags) result {
 	r := result{subject: "Firecracker", optional: true, found: "installed, and /dev/kvm opens; serve tries whether a guest boots"}
-	r.fix = "run `make setup`, or name a folder that holds firecracker and jailer with --firecracker-dir; until then sandboxes run on gVisor"
+	r.fix = "run `sudo bulkhead install-firecracker`, or name a folder that holds firecracker and jailer with --firecracker-dir; until then sandboxes run on gVisor"
 	config, err := flags.config()
 	if r.err = err; err == nil {
 		r.err = config.Check(ctx)
