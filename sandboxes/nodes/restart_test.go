@@ -42,10 +42,14 @@ func TestTheNextFrontAdoptsWhatItKnowsAndTheRestIsStopped(t *testing.T) {
 	m := runtimetest.NewOn(t, runtimetest.GVisor, func(cfg *runtimetest.Config) { cfg.Front.Meter = bills.open })
 	m.Pools.Offer("acme", "server", counter("kept"), node.Size{Warm: 1})
 	m.Pools.Offer("acme", "deleted", counter("deleted"), node.Size{})
-	known, unknown := claim(t, m, "acme"), claim(t, m, "acme")
+	// Each claim waits for the spare, since two at once are a burst, which makes the pool grow.
+	refilled := func(node.PoolStats) bool { return spares(1)(m.Pools.Stats("acme")[1]) }
+	await(t, m, "acme", refilled)
+	known := claim(t, m, "acme")
+	await(t, m, "acme", refilled)
+	unknown := claim(t, m, "acme")
 	ask(t, known, "kept 1")
-	await(t, m, "acme", func(node.PoolStats) bool { return spares(1)(m.Pools.Stats("acme")[1]) })
-	hits := m.Pools.Stats("acme")[1].Hits
+	await(t, m, "acme", refilled)
 
 	m.NewFront(t).Events.Listen(runtimetest.Unattended)
 	if _, err := m.Adopt(t.Context(), "other", known.ID(), nodes.For{}); !fault.Is(err, fault.NotFound) {
@@ -60,7 +64,7 @@ func TestTheNextFrontAdoptsWhatItKnowsAndTheRestIsStopped(t *testing.T) {
 		t.Fatal(err)
 	}
 	ask(t, adopted, "kept 2")
-	if stats := m.Pools.Stats("acme"); len(stats) != 1 || stats[0].Spare != 1 || stats[0].InUse != 1 || stats[0].Hits != hits || bills.running.Load() != 1 {
+	if stats := m.Pools.Stats("acme"); len(stats) != 1 || stats[0].Spare != 1 || stats[0].InUse != 1 || stats[0].Hits != 2 || bills.running.Load() != 1 {
 		t.Errorf("the pools are %+v, and %d sandboxes are billed", stats, bills.running.Load())
 	}
 	if left := runtimetest.ProcessesOf(unknown.Machine()); len(left) > 0 {
