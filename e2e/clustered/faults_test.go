@@ -97,7 +97,8 @@ func TestFaultsUnderLoad(t *testing.T) {
 		{"memory pressure", drill.Calls, func() { harness.Must(t, witness.Squeeze(t.Context(), "work", 12, d.Teams[0].Tenant)) }},
 	}
 	random := rand.New(rand.NewPCG(*seed, 0))
-	for i := range cmp.Or(*rounds, len(kinds)) {
+	d.Last = cmp.Or(*rounds, len(kinds))
+	for i := range d.Last {
 		if *rounds > 0 {
 			i = random.IntN(len(kinds))
 		}

@@ -41,8 +41,9 @@ type Drill struct {
 
 	harness.Rounds
 	command func(args ...string) (string, error)
-	harm    Harm
-	load    *load
+	// harm is this round's, and earlierHarm that of the round before.
+	harm, earlierHarm Harm
+	load              *load
 	// counted is the data folder's highest count so far.
 	counted int
 }
@@ -94,7 +95,7 @@ func (d *Drill) Run(name string, harm Harm, inject func()) {
 	if !regexp.MustCompile(*picked).MatchString(name) {
 		return
 	}
-	d.Round, d.harm = d.Round+1, harm
+	d.Round, d.earlierHarm, d.harm = d.Round+1, d.harm, harm
 	began := time.Now()
 	awake := []*instance.Light{d.remembering(d.Teams[0], "work", name), d.remembering(d.Teams[0], "work", name)}
 	d.awaitSleep()
@@ -114,8 +115,9 @@ func (d *Drill) Run(name string, harm Harm, inject func()) {
 		_ = session.Close(d.Context()) // It may have ended.
 	}
 	d.WakeSleepers()
+	// These take turns, so one that is known by its name hears of a loss in the round after it.
 	other := []harness.Client{harness.CallTypeScript, harness.CallPython}[d.Round%2]
-	if got := other(d.T, d.Teams[1].MCPURL("work"), d.Teams[1].Key, "echo", map[string]any{"id": "hello"}); d.withoutNotice(got) != "hello" {
+	if got := other(d.T, d.Teams[1].MCPURL("work"), d.Teams[1].Key, "echo", map[string]any{"id": "hello"}); withoutNotice(got, max(harm, d.earlierHarm)) != "hello" {
 		d.T.Errorf("another client got %q", got)
 	}
 	d.checkBooks(harm)
@@ -126,8 +128,8 @@ func (d *Drill) Run(name string, harm Harm, inject func()) {
 }
 
 // withoutNotice takes from a reply the words that tell of a lost sandbox, if the fault may have cost one.
-func (d *Drill) withoutNotice(reply string) string {
-	if own, notice, _ := strings.Cut(reply, "Bulkhead gave this call to a new sandbox"); d.harm == AwakeSandboxes && strings.Contains(notice, "worker that ran it was lost") {
+func withoutNotice(reply string, harm Harm) string {
+	if own, notice, _ := strings.Cut(reply, "Bulkhead gave this call to a new sandbox"); harm == AwakeSandboxes && strings.Contains(notice, "worker that ran it was lost") {
 		return own
 	}
 	return reply
@@ -172,6 +174,9 @@ func (d *Drill) checkBooks(harm Harm) {
 	for _, tm := range d.Teams {
 		d.Eventually(func() error { return tm.books.CheckTrail(d.Context()) })
 		d.Eventually(func() error { return tm.books.CheckBill(d.Context(), slack) })
+	}
+	if !d.IsAuditDue() {
+		return
 	}
 	if printed, err := d.command("audit", "verify"); err != nil || strings.Count(printed, ": ok") != len(d.Teams) {
 		d.T.Errorf("audit verify: %v\n%s", err, printed)

@@ -75,7 +75,7 @@ func (l *load) run(d *Drill, c *client, name string) {
 			reply, err = instance.Call(ctx, session, c.tool, map[string]any{"id": id})
 		}
 		if cancel(); err == nil {
-			if c.check(id, d.withoutNotice(reply)); c.answers.Add(1) > 1 {
+			if c.check(id, withoutNotice(reply, d.harm)); c.answers.Add(1) > 1 {
 				c.pause = max(c.pause, time.Since(answeredAt))
 			}
 			answeredAt = time.Now()

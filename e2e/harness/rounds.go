@@ -15,7 +15,13 @@ const FaultPatience = 90 * time.Second
 type Rounds struct {
 	T     *testing.T
 	Round int
+	// Last is the number of the last round, if there may be many.
+	Last int
 }
+
+// IsAuditDue reports whether this round verifies the audit chains. That reads every record, and a chain
+// that is broken stays so. A long run therefore does it only now and then, and at its end.
+func (r *Rounds) IsAuditDue() bool { return r.Round <= 50 || r.Round%50 == 0 || r.Round == r.Last }
 
 // Must ends the test if there is an error.
 func (r *Rounds) Must(err error) {

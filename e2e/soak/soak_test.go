@@ -66,7 +66,7 @@ func (r *rig) definition(tm *team, name, isolation string) spec.Definition {
 func newRig(t *testing.T) *rig {
 	r := &rig{Rounds: harness.Rounds{T: t}, random: rand.New(rand.NewPCG(*seed, 0)), disk: t.TempDir(), witness: witness.Start(t)}
 	image := filepath.Join(t.TempDir(), "disk")
-	r.command("mkfs.ext4", "-q", "-m", "0", image, "4G")
+	r.command("mkfs.ext4", "-q", "-m", "0", image, "16G")
 	r.command("mount", "-o", "loop", image, r.disk)
 	t.Cleanup(func() { r.command("umount", "--lazy", r.disk) })
 	options := instance.Options{
@@ -149,6 +149,7 @@ func TestSoak(t *testing.T) {
 			plan = append(plan, kinds[r.random.IntN(len(kinds))])
 		}
 	}
+	r.Last = len(plan)
 	// A round with no fault shows what a Bulkhead that has worked holds when it is idle.
 	injected := map[string]int{}
 	for i, f := range append([]fault{{"none", nobody, func(*rig) {}}}, plan...) {
@@ -192,6 +193,9 @@ func (r *rig) checkBooks(cut victim) {
 		// A call whose client has vanished may still be ending.
 		r.Eventually(func() error { return tm.CheckTrail(r.Context()) })
 		r.Eventually(func() error { return tm.CheckBill(r.Context(), slack) })
+	}
+	if !r.IsAuditDue() {
+		return
 	}
 	if printed := r.command(r.running.Binary, "audit", "verify", "--data-dir", r.running.DataDir); strings.Count(printed, ": ok") != len(r.teams) {
 		r.T.Errorf("audit verify: %s", printed)

@@ -8,7 +8,6 @@ import (
 	"sync"
 
 	"bulkhead/e2e/instance"
-	"bulkhead/internal/inorder"
 )
 
 // Books are a tenant's calls as its clients saw them. The bill and the trail are checked against those and
@@ -20,16 +19,18 @@ type Books struct {
 	mu       sync.Mutex
 	answered []string
 
-	checked  int
-	read     int64
-	recorded map[string]int
+	checked        int
+	read           int64
+	recorded, runs map[string]int
+	// changed has the ids that have run or been recorded since CheckTrail last passed.
+	changed []string
 	// billed and arrived are the counts at the last CheckBill that passed.
 	billed, arrived int
 }
 
 // Books opens a tenant's.
 func (w *Witness) Books(tenant *instance.Tenant) *Books {
-	return &Books{witness: w, tenant: tenant, recorded: map[string]int{}}
+	return &Books{witness: w, tenant: tenant, recorded: map[string]int{}, runs: map[string]int{}}
 }
 
 // Answered notes a call of the tool "work". One whose id starts with "forbidden" was denied.
@@ -56,7 +57,9 @@ func (b *Books) readTrail(ctx context.Context) error {
 		}
 		for _, record := range page.Items {
 			if b.read = record.Seq; record.Tool == "work" {
-				b.recorded[fmt.Sprint(record.Args.ID)]++
+				id := fmt.Sprint(record.Args.ID)
+				b.recorded[id]++
+				b.changed = append(b.changed, id)
 			}
 		}
 	}
@@ -89,17 +92,20 @@ func (b *Books) CheckTrail(ctx context.Context) error {
 	if err := b.readTrail(ctx); err != nil {
 		return err
 	}
-	runs := b.witness.runsFor(b.tenant.Slug)
-	for id, ran := range inorder.Map(runs) {
-		if ran > 1 || b.recorded[id] != 1 || strings.HasPrefix(id, "forbidden") {
+	for _, id := range b.witness.takeRuns(b.tenant.Slug) {
+		b.runs[id]++
+		b.changed = append(b.changed, id)
+	}
+	for _, id := range b.changed {
+		if ran := b.runs[id]; ran > 1 || ran == 1 && (b.recorded[id] != 1 || strings.HasPrefix(id, "forbidden")) {
 			return fmt.Errorf("call %s ran %d times and has %d records", id, ran, b.recorded[id])
 		}
 	}
 	for _, id := range b.answered[b.checked:] {
-		if b.recorded[id] != 1 || runs[id] != 1 && !strings.HasPrefix(id, "forbidden") {
-			return fmt.Errorf("call %s was answered, ran %d times and has %d records", id, runs[id], b.recorded[id])
+		if b.recorded[id] != 1 || b.runs[id] != 1 && !strings.HasPrefix(id, "forbidden") {
+			return fmt.Errorf("call %s was answered, ran %d times and has %d records", id, b.runs[id], b.recorded[id])
 		}
 	}
-	b.checked = len(b.answered)
+	b.checked, b.changed = len(b.answered), nil
 	return nil
 }

@@ -42,7 +42,10 @@ const tools = {
     return String(fs.statSync("/data/count").size);
   },
   grow: ({ mb }) => String((kept = Array.from({ length: mb }, () => Buffer.alloc(1 << 20, note))).length),
-  weigh: () => `${kept.filter((part) => part.equals(Buffer.alloc(1 << 20, note))).length} of ${note}`,
+  weigh: () => {
+    const whole = Buffer.alloc(1 << 20, note);
+    return `${kept.filter((part) => part.equals(whole)).length} of ${note}`;
+  },
   big: () => "x".repeat(8 << 20),
   flood: ({ kind, ms }) => {
     const [fd, text] = {

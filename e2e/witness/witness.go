@@ -5,7 +5,6 @@ package witness
 import (
 	_ "embed"
 	"fmt"
-	"maps"
 	"net"
 	"strconv"
 	"sync"
@@ -24,9 +23,9 @@ type Witness struct {
 
 	mu    sync.Mutex
 	heard map[string]bool
-	// calls counts all of a tenant's, and runs those of the tool "work" by their ids.
+	// calls counts all of a tenant's, and runs has the ids of those of the tool "work", until they are taken.
 	calls map[string]int
-	runs  map[string]map[string]int
+	runs  map[string][]string
 }
 
 // Start listens on loopback until the test ends.
@@ -41,7 +40,7 @@ func Start(t testing.TB) *Witness {
 // Serve is Start on a listener of the caller's.
 func Serve(t testing.TB, listener net.Listener) *Witness {
 	t.Cleanup(func() { _ = listener.Close() })
-	w := &Witness{address: listener.Addr().(*net.TCPAddr), heard: map[string]bool{}, calls: map[string]int{}, runs: map[string]map[string]int{}}
+	w := &Witness{address: listener.Addr().(*net.TCPAddr), heard: map[string]bool{}, calls: map[string]int{}, runs: map[string][]string{}}
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 			go func() {
@@ -77,11 +76,8 @@ func (w *Witness) hear(arrival, tenant, tool, id string) {
 		return
 	}
 	w.heard[arrival] = true
-	if w.calls[tenant]++; w.runs[tenant] == nil {
-		w.runs[tenant] = map[string]int{}
-	}
-	if tool == "work" {
-		w.runs[tenant][id]++
+	if w.calls[tenant]++; tool == "work" {
+		w.runs[tenant] = append(w.runs[tenant], id)
 	}
 }
 
@@ -91,8 +87,10 @@ func (w *Witness) arrivals(tenant string) int {
 	return w.calls[tenant]
 }
 
-func (w *Witness) runsFor(tenant string) map[string]int {
+func (w *Witness) takeRuns(tenant string) []string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return maps.Clone(w.runs[tenant])
+	ids := w.runs[tenant]
+	delete(w.runs, tenant)
+	return ids
 }
