@@ -81,6 +81,8 @@ func (c *clusterFront) serveHTTP(ctx context.Context, joined *cluster.Front, lis
 		return err
 	}
 	p.server = newServer(p.withEdge(c.answeringItself(own, joined)), p.log)
+	var clients cluster.Connections
+	p.server.ConnState = clients.Track
 	peers := newServer(joined.Peers(), p.log)
 	failed := make(chan error, 2)
 	go func() { failed <- p.server.Serve(listener) }()
@@ -95,11 +97,12 @@ func (c *clusterFront) serveHTTP(ctx context.Context, joined *cluster.Front, lis
 	defer cancel()
 	joined.Leave(patience)
 	// The calls that it has passed on are still waited for. Streams are cut, and their clients connect again.
+	joined.CutStreams()
+	clients.AwaitDisuse(patience)
 	var closing sync.WaitGroup
 	for _, server := range []*http.Server{p.server, peers} {
 		closing.Go(func() { _ = server.Shutdown(patience) })
 	}
-	joined.CutStreams()
 	closing.Wait()
 	return err
 }

@@ -143,6 +143,7 @@ func Rejoin(url, key, session string) *Light { return &Light{URL: url, Key: key,
 
 // Stop stops the workers, which need a front to drain, and then the fronts.
 func (c *Cluster) Stop() (err error) {
+	HangUp() // A front would wait for those connections.
 	for _, process := range slices.Concat(c.Workers, c.Fronts) {
 		if process.Running() {
 			err = errors.Join(err, process.Terminate())

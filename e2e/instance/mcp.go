@@ -6,14 +6,15 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 )
 
 // loopback dials 127.0.0.1 whatever the URL's host, since many resolvers don't
-// know the names under .localhost.
+// know the names under .localhost. It keeps a connection as long as the official Python client does.
 var loopback = &http.Transport{
-	MaxIdleConnsPerHost: 16,
+	MaxIdleConnsPerHost: 16, IdleConnTimeout: 5 * time.Second,
 	DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 		_, port, err := net.SplitHostPort(address)
 		if err != nil {
