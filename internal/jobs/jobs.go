@@ -65,7 +65,7 @@ func New(db *postgres.DB, own shard.Shard, longest time.Duration, log *slog.Logg
 		Middleware: routing,
 		Queues:     map[string]river.QueueConfig{own.Own(choreQueue): {MaxWorkers: choresAtOnce}},
 		Workers:    r.Workers,
-		Logger:     slog.New(warningsOnly{log.Handler()}),
+		Logger:     slog.New(quietLog{log.Handler(), new(sync.Map)}),
 		JobTimeout: longest + time.Minute,
 		// Start requeues a dead run's jobs. River's own rescue is the backstop.
 		RescueStuckJobsAfter: longest + 5*time.Minute,
@@ -154,8 +154,3 @@ func (r *Runner) Close() error {
 	defer cancel()
 	return r.Client.StopAndCancel(ctx)
 }
-
-// warningsOnly keeps River's routine messages out of the operator's log.
-type warningsOnly struct{ slog.Handler }
-
-func (warningsOnly) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelWarn }
