@@ -17,11 +17,16 @@ function pour(fd, text) {
   }
 }
 
-const tellOnce = (line) =>
-  new Promise((resolve, reject) => {
-    const socket = net.connect(Number(process.env.WITNESS), "witness.test", () => socket.write(line));
-    socket.on("data", () => (socket.destroy(), resolve())).on("error", reject).on("end", () => reject(new Error("no witness")));
-  });
+// A connection costs more than the rest of a call, so calls that follow each other closely share one.
+const unused = [];
+
+async function tellOnce(line) {
+  const socket = unused.pop() ?? net.connect(Number(process.env.WITNESS), "witness.test").on("error", () => {}).on("timeout", () => socket.destroy());
+  if (socket.destroyed) return tellOnce(line);
+  socket.setTimeout(0).write(line);
+  await new Promise((resolve, reject) => socket.once("data", resolve).once("close", reject)).finally(() => socket.removeAllListeners("close"));
+  unused.push(socket.setTimeout(200));
+}
 
 // The way out may be down for a moment. The witness knows a repeat by its number.
 async function tell(tool, id = "-") {

@@ -3,6 +3,7 @@
 package witness
 
 import (
+	"bufio"
 	_ "embed"
 	"fmt"
 	"net"
@@ -44,12 +45,16 @@ func Serve(t testing.TB, listener net.Listener) *Witness {
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 			go func() {
-				var arrival, tenant, tool, id string
-				if _, err := fmt.Fscanln(conn, &arrival, &tenant, &tool, &id); err == nil {
+				defer func() { _ = conn.Close() }()
+				for lines := bufio.NewReader(conn); ; {
+					var arrival, tenant, tool, id string
+					line, err := lines.ReadString('\n')
+					if _, malformed := fmt.Sscanln(line, &arrival, &tenant, &tool, &id); err != nil || malformed != nil {
+						return
+					}
 					w.hear(arrival, tenant, tool, id)
-					_, _ = conn.Write([]byte("seen"))
+					_, _ = conn.Write([]byte("!"))
 				}
-				_ = conn.Close()
 			}()
 		}
 	}()
