@@ -59,11 +59,17 @@ type Pinned struct {
 	offered  map[tenants.Kind][]Input
 	toolset  func(name string) (*toolsets.Toolset, error)
 	deadline time.Time
+	tenant   *tenant
+	basis    basis
 }
 
 // Pinned reads only memory.
 func (s *Service) Pinned(tenantID string) *Pinned {
+	// The basis is read first, so that nothing is remembered under a later one than it was worked out on.
+	t := s.tenant(tenantID)
+	on := basis{routes: s.config.Routes.Revision(tenantID), confirmed: t.confirmed.Load()}
 	p := s.pinnedOf(s.config.Routes.Routes(tenantID))
+	p.tenant, p.basis = t, on
 	p.toolset = func(name string) (*toolsets.Toolset, error) { return s.config.Toolsets.Toolset(tenantID, name) }
 	return p
 }
@@ -131,9 +137,7 @@ func (p *Pinned) List(d Document, list string) (entries []Entry) {
 	}
 	switch list {
 	case "rules":
-		for _, r := range d.Rules {
-			entries = append(entries, Entry{list, r.Name, p.rule(r)})
-		}
+		return p.rules(d.Rules)
 	case "data_rules":
 		for _, r := range d.DataRules {
 			entry := patterns(r.Name, r.Except.Tools, func(exempt bool) bool { return !exempt })

@@ -62,7 +62,8 @@ type tenant struct {
 	// confirmed is replaced, never changed.
 	confirmed atomic.Pointer[map[toolID]confirmationRow]
 	// pinned caches a *pinnedTools for each server, by name.
-	pinned sync.Map
+	pinned  sync.Map
+	matched atomic.Pointer[remembered]
 	// writing keeps the changes to the database and those to memory in one order.
 	writing sync.Mutex
 	// replaying is held by the tenant's one replay.

@@ -8,9 +8,10 @@ import (
 
 // Table has the route of every server. It is safe for concurrent use, and only a Writer changes it.
 type Table struct {
-	mu       sync.RWMutex
-	entries  map[string]map[string]entry // by tenant and name
-	watchers map[string]chan struct{}    // by tenant
+	mu        sync.RWMutex
+	entries   map[string]map[string]entry // by tenant and name
+	watchers  map[string]chan struct{}    // by tenant
+	revisions map[string]int              // by tenant
 }
 
 type entry struct {
@@ -20,7 +21,7 @@ type entry struct {
 
 // NewTable returns an empty table, and its one Writer.
 func NewTable() (*Table, Writer) {
-	t := &Table{entries: map[string]map[string]entry{}, watchers: map[string]chan struct{}{}}
+	t := &Table{entries: map[string]map[string]entry{}, watchers: map[string]chan struct{}{}, revisions: map[string]int{}}
 	return t, Writer{t}
 }
 
@@ -49,6 +50,13 @@ func (t *Table) Routes(tenantID string) []Route {
 	t.mu.RUnlock()
 	slices.SortFunc(all, func(a, b Route) int { return cmp.Compare(a.Name, b.Name) })
 	return all
+}
+
+// Revision counts the changes to a tenant's routes.
+func (t *Table) Revision(tenantID string) int {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.revisions[tenantID]
 }
 
 // Serving returns the server's newest route, or why no copy of it can be had.
@@ -82,6 +90,7 @@ func (w Writer) Put(route Route, refusal error) {
 		w.t.entries[route.TenantID] = map[string]entry{}
 	}
 	w.t.entries[route.TenantID][route.Name] = entry{route, refusal}
+	w.t.revisions[route.TenantID]++
 }
 
 // Delete removes a route.
@@ -89,6 +98,7 @@ func (w Writer) Delete(tenantID, name string) {
 	w.t.mu.Lock()
 	defer w.t.mu.Unlock()
 	delete(w.t.entries[tenantID], name)
+	w.t.revisions[tenantID]++
 }
 
 // Notify wakes those who wait on Changed, once a change is whole.

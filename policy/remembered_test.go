@@ -1,0 +1,48 @@
+package policy
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+
+	"bulkhead/internal/journal"
+	"bulkhead/policy/marks"
+	"bulkhead/servers/pins"
+	"bulkhead/servers/routes"
+)
+
+func TestWhatRulesMatchFollowsEveryChange(t *testing.T) {
+	marked, err := marks.Open(t.TempDir(), journal.Disk{}, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer marked.Close()
+	table, writer := routes.NewTable()
+	s := &Service{config: Config{Marks: marked, Routes: table}}
+	bank := routes.Route{TenantID: "acme", ServerID: "1", Name: "bank", Pins: &pins.Pins{Handshake: &pins.Offer{Lists: pins.Lists{"tools": {json.RawMessage(`{"name":"balance"}`)}}}}}
+	rule := Rule{Name: "r", When: "!server_private && !confirmed_read_only", Effect: Deny}
+	for _, step := range []struct {
+		name   string
+		change func()
+		want   string
+	}{
+		{"no server", func() {}, ""},
+		{"a new server", func() { writer.Put(bank, nil) }, "bank__balance"},
+		{"a draft that is not valid", func() { rule.Effect = "maybe" }, ""},
+		{"the draft mended", func() { rule.Effect = Deny }, "bank__balance"},
+		{"a confirmed tool", func() {
+			s.tenant("acme").confirmed.Store(&map[toolID]confirmationRow{{"1", s.Tool(bank, "balance").Digest}: {}})
+		}, ""},
+		{"another condition", func() { rule.When = "!server_private" }, "bank__balance"},
+		{"an edited server", func() { bank.Private = true; writer.Put(bank, nil) }, ""},
+		{"its opposite", func() { rule.When = "server_private" }, "bank__balance"},
+		{"a deleted server", func() { writer.Delete("acme", "bank") }, ""},
+	} {
+		step.change()
+		for range 2 {
+			if got := strings.Join(s.Pinned("acme").List(Document{Rules: []Rule{rule}}, "rules")[0].Tools, " "); got != step.want {
+				t.Errorf("after %s the rule matches %q, want %q", step.name, got, step.want)
+			}
+		}
+	}
+}
