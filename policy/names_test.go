@@ -7,8 +7,6 @@ import (
 
 	"bulkhead/internal/fault"
 	"bulkhead/internal/inorder"
-	"bulkhead/internal/journal"
-	"bulkhead/policy/marks"
 	"bulkhead/servers/pins"
 	"bulkhead/servers/routes"
 )
@@ -57,12 +55,7 @@ func TestWhatARuleMatches(t *testing.T) {
 		}
 		return routes.Route{Name: name, Pins: &pins.Pins{Handshake: &pins.Offer{Lists: lists}}}
 	}
-	marked, err := marks.Open(t.TempDir(), journal.Disk{}, nil)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer marked.Close()
-	s := &Service{config: Config{Marks: marked}}
+	s := inMemory(t, nil)
 	routes := []routes.Route{
 		route("bank", `{"name":"balance","inputSchema":{"properties":{}}}`, `{"name":"transfer","inputSchema":{"properties":{"amount":{}}},"annotations":{"destructiveHint":true}}`),
 		route("filesystem", `{"name":"move_file","inputSchema":{"properties":{"source":{}}}}`), {Name: "building"},

@@ -1,18 +1,9 @@
 package policy
 
-import (
-	"testing"
-
-	"bulkhead/internal/journal"
-	"bulkhead/policy/marks"
-)
+import "testing"
 
 func TestTheStricterOfOperatorAndTenantCounts(t *testing.T) {
-	marked, err := marks.Open(t.TempDir(), journal.Disk{}, nil)
-	if err != nil {
-		t.Fatal(err)
-	}
-	s := &Service{config: Config{Marks: marked}}
+	s := inMemory(t, nil)
 	for _, c := range []struct {
 		operator, tenant, want Effect
 		rule                   string

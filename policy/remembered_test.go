@@ -11,14 +11,19 @@ import (
 	"bulkhead/servers/routes"
 )
 
-func TestWhatRulesMatchFollowsEveryChange(t *testing.T) {
+// inMemory returns a Service with no database.
+func inMemory(t *testing.T, table *routes.Table) *Service {
 	marked, err := marks.Open(t.TempDir(), journal.Disk{}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer marked.Close()
+	t.Cleanup(marked.Close)
+	return &Service{config: Config{Marks: marked, Routes: table}}
+}
+
+func TestWhatRulesMatchFollowsEveryChange(t *testing.T) {
 	table, writer := routes.NewTable()
-	s := &Service{config: Config{Marks: marked, Routes: table}}
+	s := inMemory(t, table)
 	bank := routes.Route{TenantID: "acme", ServerID: "1", Name: "bank", Pins: &pins.Pins{Handshake: &pins.Offer{Lists: pins.Lists{"tools": {json.RawMessage(`{"name":"balance"}`)}}}}}
 	rule := Rule{Name: "r", When: "!server_private && !confirmed_read_only", Effect: Deny}
 	for _, step := range []struct {
