@@ -215,7 +215,7 @@ bin/bulkhead-bench: test-packages test-images test-s3 test-modules
 	GOOS=wasip1 GOARCH=wasm go build -trimpath -o .cache/modules/trivial.wasm ./cmd/bulkhead-bench/trivial
 
 # FAULTS at random under load, in an order that SEED decides, and then what a flood costs another tenant. A cluster's
-# faults mostly wait for leases, so it gets a quarter of them, and takes as long as one host beside it.
+# faults mostly wait for leases, so it gets a quarter of them, and runs beside the one host.
 FAULTS ?= 200
 SEED ?= 1
 SOAK = $(WITH_NODE) BULKHEAD_DRIVER=gvisor go test -count=1 -v -timeout=0 -exec $(AS_ROOT)
