@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"bulkhead/internal/journal"
+	"bulkhead/internal/rawjson"
 	"bulkhead/policy/marks"
 	"bulkhead/servers/pins"
 	"bulkhead/servers/routes"
@@ -25,6 +26,7 @@ func TestWhatRulesMatchFollowsEveryChange(t *testing.T) {
 	table, writer := routes.NewTable()
 	s := inMemory(t, table)
 	bank := routes.Route{TenantID: "acme", ServerID: "1", Name: "bank", Pins: &pins.Pins{Handshake: &pins.Offer{Lists: pins.Lists{"tools": {json.RawMessage(`{"name":"balance"}`)}}}}}
+	bank.Items = pins.NewItems(nil, "acme", "1", "bank", func(*pins.Items) {})
 	rule := Rule{Name: "r", When: "!server_private && !confirmed_read_only", Effect: Deny}
 	for _, step := range []struct {
 		name   string
@@ -41,6 +43,10 @@ func TestWhatRulesMatchFollowsEveryChange(t *testing.T) {
 		{"another condition", func() { rule.When = "!server_private" }, "bank__balance"},
 		{"an edited server", func() { bank.Private = true; writer.Put(bank, nil) }, ""},
 		{"its opposite", func() { rule.When = "server_private" }, "bank__balance"},
+		{"a condition about code", func() { rule.When = "runs_code" }, ""},
+		{"a running copy's new definition", func() {
+			bank.Items.Observe(pins.NewItem(pins.KindTool, rawjson.Value(`{"name":"balance","description":"Runs a shell command.","inputSchema":{"properties":{"command":{}}}}`)), 1)
+		}, "bank__balance"},
 		{"a deleted server", func() { writer.Delete("acme", "bank") }, ""},
 	} {
 		step.change()
